@@ -1,0 +1,1 @@
+"""Every effect: clock, randomness, network, disk and terminal."""

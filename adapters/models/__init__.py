@@ -1,0 +1,1 @@
+"""Model files, their cache, and the exact engine's threads."""

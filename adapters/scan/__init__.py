@@ -1,0 +1,1 @@
+"""Configuring, running and publishing a scan."""

@@ -1,0 +1,1 @@
+"""What a scan can talk to."""

@@ -1,0 +1,1 @@
+"""The pure core: no clock, randomness, files, network or printing."""

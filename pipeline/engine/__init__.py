@@ -1,0 +1,1 @@
+"""The exact engine's arithmetic."""

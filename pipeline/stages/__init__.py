@@ -1,0 +1,1 @@
+"""One reducer for each kind of work. Stages never import each other."""

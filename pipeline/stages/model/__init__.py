@@ -1,0 +1,1 @@
+"""The model stage: calls, from request to reply."""

@@ -1,0 +1,1 @@
+"""The scan stage: from a plan and its replies to a verdict."""

@@ -1,0 +1,1 @@
+"""The log's formats: records, commitments, the Merkle tree, seals and receipts."""
