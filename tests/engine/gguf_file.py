@@ -1,0 +1,94 @@
+"""SmolLM2 as a Q8_0 GGUF file, for the tests and benchmarks that run llama.cpp beside sakshi."""
+
+import json
+import os
+from pathlib import Path
+
+import gguf
+import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 that the checkpoint uses)
+import numpy as np
+import platformdirs
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors.numpy import load_file
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def smollm_file(name: str) -> Path:
+    cached = try_to_load_from_cache(SMOLLM, name)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(SMOLLM, name))
+
+
+def smollm_gguf() -> Path:
+    """The file's path. It is written on first use, into the user's cache folder."""
+    path = platformdirs.user_cache_path("sakshi-tests", ensure_exists=True) / "smollm2-q8_0.gguf"
+    if not path.exists():
+        partial = path.with_suffix(f".{os.getpid()}")
+        config = _json("config.json")
+        writer = llama_writer(partial, config)
+        _add_tokenizer(writer, config)
+        _add_tensors(writer, config)
+        finish(writer)
+        partial.replace(path)
+    return path
+
+
+def llama_writer(path: Path, config: dict) -> gguf.GGUFWriter:
+    """A writer that holds the hyperparameters of a Hugging Face llama config."""
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_vocab_size(config["vocab_size"])
+    return writer
+
+
+def finish(writer: gguf.GGUFWriter) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _json(name: str) -> dict:
+    return json.loads(smollm_file(name).read_bytes())
+
+
+def _add_tokenizer(writer: gguf.GGUFWriter, config: dict) -> None:
+    tokenizer = _json("tokenizer.json")
+    vocabulary = tokenizer["model"]["vocab"]
+    special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
+    tokens = sorted(vocabulary, key=vocabulary.get)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens]
+    )
+    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(_json("tokenizer_config.json")["chat_template"])
+
+
+def _add_tensors(writer: gguf.GGUFWriter, config: dict) -> None:
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    head_size = config["hidden_size"] // config["num_attention_heads"]
+    q8_0 = gguf.GGMLQuantizationType.Q8_0
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    for source, stored in load_file(smollm_file("model.safetensors")).items():
+        name, tensor = names.get_name(source, try_suffixes=(".weight",)), stored.astype(np.float32)
+        if "q_proj" in source or "k_proj" in source:
+            # llama.cpp rotates neighbours, where Hugging Face pairs a head's two halves.
+            halves = tensor.reshape(-1, 2, head_size // 2, tensor.shape[1])
+            tensor = halves.swapaxes(1, 2).reshape(tensor.shape)
+        if tensor.ndim == 1:
+            writer.add_tensor(name, tensor)
+        else:
+            writer.add_tensor(name, gguf.quantize(tensor, q8_0), raw_dtype=q8_0)
