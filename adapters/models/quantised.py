@@ -1,0 +1,78 @@
+"""The cache of quantised weights: one file for each model folder.
+
+The file holds a stamp of its sources, the canonical tensors, and their digest. The digest that is
+reported is always computed afresh from the bytes being loaded. The stored one only reveals damage.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from sakshi.adapters.models.cache import cache_folder, fingerprint, source_version
+from sakshi.adapters.models.folder import Progress, unreadable, weight_files
+from sakshi.pipeline.engine.native import Array
+from sakshi.pipeline.engine.weights import Shape, Tensor, Weights, arrange
+
+
+def load_weights(
+    folder: Path, shape: Shape, frequencies: Array, progress: Progress
+) -> tuple[Weights, bytes]:
+    path = cache_folder("weights") / f"{fingerprint(str(folder.resolve()))}.q8"
+    files = [_identity(file) for file in weight_files(folder)]
+    stamp = fingerprint(source_version(), shape, frequencies.tobytes(), files).encode()
+    with suppress(OSError, EOFError):
+        if cached := _read(path, stamp, shape):
+            return cached
+
+    from sakshi.adapters.models.checkpoint import Checkpoint
+
+    read = Checkpoint(folder, shape, frequencies).read
+    progress("Quantising the weights to Q8_0 (once for each model)")
+    try:
+        return _write(path, stamp, shape, read)
+    except OSError as error:
+        progress(f"Cannot keep the weights in {path.parent} ({error.strerror}): set SAKSHI_CACHE")
+        return arrange(shape, read)
+
+
+def _identity(path: Path) -> tuple[object, ...]:
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise unreadable(path, error.strerror) from None
+    return path.name, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _read(path: Path, stamp: bytes, shape: Shape) -> tuple[Weights, bytes] | None:
+    def read(tensor: Tensor) -> Array:
+        stored = tensor.empty()
+        if file.readinto(stored.view(np.uint8).data) != stored.nbytes:
+            raise EOFError
+        return stored
+
+    with path.open("rb") as file:
+        if file.read(len(stamp)) != stamp:
+            return None
+        weights, digest = arrange(shape, read)
+        return (weights, digest) if file.read(len(digest) + 1) == digest else None
+
+
+def _write(
+    path: Path, stamp: bytes, shape: Shape, read: Callable[[Tensor], Array]
+) -> tuple[Weights, bytes]:
+    def read_and_keep(tensor: Tensor) -> Array:
+        stored = read(tensor)
+        file.write(stored.view(np.uint8).data)
+        return stored
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent) as staging:
+        with (partial := Path(staging, path.name)).open("wb") as file:
+            file.write(stamp)
+            weights, digest = arrange(shape, read_and_keep)
+            file.write(digest)
+        partial.replace(path)
+    return weights, digest

@@ -1,0 +1,88 @@
+"""Attention over a paged float16 cache (specs/arithmetic.md, section 5).
+
+A page holds sixteen positions of one head: keys as [dimension, position] and values as
+[position, dimension]. Lanes thus run across positions for the scores and across dimensions for
+the result, and each sum is taken in order within one lane. Four queries share each load.
+"""
+
+import numpy as np
+
+from sakshi.pipeline.engine import lanes
+from sakshi.pipeline.engine.elementwise import exp
+from sakshi.pipeline.engine.lanes import LANES, Lanes, broadcast, fma, half_bits, load, splat, store
+from sakshi.pipeline.engine.native import Array, inlined, kernel, prefetch
+
+PAGE = LANES
+TILE = 4
+Four = tuple[Lanes, Lanes, Lanes, Lanes]
+
+
+@inlined
+def remember(key: Array, value: Array, key_page: Array, value_page: Array, slot: int) -> None:
+    for dimension in range(len(key)):
+        key_page[dimension, slot] = half_bits(key[dimension])
+        value_page[slot, dimension] = half_bits(value[dimension])
+
+
+@inlined
+def _add(sums: Four, factors: Array, start: int, page: Array, column: int, count: int) -> Four:
+    """Add to four sums the first rows of a page, each times that sum's own factor."""
+    a, b, c, d = sums
+    for index in range(count):
+        row = load(page, (index, column))
+        a = fma(broadcast(factors, (0, start + index)), row, a)
+        b = fma(broadcast(factors, (1, start + index)), row, b)
+        c = fma(broadcast(factors, (2, start + index)), row, c)
+        d = fma(broadcast(factors, (3, start + index)), row, d)
+    return a, b, c, d
+
+
+@inlined
+def _softmax(scores: Array, length: int, head_size: int) -> float:
+    """Turn scores into weights in place, and return the sum that they are still to divide by."""
+    peaks = splat(-np.inf)
+    for start in range(0, length, LANES):
+        peaks = lanes.at_least(peaks, lanes.first(load(scores, start), length - start, -np.inf))
+    peak, scale = lanes.largest(peaks), np.float32(1) / np.sqrt(np.float32(head_size))
+    sums = splat(0)
+    for start in range(0, length, LANES):
+        weights = lanes.first(exp((load(scores, start) - peak) * scale), length - start, 0)
+        store(scores, start, weights)
+        sums = sums + weights
+    result: float = lanes.total(sums)
+    return result
+
+
+@kernel
+def attend(
+    queries: Array, lengths: Array, keys: Array, values: Array, table: Array, weights: Array
+) -> None:
+    """Replace four queries by their results. Each sees `lengths` positions, in rising order."""
+    head_size, zeros = keys.shape[1], (splat(0), splat(0), splat(0), splat(0))
+    shortest, pages = lengths[0], (lengths[TILE - 1] + PAGE - 1) // PAGE
+    for index in range(pages):
+        page, following = table[index], table[min(index + 1, pages - 1)]
+        for dimension in range(0, head_size, 2):
+            prefetch(keys, (following, dimension, 0))
+            prefetch(values, (page, 0, dimension * PAGE))
+        scores = _add(zeros, queries, 0, keys[page], 0, head_size)
+        for query in range(TILE):
+            store(weights, (query, index * PAGE), scores[query])
+    divisors = (
+        _softmax(weights[0], lengths[0], head_size),
+        _softmax(weights[1], lengths[1], head_size),
+        _softmax(weights[2], lengths[2], head_size),
+        _softmax(weights[3], lengths[3], head_size),
+    )
+    for column in range(0, head_size, LANES):
+        sums = zeros
+        for start in range(0, shortest, PAGE):
+            count = min(PAGE, shortest - start)
+            sums = _add(sums, weights, start, values[table[start // PAGE]], column, count)
+        for query in range(TILE):
+            # A weight of zero would not do as a mask: a later value may be infinite.
+            result = sums[query]
+            for position in range(shortest, lengths[query]):
+                value = load(values, (table[position // PAGE], position % PAGE, column))
+                result = fma(broadcast(weights, (query, position)), value, result)
+            store(queries, (query, column), result / divisors[query])

@@ -1,0 +1,102 @@
+"""Threads that share a pass without ever waiting for one another's arrival.
+
+Every thread runs the same code, a series of stages. A stage is a count of independent items. Each
+thread claims items from its own share, then from the others', and goes on when all are done. So a
+thread that the system has put aside delays the rest only by the one item that it holds, and one
+that comes late finds every stage done and touches nothing.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba.core import types
+
+from sakshi.pipeline.engine.native import I32, Array, Emitter, inlined, instruction, kernel
+
+_PATIENCE = 4000
+"""Spins, about 0.1 ms in all, after which a thread stops waiting and hands back its core."""
+
+
+class Seat(NamedTuple):
+    """One thread's view of the team's progress through one pass."""
+
+    number: int
+    claimed: Array
+    """[thread, stage]: the items taken from that thread's share."""
+    done: Array
+    """[stage]: the items finished."""
+    place: Array
+    """This thread's next stage, or -1 once it has stopped waiting."""
+
+
+def seats(threads: int, stages: int) -> list[Seat]:
+    claimed, done = np.zeros((threads, stages), np.int64), np.zeros(stages, np.int64)
+    return [Seat(number, claimed, done, np.zeros(1, np.int64)) for number in range(threads)]
+
+
+@instruction(types.int64)
+def _fetch_add(emit: Emitter) -> Any:
+    return emit.ir.atomic_rmw("add", emit.address(0), emit.number(2), "acq_rel")
+
+
+@instruction(types.int64)
+def _acquire(emit: Emitter) -> Any:
+    return emit.ir.load_atomic(emit.address(0), "acquire", 8)
+
+
+@instruction(types.void)
+def _pause(emit: Emitter) -> None:
+    if emit.machine == "x86_64":
+        emit.call("llvm.x86.sse2.pause", ir.VoidType())
+    else:
+        emit.call("llvm.aarch64.isb", ir.VoidType(), I32(15))
+
+
+@inlined
+def _claim(seat: Seat, count: int, turn: int) -> tuple[int, int]:
+    """The next item for this thread, or -1, and how many shares it has now seen emptied."""
+    stage, threads = seat.place[0], len(seat.claimed)
+    while stage >= 0 and turn < threads:
+        owner = (seat.number + turn) % threads
+        start = (count * owner + threads - 1) // threads
+        end = (count * (owner + 1) + threads - 1) // threads
+        if start < end:
+            item = start + _fetch_add(seat.claimed, (owner, stage), 1)
+            if item < end:
+                return item, turn
+        turn += 1
+    return -1, turn
+
+
+@kernel
+def _finish(seat: Seat, count: int, finished: int) -> None:
+    stage = seat.place[0]
+    if stage < 0:
+        return
+    if finished:
+        _fetch_add(seat.done, stage, finished)
+    for _ in range(_PATIENCE):
+        if _acquire(seat.done, stage) == count:
+            seat.place[0] = stage + 1
+            return
+        _pause()
+    seat.place[0] = -1
+
+
+def stage(work: Callable[..., None]) -> Callable[..., None]:
+    """Turn `work(item, *arguments)` into `stage(seat, count, *arguments)`."""
+    compiled = inlined(work)
+
+    def share(seat: Seat, count: int, *arguments: Any) -> None:
+        finished = 0
+        item, turn = _claim(seat, count, 0)
+        while item >= 0:
+            compiled(item, *arguments)
+            finished += 1
+            item, turn = _claim(seat, count, turn)
+        _finish(seat, count, finished)
+
+    share.__qualname__ = f"share_{work.__name__}"
+    return kernel(share)
