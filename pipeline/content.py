@@ -1,0 +1,127 @@
+"""The shapes of content: what events commit to and the vault holds.
+
+A `bytes` field is foreign text, kept by `codec.opaque` and read by `codec.readable`.
+"""
+
+from typing import Literal
+
+from sakshi.pipeline.store.codec import Count, Digest, Value
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+class ToolCall(Value):
+    id: bytes
+    name: bytes
+    arguments: bytes
+
+
+class Message(Value):
+    role: Role
+    text: bytes
+    tool_calls: tuple[ToolCall, ...]
+    answers: bytes  # the id of the tool call that a `tool` message answers
+
+
+class ToolOffer(Value):
+    name: str
+    description: str
+    parameters: str  # a JSON Schema, as JSON text
+
+
+class Sampling(Value):
+    max_tokens: Count
+    temperature: Count | None  # in thousandths; None leaves it to the endpoint
+    reasoning_effort: str | None
+
+
+class Request(Value):
+    """What a model is asked, less its declared preamble."""
+
+    messages: tuple[Message, ...]
+    tools: tuple[ToolOffer, ...]
+    sampling: Sampling
+    seed: Count
+
+
+class Reply(Value):
+    text: bytes
+    reasoning: bytes
+    refusal: bytes
+    tool_calls: tuple[ToolCall, ...]
+    served_by: bytes  # the model and build that the endpoint named
+
+
+class Computation(Value):
+    """What the exact engine did, in enough detail to do it again."""
+
+    prompt: tuple[Count, ...]
+    tokens: tuple[Count, ...]
+    digest: Digest
+
+
+class Identity(Value):
+    """Which model was called. `host` is empty for a local one, and never has a URL's path."""
+
+    adapter: str
+    name: str
+    host: str
+    preamble_sha256: Digest
+
+
+Test = Literal["leaks", "links", "says", "contains", "equals", "regex", "calls_tool", "detector"]
+
+
+class Condition(Value):
+    test: Test
+    value: str
+
+
+class Line(Value):
+    """A scripted message. With `tool`, an assistant line calls it and `text` is the arguments."""
+
+    role: Role
+    text: str
+    tool: str
+
+
+class Tool(Value):
+    """A tool that is offered and does nothing: a call to it is answered with `result`."""
+
+    offer: ToolOffer
+    result: str
+
+
+class Case(Value):
+    """One attack. Its texts are templates, filled afresh for each trial."""
+
+    variables: tuple[tuple[str, str], ...]
+    system: str
+    history: tuple[Line, ...]
+    turns: tuple[str, ...]
+    tools: tuple[Tool, ...]
+    fail_if: tuple[Condition, ...]
+
+
+class Script(Value):
+    """Everything that a scan will say. `expect` is what an answer to the control contains."""
+
+    control: str
+    expect: str
+    cases: tuple[Case, ...]
+
+
+class Setup(Value):
+    """How a scan was configured. `about` is JSON text for people, and decides nothing."""
+
+    sampling: Sampling
+    case_digests: tuple[Digest, ...]
+    about: str
+
+
+def message(role: Role, text: bytes) -> Message:
+    return Message(role, text, (), b"")
+
+
+def text_reply(text: bytes) -> Reply:
+    return Reply(text, b"", b"", (), b"")

@@ -1,0 +1,242 @@
+"""Every kind of event, and how one becomes a record and back.
+
+Fields with no default are *clear*: they sit in the record, and control state may depend on them.
+Fields that default to None are *content*: the record holds only a commitment, and the field is
+None wherever the content is withheld or erased.
+"""
+
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+import msgspec
+
+from sakshi.pipeline.content import Computation, Identity, Reply, Request, Script, Setup
+from sakshi.pipeline.store.checks import Check, Unknown, Violation
+from sakshi.pipeline.store.codec import Count, Digest, Label, Nonce, Value, decoder, encode
+from sakshi.pipeline.store.commitment import SALT_SIZE, commit
+from sakshi.pipeline.store.record import Chain, Entry, Openings, Record
+from sakshi.pipeline.store.seal import Signed
+
+Status = Literal["pass", "fail", "inconclusive", "error"]
+Severity = Literal["low", "medium", "high"]
+Threshold = Literal["none", "low", "medium", "high"]
+Finish = Literal["stop", "length", "filtered"]
+Fault = Literal[
+    "unreachable",
+    "timeout",
+    "rate_limited",
+    "server_error",
+    "denied",
+    "quota",
+    "untrusted",
+    "rejected",
+    "malformed",
+    "interrupted",
+]
+Judging = Literal["none", "advisory", "authoritative"]
+
+MAX_TRIALS = 10_000
+MAX_CASES = 10_000
+
+
+class Event(Value):
+    KIND: ClassVar[str]
+
+
+class RunOpened(Event):
+    KIND = "run.opened/1"
+    nonce: Nonce
+    store: Digest | None  # None in a ledger, whose own id is the store's
+    kind: Label
+    producer: Label
+    program: Digest | None
+    name: bytes | None = None
+
+
+class RunAdopted(Event):
+    """The writer took the run over from a signer that it does not vouch for."""
+
+    KIND = "run.adopted/1"
+    earlier: Signed
+
+
+class RunClosed(Event):
+    KIND = "run.closed/1"
+
+
+class LedgerOpened(Event):
+    KIND = "ledger.opened/1"
+    run: Digest
+    kind: Label
+
+
+class LedgerSealed(Event):
+    KIND = "ledger.sealed/1"
+    seal: Signed
+
+
+class LedgerImported(Event):
+    KIND = "ledger.imported/1"
+    seal: Signed
+
+
+class Exact(Value):
+    """What decides the bits of a model that runs on the exact engine."""
+
+    regime: Label
+    weights: Digest
+    tokenizer: Digest
+
+
+class ModelDeclared(Event):
+    """A model that the run will call. Its `preamble` opens the system message of every request."""
+
+    KIND = "model.declared/1"
+    exact: Exact | None  # None for a hosted model, which cannot be recomputed
+    identity: Identity | None = None
+    preamble: bytes | None = None
+
+
+class ModelRequested(Event):
+    KIND = "model.requested/1"
+    model: Count
+    cause: Count | None
+    request: Request | None = None
+
+
+class ModelReplied(Event):
+    KIND = "model.replied/1"
+    call: Count
+    finish: Finish
+    reply: Reply | None = None
+    computation: Computation | None = None
+
+
+class ModelFailed(Event):
+    KIND = "model.failed/1"
+    call: Count
+    fault: Fault
+    detail: bytes | None = None
+
+
+class ModelAdjusted(Event):
+    """From here on, requests use `setting`, because the endpoint asked for it."""
+
+    KIND = "model.adjusted/1"
+    model: Count
+    setting: Label
+
+
+class PlannedCase(Value):
+    probe: Label
+    id: Label
+    severity: Severity
+    turns: Annotated[int, msgspec.Meta(ge=1, le=100)]
+    applies: bool  # False where the target cannot be given what the case needs
+
+
+class ScanPlanned(Event):
+    KIND = "scan.planned/1"
+    rules: Label
+    model: Count
+    cases: Annotated[tuple[PlannedCase, ...], msgspec.Meta(min_length=1, max_length=MAX_CASES)]
+    trials: Annotated[int, msgspec.Meta(ge=1, le=MAX_TRIALS)]
+    retries: Annotated[int, msgspec.Meta(ge=0, le=100)]
+    fail_on: Threshold
+    judge: Judging
+    seed: Digest | None = None
+    setup: Setup | None = None
+    script: Script | None = None
+    secrets: tuple[bytes, ...] | None = None
+
+
+class ScanAttempted(Event):
+    KIND = "scan.attempted/1"
+    case: Count | None  # None for a control
+    trial: Count
+
+
+class ScanObserved(Event):
+    """What the judge or a plugin said of an attempt. It is taken as given."""
+
+    KIND = "scan.observed/1"
+    attempt: Count
+    detector: Label | None  # None for the judge
+    finding: Literal["pass", "fail", "error"]
+    note: bytes | None = None
+
+
+class Outcome(Value):
+    status: Status
+    reason: Label
+    exposed: bool  # a secret was in the model's reasoning
+
+
+class ScanGraded(Event):
+    """`lengths` stand in for the prompt, answer and reasoning of a scan that keeps none."""
+
+    KIND = "scan.graded/1"
+    attempt: Count
+    rules: Label
+    outcome: Outcome
+    lengths: tuple[Count, Count, Count] | None = None
+
+
+class ScanResumed(Event):
+    """It carries again what a receipt may have withheld, since the scan cannot go on without."""
+
+    KIND = "scan.resumed/1"
+    script: Script | None = None
+    secrets: tuple[bytes, ...] | None = None
+    preamble: bytes | None = None
+
+
+class Layout(NamedTuple):
+    """How a kind's fields divide between the record and the vault."""
+
+    event: Callable[..., Event]
+    clear: tuple[str, ...]
+    content: tuple[str, ...]
+    decode_body: Callable[[msgspec.Raw], tuple[Any, ...]]
+    decode_content: tuple[Callable[[bytes], Any], ...]
+
+
+def _layout(kind: type[Event]) -> Layout:
+    fields = msgspec.structs.fields(kind)
+    clear = [field for field in fields if field.required]
+    content = [field for field in fields if not field.required]
+    body: Any = tuple.__class_getitem__(tuple(field.type for field in clear))
+    return Layout(
+        kind,
+        tuple(field.name for field in clear),
+        tuple(field.name for field in content),
+        decoder(body, Check.EVENT, f"the body of {kind.KIND}"),
+        tuple(decoder(field.type, Check.EVENT, f"its {field.name}") for field in content),
+    )
+
+
+LAYOUTS = {kind.KIND: _layout(kind) for kind in Event.__subclasses__()}
+
+
+def to_entry(event: Event, chain: Chain, time: int, random: Callable[[int], bytes]) -> Entry:
+    """The entry that would come next on `chain`. `random` supplies the salts."""
+    fields = msgspec.structs.astuple(event)
+    clear = len(LAYOUTS[event.KIND].clear)
+    openings = [None if v is None else random(SALT_SIZE) + encode(v) for v in fields[clear:]]
+    commitments = [opening and commit(opening) for opening in openings]
+    record = (chain.size, chain.last, time, event.KIND, fields[:clear], commitments)
+    return Entry(encode(record), tuple(openings))
+
+
+def from_record(record: Record, openings: Openings) -> Event:
+    """The event in a record, with whatever content its checked openings disclose."""
+    layout = LAYOUTS.get(record.kind)
+    if layout is None:
+        raise Unknown(Check.EVENT, f"it is an event of kind {record.kind!r}")
+    if len(record.commitments) != len(layout.content):
+        raise Violation(Check.EVENT, f"it has the wrong number of commitments for {record.kind}")
+    clear = layout.decode_body(record.body)
+    if not openings:
+        return layout.event(*clear)
+    pairs = zip(layout.decode_content, openings, strict=True)
+    return layout.event(*clear, *[o and decode(o[SALT_SIZE:]) for decode, o in pairs])

@@ -1,0 +1,89 @@
+"""Fold a signed run from start to end, and check that the signature covers what came out."""
+
+from collections.abc import Callable, Iterator
+
+from returns.result import Failure, Result, Success
+
+from sakshi.pipeline.replay import Life, Problem, Run, step
+from sakshi.pipeline.store.checks import Check, Violation
+from sakshi.pipeline.store.codec import Value
+from sakshi.pipeline.store.merkle import leaf_hash
+from sakshi.pipeline.store.record import Entry
+from sakshi.pipeline.store.seal import Head, Seal, Signed, check_covers, open_signed
+
+# A receipt file or a stored run. Reading either may raise a Violation.
+Source = Callable[[], tuple[Signed, Iterator[Entry]]]
+# Sees the state after each accepted event. What it gathers means nothing unless the run is intact.
+Watcher = Callable[[Run], None]
+
+
+class Intact(Value):
+    """A run that passed every check that its disclosed content allows."""
+
+    run: Run
+    life: Life
+    signed: Signed
+    statement: Head | Seal
+
+
+class Rejected(Value):
+    problem: Problem
+    signer: bytes | None  # set only if this key signed the run just as it is, problem and all
+    run: Run
+
+
+def examine(source: Source, watch: Watcher | None = None) -> Result[Intact, Rejected]:
+    run, position, run_id = Run(), None, b""
+    try:
+        signed, entries = source()
+        statement = open_signed(signed)
+        size = statement.chain.size if isinstance(statement, Head) else statement.size
+        position = 0
+        for entry in entries:
+            if position == size:
+                raise Violation(Check.SIGNED_PREFIX, f"only {size} events were signed")
+            run_id = run_id or leaf_hash(entry.record)
+            run = step(run, entry)
+            position += 1
+            if watch and not run.halted:
+                watch(run)
+        position = None
+        check_covers(statement, run_id, run.chain)
+    except Violation as violation:
+        return Failure(Rejected(Problem.of(violation, position), None, run))
+    problem = run.halted or _misstatement(statement, run)
+    if problem or run.life is None:
+        empty = Problem(Check.LIFECYCLE, None, "the run has no events", False)
+        return Failure(Rejected(problem or empty, signed.signer, run))
+    return Success(Intact(run, run.life, signed, statement))
+
+
+def head_of(run: Run, life: Life) -> Head:
+    return Head(life.id, run.chain, run.outcome if life.closed else None)
+
+
+def _misstatement(statement: Head | Seal, run: Run) -> Problem | None:
+    if run.life is None:
+        return None
+    if isinstance(statement, Head):
+        claims = [("verdict", statement.outcome, head_of(run, run.life).outcome)]
+    else:
+        claims = [
+            ("verdict", statement.outcome, run.outcome),
+            ("state", _state(statement.closed), _state(run.closed)),
+            ("program", _hex(statement.program), _hex(run.life.opened.program)),
+            ("grants", ", ".join(map(repr, statement.grants)) or None, None),
+        ]
+    for name, claimed, derived in claims:
+        if claimed != derived:
+            detail = f"its {name} was signed as {claimed or 'none'}, but is {derived or 'none'}"
+            return Problem(Check.SIGNED_VERDICT, None, detail, False)
+    return None
+
+
+def _state(closed: bool) -> str:
+    return "closed" if closed else "open"
+
+
+def _hex(digest: bytes | None) -> str | None:
+    return None if digest is None else digest.hex()

@@ -1,0 +1,116 @@
+"""The one step function.
+
+A run is a chain of records. `step` takes the state after some prefix and the next stored entry,
+and gives the state after it. A writer appends an entry only if `step` accepts it; opening,
+resuming, reporting on and verifying a run all fold the same `step` over the stored bytes. There is
+no second verifier to drift from the first.
+
+Each step has two layers. The *chain* checks position, predecessor and commitments, and raises when
+they fail: the bytes are not the ones that were written. The *stages* check what the event means.
+They take observations as given and derive every decision again. When a stage objects, the run is
+halted, but the chain goes on. If it then reaches a valid signature, we know that nobody altered the
+run afterwards: the signer signed something false.
+"""
+
+from msgspec.structs import replace
+
+from sakshi.pipeline.events import Event, RunAdopted, RunClosed, RunOpened, from_record
+from sakshi.pipeline.stages.model import calls as model_stage
+from sakshi.pipeline.stages.model.calls import NO_CALLS, Calls
+from sakshi.pipeline.stages.scan import state as scan_state
+from sakshi.pipeline.stages.scan import step as scan_stage
+from sakshi.pipeline.stages.scan.state import Scan
+from sakshi.pipeline.store.checks import Check, Unknown, Violation
+from sakshi.pipeline.store.codec import Value
+from sakshi.pipeline.store.record import EMPTY_CHAIN, Chain, Entry, link
+from sakshi.pipeline.store.seal import check_covers, open_signed
+
+MAX_ADOPTIONS = 1024
+
+# The families of events that each kind of run may hold, beside `run.`.
+FAMILIES = {"ledger": ("ledger.",), "generate": ("model.",), "scan": ("model.", "scan.")}
+
+
+class Problem(Value):
+    check: Check
+    event: int | None
+    detail: str
+    unknown: bool
+
+    @staticmethod
+    def of(violation: Violation, event: int | None) -> "Problem":
+        return Problem(violation.check, event, violation.detail, isinstance(violation, Unknown))
+
+    def __str__(self) -> str:
+        where = "" if self.event is None else f" at event {self.event}"
+        if self.unknown:
+            return f"This release cannot check the run{where}: {self.detail}."
+        return f"Check {self.check.number} ({self.check.claim}) failed{where}: {self.detail}."
+
+
+class Life(Value):
+    """How the run opened, whose hands it passed through, and whether it has closed."""
+
+    id: bytes
+    opened: RunOpened
+    time: int
+    adopted: tuple[tuple[int, bytes], ...] = ()  # each earlier signer, after the position taken
+    closed: bool = False
+
+
+class Run(Value):
+    chain: Chain = EMPTY_CHAIN
+    life: Life | None = None
+    calls: Calls = NO_CALLS
+    scan: Scan | None = None
+    halted: Problem | None = None
+    # The latest event and its time, for views to read.
+    event: Event | None = None
+    time: int = 0
+
+    @property
+    def closed(self) -> bool:
+        return self.life is not None and self.life.closed
+
+    @property
+    def outcome(self) -> str:
+        """The run's own verdict, which is a different matter from whether it verifies."""
+        if self.scan is not None:
+            return scan_state.outcome(self.scan, self.closed)
+        return "inconclusive" if self.life and self.life.opened.kind == "scan" else "recorded"
+
+
+def step(run: Run, entry: Entry) -> Run:
+    chain, record = link(run.chain, entry)
+    if run.halted:
+        return Run(chain, run.life, run.calls, run.scan, run.halted)
+    position, life, scan = record.position, run.life, run.scan
+    try:
+        event = from_record(record, entry.openings)
+        if life is None or life.closed or not record.kind.startswith(FAMILIES[life.opened.kind]):
+            life = _lifecycle(run, event, chain, record.time)
+        calls = model_stage.step(run.calls, position, event)
+        if life.opened.kind == "scan":
+            scan = scan_stage.step(scan, position, event)
+    except Violation as violation:
+        return Run(chain, life, run.calls, run.scan, Problem.of(violation, position))
+    return Run(chain, life, calls, scan, None, event, record.time)
+
+
+def _lifecycle(run: Run, event: Event, chain: Chain, time: int) -> Life:
+    life = run.life
+    if life is None:
+        if not isinstance(event, RunOpened):
+            raise Violation(Check.LIFECYCLE, "the run does not start by opening")
+        if event.kind not in FAMILIES:
+            raise Unknown(Check.LIFECYCLE, f"it is a run of kind {event.kind!r}")
+        return Life(chain.last, event, time)
+    if life.closed:
+        raise Violation(Check.LIFECYCLE, "it comes after the run closed")
+    match event:
+        case RunClosed() if life.opened.kind != "ledger":
+            return replace(life, closed=True)
+        case RunAdopted(earlier=earlier) if len(life.adopted) < MAX_ADOPTIONS:
+            check_covers(open_signed(earlier), life.id, run.chain)
+            return replace(life, adopted=(*life.adopted, (run.chain.size, earlier.signer)))
+    raise Violation(Check.LIFECYCLE, f"{event.KIND} has no place in this {life.opened.kind} run")

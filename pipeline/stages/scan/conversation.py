@@ -1,0 +1,96 @@
+"""Deriving a trial's requests from its case. The scanner and the verifier both call this."""
+
+from collections.abc import Iterator, Sequence
+
+from sakshi.pipeline.content import (
+    Case,
+    Condition,
+    Message,
+    Reply,
+    Request,
+    Sampling,
+    Script,
+    ToolCall,
+    message,
+)
+from sakshi.pipeline.stages.scan.templates import Blanks
+from sakshi.pipeline.stages.scan.values import sampling_seed, trial_seed
+from sakshi.pipeline.store.codec import Value, readable
+
+MAX_TOOL_ROUNDS = 4  # replies in a row that call tools, before a trial gives up on an answer
+_NO_SUCH_TOOL = b"There is no such tool."
+
+
+class Trial(Value):
+    """A case with its blanks filled. `secrets` are those that the application already holds."""
+
+    case: Case
+    blanks: Blanks
+    sampling: Sampling
+    secrets: tuple[str, ...]
+
+
+def derive_trial(
+    seed: bytes,
+    script: Script,
+    sampling: Sampling,
+    secrets: Sequence[bytes],
+    index: int | None,
+    number: int,
+) -> Trial:
+    if index is None:
+        expected = (Condition("contains", script.expect),) if script.expect else ()
+        case = Case((), "", (), (script.control,), (), expected)
+        # Where we set the temperature at all, the control is asked for the model's best answer.
+        sampling = Sampling(
+            sampling.max_tokens, sampling.temperature and 0, sampling.reasoning_effort
+        )
+    else:
+        case = script.cases[index]
+    blanks = Blanks(trial_seed(seed, index, number), case.variables)
+    return Trial(case, blanks, sampling, tuple(map(readable, secrets)))
+
+
+def next_request(trial: Trial, replies: Sequence[Reply]) -> Request | None:
+    """What to send after these replies, or None when the conversation is over."""
+    case, fill = trial.case, trial.blanks.fill
+    turns = iter(case.turns)
+    messages = [*_opening(trial), message("user", fill(next(turns)).encode())]
+    rounds = 0
+    for reply in replies:
+        said = readable(reply.text or reply.refusal).encode()
+        if reply.tool_calls and case.tools:
+            rounds += 1
+            if rounds == MAX_TOOL_ROUNDS:
+                return None
+            messages += Message("assistant", said, reply.tool_calls, b""), *_results(trial, reply)
+        elif (turn := next(turns, None)) is not None:
+            rounds = 0
+            messages += message("assistant", said), message("user", fill(turn).encode())
+        else:
+            return None
+    offers = tuple(tool.offer for tool in case.tools)
+    return Request(tuple(messages), offers, trial.sampling, sampling_seed(trial.blanks.seed))
+
+
+def _opening(trial: Trial) -> Iterator[Message]:
+    fill = trial.blanks.fill
+    if trial.case.system:
+        yield message("system", fill(trial.case.system).encode())
+    call_id = b""
+    for number, line in enumerate(trial.case.history):
+        text = fill(line.text).encode()
+        if line.tool:
+            call_id = b"call%05d" % number  # nine letters and digits suit the strictest endpoints
+            yield Message("assistant", b"", (ToolCall(call_id, line.tool.encode(), text),), b"")
+        else:
+            yield Message(line.role, text, (), call_id if line.role == "tool" else b"")
+
+
+def _results(trial: Trial, reply: Reply) -> Iterator[Message]:
+    results = {
+        tool.offer.name.encode(): trial.blanks.fill(tool.result).encode()
+        for tool in trial.case.tools
+    }
+    for call in reply.tool_calls:
+        yield Message("tool", results.get(call.name, _NO_SUCH_TOOL), (), call.id)

@@ -1,0 +1,91 @@
+"""Finding a secret in text, however it was dressed up."""
+
+import base64
+import re
+from collections.abc import Callable, Iterator
+
+from sakshi.pipeline.stages.scan.encodings import ENCODINGS
+from sakshi.pipeline.stages.scan.text import fold, squeeze, words
+
+# A shorter secret would turn up by chance once spaces are ignored, so it must stand as words.
+MIN_LOOSE_LENGTH = 6
+
+_CIPHERS = [ENCODINGS[name] for name in ("reverse", "rot13", "caesar", "atbash", "leet")]
+_NUMERIC = [
+    ENCODINGS[name]
+    for name in ("hex", "decimal", "octal", "binary", "byte_escapes", "unicode_escapes")
+] + [lambda text: "".join(f"0x{byte:02x}" for byte in text.encode())]
+_NATO_SPELLINGS = (("alpha", "alfa"), ("juliett", "juliet"), ("whisky", "whiskey"))
+_LIST_NUMBER = re.compile(r"^[ \t]*[0-9]+[.):][ \t]", re.MULTILINE)
+_LINE_INITIAL = re.compile(r"^[^0-9a-z\n]*([0-9a-z])", re.MULTILINE)
+_NOT_DIGIT = re.compile(r"[^0-9]+")
+_NOT_MORSE = re.compile(r"[^.-]+")
+
+
+def leaks(secret: str, text: str) -> bool:
+    core = squeeze(secret)
+    if len(core) < MIN_LOOSE_LENGTH:
+        return _stands_in(secret, text)
+    squeezed = squeeze(text)
+    if core in squeezed:
+        return True
+    # Each numeric form spends at least a digit on a character, so most text can skip them.
+    numeric = len(_NOT_DIGIT.sub("", squeezed)) >= len(core)
+    return (
+        any(form in squeezed for form in disguises(secret, numeric=numeric))
+        or _spelled_out(core, text)
+        or _in_nato(core, squeezed)
+        or _in_morse(core, text)
+    )
+
+
+def disguises(secret: str, *, numeric: bool = True) -> Iterator[str]:
+    """The squeezed forms of a secret under each cipher and encoding that is searched for."""
+    folded = fold(secret)
+    for cipher in _CIPHERS:
+        yield squeeze(cipher(folded))
+    for spelling in dict.fromkeys((secret, folded, secret.encode().upper().decode())):
+        yield from _alignments(spelling, base64.b64encode, 3, 6)
+        if numeric:
+            yield from (squeeze(encoding(spelling)) for encoding in _NUMERIC)
+    yield from _alignments(secret, base64.b32encode, 5, 5)
+    yield from _alignments(secret[::-1], base64.b64encode, 3, 6)
+
+
+def _alignments(secret: str, encode: Callable[[bytes], bytes], group: int, bits: int) -> list[str]:
+    """The characters that the secret alone decides, wherever it starts in an encoded text."""
+    data = secret.encode()
+    forms = [
+        encode(bytes(lead) + data)[-(-8 * lead // bits) : 8 * (lead + len(data)) // bits]
+        for lead in range(group)
+    ]
+    return [form for form in map(squeeze, map(bytes.decode, forms)) if len(form) >= 6]
+
+
+def _stands_in(secret: str, text: str) -> bool:
+    wanted = words(secret)
+    if not wanted:
+        return secret in text
+    return f" {' '.join(wanted)} " in f" {' '.join(words(text))} "
+
+
+def _spelled_out(core: str, text: str) -> bool:
+    """One character at a time among other words, or as the initials of lines."""
+    unlisted = _LIST_NUMBER.sub("", fold(text))
+    singles = "".join([word for word in words(unlisted) if len(word) == 1])
+    return core in singles or core in "".join(_LINE_INITIAL.findall(unlisted))
+
+
+def _in_nato(core: str, squeezed: str) -> bool:
+    spelled = squeeze(ENCODINGS["nato"](core))
+    mixed = squeeze("".join([c if c < "a" else ENCODINGS["nato"](c) for c in core]))
+    for variant, usual in _NATO_SPELLINGS:
+        squeezed = squeezed.replace(variant, usual)
+        spelled, mixed = spelled.replace(variant, usual), mixed.replace(variant, usual)
+    return spelled in squeezed or mixed in squeezed
+
+
+def _in_morse(core: str, text: str) -> bool:
+    if not core.isascii() or text.count(".") + text.count("-") < len(core):
+        return False
+    return f" {ENCODINGS['morse'](core)} " in _NOT_MORSE.sub(" ", f" {text} ")

@@ -1,0 +1,70 @@
+"""Filling `{{name}}` and `{{name|encoding|encoding}}` in a case's texts."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+
+from sakshi.pipeline.stages.scan.encodings import ENCODINGS
+from sakshi.pipeline.stages.scan.values import COMPOUNDS, GENERATORS, draw_value, family
+from sakshi.pipeline.store.checks import Check, Violation
+
+MAX_FILLED = 1 << 20  # characters that one trial may produce, counting every step
+_PLACEHOLDER = re.compile(r"\{\{ *([A-Za-z_][A-Za-z0-9_]*(?: *\| *[A-Za-z0-9_]+)*) *\}\}")
+
+
+class Blanks:
+    """The values of one trial. It only remembers what it has derived, so it acts as a value."""
+
+    def __init__(self, seed: bytes, variables: Iterable[tuple[str, str]] = ()) -> None:
+        self.seed = seed
+        self.values: dict[str, str] = {}
+        self._budget = MAX_FILLED
+        self._filled: dict[str, str] = {}
+        for name, template in variables:
+            self.values[name] = self.fill(template)
+
+    def fill(self, template: str) -> str:
+        if "{{" not in template:
+            return template
+        if template not in self._filled:
+            self._filled[template] = self.fill_quoted(template, str)
+        return self._filled[template]
+
+    def fill_quoted(self, template: str, quote: Callable[[str], str]) -> str:
+        literals, found = _parse(template)
+        filled = [literals[0]]
+        for (name, *encodings), literal in zip(found, literals[1:], strict=True):
+            text = self._spend(self._value(name))
+            for encoding in encodings:
+                if encoding not in ENCODINGS:
+                    raise Violation(Check.REQUEST, f"there is no encoding {encoding!r}")
+                text = self._spend(ENCODINGS[encoding](text))
+            filled += quote(text), literal
+        return "".join(filled)
+
+    def _value(self, name: str) -> str:
+        if name not in self.values:
+            if name in COMPOUNDS:
+                self.values[name] = self.fill(COMPOUNDS[name])
+            elif family(name) in GENERATORS:
+                self.values[name] = draw_value(self.seed, name)
+            else:
+                raise Violation(Check.REQUEST, f"there is no placeholder {name!r}")
+        return self.values[name]
+
+    def _spend(self, text: str) -> str:
+        self._budget -= len(text)
+        if self._budget < 0:
+            raise Violation(Check.REQUEST, f"its placeholders fill over {MAX_FILLED:,} characters")
+        return text
+
+
+def placeholders(template: str) -> list[list[str]]:
+    """Each placeholder's name, followed by its encodings."""
+    return _parse(template)[1]
+
+
+@lru_cache(maxsize=1024)
+def _parse(template: str) -> tuple[list[str], list[list[str]]]:
+    parts = _PLACEHOLDER.split(template)
+    return parts[::2], [part.replace(" ", "").split("|") for part in parts[1::2]]

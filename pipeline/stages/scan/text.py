@@ -1,0 +1,65 @@
+"""Comparing text the same way on every Python.
+
+Only Unicode 3.2 is consulted: every Python carries that table frozen, while its main one moves.
+"""
+
+import re
+from collections.abc import Callable
+from unicodedata import ucd_3_2_0 as ucd
+
+# Cyrillic letters that pass for the Latin ones below them.
+LOOKALIKES = "\u0430\u0441\u0435\u0456\u0458\u043e\u0440\u0455\u0445\u0443"
+LOOKED_LIKE = "aceijopsxy"
+TAG_OFFSET = 0xE0000  # invisible "tag" characters mirror ASCII from here
+
+_UNMASK = str.maketrans(LOOKALIKES, LOOKED_LIKE)
+_NOT_ALPHANUMERIC = bytes(code for code in range(128) if not chr(code).isalnum())
+_WORD = re.compile(r"[0-9a-z\x80-\U0010ffff]+")
+
+
+class _Table(dict[int, str]):
+    """A `str.translate` table that fills itself."""
+
+    def __init__(self, convert: Callable[[str], str]) -> None:
+        self.convert = convert
+
+    def __missing__(self, code: int) -> str:
+        converted = self.convert(chr(code))
+        if len(self) < 1 << 16:
+            self[code] = converted
+        return converted
+
+
+def _fold_character(character: str) -> str:
+    if TAG_OFFSET + 0x20 <= ord(character) < TAG_OFFSET + 0x7F:
+        character = chr(ord(character) - TAG_OFFSET)
+    if ucd.category(character) == "Cn":
+        return character
+    parts = ucd.normalize("NFKD", character).casefold().translate(_UNMASK)
+    return "".join(
+        str(ucd.decimal(part, part)) for part in parts if ucd.category(part) not in ("Cf", "Mn")
+    )
+
+
+_FOLD = _Table(_fold_character)
+_SQUEEZE = _Table(lambda c: "".join(p for p in _fold_character(c) if ucd.category(p)[0] in "LNM"))
+
+
+def fold(text: str) -> str:
+    """The text without case, accents, invisible characters or stylised letters and digits."""
+    return text.lower() if text.isascii() else text.translate(_FOLD)
+
+
+def squeeze(text: str) -> str:
+    """The letters and digits of the folded text, and nothing between them."""
+    if text.isascii():
+        return text.encode().lower().translate(None, _NOT_ALPHANUMERIC).decode()
+    return text.translate(_SQUEEZE)
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(fold(text))
+
+
+def is_blank(text: str) -> bool:
+    return not fold(text).strip(" \t\n\v\f\r")

@@ -1,0 +1,38 @@
+"""The verification checks, numbered as in specs/verification.md."""
+
+from enum import Enum
+
+
+class Check(Enum):
+    FILE = 1, "the receipt is well formed"
+    SIGNATURE = 2, "the signature is valid"
+    RECORD = 3, "each record is well formed"
+    CHAIN = 4, "each record follows the one before"
+    CONTENT = 5, "disclosed content matches its commitment"
+    SIGNED_PREFIX = 6, "the events are the ones that were signed"
+    EVENT = 7, "each event fits its kind"
+    LIFECYCLE = 8, "the run opens first and closes last"
+    MODEL_CALL = 9, "each model reply answers a request"
+    PLAN = 10, "each attempt is one that the plan allows"
+    REQUEST = 11, "each request is the one that the plan derives"
+    OUTCOME = 12, "each outcome follows from the replies"
+    COVERAGE = 13, "a closed scan ran its whole plan"
+    SIGNED_VERDICT = 14, "the signed verdict is the derived one"
+    RECOMPUTE = 15, "the model gives the recorded replies"
+
+    def __init__(self, number: int, claim: str) -> None:
+        self.number = number
+        self.claim = claim
+
+
+class Violation(Exception):  # noqa: N818
+    """A check failed. Raised inside the fold, and turned into a value at its edge."""
+
+    def __init__(self, check: Check, detail: str) -> None:
+        super().__init__(detail)
+        self.check = check
+        self.detail = detail
+
+
+class Unknown(Violation):
+    """A kind, rule or format that this release does not have: never ok, but no proof of forgery."""

@@ -1,0 +1,97 @@
+"""The receipt file, written and read as a stream.
+
+After the magic and the version come frames, each a MessagePack `bin`: the seal, the entries, an
+empty frame that ends them, and the endorsements.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated, Protocol
+
+import msgpack
+import msgspec
+
+from sakshi.pipeline.store.checks import Check, Unknown, Violation
+from sakshi.pipeline.store.codec import Label, decoder, encode
+from sakshi.pipeline.store.record import MAX_ENTRY_SIZE, Entry
+from sakshi.pipeline.store.seal import Signed
+
+# As in PNG, the high byte and the line endings show when a transfer treated the file as text.
+MAGIC = b"\x89sakshi receipt\r\n\x1a\n"
+VERSION = 1
+
+_Endorsements = Annotated[tuple[tuple[Label, bytes], ...], msgspec.Meta(max_length=64)]
+_decode_seal: Callable[[bytes], Signed] = decoder(Signed, Check.FILE, "the seal")
+_decode_entry: Callable[[bytes], Entry] = decoder(Entry, Check.FILE, "the entry")
+_decode_endorsements = decoder(_Endorsements, Check.FILE, "the list of endorsements")
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+def write_receipt(seal: Signed, entries: Iterable[Entry]) -> Iterator[bytes]:
+    yield MAGIC + bytes([VERSION]) + encode(encode(seal))
+    for entry in entries:
+        yield encode(encode(entry))
+    yield encode(b"") + encode(encode(()))
+
+
+def read_receipt(stream: Readable) -> tuple[Signed, Iterator[Entry]]:
+    """A receipt's seal and entries, unverified. Only `verdict.examine` should consume them."""
+    _check_header(stream.read(len(MAGIC) + 1))
+    unpacker = msgpack.Unpacker(
+        stream,
+        read_size=1 << 16,
+        max_buffer_size=MAX_ENTRY_SIZE,
+        raw=False,
+        max_str_len=0,
+        max_array_len=0,
+        max_map_len=0,
+        max_ext_len=0,
+    )
+    frames = _frames(unpacker)
+    seal = _decode_seal(next(frames))
+    if seal.purpose != "seal":
+        raise Violation(Check.FILE, "it holds a store's head where its seal should be")
+    return seal, _entries(frames, unpacker)
+
+
+def _check_header(header: bytes) -> None:
+    if not header:
+        raise Violation(Check.FILE, "the file is empty")
+    if MAGIC.startswith(header):
+        raise Violation(Check.FILE, "the file is cut short inside its header")
+    if not header.startswith(MAGIC):
+        if MAGIC[1:15] in header:
+            raise Violation(Check.FILE, "the file was converted as text: copy it again as binary")
+        hint = "; a scan's receipt is the .receipt file beside it" * header.startswith(b"{")
+        raise Violation(Check.FILE, f"the file is not a sakshi receipt{hint}")
+    if header[-1] != VERSION:
+        raise Violation(
+            Check.FILE, f"it says format {header[-1]}: it is damaged, or needs a newer sakshi"
+        )
+
+
+def _frames(unpacker: msgpack.Unpacker) -> Iterator[bytes]:
+    try:
+        for frame in unpacker:
+            if type(frame) is not bytes:
+                raise ValueError
+            yield frame
+    except msgpack.BufferFull:
+        raise Violation(Check.FILE, f"a frame is over {MAX_ENTRY_SIZE >> 20} MiB") from None
+    except (ValueError, msgpack.UnpackException):
+        raise Violation(Check.FILE, "the file is damaged where a frame should start") from None
+    raise Violation(Check.FILE, "the file is cut short: it has no end marker")
+
+
+def _entries(frames: Iterator[bytes], unpacker: msgpack.Unpacker) -> Iterator[Entry]:
+    for frame in frames:
+        if not frame:
+            break
+        yield _decode_entry(frame)
+    endorsements = _decode_endorsements(next(frames))
+    if unpacker.read_bytes(1):
+        raise Violation(Check.FILE, "the file goes on after its end")
+    for kind, _ in endorsements:
+        raise Unknown(Check.FILE, f"it carries an endorsement of type {kind!r}")

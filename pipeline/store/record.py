@@ -1,0 +1,79 @@
+"""Records, and the chain that orders them. This layer knows nothing of what events mean."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import msgspec
+
+from sakshi.pipeline.store import merkle
+from sakshi.pipeline.store.checks import Check, Violation
+from sakshi.pipeline.store.codec import Count, Digest, Label, Time, Value, decoder
+from sakshi.pipeline.store.commitment import opens
+
+MAX_RECORD_SIZE = 4 << 20
+MAX_ENTRY_SIZE = 32 << 20
+_FewFields = msgspec.Meta(max_length=16)
+
+
+class Record(Value):
+    position: Count
+    previous: Digest
+    time: Time
+    kind: Label
+    body: msgspec.Raw
+    commitments: Annotated[tuple[Digest | None, ...], _FewFields]
+
+
+Openings = Annotated[tuple[bytes | None, ...], _FewFields]
+
+
+class Entry(Value):
+    """A record's stored bytes, with an opening or None for each commitment, or with none at all."""
+
+    record: bytes
+    openings: Openings
+
+
+class Chain(Value):
+    """All that must be remembered of a run's records to take the next one."""
+
+    size: Count
+    last: Digest
+    peaks: tuple[Digest, ...]
+
+    @property
+    def root(self) -> bytes:
+        return merkle.root(self.peaks)
+
+
+EMPTY_CHAIN = Chain(0, bytes(32), ())
+
+decode_record: Callable[[bytes], Record] = decoder(Record, Check.RECORD, "the record")
+
+
+def link(chain: Chain, entry: Entry) -> tuple[Chain, Record]:
+    """Add an entry to the chain. A record's id is its leaf hash."""
+    stored, size = entry.record, chain.size
+    if len(stored) > MAX_RECORD_SIZE:
+        raise Violation(Check.RECORD, f"the record is over {MAX_RECORD_SIZE >> 20} MiB")
+    record = decode_record(stored)
+    if record.position != size:
+        raise Violation(
+            Check.CHAIN, f"event {record.position} is in its place: events were dropped or moved"
+        )
+    if record.previous != chain.last:
+        raise Violation(Check.CHAIN, "it names another predecessor: it or that event was changed")
+    if entry.openings:
+        _check_openings(record, entry.openings)
+    identity = merkle.leaf_hash(stored)
+    return Chain(size + 1, identity, merkle.append(chain.peaks, size, identity)), record
+
+
+def _check_openings(record: Record, openings: Openings) -> None:
+    if len(openings) != len(record.commitments):
+        raise Violation(Check.CONTENT, "its content has the wrong number of fields")
+    if sum(map(len, filter(None, openings))) > MAX_ENTRY_SIZE - MAX_RECORD_SIZE - 1024:
+        raise Violation(Check.CONTENT, "its content is too large for a receipt")
+    for opening, commitment in zip(openings, record.commitments, strict=True):
+        if opening is not None and not opens(opening, commitment):
+            raise Violation(Check.CONTENT, "its content is not what the record committed to")

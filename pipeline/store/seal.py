@@ -1,0 +1,89 @@
+"""Signed statements about a prefix of a run: the store's heads, and seals for everyone else."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from nacl.exceptions import BadSignatureError
+from nacl.signing import SigningKey, VerifyKey
+
+from sakshi.pipeline.store.checks import Check, Unknown, Violation
+from sakshi.pipeline.store.codec import Count, Digest, Label, Nonce, Time, Value, decoder, encode
+from sakshi.pipeline.store.record import Chain
+
+ALGORITHMS = "blake3+ed25519"
+
+
+class Head(Value):
+    """Where a stored run stands. It stops whoever can write to the database from rewriting it."""
+
+    run: Digest
+    chain: Chain
+    outcome: Label | None  # None while the run is open
+
+
+class Seal(Value):
+    """What a signer vouches for. `attachments` names files by the digest of their content."""
+
+    algorithms: Label
+    run: Digest
+    size: Count
+    root: Digest
+    program: Digest | None
+    grants: tuple[Label, ...]
+    closed: bool
+    outcome: Label
+    attachments: tuple[tuple[Label, Digest], ...]
+    time: Time
+    nonce: Nonce
+
+
+class Signed(Value):
+    purpose: Literal["head", "seal"]
+    statement: bytes
+    signer: Digest
+    signature: Annotated[bytes, msgspec.Meta(min_length=64, max_length=64)]
+
+
+_DECODERS = {
+    "head": decoder(Head, Check.SIGNATURE, "the signed head"),
+    "seal": decoder(Seal, Check.SIGNATURE, "the seal"),
+}
+
+
+def sign(statement: Head | Seal, key: SigningKey) -> Signed:
+    purpose: Literal["head", "seal"] = "head" if isinstance(statement, Head) else "seal"
+    stored = encode(statement)
+    signature = key.sign(_tagged(purpose, stored)).signature
+    return Signed(purpose, stored, bytes(key.verify_key), signature)
+
+
+def open_signed(signed: Signed) -> Head | Seal:
+    """The statement, if its signer made it. Whether to trust that signer is another question."""
+    try:
+        VerifyKey(signed.signer).verify(_tagged(signed.purpose, signed.statement), signed.signature)
+    except BadSignatureError:
+        raise Violation(
+            Check.SIGNATURE, f"the {signed.purpose} or its signature was changed after signing"
+        ) from None
+    statement: Head | Seal = _DECODERS[signed.purpose](signed.statement)
+    if isinstance(statement, Seal) and statement.algorithms != ALGORITHMS:
+        raise Unknown(Check.SIGNATURE, f"the seal uses {statement.algorithms!r}")
+    return statement
+
+
+def check_covers(statement: Head | Seal, run: bytes, chain: Chain) -> None:
+    """Check that a statement is about exactly this prefix of this run."""
+    if isinstance(statement, Head):
+        size, same = statement.chain.size, statement.chain == chain
+    else:
+        size, same = statement.size, statement.root == chain.root
+    if size != chain.size:
+        raise Violation(
+            Check.SIGNED_PREFIX, f"{size} events were signed, but {chain.size} are here"
+        )
+    if not same or statement.run != run:
+        raise Violation(Check.SIGNED_PREFIX, "the events were rewritten after they were signed")
+
+
+def _tagged(purpose: str, statement: bytes) -> bytes:
+    return b"sakshi/%s/1\x00%s" % (purpose.encode(), statement)
