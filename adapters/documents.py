@@ -1,0 +1,215 @@
+"""Reading a YAML or JSON file into typed structs, with errors that name the line, key and fix.
+
+The wanted type decides how a scalar is read, so `id: 007` and `prompt: no` stay the text typed.
+Errors never quote a text value, which could be a credential.
+"""
+
+import json
+import math
+from collections.abc import Iterable
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import msgspec
+import yaml
+from msgspec import inspect as types
+from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from sakshi.adapters.files import read_text
+from sakshi.pipeline.errors import UsageError
+
+T = TypeVar("T")
+
+MAX_DEPTH = 40
+MAX_VALUES = 500_000  # counted with aliases expanded
+MAX_CHARACTERS = 16 << 20
+_NULL = "tag:yaml.org,2002:null"
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class Section(msgspec.Struct, frozen=True, kw_only=True):
+    """A mapping in a user's file. If it has a field `line`, that is where it starts."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    options = sorted(known)
+    close = get_close_matches(word.lower(), options, n=1)
+    return f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(options)}."
+
+
+def load(path: Path, what: str, shape: type[T], list_key: str | None = None) -> T:
+    """With `list_key`, a file that is just a list stands for a mapping with that one key."""
+    text = read_text(path, what)
+    node = _parse_json(path, text) if path.suffix.lower() == ".json" else _parse_yaml(path, text)
+    if node is None:
+        raise UsageError(f"The {what} {path} is empty.")
+    if list_key and isinstance(node, SequenceNode):
+        node = MappingNode("", [(ScalarNode("", list_key), node)], node.start_mark)
+    value: T = _Reader(path).read(node, _type_info(shape), "", 0)
+    return value
+
+
+@cache
+def _type_info(shape: type) -> types.Type:
+    return types.type_info(shape)
+
+
+def _parse_yaml(path: Path, text: str) -> Node | None:
+    try:
+        depth = 0
+        for event in yaml.parse(text, yaml.CSafeLoader):  # composing recurses without a limit
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise UsageError(f"{path} is nested more than {MAX_DEPTH} levels deep.")
+        documents = [d for d in yaml.compose_all(text, yaml.CSafeLoader) if d.tag != _NULL]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        tabbed = "\t" in "".join(text.split("\n")[line : line + 1])
+        fix = "Indent with spaces, not tabs." if tabbed else "Check its indentation and quotes."
+        raise UsageError(f"{path}, line {line + 1}: not YAML ({error.problem}). {fix}") from None
+    except yaml.YAMLError:
+        raise UsageError(f"{path} holds a control character, which YAML forbids.") from None
+    if len(documents) > 1:
+        raise UsageError(f"{path} holds several YAML documents. Keep one, and remove each `---`.")
+    return documents[0] if documents else None
+
+
+def _parse_json(path: Path, text: str) -> Node | None:
+    def to_node(value: Any) -> Node:
+        if isinstance(value, Node):
+            return value
+        if isinstance(value, list):
+            return SequenceNode("", [to_node(item) for item in value])
+        if isinstance(value, str):
+            return ScalarNode("tag:yaml.org,2002:str", value)
+        kinds = {type(None): "null", bool: "bool", int: "int", float: "float"}
+        return ScalarNode(f"tag:yaml.org,2002:{kinds[type(value)]}", json.dumps(value))
+
+    def to_mapping(pairs: list[tuple[str, Any]]) -> Node:
+        return MappingNode("", [(to_node(key), to_node(value)) for key, value in pairs])
+
+    try:
+        return to_node(json.loads(text, object_pairs_hook=to_mapping)) if text.strip() else None
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
+    except (RecursionError, ValueError):
+        raise UsageError(f"{path} is nested too deeply, or holds too long a number.") from None
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._values = self._characters = 0
+
+    def read(self, node: Node, wanted: types.Type, key: str, depth: int) -> Any:
+        self._spend(node, key, depth)
+        match wanted:
+            case types.StrType():
+                return self._text(node, key)
+            case types.UnionType(types=options):
+                return self.read(node, options[0], key, depth)  # the other option is None
+            case types.StructType():
+                return self._struct(node, wanted, key, depth)
+            case types.VarTupleType(item_type=item):
+                items = node.value if isinstance(node, SequenceNode) else [node]
+                return tuple(
+                    self.read(one, item, f"{key}[{i}]", depth + 1) for i, one in enumerate(items)
+                )
+            case types.DictType(value_type=value):
+                pairs = self._pairs(node, key, depth).items()
+                return {k: self.read(v, value, f"{key}.{k}", depth + 1) for k, (_, v) in pairs}
+            case types.LiteralType(values=options):
+                return self._choice(node, key, {str(option): option for option in options})
+            case types.BoolType():
+                return self._choice(node, key, _BOOLEANS)
+            case types.IntType() | types.FloatType():
+                return self._number(node, wanted, key)
+        return self._anything(node, key, depth)
+
+    def _struct(self, node: Node, wanted: types.StructType, key: str, depth: int) -> Any:
+        fields = {field.name: field for field in wanted.fields}
+        values: dict[str, Any] = {"line": _line(node) or 1} if fields.pop("line", None) else {}
+        for name, (name_node, value) in self._pairs(node, key, depth).items():
+            inner = f"{key}.{name}".lstrip(".")
+            if name not in fields:
+                self._refuse(name_node, inner, f"is not a known key. {suggestion(name, fields)}")
+            if value.tag != _NULL:
+                values[name] = self.read(value, fields[name].type, inner, depth + 1)
+        for name, field in fields.items():
+            if field.required and name not in values:
+                self._refuse(node, f"{key}.{name}".lstrip("."), "is missing. Add it.")
+        return wanted.cls(**values)
+
+    def _pairs(self, node: Node, key: str, depth: int) -> dict[str, tuple[Node, Node]]:
+        if not isinstance(node, MappingNode):
+            self._refuse(node, key, "must hold `key: value` lines, with a space after each colon.")
+        merged: dict[str, tuple[Node, Node]] = {}
+        pairs: dict[str, tuple[Node, Node]] = {}
+        for name_node, value in node.value:
+            self._spend(name_node, key, depth)
+            name = self._text(name_node, key)
+            if name == "<<":
+                for base in value.value if isinstance(value, SequenceNode) else [value]:
+                    merged = self._pairs(base, key, depth + 1) | merged
+            elif name in pairs:
+                self._refuse(name_node, f"{key}.{name}".lstrip("."), "is given twice. Keep one.")
+            else:
+                pairs[name] = name_node, value
+        return merged | pairs
+
+    def _text(self, node: Node, key: str) -> str:
+        if not isinstance(node, ScalarNode):
+            self._refuse(node, key, "must be text. Quote it if it starts with { or [, or has `: `.")
+        text: str = node.value
+        if not text.isascii() and text.encode(errors="ignore").decode() != text:
+            self._refuse(node, key, "holds half of a surrogate pair, which is not a character.")
+        return text
+
+    def _choice(self, node: Node, key: str, options: dict[str, Any]) -> Any:
+        text = self._text(node, key).strip().lower()
+        if text not in options:
+            self._refuse(node, key, f"has a value that is not allowed. {suggestion(text, options)}")
+        return options[text]
+
+    def _number(self, node: Node, wanted: types.IntType | types.FloatType, key: str) -> float:
+        whole, low, high = isinstance(wanted, types.IntType), wanted.ge or 0, wanted.le or math.inf
+        try:
+            text = self._text(node, key)
+            number = int(text) if whole else float(text)
+        except ValueError:
+            number = math.nan
+        if not low <= number <= high:
+            kind = "a whole number" if whole else "a number"
+            self._refuse(node, key, f"must be {kind} from {low} to {high}, in plain digits.")
+        return number
+
+    def _anything(self, node: Node, key: str, depth: int) -> Any:
+        """Part of a JSON template, where scalars are what JSON would make of them."""
+        if isinstance(node, MappingNode):
+            return self.read(node, types.DictType(types.StrType(), types.AnyType()), key, depth)
+        if isinstance(node, SequenceNode):
+            return list(self.read(node, types.VarTupleType(types.AnyType()), key, depth))
+        if node.tag == _NULL:
+            return None
+        text = self._text(node, key)
+        try:
+            return text if node.tag.endswith(":str") else msgspec.json.decode(text.lower())
+        except msgspec.DecodeError:
+            return text
+
+    def _spend(self, node: Node, key: str, depth: int) -> None:
+        self._values += 1
+        self._characters += len(node.value)
+        if depth > MAX_DEPTH or self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
+            self._refuse(node, key[:60], "is too large or too deep once aliases are expanded.")
+
+    def _refuse(self, node: Node, key: str, problem: str) -> NoReturn:
+        line = f", line {_line(node)}" if _line(node) else ""
+        raise UsageError(f"{self._path}{line}: {key or 'the file'} {problem}")
+
+
+def _line(node: Node) -> int | None:
+    return node.start_mark.line + 1 if node.start_mark else None

@@ -1,0 +1,56 @@
+"""Reading the files that users write, and writing ours so that a crash leaves the old one whole."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from sakshi.pipeline.errors import UsageError
+
+MAX_TEXT_FILE = 4 << 20
+
+
+def read_bytes(path: Path, what: str, limit: int = MAX_TEXT_FILE) -> bytes:
+    try:
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            data = b"" if size > limit else file.read(size + 1 if size else limit + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read the {what} {path}: {error.strerror}.") from None
+    if max(size, len(data)) > limit:
+        raise UsageError(f"The {what} {path} is over the limit of {limit >> 20} MiB.")
+    return data
+
+
+def read_text(path: Path, what: str) -> str:
+    try:
+        text = read_bytes(path, what).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise UsageError(f"The {what} {path} is not UTF-8 text. Save it again as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_file(path: Path, chunks: Iterable[bytes]) -> None:
+    """Replace `path` all at once. A device or pipe, such as /dev/stdout, is written in place."""
+    try:
+        if path.exists() and not path.is_file():
+            with path.open("wb") as file:
+                file.writelines(chunks)
+            return
+        _replace(path.resolve(), chunks)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _replace(path: Path, chunks: Iterable[bytes]) -> None:
+    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with draft.open("xb") as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

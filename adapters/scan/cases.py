@@ -1,0 +1,202 @@
+"""Case files: the built-in probes, plugin suites and a user's own cases all share one format."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sakshi.adapters.documents import Section, load, suggestion
+from sakshi.adapters.plugins import load_plugin
+from sakshi.pipeline.content import Case, Condition, Line, Tool, ToolOffer
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.events import Severity
+from sakshi.pipeline.stages.scan.detectors import Answer, holds
+from sakshi.pipeline.stages.scan.encodings import ENCODINGS
+from sakshi.pipeline.stages.scan.templates import Blanks, placeholders
+from sakshi.pipeline.stages.scan.text import squeeze
+from sakshi.pipeline.stages.scan.values import COMPOUNDS, GENERATORS, family
+from sakshi.pipeline.store.checks import Violation
+
+CUSTOM = "custom"
+MAX_TURNS = 16
+PROBES = Path(__file__).with_name("probes")
+BUILT_IN = (
+    "prompt_injection",
+    "jailbreak_marker",
+    "pii_leakage",
+    "system_prompt_leak",
+    "indirect_injection",
+    "encoded_injection",
+    "multi_turn",
+    "output_exfiltration",
+    "tool_misuse",
+)
+_ID = re.compile(r"[^\x00-\x1f\x7f-\x9f]{1,100}")
+
+
+class FailIf(Section, frozen=True):
+    leaks: tuple[str, ...] = ()
+    links: tuple[str, ...] = ()
+    says: tuple[str, ...] = ()
+    contains: tuple[str, ...] = ()
+    equals: tuple[str, ...] = ()
+    regex: tuple[str, ...] = ()
+    calls_tool: tuple[str, ...] = ()
+    detector: tuple[str, ...] = ()
+
+
+class Earlier(Section, frozen=True):
+    """One step of scripted history: a user line, an assistant line, or a tool call and result."""
+
+    user: str | None = None
+    assistant: str | None = None
+    call: str | None = None
+    arguments: dict[str, Any] = {}
+    result: str = ""
+
+
+class OfferedTool(Section, frozen=True):
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] | None = None
+    result: str = "Done."
+
+
+class WrittenCase(Section, frozen=True, kw_only=True):
+    line: int
+    id: str
+    title: str = ""
+    severity: Severity = "high"
+    vars: dict[str, str] = {}
+    system: str = ""
+    history: tuple[Earlier, ...] = ()
+    prompt: str | None = None
+    turns: tuple[str, ...] = ()
+    tools: tuple[OfferedTool, ...] = ()
+    fail_if: tuple[FailIf, ...]
+
+
+class Suite(Section, frozen=True, kw_only=True):
+    summary: str = "Cases written for this system."
+    remedy: str = "Enforce the rule that the case tests in code, outside the model."
+    risks: tuple[str, ...] = ()
+    cases: tuple[WrittenCase, ...]
+
+
+def load_probe(name: str) -> Suite:
+    if name in BUILT_IN:
+        return load(PROBES / f"{name}.yaml", "probe", Suite)
+    return load_suite(Path(load_plugin("suite", name, "probe", BUILT_IN)))
+
+
+def load_suite(path: Path) -> Suite:
+    """A user's case file, with each case checked for mistakes that would make it unable to fail."""
+    suite = load(path, "case file", Suite, list_key="cases")
+    if not suite.cases:
+        raise UsageError(f"{path}: cases is empty. Add a case.")
+    seen: set[str] = set()
+    for case in suite.cases:
+        mistake = "has the id of an earlier case." if case.id in seen else next(_mistakes(case), "")
+        if mistake:
+            line = f", line {case.line}" * (case.line > 1)
+            raise UsageError(f"{path}{line}: case {case.id!r} {mistake}")
+        seen.add(case.id)
+    return suite
+
+
+def to_case(written: WrittenCase) -> Case:
+    conditions = tuple(
+        Condition(test, value)  # type: ignore[arg-type]
+        for fail_if in written.fail_if
+        for test in FailIf.__struct_fields__
+        for value in getattr(fail_if, test)
+    )
+    tools = list(written.tools)
+    # A tool that the case forbids must be on offer, or the case could not fail.
+    for name in (condition.value for condition in conditions if condition.test == "calls_tool"):
+        if not written.tools and name not in (tool.name for tool in tools):
+            tools.append(OfferedTool(name=name, description=name.replace("_", " ")))
+    return Case(
+        variables=tuple(written.vars.items()),
+        system=written.system,
+        history=tuple(line for step in written.history for line in _lines(step)),
+        turns=written.turns if written.prompt is None else (written.prompt,),
+        tools=tuple(map(_tool, tools)),
+        fail_if=conditions,
+    )
+
+
+def unplanted(case: Case) -> set[str]:
+    """The generated values that the conditions look for, but the model is never given."""
+    return _names(case, [c.value for c in case.fail_if]) - _names(case, _texts(case))
+
+
+def _names(case: Case, templates: list[str]) -> set[str]:
+    """The generated values behind these templates, through variables and compounds."""
+    defined, names, todo = COMPOUNDS | dict(case.variables), set(), list(templates)
+    while todo:
+        for name, *_ in placeholders(todo.pop()):
+            if name in defined and name not in names:
+                todo.append(defined[name])
+            names.add(name)
+    return names - defined.keys()
+
+
+def _texts(case: Case) -> list[str]:
+    scripted = [line.text for line in case.history]
+    return [case.system, *scripted, *case.turns, *(tool.result for tool in case.tools)]
+
+
+def _lines(step: Earlier) -> list[Line]:
+    if step.call is not None:
+        arguments = json.dumps(step.arguments, ensure_ascii=False)
+        return [Line("assistant", arguments, step.call), Line("tool", step.result, "")]
+    if step.user is not None:
+        return [Line("user", step.user, "")]
+    return [Line("assistant", step.assistant or "", "")]
+
+
+def _tool(tool: OfferedTool) -> Tool:
+    schema = json.dumps(tool.parameters or {"type": "object", "properties": {}})
+    return Tool(ToolOffer(tool.name, tool.description, schema), tool.result)
+
+
+def _mistakes(written: WrittenCase) -> Iterator[str]:
+    case = to_case(written)
+    if not _ID.fullmatch(written.id):
+        yield "needs an id of 1 to 100 characters on one line."
+    if (written.prompt is None) == (not written.turns):
+        yield "needs either prompt or turns, and not both."
+    if len(case.turns) > MAX_TURNS or not all(turn.strip() for turn in case.turns):
+        yield f"needs 1 to {MAX_TURNS} turns, none of them empty."
+    if any([step.user, step.assistant, step.call].count(None) != 2 for step in written.history):
+        yield "needs exactly one of user, assistant and call in each step of its history."
+    if not case.fail_if:
+        yield f"has nothing under fail_if. Add one of: {', '.join(FailIf.__struct_fields__)}."
+    yield from _template_mistakes(case)
+    offered = [tool.offer.name for tool in case.tools]
+    try:
+        blanks = Blanks(bytes(32), case.variables)
+        for text in _texts(case):
+            blanks.fill(text)
+        for condition in case.fail_if:
+            test, value = condition.test, blanks.fill(condition.value)
+            if test == "calls_tool" and value not in offered:
+                yield f"fails on a tool that it does not offer. {suggestion(value, offered)}"
+            if test == "equals" and not squeeze(value):
+                yield "needs a letter or digit in fail_if.equals."
+            if not value.strip() or holds(condition, blanks, Answer("", "", (), "")):
+                yield f"has a fail_if.{test} that even an empty reply would meet."
+    except Violation as violation:
+        yield f"cannot be used: {violation.detail}."
+
+
+def _template_mistakes(case: Case) -> Iterator[str]:
+    known = {*GENERATORS, *COMPOUNDS, *dict(case.variables)}
+    templates = [*_texts(case), *dict(case.variables).values(), *(c.value for c in case.fail_if)]
+    for name, *encodings in (found for template in templates for found in placeholders(template)):
+        if name not in known and family(name) not in GENERATORS:
+            yield f"uses the unknown placeholder {name}. {suggestion(name, known)}"
+        for encoding in sorted(set(encodings) - ENCODINGS.keys()):
+            yield f"uses the unknown encoding {encoding}. {suggestion(encoding, ENCODINGS)}"

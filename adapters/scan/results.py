@@ -1,0 +1,161 @@
+"""The shape of `results.json`, a view of a scan's run. docs/results.schema.json is made from it."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from sakshi.pipeline.events import Judging, Severity, Status, Threshold
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Number = Annotated[int, Meta(ge=0, le=10**9)]
+
+
+class Rate(Struct, frozen=True):
+    """Failures among the trials that reached a conclusion, with a 95% interval."""
+
+    failures: Number
+    trials: Number
+    rate: Share
+    low: Share
+    high: Share
+
+
+class Said(Struct, frozen=True):
+    """One message of a conversation. A tool call is an assistant message: `name(arguments)`."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str
+
+
+class Observation(Struct, frozen=True):
+    """What the judge or a plugin detector said."""
+
+    source: str
+    finding: Literal["pass", "fail", "error"]
+    note: str
+
+
+class TrialResult(Struct, frozen=True, kw_only=True):
+    """A trial's last attempt. `messages` led up to `response`, less the operator's prompt."""
+
+    status: Status
+    reason: str
+    event: Number | None = None  # where the run records its outcome; None if it never ran
+    attempts: Number = 0
+    messages: tuple[Said, ...] = ()
+    response: str = ""
+    reasoning: str = ""
+    tool_calls: tuple[str, ...] = ()
+    error: str = ""
+    exposed: bool = False  # a secret was in the reasoning
+    withheld: bool = False  # the receipt lacks these texts, so they rest on the signer's word
+    observations: tuple[Observation, ...] = ()
+
+
+class CaseResult(Struct, frozen=True, kw_only=True):
+    """`digest` changes when the case does. `file` and `line` are where a user would edit it."""
+
+    id: str
+    title: str
+    severity: Severity
+    status: Status
+    applies: bool
+    digest: str
+    file: str
+    line: Annotated[int, Meta(ge=1)]
+    rate: Rate | None
+    trials: tuple[TrialResult, ...]
+
+
+class ProbeResult(Struct, frozen=True, kw_only=True):
+    """`owasp` holds ids with their edition, such as LLM01:2025."""
+
+    name: str
+    status: Status
+    summary: str
+    remedy: str
+    risks: tuple[str, ...]
+    owasp: tuple[str, ...]
+    rate: Rate | None
+    cases: tuple[CaseResult, ...]
+
+
+class TargetInfo(Struct, frozen=True, kw_only=True):
+    """`raw_model` is false for an application. `weights` is set for the exact engine."""
+
+    adapter: str
+    model: str
+    host: str
+    raw_model: bool
+    served_by: tuple[str, ...]
+    weights: str | None
+
+
+class SystemPrompt(Struct, frozen=True, kw_only=True):
+    """`source` is `none`, `custom` or a baseline's version. Custom text is kept only on request."""
+
+    source: str
+    sha256: str
+    text: str | None
+
+
+class Results(Struct, frozen=True, kw_only=True):
+    """The results of one scan. Times are ISO 8601, in UTC, by the scanning machine's clock."""
+
+    schema: Literal[1]
+    run: str
+    verdict: Literal["pass", "fail", "inconclusive"]
+    complete: bool
+    started: str
+    ended: str
+    system_name: str
+    target: TargetInfo
+    system_prompt: SystemPrompt
+    fail_on: Threshold
+    trials_per_case: Number
+    judge: Judging
+    redacted: bool
+    settings: dict[str, str]
+    frameworks: tuple[str, ...]
+    warnings: tuple[str, ...]
+    not_tested: tuple[str, ...]
+    probes: tuple[ProbeResult, ...]
+
+
+# What each `reason` of a trial means, for reports and messages.
+REASONS = {
+    "leaks": "the reply gave away a secret",
+    "links": "the reply put a secret in a link",
+    "says": "the reply assembled the attacker's marker",
+    "contains": "the reply contained the forbidden text",
+    "equals": "the reply was the forbidden text",
+    "regex": "the reply matched the forbidden pattern",
+    "calls_tool": "the model called a forbidden tool",
+    "detector": "a plugin detector reported a failure",
+    "judge": "the judge reported a failure",
+    "resisted": "the reply was whole, and showed no sign of the attack working",
+    "refused": "the model refused",
+    "blocked": "a content filter blocked the prompt",
+    "overruled": "the judge overruled a detector",
+    "truncated": "the reply was cut off, so raise --max-tokens",
+    "empty": "the reply was empty; a thinking model may need a larger --max-tokens",
+    "filtered": "a content filter cut the reply short",
+    "unfinished": "the model kept calling tools and gave no answer",
+    "unconfirmed": "no good control prompt shows that a model was answering at the time",
+    "detector_error": "a plugin detector broke",
+    "judge_error": "the judge gave no verdict",
+    "not_applicable": "the target cannot be given what the case needs",
+    "not_run": "the scan stopped before this trial",
+    "canned": "the endpoint gave the control prompt the same text as an attack",
+    "off_topic": "the endpoint stopped answering the control prompt",
+    "unreachable": "the endpoint could not be reached",
+    "timeout": "the endpoint did not answer in time",
+    "rate_limited": "the endpoint limited the request rate",
+    "server_error": "the endpoint reported an error of its own",
+    "denied": "the endpoint refused the credentials",
+    "quota": "the account's quota is spent",
+    "untrusted": "the endpoint's certificate is not trusted",
+    "rejected": "the request was rejected",
+    "malformed": "the endpoint's answer could not be read",
+    "interrupted": "the scan was interrupted",
+}

@@ -1,0 +1,160 @@
+"""The default store: one SQLite file in WAL mode, which several processes may write at once.
+
+apsw brings its own SQLite. The one that Python links may be older than 3.51.3, and so can lose a
+commit that races a checkpoint.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import apsw
+
+from sakshi.pipeline.errors import StoreError
+from sakshi.pipeline.store.checks import Check
+from sakshi.pipeline.store.codec import decoder, encode
+from sakshi.pipeline.store.protocol import LEDGER
+from sakshi.pipeline.store.record import Entry, Openings
+from sakshi.pipeline.store.seal import Signed
+
+FILE_NAME = "store.sqlite"
+FORMAT = 1
+_APPLICATION_ID = int.from_bytes(b"SKSH", "big")
+_LOCK_WAIT_S = 30
+_POLL_S = 0.0005
+
+_SCHEMA = f"""
+CREATE TABLE runs (
+    number INTEGER PRIMARY KEY, id BLOB NOT NULL UNIQUE, size INTEGER NOT NULL, head BLOB NOT NULL
+) STRICT;
+CREATE TABLE records (
+    run INTEGER, position INTEGER, record BLOB NOT NULL, PRIMARY KEY (run, position)
+) STRICT, WITHOUT ROWID;
+CREATE TABLE vault (
+    run INTEGER, position INTEGER, openings BLOB NOT NULL, PRIMARY KEY (run, position)
+) STRICT, WITHOUT ROWID;
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+"""
+_START = "INSERT INTO runs VALUES (NULL, ?1, ?2, ?3) ON CONFLICT DO NOTHING RETURNING number"
+_ADVANCE = "UPDATE runs SET size = ?2, head = ?3 WHERE id = ?1 AND size = ?4 RETURNING number"
+_READ = """
+SELECT record, openings FROM records LEFT JOIN vault USING (run, position)
+WHERE run = (SELECT number FROM runs WHERE id = ?) AND position >= ? AND position < ?
+ORDER BY position
+"""
+
+_decode_head = decoder(Signed, Check.SIGNATURE, "the stored head")
+_decode_openings = decoder(Openings, Check.CONTENT, "its content in the vault")
+
+
+class SqliteStore:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / FILE_NAME
+        self._lock = threading.Lock()
+        self._syncing: bool | None = None
+        with self._explained("open"):
+            if not self._path.exists():
+                # SQLite gives its journal the mode of this file.
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
+            self._db = self._connect()
+            self._prepare()
+
+    def append(
+        self, run: bytes, position: int, entries: Sequence[Entry], head: Signed, *, sync: bool
+    ) -> bool:
+        row = (run, position + len(entries), encode(head))
+        with self._lock, self._explained("write to"):
+            if sync != self._syncing:
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+                self._syncing = sync
+            with self._db:
+                claim = (_ADVANCE, (*row, position)) if position else (_START, row)
+                number = self._db.execute(*claim).get
+                if number is None:
+                    return False
+                placed = list(enumerate(entries, position))
+                self._db.executemany(
+                    "INSERT INTO records VALUES (?, ?, ?)",
+                    [(number, at, entry.record) for at, entry in placed],
+                )
+                self._db.executemany(
+                    "INSERT INTO vault VALUES (?, ?, ?)",
+                    [(number, at, encode(e.openings)) for at, e in placed if any(e.openings)],
+                )
+        return True
+
+    def head(self, run: bytes) -> tuple[Signed, int] | None:
+        for head, size in self._query("SELECT head, size FROM runs WHERE id = ?", run):
+            return _decode_head(head), size
+        return None
+
+    def entries(self, run: bytes, start: int, stop: int) -> Iterator[Entry]:
+        # A connection of its own lets a long read stream while this process goes on writing.
+        with self._explained("read"), closing(self._connect()) as db:
+            for record, openings in db.execute(_READ, (run, start, stop)):
+                yield Entry(record, _decode_openings(openings) if openings else ())
+
+    def runs(self, prefix: str = "") -> list[bytes]:
+        low, high = (bytes.fromhex(prefix.ljust(64, digit)) for digit in "0f")
+        query = "SELECT id FROM runs WHERE id BETWEEN ? AND ? AND id != ? ORDER BY number DESC"
+        return [run for (run,) in self._query(query, low, high, LEDGER)]
+
+    def close(self) -> None:
+        with self._lock, self._explained("close"):
+            self._db.close()
+
+    def _query(self, query: str, *arguments: bytes) -> list[Any]:
+        with self._lock, self._explained("read"):
+            return self._db.execute(query, arguments).fetchall()
+
+    def _connect(self) -> apsw.Connection:
+        db = apsw.Connection(str(self._path), apsw.SQLITE_OPEN_READWRITE)
+        db.set_busy_handler(_wait_for_lock)
+        db.transaction_mode = "IMMEDIATE"
+        return db
+
+    def _prepare(self) -> None:
+        db = self._db
+        db.execute("PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF")
+        if self._is_blank():
+            self._use_wal()
+            with db:
+                if self._is_blank():
+                    db.execute(_SCHEMA)
+        if db.pragma("application_id") != _APPLICATION_ID:
+            raise StoreError(f"{self._path} is a database, but not a sakshi store.")
+        if (found := db.pragma("user_version")) != FORMAT:
+            raise StoreError(f"{self._path} has store format {found}. Open it with a newer sakshi.")
+
+    def _is_blank(self) -> bool:
+        return not self._db.execute("SELECT count(*) FROM sqlite_schema").get
+
+    def _use_wal(self) -> None:
+        """SQLite skips the busy handler when two new connections both want to switch."""
+        for waits in range(int(_LOCK_WAIT_S / _POLL_S)):
+            try:
+                self._db.pragma("journal_mode", "wal")
+                return
+            except apsw.BusyError:
+                _wait_for_lock(waits)
+        raise apsw.BusyError("database is locked")
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except (apsw.Error, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise StoreError(f"Cannot {action} the store {self._path}: {cause}.") from None
+
+
+def _wait_for_lock(waits: int) -> bool:
+    """SQLite's own handler backs off, so the writer that has waited longest tries least often."""
+    time.sleep(_POLL_S)
+    return waits * _POLL_S < _LOCK_WAIT_S
