@@ -53,7 +53,7 @@ def weight_files(folder: Path) -> list[Path]:
     shards = read_json(folder / INDEX, optional=True).get("weight_map")
     if not shards:
         return [folder / "model.safetensors"]
-    names = list(shards.values()) if isinstance(shards, dict) else [None]
+    names: list[Any] = list(shards.values()) if isinstance(shards, dict) else [None]
     if not all(isinstance(name, str) and name == Path(name).name for name in names):
         raise ModelError(f"{folder / INDEX} must map each tensor to a file in the same folder.")
     return [folder / name for name in sorted(set(names))]

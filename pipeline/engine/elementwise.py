@@ -10,7 +10,8 @@ from sakshi.pipeline.engine.q8 import BLOCK
 
 _ROUNDER = 12582912.0
 """1.5 * 2**23. Adding it rounds to an integer, and leaves that integer in the low bits."""
-_LEVELS = np.float32(32767)
+_LEVELS = np.float32(127 * 256 + 127)
+"""The most that splits into two signed bytes, for CPUs whose dot products take only bytes."""
 _NEGLIGIBLE = 2.0**-100
 
 

@@ -22,7 +22,7 @@ Lanes: TypeAlias = Any
 """For annotations. The value exists only in compiled code."""
 
 
-class _LanesType(types.Type):  # type: ignore[misc]
+class _LanesType(types.Type):
     def __init__(self) -> None:
         super().__init__(name="Lanes")
 
@@ -42,7 +42,8 @@ def _define_operator(symbol: Callable[..., Any], opcode: str) -> None:
         emit = Emitter(context, builder, signature.args, values)
         return getattr(builder, opcode)(_operand(emit, 0), _operand(emit, 1))
 
-    type_callable(symbol)(lambda _: lambda left, right: _lanes if left == _lanes else None)
+    typed: Any = type_callable(symbol)
+    typed(lambda _: lambda left, right: _lanes if left == _lanes else None)
     lower_builtin(symbol, _LanesType, types.Any)(lower)
 
 

@@ -17,7 +17,8 @@ F32 = ir.FloatType()
 
 # Kernels never allocate, so they go without reference counts, which threads would fight over.
 # Without `fastmath`, LLVM may not reorder or fuse a float operation.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: Any = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INTERNAL: Any = {**_OPTIONS, "no_cpython_wrapper": True}
 
 
 def entry(function: Function) -> Function:
@@ -27,13 +28,12 @@ def entry(function: Function) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile a function that only other compiled functions call."""
-    return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function))
+    return cast(Function, numba.njit(**_INTERNAL)(function))
 
 
 def inlined(function: Function) -> Function:
     """Like `kernel`, for a function too small to be worth a call."""
-    options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
-    return cast(Function, numba.njit(**options)(function))
+    return cast(Function, numba.njit(**_INTERNAL, forceinline=True)(function))
 
 
 class Emitter:
