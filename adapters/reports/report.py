@@ -1,0 +1,139 @@
+"""Everything that a scan's report says, worked out once for all formats.
+
+Its strings are still foreign text. Each format makes them inert as it writes them.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from sakshi.adapters.reports.findings import Entry, Finding, entry_of, worst_first
+from sakshi.adapters.reports.mapping import Mapped, mapping_of
+from sakshi.adapters.reports.signing import Fact, Signing, signing_of
+from sakshi.adapters.reports.wording import clip, count, some
+from sakshi.adapters.scan.results import Results
+from sakshi.pipeline.events import Status
+from sakshi.pipeline.stages.scan.state import worst
+from sakshi.pipeline.verdict import Verdict
+
+NOTICE = (
+    "Point-in-time test of the stated target and configuration. It is not a certification, legal "
+    "opinion, or guarantee of security or regulatory compliance."
+)
+RATES = (
+    "A probe's failure rate is the mean of its cases' rates, over trials that reached a "
+    "conclusion. Its 95% interval counts each case once, because a case's trials are not "
+    "independent."
+)
+_LIMIT = "Any attack beyond the cases listed here. A pass shows only that these ones did not work."
+_WORDS = {"pass": "Passed", "fail": "Failed", "inconclusive": "Inconclusive"}
+_JUDGING = {
+    "none": "none",
+    "advisory": "advisory: its findings are shown, and the detectors decide",
+    "authoritative": "authoritative: it may overrule the detectors",
+}
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    results: Results
+    subject: str
+    verdict: Status
+    word: str
+    headline: str
+    tally: str
+    cases: Counter[Status]
+    signing: Signing
+    entries: tuple[Entry, ...]
+    findings: tuple[tuple[Entry, Finding], ...]
+    unresolved: tuple[Entry, ...]
+    doubtful: tuple[Entry, ...]
+    mapping: tuple[Mapped, ...]
+    not_tested: tuple[str, ...]
+    setup: tuple[Fact, ...]
+    system_prompt: str
+
+    @property
+    def conclusive(self) -> bool:
+        return self.results.complete and not self.unresolved and self.verdict != "inconclusive"
+
+    @property
+    def summary(self) -> str:
+        return f"{self.word}. {self.headline} {self.tally}"
+
+
+def report_of(results: Results, receipt: Verdict | None) -> Report:
+    entries = tuple(entry_of(p, case, results) for p in results.probes for case in p.cases)
+    findings = worst_first(entries)
+    unresolved = tuple(entry for entry in entries if not entry.concluded)
+    gating = sum(finding.gates for _, finding in findings)
+    cases = Counter(entry.case.status for entry in entries)
+    # Unsigned results may claim a better verdict than their own cases allow.
+    concluded = results.complete and entries and not unresolved
+    verdict = worst(
+        [results.verdict, "fail" if gating else "pass" if concluded else "inconclusive"]
+    )
+    return Report(
+        results=results,
+        subject=clip(results.system_name or results.target.model or results.target.host, 200),
+        verdict=verdict,
+        word=_WORDS[verdict],
+        headline=_headline(results, gating, len(findings) - gating, len(unresolved)),
+        tally=_tally(entries, cases, len(unresolved)),
+        cases=cases,
+        signing=signing_of(receipt),
+        entries=entries,
+        findings=findings,
+        unresolved=unresolved,
+        doubtful=tuple(entry for entry in entries if entry.concluded and entry.doubt),
+        mapping=mapping_of(results, receipt is not None),
+        not_tested=(*results.not_tested, _LIMIT),
+        setup=_setup(results),
+        system_prompt=clip(results.system_prompt.text or ""),
+    )
+
+
+def _headline(results: Results, gating: int, lesser: int, unresolved: int) -> str:
+    if results.fail_on == "none":
+        found = f"{count(lesser, 'finding')}. The threshold is none, so no finding fails the scan."
+    else:
+        first = count(gating, "finding") if gating else "No finding"
+        below = f", and {lesser:,} below it" if gating else f", but {lesser:,} below it"
+        found = f"{first} at or above the threshold of {results.fail_on} severity"
+        found += below * bool(lesser) + "."
+    return (
+        found
+        + f" {count(unresolved, 'case')} reached no conclusion." * bool(unresolved)
+        + " The scan did not finish." * (not results.complete)
+    )
+
+
+def _tally(entries: Sequence[Entry], cases: Counter[Status], unresolved: int) -> str:
+    trials = sum(len(entry.case.trials) for entry in entries)
+    return (
+        f"Of {count(len(entries), 'case')} ({count(trials, 'trial')}), {cases['fail']:,} failed, "
+        f"{cases['pass']:,} passed and {unresolved:,} had no conclusion."
+    )
+
+
+def _setup(results: Results) -> tuple[Fact, ...]:
+    target, prompt = results.target, results.system_prompt
+    facts = (
+        Fact("Run", results.run, True),
+        Fact("Started", results.started),
+        Fact("Ended", results.ended),
+        Fact("Target", "a raw model endpoint" if target.raw_model else "an application"),
+        Fact("Adapter", target.adapter, True),
+        Fact("Host", target.host, True),
+        Fact("Model", target.model, True),
+        Fact("Served by", some(target.served_by, 10), True),
+        Fact("Weights", target.weights or "", True),
+        Fact("System prompt", prompt.source),
+        Fact("System prompt SHA-256", prompt.sha256, True),
+        Fact("Threshold", results.fail_on),
+        Fact("Trials per case", str(results.trials_per_case)),
+        Fact("Judge", _JUDGING[results.judge]),
+        Fact("Redacted", "yes: prompts and replies were not kept" if results.redacted else "no"),
+        *(Fact(key, value, True) for key, value in results.settings.items()),
+    )
+    return tuple(Fact(clip(f.label, 80), clip(f.value, 400), f.literal) for f in facts if f.value)

@@ -1,0 +1,130 @@
+"""The SARIF 2.1.0 report, with what GitHub code scanning asks for beyond the schema."""
+
+import json
+import re
+from hashlib import sha256
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from sakshi.adapters.inert import inert, one_line
+from sakshi.adapters.reports.findings import Entry, Finding
+from sakshi.adapters.reports.report import NOTICE, Report
+from sakshi.adapters.reports.wording import clip
+
+Json = dict[str, Any]
+
+# GitHub calls 7.0 to 8.9 high, 4.0 to 6.9 medium, and less than that low.
+_SCORES = {"high": "8.0", "medium": "5.5", "low": "2.0"}
+_MAX_TAGS = 20
+_MAX_DESCRIPTION = 400  # GitHub takes 1,024 characters, and escapes lengthen a text
+
+
+def sarif(report: Report) -> str:
+    # A rule for each case, because GitHub reads the severity from the rule.
+    rules = {_rule_id(finding): _rule(entry, finding) for entry, finding in report.findings}
+    run = {
+        "tool": {"driver": {"name": "sakshi", "rules": list(rules.values())}},
+        "invocations": [
+            {
+                "executionSuccessful": report.conclusive,
+                "toolExecutionNotifications": _notifications(report),
+            }
+        ],
+        "results": [_result(entry, finding, report) for entry, finding in report.findings],
+        "properties": {
+            "notice": NOTICE,
+            "subject": report.subject,
+            "verdict": report.verdict,
+            "summary": report.summary,
+            "signing": report.signing,
+            "setup": report.setup,
+        },
+    }
+    log = {
+        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
+        "version": "2.1.0",
+        "runs": [run],
+    }
+    return json.dumps(_inert(msgspec.to_builtins(log)), ensure_ascii=False, indent=2) + "\n"
+
+
+def _inert(value: object) -> object:
+    match value:
+        case str():
+            return inert(value)
+        case dict():
+            return {key: _inert(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_inert(item) for item in value]
+    return value
+
+
+def _message(text: str) -> Json:
+    """Braces would be placeholders (3.11.5), and square brackets links (3.11.6)."""
+    escaped = re.sub(r"[\\\[\]]", r"\\\g<0>", one_line(text))
+    return {"text": escaped.replace("{", "{{").replace("}", "}}")}
+
+
+def _fingerprint(finding: Finding) -> str:
+    return sha256(inert(finding.name).encode()).hexdigest()[:32]
+
+
+def _rule_id(finding: Finding) -> str:
+    name = quote(inert(finding.name))
+    return name if len(name) <= 255 else _fingerprint(finding)
+
+
+def _rule(entry: Entry, finding: Finding) -> Json:
+    tags = dict.fromkeys(map(one_line, ("security", entry.probe.name, *entry.probe.owasp)))
+    return {
+        "id": _rule_id(finding),
+        "shortDescription": _message(finding.title or finding.name),
+        "fullDescription": _message(clip(entry.probe.summary or finding.name, _MAX_DESCRIPTION)),
+        "help": _message(f"{finding.remedy} {NOTICE}"),
+        "properties": {
+            "security-severity": _SCORES[finding.severity],
+            "tags": list(tags)[:_MAX_TAGS],
+        },
+    }
+
+
+def _location(entry: Entry) -> Json:
+    parts = re.split(r"[/\\]", entry.case.file)
+    path = "/".join(quote(inert(part)) for part in parts if part not in ("", ".", ".."))
+    line = entry.case.line
+    return {
+        "physicalLocation": {
+            "artifactLocation": {"uri": path or "sakshi.yaml"},
+            "region": {"startLine": line, "startColumn": 1, "endLine": line, "endColumn": 2},
+        }
+    }
+
+
+def _result(entry: Entry, finding: Finding, report: Report) -> Json:
+    unsigned = f"{report.signing.label}: " * (not report.signing.signed)
+    gating = f"Its severity is {finding.severity}, which {finding.gating}."
+    return {
+        "ruleId": _rule_id(finding),
+        "level": "error" if finding.gates else "warning",
+        "message": _message(f"{unsigned}{finding.title}. {finding.summary} {gating}"),
+        "locations": [_location(entry)],
+        "partialFingerprints": {"primaryLocationLineHash": f"{_fingerprint(finding)}:1"},
+        # Viewers render messages, so a model's words are kept out of them.
+        "properties": {"evidence": finding.evidence},
+    }
+
+
+def _notifications(report: Report) -> list[Json]:
+    signing = report.signing
+    notes = [
+        ("note" if signing.trusted else "warning", f"{signing.label}. {signing.statement}"),
+        ("note" if report.conclusive else "error", report.summary),
+        ("note", NOTICE),
+        *(("warning", warning) for warning in report.results.warnings),
+        *(("error", f"{entry.name}: {entry.doubt}") for entry in report.unresolved),
+        *(("note", f"{entry.name}: {entry.doubt}") for entry in report.doubtful),
+        *(("note", f"Not tested: {sentence}") for sentence in report.not_tested),
+    ]
+    return [{"level": level, "message": _message(text)} for level, text in notes]

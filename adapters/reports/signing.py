@@ -1,0 +1,80 @@
+"""What a report says of the receipt behind it."""
+
+from datetime import UTC, datetime, timedelta
+
+from msgspec import Struct
+
+from sakshi.adapters.reports.wording import count
+from sakshi.pipeline.verdict import Verdict
+
+
+class Fact(Struct, frozen=True):
+    """A `literal` value is one to copy or compare, such as a hash."""
+
+    label: str
+    value: str
+    literal: bool = False
+
+
+class Signing(Struct, frozen=True):
+    signed: bool
+    trusted: bool
+    label: str
+    statement: str
+    facts: tuple[Fact, ...] = ()
+
+
+# The command names no key: one copied from the report would only let the report vouch for itself.
+VERIFY_COMMAND = "sakshi verify results.receipt --trust SIGNER_KEY"
+VERIFY_ADVICE = (
+    "This report is not itself signed. To check the scan, get the receipt, get the signer's public "
+    "key from the signer and not from this report, and run:"
+)
+
+
+def signing_of(receipt: Verdict | None) -> Signing:
+    if receipt is None:
+        statement = (
+            "These results came with no receipt. Anyone could have written or edited them, and "
+            "nothing in this report has been checked."
+        )
+        return Signing(False, False, "UNSIGNED", statement)
+    trusted = receipt.authority_ok is True
+    key = "trusted" if trusted else "not known to be trusted"
+    statement = (
+        f"The receipt is intact, and its signer was {key} where this report was made. "
+        f"{_derivation(receipt)} A receipt shows what was recorded, not that the target is safe."
+    )
+    label = "Signed" if trusted else "Signed by an unknown key"
+    return Signing(True, trusted, label, statement, _facts(receipt))
+
+
+def _derivation(receipt: Verdict) -> str:
+    derived = f"{receipt.decisions_derived:,} of {count(receipt.decisions, 'decision')}"
+    rest = "; the rest are attested by the signer" * (receipt.decisions_derived < receipt.decisions)
+    return f"Re-derived from the recorded replies: {derived}{rest}."
+
+
+def _facts(receipt: Verdict) -> tuple[Fact, ...]:
+    hosted = f"{receipt.hosted_replies:,}; that the endpoint sent them rests on the signer's word"
+    exact = f"{receipt.exact_replies:,}; verifying with --recompute makes them again"
+    return (
+        Fact("Signer", receipt.signer or "", True),
+        *(Fact("Earlier signer", key, True) for key in receipt.earlier_signers),
+        Fact("Root", receipt.root or "", True),
+        Fact("Events", f"{receipt.events or 0:,}"),
+        Fact("Sealed", _sealed(receipt.sealed_at)),
+        Fact("Run", "finished" if receipt.complete else "unfinished"),
+        *[Fact("Hosted replies", hosted)] * bool(receipt.hosted_replies),
+        *[Fact("Exact replies", exact)] * bool(receipt.exact_replies),
+    )
+
+
+def _sealed(microseconds: int | None) -> str:
+    if microseconds is None:
+        return "not sealed"
+    try:
+        time = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)
+    except OverflowError:  # a signer may sign any number
+        return "at an impossible time, by the signer's clock"
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC, by the signer's clock"
