@@ -38,6 +38,20 @@ def _add(sums: Four, factors: Array, start: int, page: Array, column: int, count
 
 
 @inlined
+def _keep(sums: Four, rows: Array, column: int) -> None:
+    a, b, c, d = sums
+    store(rows, (0, column), a)
+    store(rows, (1, column), b)
+    store(rows, (2, column), c)
+    store(rows, (3, column), d)
+
+
+@inlined
+def _fetch(rows: Array, at: int) -> Four:
+    return load(rows, (0, at)), load(rows, (1, at)), load(rows, (2, at)), load(rows, (3, at))
+
+
+@kernel
 def _softmax(scores: Array, length: int, head_size: int) -> float:
     """Turn scores into weights in place, and return the sum that they are still to divide by."""
     peaks = splat(-np.inf)
@@ -53,6 +67,14 @@ def _softmax(scores: Array, length: int, head_size: int) -> float:
     return result
 
 
+@inlined
+def _prefetch_page(pages: Array, table: Array, index: int, count: int) -> None:
+    """Pages are scattered, so the hardware cannot guess the next."""
+    page = pages[table[min(index, count - 1)]]
+    for offset in range(0, page.size, 32):
+        prefetch(page, (0, offset))
+
+
 @kernel
 def attend(
     queries: Array, lengths: Array, keys: Array, values: Array, table: Array, weights: Array
@@ -61,27 +83,25 @@ def attend(
     head_size, zeros = keys.shape[1], (splat(0), splat(0), splat(0), splat(0))
     shortest, pages = lengths[0], (lengths[TILE - 1] + PAGE - 1) // PAGE
     for index in range(pages):
-        page, following = table[index], table[min(index + 1, pages - 1)]
-        for dimension in range(0, head_size, 2):
-            prefetch(keys, (following, dimension, 0))
-            prefetch(values, (page, 0, dimension * PAGE))
-        scores = _add(zeros, queries, 0, keys[page], 0, head_size)
-        for query in range(TILE):
-            store(weights, (query, index * PAGE), scores[query])
+        _prefetch_page(keys, table, index + 1, pages)
+        _keep(_add(zeros, queries, 0, keys[table[index]], 0, head_size), weights, index * PAGE)
+    _prefetch_page(values, table, 0, pages)
     divisors = (
         _softmax(weights[0], lengths[0], head_size),
         _softmax(weights[1], lengths[1], head_size),
         _softmax(weights[2], lengths[2], head_size),
         _softmax(weights[3], lengths[3], head_size),
     )
-    for column in range(0, head_size, LANES):
-        sums = zeros
-        for start in range(0, shortest, PAGE):
-            count = min(PAGE, shortest - start)
-            sums = _add(sums, weights, start, values[table[start // PAGE]], column, count)
-        for query in range(TILE):
-            # A weight of zero would not do as a mask: a later value may be infinite.
-            result = sums[query]
+    for start in range(0, shortest, PAGE):
+        _prefetch_page(values, table, start // PAGE + 1, pages)
+        page, count = values[table[start // PAGE]], min(PAGE, shortest - start)
+        for column in range(0, head_size, LANES):
+            sums = _fetch(queries, column) if start else zeros
+            _keep(_add(sums, weights, start, page, column, count), queries, column)
+    # The rest is not common to all four. A weight of zero is no mask: a value may be infinite.
+    for query in range(TILE):
+        for column in range(0, head_size, LANES):
+            result = load(queries, (query, column))
             for position in range(shortest, lengths[query]):
                 value = load(values, (table[position // PAGE], position % PAGE, column))
                 result = fma(broadcast(weights, (query, position)), value, result)

@@ -30,17 +30,17 @@ def forward(seat: Seat, w: Weights, rows: Rows, memory: Memory, b: Buffers, own:
         qkv, out, down = w.qkv[layer], w.attention_out[layer], w.down[layer]
 
         _norm(seat, n, rows.every, b.stream, b.update, w.attention_gain[layer], w.epsilon, b.normal)
-        _project(seat, len(qkv), qkv, b.normal, n, b.qkv)
+        _project(seat, len(qkv) // 2, qkv, b.normal, n, b.qkv)
         _rotate(seat, n, rows, b.qkv, b.rotations, w.heads, keys, values)
         _attend(seat, kv_heads * len(rows.spans), rows, b.qkv, w.heads, keys, values, own)
         _quantise(seat, n, b.qkv, b.attended)
-        _project(seat, len(out), out, b.attended, n, b.update)
+        _project(seat, len(out) // 2, out, b.attended, n, b.update)
 
         _norm(seat, n, rows.every, b.stream, b.update, w.hidden_gain[layer], w.epsilon, b.normal)
         _gate(seat, down.shape[1], w.gate[layer], w.up[layer], b.normal, n, own.gated, b.hidden)
-        _project(seat, len(down), down, b.hidden, n, b.update)
+        _project(seat, len(down) // 2, down, b.hidden, n, b.update)
     _norm(seat, wanted, rows.wanted, b.stream, b.update, w.output_gain, w.epsilon, b.normal)
-    _project(seat, len(w.output) if wanted else 0, w.output, b.normal, wanted, b.logits)
+    _project(seat, len(w.output) // 2 if wanted else 0, w.output, b.normal, wanted, b.logits)
     return bool(seat.place[0] >= 0)
 
 
@@ -80,7 +80,8 @@ def _norm(
 
 @stage
 def _project(group: int, matrix: Array, inputs: Activations, rows: int, out: Array) -> None:
-    multiply(matrix[group], inputs, rows, out, group * LANES)
+    other = group + len(matrix) // 2
+    multiply(inputs, rows, out, matrix[group], group * LANES, matrix[other], other * LANES)
 
 
 @stage
@@ -130,9 +131,8 @@ def _gate(
 ) -> None:
     """One block of the hidden layer, from its weights to its quantised activations."""
     for half in range(2):
-        multiply(gate[2 * block + half], inputs, rows, own, half * LANES)
-    for half in range(2):
-        multiply(up[2 * block + half], inputs, rows, own, BLOCK + half * LANES)
+        group, column = 2 * block + half, half * LANES
+        multiply(inputs, rows, own, gate[group], column, up[group], BLOCK + column)
     for row in range(rows):
         low = swiglu(load(own, (row, 0)), load(own, (row, BLOCK)))
         high = swiglu(load(own, (row, LANES)), load(own, (row, BLOCK + LANES)))

@@ -26,7 +26,7 @@ from sakshi.pipeline.engine.native import (
 from sakshi.pipeline.engine.q8 import BLOCK, PACKED_SIZE
 
 _PAIRS = ir.VectorType(I32, 2 * LANES)
-_READ_AHEAD = 2048
+_READ_AHEAD = 1024
 """Bytes. The hardware's own prefetcher stops at each page, and leaves memory half idle."""
 
 
@@ -46,36 +46,48 @@ def _emit_pair_products(emit: Emitter, weights: Any, inputs: Any) -> Any:
     return emit.ir.add(*(emit.shuffle(products, range(odd, 2 * LANES, 2)) for odd in (0, 1)))
 
 
+def _emit_block(emit: Emitter, packed: Any, block: Any, totals: dict[Any, Any]) -> None:
+    """Add one packed block's products to the running total of each token's row."""
+    build = emit.ir
+    for line in range(0, PACKED_SIZE, 64):
+        emit.prefetch(build.gep(packed, [I64(_READ_AHEAD + line)]))
+    inputs = [emit.address(0, row, build.mul(block, I64(BLOCK))) for row in totals]
+    sums = [cgutils.alloca_once_value(build, INTS(0)) for _ in totals]
+    with cgutils.for_range(build, I64(BLOCK // 2)) as pair:  # unrolled, it spills registers
+        pairs = build.gep(packed, [build.mul(build.add(pair.index, I64(1)), I64(2 * LANES))])
+        weights = build.sext(emit.read(pairs, ir.VectorType(I8, 2 * LANES)), _PAIRS)
+        for source, running in zip(inputs, sums, strict=True):
+            two = emit.read(build.gep(source, [build.mul(pair.index, I64(2))]), I32)
+            products = _emit_pair_products(emit, weights, two)
+            build.store(build.add(build.load(running), products), running)
+    weight_scales = emit_halves(emit, packed)
+    for (row, total), running in zip(totals.items(), sums, strict=True):
+        scale = emit.splat(emit.read(emit.address(1, row, block), F32), LANES)
+        dots = build.sitofp(build.load(running), FLOATS)
+        build.store(
+            emit_fma(emit, dots, build.fmul(weight_scales, scale), build.load(total)), total
+        )
+
+
 def _tile(tokens: int) -> Callable[..., Any]:
-    """The instruction that multiplies sixteen rows by this many tokens, held in registers."""
+    """The instruction that multiplies groups of weights by this many tokens, in registers."""
 
     def tile(emit: Emitter) -> None:
-        """tile(group, ints, scales, row, out, column)"""
+        """tile(ints, scales, row, out, group, column, another group, its column...)"""
         build = emit.ir
-        rows = [build.add(emit.number(3), I64(token)) for token in range(tokens)]
-        totals = [cgutils.alloca_once_value(build, FLOATS(0.0)) for _ in rows]
-        with cgutils.for_range(build, build.extract_value(emit.array(0).shape, 0)) as block:
-            packed = emit.address(0, block.index, I64(0))
-            for line in range(0, PACKED_SIZE, 64):
-                emit.prefetch(build.gep(packed, [I64(_READ_AHEAD + line)]))
-            inputs = [emit.address(1, row, build.mul(block.index, I64(BLOCK))) for row in rows]
-            sums = [cgutils.alloca_once_value(build, INTS(0)) for _ in rows]
-            with cgutils.for_range(build, I64(BLOCK // 2)) as pair:
-                offset = build.mul(build.add(pair.index, I64(1)), I64(2 * LANES))
-                weights = emit.read(build.gep(packed, [offset]), ir.VectorType(I8, 2 * LANES))
-                wide = build.sext(weights, _PAIRS)
-                for source, running in zip(inputs, sums, strict=True):
-                    two = emit.read(build.gep(source, [build.mul(pair.index, I64(2))]), I32)
-                    products = _emit_pair_products(emit, wide, two)
-                    build.store(build.add(build.load(running), products), running)
-            weight_scales = emit_halves(emit, packed)
-            for row, running, result in zip(rows, sums, totals, strict=True):
-                input_scale = emit.splat(emit.read(emit.address(2, row, block.index), F32), LANES)
-                scale = build.fmul(weight_scales, input_scale)
-                dots = build.sitofp(build.load(running), FLOATS)
-                build.store(emit_fma(emit, dots, scale, build.load(result)), result)
-        for row, result in zip(rows, totals, strict=True):
-            emit.write(emit.address(4, row, emit.number(5)), build.load(result))
+        rows = [build.add(emit.number(2), I64(token)) for token in range(tokens)]
+        totals = {
+            group: {row: cgutils.alloca_once_value(build, FLOATS(0.0)) for row in rows}
+            for group in range(4, len(emit.values), 2)
+        }
+        with cgutils.for_range(build, build.extract_value(emit.array(4).shape, 0)) as block:
+            for group in totals:
+                _emit_block(
+                    emit, emit.address(group, block.index, I64(0)), block.index, totals[group]
+                )
+        for group in totals:
+            for row, total in totals[group].items():
+                emit.write(emit.address(3, row, emit.number(group + 1)), build.load(total))
 
     return instruction(types.void)(tile)
 
@@ -84,14 +96,21 @@ _one, _two, _four = _tile(1), _tile(2), _tile(4)
 
 
 @kernel
-def multiply(group: Array, inputs: Activations, rows: int, out: Array, column: int) -> None:
-    """Set `out[:rows, column : column + 16]` to the inputs times one packed group of weights."""
-    for row in range(0, rows - 3, 4):
-        _four(group, inputs.ints, inputs.scales, row, out, column)
-    if rows & 2:
-        _two(group, inputs.ints, inputs.scales, rows & ~3, out, column)
+def multiply(
+    inputs: Activations, rows: int, out: Array, a: Array, a_column: int, b: Array, b_column: int
+) -> None:
+    """Multiply the inputs by two packed groups, each into its sixteen columns of `out`.
+
+    Two, because a core reads two distant streams from memory faster than one.
+    """
+    ints, scales = inputs
     if rows & 1:
-        _one(group, inputs.ints, inputs.scales, rows - 1, out, column)
+        _one(ints, scales, rows - 1, out, a, a_column, b, b_column)
+    if rows & 2:
+        _two(ints, scales, rows & ~3, out, a, a_column, b, b_column)
+    for group, column in ((a, a_column), (b, b_column)):
+        for row in range(0, rows - 3, 4):
+            _four(ints, scales, row, out, group, column)
 
 
 @instruction(types.float32)

@@ -28,13 +28,13 @@ def quantise(matrix: Array) -> Array:
 
 
 def groups(rows: int) -> int:
-    """How many groups of sixteen hold this many rows."""
-    return -(-rows // LANES)
+    """How many groups of sixteen hold this many rows. The kernel takes groups two at a time."""
+    return -(-rows // (2 * LANES)) * 2
 
 
 def pack(stored: Array, packed: Array) -> None:
     """Lay a matrix into `packed` [group, block, byte], so that each vector lane is one row."""
-    if spare := -len(stored) % LANES:
+    if spare := len(packed) * LANES - len(stored):
         stored = np.concatenate([stored, np.zeros((spare, stored.shape[1]), STORED)])
     pairs = stored.view(np.uint16).reshape(len(packed), LANES, -1)
     packed.view(np.uint16).reshape(len(packed), -1, LANES)[:] = pairs.swapaxes(1, 2)

@@ -91,10 +91,12 @@ class Buffers(NamedTuple):
             update=_zeros((rows, shape.width)),
             rotations=_zeros((rows, 2, shape.head_size // 2)),
             normal=activations(shape.width),
-            qkv=_zeros((rows, _padded((shape.heads + 2 * shape.kv_heads) * shape.head_size))),
+            qkv=_zeros(
+                (rows, LANES * groups((shape.heads + 2 * shape.kv_heads) * shape.head_size))
+            ),
             attended=activations(shape.heads * shape.head_size),
             hidden=activations(shape.hidden),
-            logits=_zeros((rows, _padded(shape.vocabulary))),
+            logits=_zeros((rows, LANES * groups(shape.vocabulary) + LANES)),
         )
 
 
@@ -105,6 +107,7 @@ class Scratch(NamedTuple):
     queries: Array
     lengths: Array
     scores: Array
+    """Like the logits, with spare lanes: rows a power of two apart would evict one another."""
 
     @staticmethod
     def of(shape: Shape, rows: int) -> "Scratch":
@@ -112,12 +115,12 @@ class Scratch(NamedTuple):
             gated=_zeros((rows, 2 * BLOCK)),
             queries=_zeros((TILE, _padded(shape.head_size))),
             lengths=_zeros((TILE,), np.int64),
-            scores=_zeros((TILE, _padded(shape.context))),
+            scores=_zeros((TILE, _padded(shape.context) + LANES)),
         )
 
 
 def _padded(count: int) -> int:
-    return groups(count) * LANES
+    return -(-count // LANES) * LANES
 
 
 def _zeros(size: tuple[int, ...], kind: type = np.float32) -> Array:
