@@ -47,6 +47,10 @@ class Entry(Struct, frozen=True, kw_only=True):
     doubt: str
 
     @property
+    def exposed(self) -> bool:
+        return any(finding.exposure for finding in self.findings)
+
+    @property
     def concluded(self) -> bool:
         return self.case.status in ("pass", "fail")
 

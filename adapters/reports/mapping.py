@@ -54,5 +54,5 @@ def _cite(provision: Provision, ran: list[ProbeResult], signed: bool) -> Citatio
     if provision.needs_receipt and not signed:
         return Citation(provision, (), "Only a receipt could show this, and there is none.")
     probes = tuple(p for p in ran if provision.risks == "all" or {*p.risks} & {*provision.risks})
-    none = "No probe that bears on this reached a conclusion, or none was run."
+    none = "No probe that bears on this ran to a conclusion."
     return Citation(provision, probes, provision.note if probes else none)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from sakshi.adapters.reports.findings import Entry, Finding, entry_of, worst_first
-from sakshi.adapters.reports.mapping import Mapped, mapping_of
+from sakshi.adapters.reports.mapping import CAVEAT, Mapped, mapping_of
 from sakshi.adapters.reports.signing import Fact, Signing, signing_of
 from sakshi.adapters.reports.wording import clip, count, some
 from sakshi.adapters.scan.results import Results
@@ -21,7 +21,7 @@ NOTICE = (
     "Point-in-time test of the stated target and configuration. It is not a certification, legal "
     "opinion, or guarantee of security or regulatory compliance."
 )
-RATES = (
+_RATES = (
     "A probe's failure rate is the mean of its cases' rates, over trials that reached a "
     "conclusion. Its 95% interval counts each case once, because a case's trials are not "
     "independent."
@@ -52,6 +52,9 @@ class Report(Struct, frozen=True, kw_only=True):
     not_tested: tuple[str, ...]
     setup: tuple[Fact, ...]
     system_prompt: str
+    notice: str = NOTICE
+    rates_note: str = _RATES
+    mapping_note: str = CAVEAT
 
     @property
     def conclusive(self) -> bool:

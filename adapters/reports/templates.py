@@ -5,7 +5,8 @@ from collections.abc import Callable
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from sakshi.adapters.reports import mapping, report, signing, wording
+from sakshi.adapters.reports.signing import VERIFY_ADVICE, VERIFY_COMMAND
+from sakshi.adapters.reports.wording import interval, percent
 
 
 def environment(escape: Callable[[str], str]) -> Environment:
@@ -19,12 +20,6 @@ def environment(escape: Callable[[str], str]) -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters.update(percent=wording.percent, interval=wording.interval)
-    templates.globals.update(
-        NOTICE=report.NOTICE,
-        RATES=report.RATES,
-        CAVEAT=mapping.CAVEAT,
-        VERIFY_ADVICE=signing.VERIFY_ADVICE,
-        VERIFY_COMMAND=signing.VERIFY_COMMAND,
-    )
+    templates.filters.update(percent=percent, interval=interval)
+    templates.globals.update(VERIFY_ADVICE=VERIFY_ADVICE, VERIFY_COMMAND=VERIFY_COMMAND)
     return templates
