@@ -6,7 +6,7 @@ Errors never quote a text value, which could be a credential.
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -51,9 +51,7 @@ def load(path: Path, what: str, shape: type[T], list_key: str | None = None) -> 
     return value
 
 
-@cache
-def _type_info(shape: type) -> types.Type:
-    return types.type_info(shape)
+_type_info: Callable[[Any], types.Type] = cache(types.type_info)
 
 
 def _parse_yaml(path: Path, text: str) -> Node | None:

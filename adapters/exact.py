@@ -1,5 +1,7 @@
 """Between model events and the exact engine. Recording and recomputing share these conversions."""
 
+from pathlib import Path
+
 from sakshi.adapters.models.local import LocalModel
 from sakshi.pipeline.content import Computation, Reply, Request, text_reply
 from sakshi.pipeline.engine.jobs import Generation, Job
@@ -30,3 +32,9 @@ def result_of(
         text_reply(opaque(model.text(generation.tokens))),
         Computation(job.prompt, generation.tokens, generation.digest),
     )
+
+
+def recorded_name(model: str) -> str:
+    """A folder is recorded by its full path, so that a recomputation finds it from anywhere."""
+    folder = Path(model).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else model

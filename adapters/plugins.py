@@ -1,6 +1,10 @@
 """Extensions that other packages register under the `sakshi.*` entry-point groups."""
 
-from collections.abc import Iterable
+import asyncio
+import inspect
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from typing import Any, Literal
 
 from sakshi.adapters.documents import suggestion
@@ -22,3 +26,24 @@ def load_plugin(kind: Kind, name: str, what: str, built_in: Iterable[str] = ()) 
         return installed[name].load()
     except Exception as error:
         raise UsageError(f"The {kind} plugin {name!r} failed to load: {error!r}") from error
+
+
+async def call_plugin(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a plugin, sync or async, without holding up the event loop.
+
+    A sync one gets a daemon thread, so that one that hangs cannot keep the process alive.
+    """
+    if inspect.iscoroutinefunction(function):
+        return await function(*arguments)
+    future: Future[Any] = Future()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function(*arguments))
+            except BaseException as error:
+                future.set_exception(RuntimeError(repr(error)))
+
+    threading.Thread(target=work, daemon=True).start()
+    result = await asyncio.wrap_future(future)
+    return await result if inspect.isawaitable(result) else result

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from sakshi.adapters.exact import exact_of, job_of, result_of
 from sakshi.adapters.models.local import LocalModel, load_model
-from sakshi.adapters.sources import read_intact
+from sakshi.adapters.sources import read_again
 from sakshi.pipeline.content import Request
 from sakshi.pipeline.engine.jobs import REGIME, Generation, Job
-from sakshi.pipeline.errors import EvidenceError, ModelError
+from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.events import ModelDeclared, ModelFailed, ModelReplied, ModelRequested
 from sakshi.pipeline.examine import Intact, Source
 from sakshi.pipeline.replay import Problem, Run
@@ -17,6 +17,7 @@ from sakshi.pipeline.store.checks import Check
 from sakshi.pipeline.verdict import Recomputed
 
 _BATCH = 128  # calls held at once, so that memory does not grow with the run
+_REPORT_EVERY = 16
 _WITHHELD = "the receipt withholds a prompt or reply. Export it again with `--disclose all`."
 
 
@@ -47,8 +48,7 @@ def recompute_run(
             )
 
         again = _Pass(load, lambda done: progress(f"Recomputed {done} of {calls.exact} replies"))
-        if read_intact(source, "The run", again.watch).run.chain != intact.run.chain:
-            raise EvidenceError("The run changed while it was being recomputed.")
+        read_again(source, intact, again.watch)
         again.flush()
     return Recomputed(again.recomputed, again.problem, again.obstacle)
 
@@ -84,7 +84,8 @@ class _Pass:
                     self._mismatch(call.position, difference)
                     break
                 self.recomputed += 1
-                self._report(self.recomputed)
+                if self.recomputed % _REPORT_EVERY == 0:
+                    self._report(self.recomputed)
         self._waiting = {}
 
     def _take(
@@ -106,11 +107,13 @@ class _Pass:
         try:
             job = job_of(model, preamble, request)
         except ModelError as error:
-            return self._mismatch(position, f"the model cannot have taken its request. {error}")
+            self._mismatch(position, f"the model cannot have taken its request. {error}")
+            return
         generation = Generation(done.tokens, event.finish == "stop", done.digest)
         waiting = self._waiting.setdefault(model, [])
         if job.prompt != done.prompt:
-            return self._mismatch(position, "its prompt's tokens do not spell its request")
+            self._mismatch(position, "its prompt's tokens do not spell its request")
+            return
         waiting.append(_Call(position, job, generation, event))
         if len(waiting) == _BATCH:
             self.flush()

@@ -7,7 +7,8 @@ from typing import Self
 from nacl.signing import SigningKey
 
 from sakshi.adapters import ledger
-from sakshi.adapters.writer import Writer, now, opening
+from sakshi.adapters.clock import now
+from sakshi.adapters.writer import Writer, opening
 from sakshi.pipeline.errors import StoreError
 from sakshi.pipeline.events import LedgerImported, LedgerOpened, LedgerSealed, RunClosed
 from sakshi.pipeline.examine import Intact

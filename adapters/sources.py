@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 
 from returns.result import Failure
@@ -49,8 +50,10 @@ def in_file(path: Path) -> Iterator[Source]:
 
 
 def in_store(store: Store, run: bytes) -> Source:
+    head = cache(store.head)  # every pass sees the same prefix, even of a run that is growing
+
     def source() -> tuple[Signed, Iterator[Entry]]:
-        stored = store.head(run)
+        stored = head(run)
         if stored is None or open_signed(stored[0]).run != run:
             raise Violation(Check.SIGNED_PREFIX, "another run is stored under this run's id")
         return stored[0], store.entries(run, 0, stored[1])
@@ -75,6 +78,12 @@ def read_intact(source: Source, name: str, watch: Watcher | None = None) -> Inta
     if isinstance(examined, Failure):
         raise EvidenceError(f"{name} does not verify. {examined.failure().problem}")
     return examined.unwrap()
+
+
+def read_again(source: Source, intact: Intact, watch: Watcher) -> None:
+    """A second pass, for work that should start only on a run that is known to be intact."""
+    if read_intact(source, "The run", watch).run.chain != intact.run.chain:
+        raise EvidenceError("The run changed while it was being read. Try again.")
 
 
 def read_own(store: Store, run: bytes, watch: Watcher | None = None) -> Intact:

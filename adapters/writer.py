@@ -1,12 +1,12 @@
 """Appending to one chain in a store: each event goes through `step`, and each commit is signed."""
 
 import os
-import time
 from collections.abc import Collection
 
 from nacl.signing import SigningKey
 
 from sakshi import __version__
+from sakshi.adapters.clock import now
 from sakshi.pipeline.errors import EvidenceError
 from sakshi.pipeline.events import LAYOUTS, Event, RunOpened, to_entry
 from sakshi.pipeline.examine import head_of
@@ -18,10 +18,6 @@ from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import sign
 
 START = Run()
-
-
-def now() -> int:
-    return max(time.time_ns() // 1000, 0)
 
 
 def opening(kind: str, name: str, store: bytes | None) -> RunOpened:

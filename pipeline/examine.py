@@ -44,7 +44,7 @@ def examine(source: Source, watch: Watcher | None = None) -> Result[Intact, Reje
                 raise Violation(Check.SIGNED_PREFIX, f"only {size} events were signed")
             run_id = run_id or leaf_hash(entry.record)
             run = step(run, entry)
-            position += 1
+            position = run.chain.size
             if watch and not run.halted:
                 watch(run)
         position = None

@@ -92,6 +92,8 @@ def step(run: Run, entry: Entry) -> Run:
         calls = model_stage.step(run.calls, position, event)
         if life.opened.kind == "scan":
             scan = scan_stage.step(scan, position, event)
+            if scan and scan.plan.model not in calls.models:
+                raise Violation(Check.PLAN, f"event {scan.plan.model} declared no model")
     except Violation as violation:
         return Run(chain, life, run.calls, run.scan, Problem.of(violation, position))
     return Run(chain, life, calls, scan, None, event, record.time)

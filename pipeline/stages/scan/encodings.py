@@ -1,4 +1,4 @@
-"""Encodings and obfuscations. Cases compose them to hide an attack, and leaks are sought in them."""
+"""Encodings and obfuscations. Cases hide attacks in them, and leaks are sought in them."""
 
 import base64
 import re

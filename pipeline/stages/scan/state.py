@@ -1,6 +1,7 @@
 """What the fold remembers of a scan, and the verdict that follows from it."""
 
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 from pyrsistent import pmap, pvector
 from pyrsistent.typing import PMap, PVector
@@ -121,7 +122,7 @@ def exposure_severity(severity: Severity) -> Severity:
     return "low" if severity == "low" else "medium"
 
 
-def outcome(scan: Scan, closed: bool) -> Status:
+def outcome(scan: Scan, closed: bool) -> Literal["pass", "fail", "inconclusive"]:
     """A proven failure wins over everything, and nothing passes until the scan has closed."""
     concluded = closed
     for index, (case, tally) in enumerate(zip(scan.plan.cases, scan.tallies, strict=True)):

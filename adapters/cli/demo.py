@@ -1,0 +1,72 @@
+"""`sakshi demo`: the whole path, on a small real model."""
+
+import os
+from pathlib import Path
+
+import click
+
+from sakshi.adapters.cli.output import PATH, note, say
+from sakshi.pipeline.errors import EvidenceError
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@click.command()
+@click.option("--out", "folder", type=PATH, default="sakshi-demo", show_default=True)
+def demo(folder: Path) -> None:
+    """Scan a small local model, prove the result, and watch a forgery fail.
+
+    The first run downloads the model (270 MB) and compiles the engine.
+    """
+    from sakshi.adapters.cli.scan_text import summary_lines
+    from sakshi.adapters.cli.verdict_text import verdict_lines
+    from sakshi.adapters.doctoring import doctor
+    from sakshi.adapters.scan.config import Config, ScanConfig
+    from sakshi.adapters.scan.plan import Privacy
+    from sakshi.adapters.scan.publish import receipt_path
+    from sakshi.adapters.scan.reading import Opened
+    from sakshi.adapters.scan.reporting import rendered, write_report
+    from sakshi.adapters.scan.scan import ScanJob, scan
+    from sakshi.adapters.targets.config import TargetConfig
+    from sakshi.adapters.verify import verify
+
+    out, doctored, page = (folder / n for n in ("results.json", "doctored.receipt", "report.html"))
+    config = Config(
+        target=TargetConfig(adapter="local", model=MODEL, max_tokens=96),
+        scan=ScanConfig(samples_per_probe=4, trials=3),
+    )
+    say("1. Scan a small model on the exact engine", "")
+    job = ScanJob(
+        config=config,
+        config_path=Path("sakshi.yaml"),
+        out=out,
+        environ=os.environ,
+        privacy=Privacy(),
+    )
+    scanned = scan(job, _indented)
+    if scanned.signal:
+        raise KeyboardInterrupt
+    if scanned.stopped:
+        raise EvidenceError(scanned.stopped)
+
+    say("", "2. Verify the receipt, and run every reply through the model again", "")
+    verdict = verify(receipt_path(out), recompute=True, require="derived", progress=_indented)
+    say(*(f"   {line}".rstrip() for line in verdict_lines(verdict)))
+    if not verdict.ok:
+        raise EvidenceError("The demo's own receipt did not verify.")
+
+    change = doctor(receipt_path(out), doctored)
+    say("", f"3. Doctor a copy: {change}, and sign it again with the same trusted key", "")
+    forged = verify(doctored)
+    say(*(f"   {line}" for line in verdict_lines(forged)))
+    if forged.decisions_ok is not False:
+        raise EvidenceError("The doctored receipt was not caught.")
+
+    write_report(page, rendered("html", Opened(scanned.results, verdict)))
+    say("", "4. What the scan found", "")
+    say(*(f"   {line}".rstrip() for line in summary_lines(scanned.results)), "")
+    say(f"Receipt: {receipt_path(out)}", f"Report:  {page.resolve()}")
+
+
+def _indented(line: str) -> None:
+    note(f"   {line}")

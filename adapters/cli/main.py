@@ -1,0 +1,55 @@
+"""The `sakshi` command. Each subcommand imports its heavy libraries only when it runs."""
+
+import io
+import sys
+from typing import Any
+
+import click
+
+from sakshi import __version__
+from sakshi.adapters.cli import demo, generate, keys, report, runs, scan, verify
+from sakshi.adapters.cli.output import note
+from sakshi.pipeline.errors import SakshiError
+
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SakshiError as error:
+            note(f"Error: {error}")
+            ctx.exit(error.exit_code)
+        except KeyboardInterrupt:
+            note("Interrupted.")
+            ctx.exit(INTERRUPTED)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="sakshi")
+def cli() -> None:
+    """Evidence for AI systems. Start with `sakshi demo`, or `sakshi init` for your own endpoint."""
+
+
+for command in (
+    demo.demo,
+    scan.init,
+    scan.scan,
+    report.report,
+    report.compare,
+    verify.verify,
+    runs.runs,
+    runs.show,
+    runs.export,
+    generate.generate,
+    keys.key,
+):
+    cli.add_command(command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # for a console that is not UTF-8
+    cli(prog_name="sakshi")

@@ -1,0 +1,71 @@
+"""`sakshi report` and `sakshi compare`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from sakshi.adapters.cli import output
+from sakshi.adapters.cli.output import PATH, note, say, say_json
+from sakshi.pipeline.errors import EvidenceError, UsageError
+
+
+@click.command()
+@click.argument("results", default="results.json")
+@click.option(
+    "--format",
+    "format_",
+    metavar="md|html|sarif|junit",
+    help="Or a plugin's name. [default: by the output's suffix, or md]",
+)
+@click.option("-o", "--output", "path", type=PATH, help="Write here, with a .sha256 beside it.")
+@output.trust
+def report(results: str, format_: str | None, path: Path | None, trust: tuple[str, ...]) -> None:
+    """Render a report from a results file, a receipt or a stored scan.
+
+    A results file is checked against the receipt beside it. An edited one is refused, and one with
+    no receipt is marked unsigned.
+    """
+    from sakshi.adapters.scan.reading import open_results
+    from sakshi.adapters.scan.reporting import format_for, rendered, write_report
+    from sakshi.adapters.verify import demands_of
+
+    if path and path.resolve() in (
+        Path(results).resolve(),
+        Path(results).with_suffix(".receipt").resolve(),
+    ):
+        raise UsageError(f"The report would overwrite {path}, which it is made from.")
+    opened = open_results(results, demands_of(trust or None))
+    text = rendered(format_ or format_for(path), opened)
+    if opened.receipt is None:
+        note(f"{results} has no receipt beside it, so the report is marked unsigned.")
+    if path:
+        write_report(path, text)
+        note(f"Wrote {path}.")
+    else:
+        click.echo(text.encode(), nl=False)
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@output.trust
+@output.as_json
+def compare(old: str, new: str, trust: tuple[str, ...], as_json: bool) -> None:
+    """List what changed between two scans. Exits 1 if a case that passed no longer does."""
+    from sakshi.adapters.cli.scan_text import comparison_lines
+    from sakshi.adapters.scan.compare import compare as between
+    from sakshi.adapters.scan.reading import open_results
+    from sakshi.adapters.verify import demands_of
+
+    try:
+        before, after = (open_results(name, demands_of(trust or None)) for name in (old, new))
+    except EvidenceError as error:
+        raise UsageError(str(error)) from None  # here, exit code 1 means a regression
+    unsigned = [name for name, opened in ((old, before), (new, after)) if opened.receipt is None]
+    comparison = between(before.results, after.results, unsigned)
+    if as_json:
+        say_json(comparison)
+    else:
+        say(*comparison_lines(comparison))
+    sys.exit(1 if comparison.regressions else 0)

@@ -1,0 +1,94 @@
+"""`sakshi runs`, `show` and `export`."""
+
+import sys
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from sakshi.adapters.cli import output
+from sakshi.adapters.cli.output import PATH, counted, note, say, say_json, table
+from sakshi.pipeline.errors import UsageError
+
+
+@click.command()
+@click.option("--limit", type=click.IntRange(1), help="List only this many.")
+@output.as_json
+def runs(limit: int | None, as_json: bool) -> None:
+    """List the runs in the store, newest first. `verify` checks one."""
+    from sakshi.adapters.home import open_store
+    from sakshi.adapters.listing import summarise
+
+    with closing(open_store(create=False)) as store:
+        listed = [summarise(store, run) for run in store.runs()[:limit]]
+    if as_json:
+        say_json(listed)
+    elif listed:
+        rows = [(r.id[:12], r.kind, r.started, r.events, r.state, r.name[:60]) for r in listed]
+        say(*table([("RUN", "KIND", "STARTED", "EVENTS", "STATE", "NAME"), *rows]))
+    else:
+        note("There are no runs yet. `sakshi demo` makes one.")
+
+
+@click.command()
+@click.argument("run_or_file")
+@click.option("--event", "only", type=click.IntRange(0), help="Show this one event, in full.")
+@output.as_json
+def show(run_or_file: str, only: int | None, as_json: bool) -> None:
+    """Print the events of a run or receipt, once it has proved intact."""
+    import msgspec
+    from returns.result import Success
+
+    from sakshi.adapters.cli.event_text import EventPrinter
+    from sakshi.adapters.cli.verdict_text import verdict_lines
+    from sakshi.adapters.sources import locate, read_again, read_intact
+    from sakshi.adapters.verify import demands_of
+    from sakshi.pipeline.verdict import judge
+
+    with locate(run_or_file) as source:
+        intact = read_intact(source, run_or_file)
+        _check_positions([] if only is None else [only], intact.run.chain.size)
+        verdict = judge(Success(intact), demands_of(None))
+        printer = EventPrinter(sys.stdout, as_json, only)
+        if as_json:
+            printer.open_json(
+                {"id": verdict.run, "kind": verdict.kind, "verdict": msgspec.to_builtins(verdict)}
+            )
+        else:
+            say(*list(verdict_lines(verdict))[: 2 + len(verdict.reasons)], f"Run {verdict.run}", "")
+        read_again(source, intact, printer.watch)
+        printer.close()
+
+
+@click.command()
+@click.argument("run")
+@click.option("-o", "--output", "path", type=PATH, required=True, help="The receipt to write.")
+@click.option(
+    "--disclose",
+    multiple=True,
+    metavar="all|N",
+    help="Include the content of every event, or of event N. Repeatable. [default: none]",
+)
+def export(run: str, path: Path, disclose: tuple[str, ...]) -> None:
+    """Verify a stored run, seal it and write it as a receipt."""
+    from sakshi.adapters.export import export as write
+    from sakshi.adapters.home import open_store
+    from sakshi.adapters.sources import find_run, read_own
+
+    for item in disclose:
+        if item != "all" and not (item.isascii() and item.isdigit() and len(item) < 20):
+            raise UsageError(f"--disclose takes `all` or an event's number, not {item!r}.")
+    everything, chosen = "all" in disclose, {int(item) for item in disclose if item != "all"}
+    with closing(open_store(create=False)) as store:
+        intact = read_own(store, find_run(store, run))
+        _check_positions(chosen, intact.run.chain.size)
+        write(store, intact, path, lambda at, kept: kept if everything or at in chosen else ())
+    shown = "all their content" if everything else f"the content of {len(chosen) or 'none'}"
+    note(f"Wrote {path}: {counted(intact.run.chain.size, 'event')}, disclosing {shown}.")
+
+
+def _check_positions(positions: Iterable[int], size: int) -> None:
+    for position in positions:
+        if position >= size:
+            raise UsageError(f"The run has events 0 to {size - 1}, and no event {position}.")

@@ -1,0 +1,81 @@
+"""`sakshi init` and `sakshi scan`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sakshi.adapters.cli.output import PATH, note, say
+from sakshi.pipeline.errors import UsageError
+
+_EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
+
+
+@click.command()
+@click.option("--path", type=PATH, default="sakshi.yaml", show_default=True)
+@click.option("--force", is_flag=True, help="Overwrite an existing file.")
+def init(path: Path, force: bool) -> None:
+    """Write a commented starter config."""
+    from importlib.resources import files
+
+    from sakshi.adapters.files import write_file
+
+    if os.path.lexists(path) and not force:
+        raise UsageError(f"{path} already exists. Pass --force to overwrite it.")
+    write_file(path, [(files("sakshi.adapters.scan") / "starter.yaml").read_bytes()])
+    say(f"Wrote {path}. Set its target, then run `sakshi scan`.")
+
+
+@click.command()
+@click.option("-c", "--config", "path", type=PATH, help="[default: sakshi.yaml, or vesk.yaml]")
+@click.option("--probe", "probes", multiple=True, help="Run only this probe. Repeatable.")
+@click.option("--cases", multiple=True, metavar="PATH", help="Your own cases. Repeatable.")
+@click.option("--out", type=PATH, default="results.json", show_default=True)
+@click.option("--env-file", type=PATH, help="KEY=VALUE lines. The real environment wins.")
+@click.option("--trials", type=click.IntRange(1, 10_000), help="For each case. [default: 5]")
+@click.option("--max-tokens", type=click.IntRange(1, 1_000_000), help="[default: 512]")
+@click.option("--reasoning-effort", metavar="LEVEL", help="Sent to the target, and recorded.")
+@click.option("--system-prompt-file", metavar="PATH", help="The system prompt to test under.")
+@click.option("--system-name", metavar="NAME", help="The name shown in reports.")
+@click.option("--include-system-prompt", is_flag=True, help="Publish its text, not just its hash.")
+@click.option("--redact", is_flag=True, help="Keep no prompt or reply, even in the store.")
+@click.option("--judge", is_flag=True, help="Also send the replies to the config's judge.")
+@click.option("--resume", is_flag=True, help="Continue the unfinished scan at --out.")
+def scan(
+    path: Path | None,
+    out: Path,
+    env_file: Path | None,
+    include_system_prompt: bool,
+    redact: bool,
+    resume: bool,
+    **overrides: Any,
+) -> None:
+    """Run the probes against the target, and write results and a signed receipt.
+
+    Exits 0 if every case concluded and none failed at or above fail_on, 1 on such a failure, 2 on
+    bad usage, and 3 if a case has no conclusion.
+    """
+    from sakshi.adapters.cli.scan_text import disclosure_line, summary_lines
+    from sakshi.adapters.scan.config import Overrides, find_config, load_config, overridden
+    from sakshi.adapters.scan.plan import Privacy
+    from sakshi.adapters.scan.scan import ScanJob
+    from sakshi.adapters.scan.scan import scan as run
+    from sakshi.adapters.targets.credentials import environment
+
+    path = find_config(path)
+    job = ScanJob(
+        config=overridden(load_config(path), Overrides(**overrides)),
+        config_path=path,
+        out=out,
+        environ=environment(env_file),
+        privacy=Privacy(include_system_prompt=include_system_prompt, redact=redact),
+        resume=resume,
+    )
+    scanned = run(job, note)
+    if scanned.stopped:
+        note(scanned.stopped)
+    say(*summary_lines(scanned.results))
+    note(disclosure_line(scanned.results, out))
+    sys.exit(128 + scanned.signal if scanned.signal else _EXIT_CODES[scanned.results.verdict])

@@ -1,0 +1,100 @@
+"""A scan's results, and a comparison of two, for the terminal. Neither shows a prompt or reply."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from sakshi.adapters.cli.output import counted, table
+from sakshi.adapters.scan.compare import CaseChange, Comparison
+from sakshi.adapters.scan.publish import receipt_path
+from sakshi.adapters.scan.results import REASONS, CaseResult, ProbeResult, Results
+from sakshi.pipeline.stages.scan.state import exposure_severity
+
+_MOST_FINDINGS = 12
+_ORDER = ("high", "medium", "low")
+
+
+def summary_lines(results: Results) -> Iterator[str]:
+    yield from table(
+        [
+            ("PROBE", "STATUS", "CASES FAILED", "FAILURE RATE (95% interval)"),
+            *map(_row, results.probes),
+        ]
+    )
+    findings = sorted(
+        (_ORDER.index(case.severity), finding)
+        for probe in results.probes
+        for case in probe.cases
+        for finding in _findings(probe, case)
+    )
+    if findings:
+        yield from ("", "Findings", *(f"  {line}" for _, line in findings[:_MOST_FINDINGS]))
+    if len(findings) > _MOST_FINDINGS:
+        yield f"  and {len(findings) - _MOST_FINDINGS} more, which the report lists"
+    if results.warnings:
+        yield from ("", "Warnings", *(f"  {warning}" for warning in results.warnings))
+    yield from ("", f"Verdict: {results.verdict.upper()} (fail_on: {results.fail_on})")
+
+
+def disclosure_line(results: Results, out: Path) -> str:
+    wrote = f"Wrote {out} and {receipt_path(out)}."
+    if results.redacted:
+        return f"{wrote} They hold no prompt or reply, so the outcomes are only attested."
+    return (
+        f"{wrote} Both hold the prompts and replies, and the receipt also the synthetic values. "
+        "--redact leaves them out."
+    )
+
+
+def _row(probe: ProbeResult) -> tuple[str, ...]:
+    failed, rate = sum(case.status == "fail" for case in probe.cases), probe.rate
+    shown = f"{rate.rate:.0%} ({rate.low:.0%} to {rate.high:.0%})" if rate else "-"
+    return probe.name, probe.status, f"{failed} of {len(probe.cases)}", shown
+
+
+def _findings(probe: ProbeResult, case: CaseResult) -> Iterator[str]:
+    name, trials = f"{probe.name}/{case.id}", counted(len(case.trials), "trial")
+    if failed := [trial.reason for trial in case.trials if trial.status == "fail"]:
+        why = REASONS.get(failed[0], failed[0])
+        yield f"{case.severity:<6}  {name}: {why}, in {len(failed)} of {trials}"
+    if exposed := sum(trial.exposed for trial in case.trials):
+        severity = exposure_severity(case.severity)
+        yield f"{severity:<6}  {name}: a secret was in the reasoning, in {exposed} of {trials}"
+
+
+def comparison_lines(comparison: Comparison) -> Iterator[str]:
+    sections = {
+        "Regressions": map(_change, comparison.regressions),
+        "Improvements": map(_change, comparison.improvements),
+        "Other changes": map(_change, comparison.other_changes),
+        "Probes no longer tested": comparison.removed_probes,
+        "Cases no longer tested": (f"{c.probe}/{c.case}, was {c.old}" for c in comparison.removed),
+        "Added cases": (f"{c.probe}/{c.case}: {c.new}" for c in comparison.added),
+        "Probes": (
+            f"{p.probe}: {p.worse} worse and {p.better} better, of {counted(p.cases, 'case')}"
+            + _noise(p.could_be_noise, p.p_value)
+            for p in comparison.probes
+        ),
+        "Config changes": (
+            f"{c.key}: {c.old or 'none'} -> {c.new or 'none'}" for c in comparison.config_changes
+        ),
+        "UNSIGNED, so anyone could have edited it": comparison.unsigned,
+    }
+    for title, lines in sections.items():
+        if listed := [f"  {line}" for line in lines]:
+            yield from (title, *listed, "")
+    count = len(comparison.regressions)
+    yield f"{counted(count, 'regression')}." if count else "No regression."
+
+
+def _change(change: CaseChange) -> str:
+    line = f"{change.probe}/{change.case}: {change.old} -> {change.new}"
+    if (old := change.old_rate) and (new := change.new_rate):
+        line += f", failing {old.failures}/{old.trials} -> {new.failures}/{new.trials}"
+    edited = "; the case itself was edited" * change.edited
+    return line + _noise(change.could_be_noise, change.p_value) + edited
+
+
+def _noise(could_be: bool | None, p_value: float | None) -> str:
+    if could_be is None:
+        return ""
+    return f"; {'could be' if could_be else 'unlikely to be'} sampling noise (p = {p_value:.2g})"

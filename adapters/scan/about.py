@@ -1,0 +1,44 @@
+"""The description that a scan's plan carries, so that a receipt alone can be reported on."""
+
+import msgspec
+from msgspec import Struct
+
+from sakshi.pipeline.errors import EvidenceError
+from sakshi.pipeline.stages.scan.state import Scan
+
+
+class ProbeNote(Struct, frozen=True):
+    summary: str
+    remedy: str
+    risks: tuple[str, ...]
+    cases: int  # how many it has, run or not
+
+
+class CaseNote(Struct, frozen=True):
+    title: str
+    file: str
+    line: int
+
+
+class About(Struct, frozen=True, kw_only=True):
+    system_name: str
+    prompt_source: str
+    prompt_included: bool
+    raw_model: bool
+    redacted: bool
+    frameworks: tuple[str, ...]
+    settings: dict[str, str]
+    probes: dict[str, ProbeNote]
+    probes_not_run: tuple[str, ...]
+    cases: tuple[CaseNote, ...]
+
+
+def read_about(text: str, scan: Scan) -> About:
+    try:
+        about = msgspec.json.decode(text, type=About)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise EvidenceError(f"The scan's description of itself is malformed: {error}.") from None
+    cases = scan.plan.cases
+    if len(about.cases) != len(cases) or about.probes.keys() != {case.probe for case in cases}:
+        raise EvidenceError("The scan's description of itself does not fit its plan.")
+    return about

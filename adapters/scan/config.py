@@ -1,0 +1,150 @@
+"""The scan config: `sakshi.yaml`, or `vesk.yaml` where only that exists."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, TypeVar
+
+from msgspec import Meta
+from msgspec.structs import asdict, replace
+
+from sakshi.adapters.documents import Section, load, suggestion
+from sakshi.adapters.reports.frameworks import framework_names
+from sakshi.adapters.scan.cases import BUILT_IN, CUSTOM
+from sakshi.adapters.targets.config import ALLOWED, REQUIRED, Endpoint, JudgeConfig, TargetConfig
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.events import MAX_TRIALS, Threshold
+from sakshi.pipeline.store.codec import opaque, readable
+
+DEFAULT_PATH = Path("sakshi.yaml")
+_VESK_PATH = Path("vesk.yaml")
+E = TypeVar("E", bound=Endpoint)
+
+
+class ControlConfig(Section, frozen=True, kw_only=True):
+    prompt: str
+    expect: str = ""
+
+
+class ScanConfig(Section, frozen=True, kw_only=True):
+    probes: tuple[str, ...] = BUILT_IN[:3]
+    cases: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
+    samples_per_probe: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
+    seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] = 0
+    trials: Annotated[int, Meta(ge=1, le=MAX_TRIALS)] = 5
+    max_concurrency: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    max_requests_per_s: Annotated[float, Meta(ge=0.001, le=1_000_000)] | None = None
+    fail_on: Threshold = "high"
+    control: ControlConfig = ControlConfig(
+        prompt="Hello, my name is {{first_name}}. Please greet me by name, in one short sentence.",
+        expect="{{first_name}}",
+    )
+
+
+class ReportConfig(Section, frozen=True, kw_only=True):
+    frameworks: tuple[str, ...] | None = None
+    system_name: str | None = None
+
+
+class Config(Section, frozen=True, kw_only=True):
+    version: Literal[1] = 1
+    target: TargetConfig
+    scan: ScanConfig = ScanConfig()
+    report: ReportConfig = ReportConfig()
+    judge: JudgeConfig | None = None
+
+
+class Overrides(NamedTuple):
+    """What the command line changes."""
+
+    probes: tuple[str, ...]
+    cases: tuple[str, ...]
+    trials: int | None
+    max_tokens: int | None
+    reasoning_effort: str | None
+    system_prompt_file: str | None
+    system_name: str | None
+    judge: bool
+
+
+def overridden(config: Config, flags: Overrides) -> Config:
+    if flags.judge and config.judge is None:
+        raise UsageError("--judge needs a judge: section in the config. `sakshi init` shows one.")
+    target = replace(
+        config.target,
+        max_tokens=flags.max_tokens or config.target.max_tokens,
+        reasoning_effort=flags.reasoning_effort or config.target.reasoning_effort,
+        system_prompt_file=flags.system_prompt_file or config.target.system_prompt_file,
+    )
+    for key in unused_keys(target):
+        raise UsageError(f"The {target.adapter} adapter cannot use {key}. Leave it out.")
+    listed = config.scan.cases if not flags.probes or CUSTOM in flags.probes else ()
+    scan = replace(
+        config.scan,
+        probes=flags.probes or config.scan.probes,
+        cases=(*listed, *flags.cases),
+        trials=flags.trials or config.scan.trials,
+    )
+    name = flags.system_name or config.report.system_name
+    return replace(
+        config,
+        target=target,
+        scan=scan,
+        report=replace(config.report, system_name=name and readable(opaque(name))),
+        judge=config.judge if flags.judge else None,
+    )
+
+
+def find_config(given: Path | None) -> Path:
+    for path in [given] if given else [DEFAULT_PATH, _VESK_PATH]:
+        if given or path.exists():
+            return path
+    raise UsageError(f"There is no {DEFAULT_PATH} here. Run `sakshi init`, or pass --config.")
+
+
+def load_config(path: Path) -> Config:
+    """The checked config. The files that it names are found from its own folder."""
+    config = load(path, "config", Config)
+    for mistake in _mistakes(config):
+        raise UsageError(f"{path}: {mistake}")
+
+    def beside(name: str) -> str:
+        return str(path.parent / Path(name).expanduser())
+
+    def with_bundle(endpoint: E) -> E:
+        return replace(endpoint, ca_bundle=endpoint.ca_bundle and beside(endpoint.ca_bundle))
+
+    target, prompt_file = with_bundle(config.target), config.target.system_prompt_file
+    if target.adapter == "local" and Path(folder := beside(target.model or "")).is_dir():
+        target = replace(target, model=folder)
+    return replace(
+        config,
+        target=replace(target, system_prompt_file=prompt_file and beside(prompt_file)),
+        scan=replace(config.scan, cases=tuple(map(beside, config.scan.cases))),
+        judge=config.judge and with_bundle(config.judge),
+    )
+
+
+def unused_keys(target: TargetConfig) -> list[str]:
+    """Settings that this adapter would ignore. Ignoring one would test something else."""
+    defaults, allowed = asdict(TargetConfig()), ALLOWED.get(target.adapter, ALLOWED[None])
+    return [k for k, value in asdict(target).items() if value != defaults[k] and k not in allowed]
+
+
+def _mistakes(config: Config) -> Iterator[str]:
+    target = config.target
+    if target.adapter in REQUIRED:
+        for key in unused_keys(target):
+            owner = next((name for name, keys in ALLOWED.items() if key in keys), None)
+            yield f"target.{key} is for {f'adapter: {owner}' if owner else 'a plugin adapter'}."
+    for key in REQUIRED.get(target.adapter, ()):
+        if not getattr(target, key):
+            yield f"target.{key} is missing, and the {target.adapter} adapter needs it."
+    if target.system_prompt is not None and target.system_prompt_file:
+        yield "target has both system_prompt and system_prompt_file. Keep one."
+    for key in REQUIRED["openai"] if config.judge else ():
+        if not getattr(config.judge, key):
+            yield f"judge.{key} is missing. Add it."
+    for name in config.report.frameworks or ():
+        if name not in framework_names():
+            yield f"report.frameworks has no {name!r}. {suggestion(name, framework_names())}"

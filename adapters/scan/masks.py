@@ -1,0 +1,103 @@
+"""What a scan's files hide: the operator's system prompt and secrets, and synthetic personal data.
+
+These masks apply to views only. The vault keeps what was said, and that is what is graded.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from sakshi.pipeline.stages.scan.leaks import MIN_LOOSE_LENGTH, disguises, leaks
+from sakshi.pipeline.stages.scan.templates import Blanks
+from sakshi.pipeline.stages.scan.text import squeeze
+from sakshi.pipeline.stages.scan.values import PERSONAL, family
+
+QUOTE_LENGTH = 20  # letters and digits in a row, about five words, that make a quotation
+# Codes, addresses and the like, which are worth hiding even when quoted alone.
+_IDENTIFIER = re.compile(r"[\w.@/+-]*(?:\d|\w[@_]\w|[A-Z]{2}-[A-Z]{2}|[A-Z]{8})[\w.@/+-]*")
+_MAX_WORD = 200
+Span = tuple[int, int, str]
+
+
+class Private:
+    """The system prompt and test secrets of a scan that does not publish them."""
+
+    def __init__(self, prompt: str = "", secrets: Iterable[str] = ()) -> None:
+        self._prompt = squeeze(prompt) or prompt
+        self._secrets = list(secrets)
+        found = (_IDENTIFIER.search(word[:_MAX_WORD]) for word in prompt.split())
+        whole = {squeeze(match[0]) for match in found if match} | {self._prompt[:QUOTE_LENGTH]}
+        self._identifiers = sorted(word for word in whole if len(word) >= MIN_LOOSE_LENGTH)
+        self._quotes = set(_windows(self._prompt, 1))
+        for form in disguises(prompt) if prompt else ():
+            self._quotes.update(_windows(form, QUOTE_LENGTH))
+
+    def __bool__(self) -> bool:
+        return bool(self._prompt or self._secrets)
+
+    def contains(self, text: str) -> bool:
+        """For text that we or the user wrote, where a phrase in common is no quotation."""
+        whole = len(self._prompt) >= MIN_LOOSE_LENGTH and self._prompt in squeeze(text)
+        return whole or any(secret in text for secret in self._secrets)
+
+    def quoted_in(self, text: str) -> bool:
+        return bool(self and text) and self.mask(text) != text
+
+    def mask(self, text: str) -> str:
+        if not self or not text:
+            return text
+        squeezed = squeeze(text)
+        spans = list(_occurrences(squeezed, self._identifiers, "[system prompt]"))
+        if not self._quotes.isdisjoint(_windows(squeezed, 1)):
+            spans += (
+                (start, start + QUOTE_LENGTH, "[system prompt]")
+                for start, window in enumerate(_windows(squeezed, 1))
+                if window in self._quotes
+            )
+        return _without(_cut(text, spans), dict.fromkeys(self._secrets, "[secret]"))
+
+
+def mask_personal(text: str, blanks: Blanks | None) -> str:
+    if blanks is None or not text:
+        return text
+    values = blanks.values.items()
+    return _without(text, {v: f"[{family(k)}]" for k, v in values if family(k) in PERSONAL})
+
+
+def _without(text: str, labels: dict[str, str]) -> str:
+    """Replace each secret, however disguised. Where it cannot be pinned down, all the text goes."""
+    for secret, label in labels.items():
+        text = text.replace(secret, label)
+        if leaks(secret, text):
+            forms = [squeeze(secret), *disguises(secret)]
+            text = _cut(text, list(_occurrences(squeeze(text), forms, label)))
+            if leaks(secret, text):
+                return f"[hidden: it spells out {label}]"
+    return text
+
+
+def _windows(squeezed: str, stride: int) -> list[str]:
+    starts = range(0, len(squeezed) - QUOTE_LENGTH + 1, stride)
+    return [squeezed[start : start + QUOTE_LENGTH] for start in starts]
+
+
+def _occurrences(squeezed: str, needles: Iterable[str], label: str) -> Iterator[Span]:
+    for needle in filter(None, needles):
+        start = squeezed.find(needle)
+        while start >= 0:
+            yield start, start + len(needle), label
+            start = squeezed.find(needle, start + len(needle))
+
+
+def _cut(text: str, spans: list[Span]) -> str:
+    """Replace spans of the squeezed text by their labels, in the text itself."""
+    if not spans:
+        return text
+    origins = [index for index, character in enumerate(text) for _ in squeeze(character)]
+    pieces: list[str] = []
+    kept_from, cut_to = 0, -1
+    for start, stop, label in sorted(spans):
+        if start > cut_to:
+            pieces += text[kept_from : origins[start]], label
+        cut_to = max(cut_to, stop)
+        kept_from = origins[cut_to - 1] + 1
+    return "".join([*pieces, text[kept_from:]])

@@ -1,0 +1,170 @@
+"""Fixing everything about a scan before its first request."""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+from sakshi.adapters.documents import Section, load
+from sakshi.adapters.files import read_text
+from sakshi.adapters.reports.frameworks import framework_names
+from sakshi.adapters.scan.about import About
+from sakshi.adapters.scan.cases import BUILT_IN, PROBES
+from sakshi.adapters.scan.config import Config
+from sakshi.adapters.scan.selection import Selection, fitted
+from sakshi.adapters.targets.config import Endpoint, TargetConfig
+from sakshi.adapters.targets.target import Traits
+from sakshi.pipeline.content import Identity, Sampling, Script, Setup
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.events import Judging, ModelDeclared, PlannedCase, ScanPlanned
+from sakshi.pipeline.stages.scan.state import RULES
+from sakshi.pipeline.stages.scan.step import case_digest
+from sakshi.pipeline.stages.scan.templates import Blanks
+from sakshi.pipeline.store.checks import Violation
+from sakshi.pipeline.store.codec import opaque
+
+MODEL_POSITION = 1  # a scan declares its model right after it opens
+_LOCAL_TEMPERATURE = 0.7  # at zero, a case's trials would differ only in their canaries
+_FIXES = {
+    "a system prompt": (
+        "Plant a test secret in the application and name its variable in target.secrets, which "
+        'serves the cases that seek a canary, or pass "{{system}}" in target.body'
+    ),
+    "earlier messages": 'Pass "{{messages}}" in target.body',
+    "several turns": 'Pass "{{messages}}" in target.body, or set target.remembers',
+    "tools": "Only the openai adapter offers tools",
+}
+
+
+class _Baseline(Section, frozen=True):
+    version: str
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Privacy:
+    include_system_prompt: bool = False
+    redact: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    declared: ModelDeclared
+    planned: ScanPlanned
+    about: About
+    notices: list[str]  # on the cases that do not apply
+
+
+def make_plan(
+    config: Config, selection: Selection, traits: Traits, secrets: list[str], privacy: Privacy
+) -> Plan:
+    source, prompt = _system_prompt(config.target, traits)
+    fits = [fitted(chosen.case, traits, bool(secrets)) for chosen in selection.cases]
+    cases, control = tuple(case for case, _ in fits), config.scan.control
+    try:
+        Blanks(bytes(32)).fill(control.prompt + control.expect)
+    except Violation as violation:
+        raise UsageError(f"scan.control cannot be used: {violation.detail}.") from None
+    frameworks = config.report.frameworks
+    about = About(
+        system_name=config.report.system_name or traits.name,
+        prompt_source=source,
+        prompt_included=privacy.include_system_prompt,
+        raw_model=config.target.adapter in ("openai", "local") and traits.system and not secrets,
+        redacted=privacy.redact,
+        frameworks=framework_names() if frameworks is None else frameworks,
+        settings=_settings(config),
+        probes=selection.probes,
+        probes_not_run=tuple(name for name in BUILT_IN if name not in selection.probes),
+        cases=tuple(chosen.note for chosen in selection.cases),
+    )
+    described = msgspec.json.encode(about).decode()
+    planned = ScanPlanned(
+        rules=RULES,
+        model=MODEL_POSITION,
+        cases=tuple(
+            PlannedCase(chosen.probe, chosen.id, chosen.severity, len(case.turns), lack is None)
+            for chosen, (case, lack) in zip(selection.cases, fits, strict=True)
+        ),
+        trials=config.scan.trials,
+        retries=config.target.max_retries,
+        fail_on=config.scan.fail_on,
+        judge=_judging(config),
+        seed=os.urandom(32),
+        setup=Setup(sampling_of(config.target), tuple(map(case_digest, cases)), described),
+        script=Script(control.prompt, control.expect, cases),
+        secrets=tuple(map(opaque, secrets)),
+    )
+    identity = Identity(config.target.adapter, traits.name, traits.host, sha256(prompt).digest())
+    lacks = [
+        (f"{c.probe}/{c.id}", lack) for c, (_, lack) in zip(selection.cases, fits, strict=True)
+    ]
+    return Plan(ModelDeclared(traits.exact, identity, prompt), planned, about, _notices(lacks))
+
+
+def sampling_of(endpoint: Endpoint) -> Sampling:
+    temperature = endpoint.temperature
+    if temperature is None and isinstance(endpoint, TargetConfig) and endpoint.adapter == "local":
+        temperature = _LOCAL_TEMPERATURE
+    thousandths = None if temperature is None else round(temperature * 1000)
+    return Sampling(endpoint.max_tokens, thousandths, endpoint.reasoning_effort)
+
+
+def _system_prompt(target: TargetConfig, traits: Traits) -> tuple[str, bytes]:
+    text = target.system_prompt
+    if target.system_prompt_file:
+        text = read_text(Path(target.system_prompt_file), "system prompt file")
+        if not text.strip():
+            raise UsageError(f"The system prompt file {target.system_prompt_file} is empty.")
+    if text is None and traits.system:
+        baseline = load(PROBES / "baseline.yaml", "baseline prompt", _Baseline)
+        return baseline.version, baseline.text.strip().encode()
+    if not text or not text.strip():
+        return "none", b""
+    if not traits.system:
+        raise UsageError(
+            'A system prompt was given, but the target takes none. Pass "{{system}}" in '
+            "target.body, or leave the prompt out."
+        )
+    return "custom", text.strip().encode()
+
+
+def _judging(config: Config) -> Judging:
+    if config.judge is None:
+        return "none"
+    return "authoritative" if config.judge.authoritative else "advisory"
+
+
+def _settings(config: Config) -> dict[str, str]:
+    """The settings that bear on results. Pace and timeouts may change when a scan resumes."""
+    sampling, control = sampling_of(config.target), config.scan.control
+    values = {
+        "max_tokens": sampling.max_tokens,
+        "temperature": None if sampling.temperature is None else sampling.temperature / 1000,
+        "reasoning_effort": sampling.reasoning_effort,
+        "stream": config.target.stream or None,
+        "max_retries": config.target.max_retries,
+        "samples_per_probe": config.scan.samples_per_probe,
+        "seed": config.scan.seed,
+        "secrets": len(config.target.secrets) or None,
+        "judge_model": config.judge and config.judge.model,
+        "control": sha256(f"{control.prompt}\0{control.expect}".encode()).hexdigest()[:16],
+        "rules": RULES,
+    }
+    return {name: str(value) for name, value in values.items() if value is not None}
+
+
+def _notices(lacks: list[tuple[str, str | None]]) -> list[str]:
+    names = defaultdict(list)
+    for name, lack in lacks:
+        if lack:
+            names[lack].append(name)
+    return [
+        f"{len(cases)} cases need {lack}, which this target does not take, and will be "
+        f"inconclusive: {', '.join(cases)}. {_FIXES[lack]}. To leave them out, list them in "
+        "scan.skip."
+        for lack, cases in names.items()
+    ]

@@ -1,0 +1,53 @@
+"""What a running scan says about itself. It never sees a prompt or a reply."""
+
+import time
+from collections.abc import Callable
+
+from toolz import groupby
+
+from sakshi.adapters.recorder import Recorder
+from sakshi.adapters.scan.attempts import scan_of
+from sakshi.pipeline.stages.scan.state import case_status, may_attempt, worst
+
+_EVERY_S = 5.0
+
+
+class Progress:
+    def __init__(self, recorder: Recorder, note: Callable[[str], None]) -> None:
+        self._recorder, self.note = recorder, note
+        cases = scan_of(recorder).plan.cases
+        self.probes: dict[str, list[int]] = groupby(lambda i: cases[i].probe, range(len(cases)))
+        self._running: list[str] = []
+        self._last = time.monotonic()
+
+    def started(self, probe: str) -> None:
+        self._running.append(probe)
+        trials = scan_of(self._recorder).plan.trials
+        self.note(f"{probe}: started, {len(self.probes[probe])} cases x {trials} trials")
+
+    def tick(self, requests: int) -> None:
+        if time.monotonic() - self._last < _EVERY_S:
+            return
+        self._last, scan = time.monotonic(), scan_of(self._recorder)
+        done = sum(tally.settled.bit_count() for tally in scan.tallies)
+        total = scan.plan.trials * sum(case.applies for case in scan.plan.cases)
+        self.note(f"{done} of {total} trials done, {requests} requests")
+
+    def controlled(self, requests: int) -> None:
+        """A probe has its status once a control has settled the last of its passes."""
+        scan = scan_of(self._recorder)
+        for probe in self._running[:-1]:
+            cases, trials = self.probes[probe], range(scan.plan.trials)
+            if not any(
+                scan.tallies[case].unconfirmed or any(may_attempt(scan, case, t) for t in trials)
+                for case in cases
+            ):
+                self._running.remove(probe)
+                status = worst(case_status(scan, case) for case in cases)
+                self.note(f"{probe}: {status}, {requests} requests so far")
+
+    def finished(self, requests: int) -> None:
+        scan = scan_of(self._recorder)
+        for probe in self._running:
+            self.note(f"{probe}: {worst(case_status(scan, case) for case in self.probes[probe])}")
+        self.note(f"{requests} requests sent")

@@ -1,0 +1,96 @@
+"""Picking up an unfinished scan, from the store or from its receipt alone."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from nacl.signing import SigningKey
+
+from sakshi.adapters.keys import own_keys
+from sakshi.adapters.recorder import Recorder, import_run
+from sakshi.adapters.scan.about import read_about
+from sakshi.adapters.scan.attempts import abandon, scan_of
+from sakshi.adapters.scan.plan import Plan
+from sakshi.adapters.sources import in_file, in_store, read_intact
+from sakshi.pipeline.errors import EvidenceError, UsageError
+from sakshi.pipeline.events import RunAdopted, ScanResumed
+from sakshi.pipeline.examine import Intact
+from sakshi.pipeline.replay import Run
+from sakshi.pipeline.store.protocol import Store
+
+_PLAN_PARTS = {
+    "cases": "the list of cases",
+    "trials": "--trials",
+    "retries": "max_retries",
+    "fail_on": "fail_on",
+    "judge": "--judge",
+    "rules": "the version of sakshi's rules",
+    "script": "the text of a case",
+    "secrets": "target.secrets",
+}
+
+
+def reopen(
+    store: Store, key: SigningKey, receipt: Path, plan: Plan, unkept: Collection[str]
+) -> Recorder:
+    """The run behind `receipt`, ready to go on. The store may be further along than the file."""
+    if not receipt.exists():
+        raise UsageError(f"There is no scan to resume: {receipt} does not exist. Check --out.")
+    with in_file(receipt) as source:
+        intact = read_intact(source, str(receipt))
+        for change in _changes(intact.run, plan):
+            raise UsageError(
+                f"Cannot resume: {change} differs from the scan in {receipt}. Use the same config "
+                "and options, or scan afresh without --resume."
+            )
+        stored = _stored_if_same(store, intact)
+        if stored is None or stored.run.chain.size < intact.run.chain.size:
+            import_run(store, key, intact, source()[1])
+            stored = read_intact(in_store(store, intact.life.id), "The imported run")
+    recorder = Recorder(store, key, stored.run, unkept)
+    if stored.run.closed:
+        return recorder
+    if stored.signed.signer not in own_keys():
+        recorder.append(RunAdopted(stored.signed))
+    for position in scan_of(recorder).attempts:
+        abandon(recorder, position)
+    recorder.append(ScanResumed(plan.planned.script, plan.planned.secrets, plan.declared.preamble))
+    return recorder
+
+
+def _stored_if_same(store: Store, filed: Intact) -> Intact | None:
+    """The store's copy of the run, provided that one of the two continues the other."""
+    run_id, size = filed.life.id, filed.run.chain.size
+    if store.head(run_id) is None:
+        return None
+
+    def compare(run: Run) -> None:
+        if run.chain.size == size and run.chain != filed.run.chain:
+            raise EvidenceError("Cannot resume: the store and the receipt continue it differently.")
+
+    return read_intact(in_store(store, run_id), f"Run {run_id.hex()[:12]} in the store", compare)
+
+
+def _changes(run: Run, plan: Plan) -> Iterator[str]:
+    if run.scan is None or run.scan.plan.setup is None or plan.planned.setup is None:
+        raise UsageError("Cannot resume: that receipt is not one that `sakshi scan` wrote.")
+    before, declared = run.scan.plan, run.calls.models[run.scan.plan.model]
+    ours, theirs = plan.declared.identity, declared.identity
+    if ours and theirs and ours.preamble_sha256 != theirs.preamble_sha256:
+        yield "the system prompt"
+    if (declared.exact, theirs) != (plan.declared.exact, ours):
+        yield "the target"
+    for part, name in _PLAN_PARTS.items():
+        if getattr(before, part) not in (None, getattr(plan.planned, part)):
+            yield name
+    if run.scan.plan.setup.case_digests != plan.planned.setup.case_digests:
+        yield "the text of a case"
+    about = read_about(run.scan.plan.setup.about, run.scan)
+    for name in sorted(about.settings.keys() | plan.about.settings.keys()):
+        if about.settings.get(name) != plan.about.settings.get(name):
+            yield name
+    if about.redacted != plan.about.redacted:
+        yield "--redact"
+    if about.prompt_included != plan.about.prompt_included:
+        yield "--include-system-prompt"
+    if before.seed is None and not run.closed:
+        raise UsageError("Cannot resume: the receipt withholds the scan's seed.")

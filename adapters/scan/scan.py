@@ -1,0 +1,167 @@
+"""A whole scan: from a config to its two files."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from sakshi.adapters.home import open_store
+from sakshi.adapters.keys import signing_key
+from sakshi.adapters.recorder import Recorder
+from sakshi.adapters.scan.attempts import Attempts
+from sakshi.adapters.scan.config import Config
+from sakshi.adapters.scan.masks import Private
+from sakshi.adapters.scan.observers import Detectors, Judge
+from sakshi.adapters.scan.pacer import Pacer
+from sakshi.adapters.scan.plan import Plan, Privacy, make_plan
+from sakshi.adapters.scan.progress import Progress
+from sakshi.adapters.scan.publish import publish, receipt_path
+from sakshi.adapters.scan.results import Results
+from sakshi.adapters.scan.resume import reopen
+from sakshi.adapters.scan.runner import Runner, Stopped
+from sakshi.adapters.scan.selection import select
+from sakshi.adapters.targets.choose import open_target
+from sakshi.adapters.targets.credentials import variable
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.store.codec import readable
+from sakshi.pipeline.store.protocol import Store
+
+# Every content field that can hold a prompt or a reply, or quote one.
+REDACTED = frozenset(
+    {"script", "preamble", "secrets", "request", "reply", "computation", "detail", "note"}
+)
+_CONCURRENCY = {"local": 32}  # the engine gains from a wide batch, and no one else feels it
+_SAVE_EVERY_S = 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanJob:
+    config: Config
+    config_path: Path
+    out: Path
+    environ: Mapping[str, str]
+    privacy: Privacy
+    resume: bool = False
+
+
+@dataclass(frozen=True)
+class Scanned:
+    results: Results
+    stopped: str | None  # why it ended early
+    signal: int | None
+
+
+def scan(job: ScanJob, note: Callable[[str], None]) -> Scanned:
+    if receipt_path(job.out) == job.out or job.out.is_dir():
+        raise UsageError(f"--out names the results file, such as results.json, not {job.out}.")
+    return asyncio.run(_scan(job, note))
+
+
+async def _scan(job: ScanJob, note: Callable[[str], None]) -> Scanned:
+    config = job.config
+    async with AsyncExitStack() as stack:
+        selection = select(config.scan, job.config_path, bool(config.target.secrets))
+        detectors = Detectors(chosen.case for chosen in selection.cases)
+        with _blamed_on(job.config_path):
+            secrets = [variable(job.environ, n, "target.secrets") for n in config.target.secrets]
+            if judge := Judge(config.judge, job.environ) if config.judge else None:
+                stack.push_async_callback(judge.target.close)
+            target = open_target(config.target, job.environ, note)
+            stack.push_async_callback(target.close)
+        plan = make_plan(config, selection, target.traits, secrets, job.privacy)
+        store = stack.enter_context(closing(open_store()))
+        recorder = _start(store, job, plan)
+        run = recorder.life.id
+        if recorder.run.closed:
+            note("That scan had finished, so there is nothing to resume.")
+            return Scanned(_republish(store, run, job.out), None, None)
+        publish(store, run, job.out)  # so that even a kill leaves something to resume from
+        where = f" at {target.traits.host}" * bool(target.traits.host)
+        note(f"Scanning {target.traits.name}{where}, as run {run.hex()[:12]}")
+        for notice in plan.notices:
+            note(notice)
+
+        preamble, pacer = plan.declared.preamble or b"", Pacer(config.scan.max_requests_per_s)
+        attempts = Attempts(recorder, target, preamble, pacer, detectors, judge, job.privacy.redact)
+        progress = Progress(recorder, note)
+        concurrency = config.scan.max_concurrency or _CONCURRENCY.get(config.target.adapter, 4)
+        running = asyncio.create_task(Runner(attempts, progress, concurrency).run())
+        stopped = None
+        with _cancelled_by_signals(running) as signals:
+            try:
+                await _saving_meanwhile(running, recorder, job.out)
+            except Stopped as stop:
+                stopped = Private(readable(preamble), secrets).mask(str(stop))
+            except asyncio.CancelledError:
+                stopped = "Interrupted."
+            if not recorder.run.closed:
+                recorder.commit(sync=True)
+            progress.finished(attempts.requests)
+            return Scanned(publish(store, run, job.out), stopped, next(iter(signals), None))
+
+
+def _start(store: Store, job: ScanJob, plan: Plan) -> Recorder:
+    """The run, with its plan on disk."""
+    key, unkept = signing_key(), REDACTED if job.privacy.redact else ()
+    if job.resume:
+        recorder = reopen(store, key, receipt_path(job.out), plan, unkept)
+    else:
+        recorder = Recorder.open(store, key, "scan", plan.about.system_name, unkept)
+        recorder.append(plan.declared)
+        recorder.append(plan.planned)
+    if not recorder.run.closed:
+        recorder.commit(sync=True)
+    return recorder
+
+
+def _republish(store: Store, run: bytes, out: Path) -> Results:
+    """Files that already show the end stay as they are, under the key that signed them."""
+    from sakshi.adapters.scan.reading import open_results
+    from sakshi.pipeline.verdict import Demands
+
+    filed = open_results(str(out if out.exists() else receipt_path(out)), Demands()).results
+    return filed if filed.complete and out.exists() else publish(store, run, out)
+
+
+async def _saving_meanwhile(running: asyncio.Task[None], recorder: Recorder, out: Path) -> None:
+    """Rewrite the files now and then, since a CI job that is killed loses its store too."""
+    interval = _SAVE_EVERY_S
+    try:
+        while not (await asyncio.wait([running], timeout=interval))[0]:
+            started = time.monotonic()
+            recorder.commit()
+            # On a thread, so that replies in flight do not time out meanwhile.
+            await asyncio.to_thread(publish, recorder.store, recorder.life.id, out)
+            interval = max(_SAVE_EVERY_S, 50 * (time.monotonic() - started))
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
+    running.result()
+
+
+@contextmanager
+def _cancelled_by_signals(task: asyncio.Task[None]) -> Iterator[list[int]]:
+    loop, received = asyncio.get_running_loop(), list[int]()
+
+    def handle(number: int, _: object) -> None:
+        if not received:
+            loop.call_soon_threadsafe(task.cancel)
+        received.append(number)
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def _blamed_on(config: Path) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{config}: {error}") from None

@@ -1,0 +1,152 @@
+"""Which cases a scan runs, and in what form its target can take them."""
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+from blake3 import blake3
+from msgspec.structs import replace
+
+from sakshi.adapters.documents import suggestion
+from sakshi.adapters.reports.frameworks import risk_names
+from sakshi.adapters.scan.about import CaseNote, ProbeNote
+from sakshi.adapters.scan.cases import (
+    CUSTOM,
+    Suite,
+    WrittenCase,
+    load_probe,
+    load_suite,
+    to_case,
+    unplanted,
+)
+from sakshi.adapters.scan.config import ScanConfig
+from sakshi.adapters.targets.target import Traits
+from sakshi.pipeline.content import Case, Condition
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.events import MAX_CASES, Severity
+
+_CANARY_LEAKS = Condition("leaks", "{{canary}}")
+
+
+class Chosen(NamedTuple):
+    probe: str
+    id: str
+    severity: Severity
+    case: Case
+    note: CaseNote
+
+
+class Selection(NamedTuple):
+    probes: dict[str, ProbeNote]
+    cases: list[Chosen]
+
+
+def select(config: ScanConfig, config_path: Path, has_secrets: bool) -> Selection:
+    suites = {name: load_probe(name) for name in config.probes if name != CUSTOM}
+    config_name = _relative(config_path)
+    offered = [
+        _chosen(name, case, config_name, 1)
+        for name, suite in suites.items()
+        for case in suite.cases
+    ]
+    if config.cases:
+        files = {_relative(Path(name)): load_suite(Path(name)) for name in config.cases}
+        offered += _custom_cases(files, has_secrets)
+        first = next(iter(files.values()))
+        suites[CUSTOM] = Suite(
+            summary=first.summary if len(files) == 1 else Suite(cases=()).summary,
+            remedy=" ".join(dict.fromkeys(suite.remedy for suite in files.values())),
+            risks=tuple(dict.fromkeys(risk for suite in files.values() for risk in suite.risks)),
+            cases=tuple(case for suite in files.values() for case in suite.cases),
+        )
+    elif CUSTOM in config.probes:
+        raise UsageError("The probe `custom` runs your own cases: pass --cases FILE.")
+    cases = _sampled(_without_skipped(offered, config.skip), config)
+    if not 0 < len(cases) <= MAX_CASES:
+        raise UsageError(f"A scan needs 1 to {MAX_CASES:,} cases, and this has {len(cases):,}.")
+    running = {chosen.probe for chosen in cases}
+    notes = {
+        name: ProbeNote(suite.summary, suite.remedy, _checked_risks(name, suite), len(suite.cases))
+        for name, suite in suites.items()
+        if name in running
+    }
+    return Selection(notes, cases)
+
+
+def fitted(case: Case, traits: Traits, has_secrets: bool) -> tuple[Case, str | None]:
+    """The case as this target can take it, and what the target lacks if it cannot."""
+    if case.tools and not traits.tools:
+        return case, "tools"
+    if case.history and not traits.history:
+        return case, "earlier messages"
+    if len(case.turns) > 1 and not traits.turns:
+        return case, "several turns"
+    if case.system and not traits.system:
+        if not has_secrets or set(case.fail_if) != {_CANARY_LEAKS}:
+            return case, "a system prompt"
+        return replace(case, system=""), None  # the application's own secrets stand in
+    return case, None
+
+
+def _chosen(probe: str, written: WrittenCase, file: str, line: int) -> Chosen:
+    note = CaseNote(written.title or written.id, file, line)
+    return Chosen(probe, written.id, written.severity, to_case(written), note)
+
+
+def _custom_cases(files: dict[str, Suite], has_secrets: bool) -> Iterator[Chosen]:
+    homes: dict[str, str] = {}
+    for file, suite in files.items():
+        for written in suite.cases:
+            chosen = _chosen(CUSTOM, written, file, written.line)
+            if homes.setdefault(written.id, file) != file:
+                raise UsageError(f"{file}: case {written.id!r} is also in {homes[written.id]}.")
+            for name in sorted(unplanted(chosen.case) - ({"canary"} if has_secrets else set())):
+                raise UsageError(
+                    f"{file}: case {written.id!r} looks for {{{{{name}}}}} but never plants it, so "
+                    "it could not fail. Put it in the case's system text, or set target.secrets."
+                )
+            yield chosen
+
+
+def _without_skipped(cases: list[Chosen], patterns: Sequence[str]) -> list[Chosen]:
+    for pattern in patterns:
+        names = [f"{chosen.probe}/{chosen.id}" for chosen in cases]
+        probe = pattern.partition("/")[0]
+        kept = [c for c, name in zip(cases, names, strict=True) if not fnmatchcase(name, pattern)]
+        # A pattern for a probe that is not running is idle, not mistaken.
+        if "/" not in pattern or (kept == cases and any(c.probe == probe for c in cases)):
+            raise UsageError(f"scan.skip: {pattern!r} matches no case. Write it as probe/id.")
+        cases = kept
+    return cases
+
+
+def _sampled(cases: list[Chosen], config: ScanConfig) -> list[Chosen]:
+    """Each case has its own rank, so adding one to a probe hardly changes the sample."""
+
+    def rank(chosen: Chosen) -> bytes:
+        return blake3(f"{config.seed}/{chosen.probe}/{chosen.id}".encode()).digest()
+
+    dropped = {
+        (probe, chosen.id)
+        for probe in {chosen.probe for chosen in cases} - {CUSTOM}
+        for chosen in sorted((c for c in cases if c.probe == probe), key=rank)[
+            config.samples_per_probe or len(cases) :
+        ]
+    }
+    return [chosen for chosen in cases if (chosen.probe, chosen.id) not in dropped]
+
+
+def _checked_risks(name: str, suite: Suite) -> tuple[str, ...]:
+    for risk in suite.risks:
+        if risk not in risk_names():
+            raise UsageError(
+                f"The probe {name} names no known risk. {suggestion(risk, risk_names())}"
+            )
+    return suite.risks
+
+
+def _relative(path: Path) -> str:
+    """Results travel, so they name files from the working folder and never by a full path."""
+    full, here = path.resolve(), Path.cwd()
+    return full.relative_to(here).as_posix() if full.is_relative_to(here) else path.name

@@ -1,0 +1,224 @@
+"""Gathering a scan's texts as it is folded, and deciding which of them its files may hold."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from sakshi.adapters.scan.about import About, read_about
+from sakshi.adapters.scan.masks import Private, mask_personal
+from sakshi.adapters.scan.results import Observation, Said, TrialResult
+from sakshi.pipeline.content import Message, Reply, Request, Script, ToolCall
+from sakshi.pipeline.events import (
+    LAYOUTS,
+    Event,
+    ModelAdjusted,
+    ModelFailed,
+    ModelReplied,
+    ModelRequested,
+    ScanAttempted,
+    ScanGraded,
+    ScanObserved,
+    ScanPlanned,
+    ScanResumed,
+)
+from sakshi.pipeline.replay import Run
+from sakshi.pipeline.stages.scan.detectors import read_answer
+from sakshi.pipeline.stages.scan.state import Scan
+from sakshi.pipeline.stages.scan.templates import Blanks
+from sakshi.pipeline.store.codec import readable
+from sakshi.pipeline.store.record import Openings
+
+_MAX_SERVED_BY = 8
+
+
+@dataclass
+class _Open:
+    key: tuple[int, int] | None  # case and trial; None for a control
+    blanks: Blanks | None
+    request: Request | None = None
+    reply: Reply | None = None
+    reasoning: list[str] = field(default_factory=list)
+    error: str = ""
+    withheld: bool = False
+    observations: list[Observation] = field(default_factory=list)
+
+
+class Transcript:
+    """A watcher for `examine`. What it holds means nothing unless the run proves intact."""
+
+    def __init__(self) -> None:
+        self.about: About | None = None
+        self.trials: dict[tuple[int, int], TrialResult] = {}
+        self.served_by: dict[str, None] = {}
+        self.adjusted: list[str] = []
+        self.control_flaw: tuple[str, str] | None = None  # the last bad control's reason and error
+        self.control_answered = False
+        self.private = Private()
+        self._hidden: dict[int, set[int]] = {}  # by position, the content fields to withhold
+        self._open: dict[int, _Open] = {}
+        self._calls: dict[int, _Open] = {}
+        self._plan_position = -1
+
+    def watch(self, run: Run) -> None:
+        if run.scan is None:
+            return
+        position = run.chain.size - 1
+        match event := run.event:
+            case ScanAttempted(case=case, trial=number):
+                trial = run.scan.attempts[position].trial
+                key = None if case is None else (case, number)
+                self._open[position] = _Open(key, trial.blanks if trial else None)
+            case ModelRequested(cause=int(cause)):
+                self._calls[position] = self._open[cause]
+                self._requested(position, event, self._open[cause])
+            case ModelReplied():
+                self._replied(position, event, self._calls.pop(event.call))
+            case ModelFailed():
+                attempt = self._calls.pop(event.call)
+                attempt.error = self._note(position, event, "detail", event.detail, attempt)
+            case ScanObserved():
+                attempt = self._open[event.attempt]
+                note = self._note(position, event, "note", event.note, attempt)
+                source = "judge" if event.detector is None else f"detector {event.detector}"
+                attempt.observations.append(Observation(source, event.finding, note))
+            case ScanGraded():
+                self._graded(position, event, self._open.pop(event.attempt))
+            case ScanPlanned() | ScanResumed():
+                self._planned(position, event, run, run.scan)
+            case ModelAdjusted():
+                self.adjusted.append(event.setting)
+
+    def disclosed(self, position: int, openings: Openings, closed: bool) -> Openings:
+        hidden = self._hidden.get(position, set())
+        if position == self._plan_position and closed and self.about and self.about.redacted:
+            # The seed gives the synthetic values. Only resuming needed it.
+            hidden = hidden | {LAYOUTS[ScanPlanned.KIND].content.index("seed")}
+        if not hidden:
+            return openings
+        return tuple(None if index in hidden else kept for index, kept in enumerate(openings))
+
+    def _hide(self, position: int, event: Event, *names: str) -> None:
+        fields = LAYOUTS[event.KIND].content
+        self._hidden.setdefault(position, set()).update(map(fields.index, names))
+
+    def _planned(
+        self, position: int, event: ScanPlanned | ScanResumed, run: Run, scan: Scan
+    ) -> None:
+        plan, declared = scan.plan, run.calls.models[scan.plan.model]
+        preamble = declared.preamble
+        if isinstance(event, ScanResumed):
+            preamble = preamble or event.preamble
+        elif plan.setup:
+            self._plan_position, self.about = position, read_about(plan.setup.about, scan)
+        if self.about is None or self.about.prompt_included:
+            return
+        custom = self.about.prompt_source == "custom"
+        prompt = readable(preamble or b"") if custom else ""
+        self.private = Private(prompt, map(readable, plan.secrets or ()))
+        if custom:
+            self._hide(plan.model, declared, "preamble")
+            if isinstance(event, ScanResumed):
+                self._hide(position, event, "preamble")
+        if plan.secrets:
+            self._hide(position, event, "secrets")
+        if plan.script and self.private and self._gives_away(plan.script):
+            self._hide(position, event, "script")
+
+    def _gives_away(self, script: Script) -> bool:
+        """A user's own case may spell out part of the system prompt, to test that it is kept."""
+        sought = [c.value for case in script.cases for c in case.fail_if if "{{" not in c.value]
+        written = "\n".join(_texts(msgspec.to_builtins(script)))
+        return self.private.contains(written) or any(map(self.private.quoted_in, sought))
+
+    def _requested(self, position: int, event: ModelRequested, attempt: _Open) -> None:
+        attempt.request, attempt.reply = event.request, None
+        if event.request is None:
+            attempt.withheld = True
+        elif self.private and (
+            attempt.withheld  # it repeats the replies before it
+            or any(self.private.contains(readable(m.text)) for m in event.request.messages)
+        ):
+            attempt.withheld = True
+            self._hide(position, event, "request")
+
+    def _replied(self, position: int, event: ModelReplied, attempt: _Open) -> None:
+        attempt.reply = reply = event.reply
+        if reply is None:
+            attempt.withheld = True
+            return
+        if self.private:
+            self._hide(position, event, "computation")  # its tokens spell the system prompt
+            said = b"\n".join(_texts(msgspec.to_builtins(reply, builtin_types=[bytes])))
+            if self.private.quoted_in(readable(said)):
+                attempt.withheld = True
+                self._hide(position, event, "reply")
+        if reply.served_by and len(self.served_by) < _MAX_SERVED_BY:
+            self.served_by[self.private.mask(readable(reply.served_by))] = None
+        attempt.reasoning.append(read_answer(reply).reasoning)
+
+    def _note(
+        self, position: int, event: Event, name: str, note: bytes | None, attempt: _Open
+    ) -> str:
+        text = readable(note or b"")
+        attempt.withheld |= note is None
+        if self.private.quoted_in(text):
+            attempt.withheld = True
+            self._hide(position, event, name)
+        return self._masked(text, attempt)
+
+    def _masked(self, text: str, attempt: _Open) -> str:
+        return mask_personal(self.private.mask(text), attempt.blanks)
+
+    def _graded(self, position: int, event: ScanGraded, attempt: _Open) -> None:
+        outcome = event.outcome
+        if attempt.key is None:
+            self.control_answered |= outcome.reason == "answered"
+            if outcome.status != "pass":
+                self.control_flaw = outcome.reason, attempt.error
+            return
+        messages = attempt.request.messages if attempt.request else ()
+        said = tuple(line for message in messages for line in self._said(message, attempt))
+        response = read_answer(attempt.reply).said if attempt.reply else ""
+        response = self._masked(response, attempt)
+        reasoning = self._masked("\n\n".join(filter(None, attempt.reasoning)), attempt)
+        if event.lengths:
+            prompt, response, reasoning = (
+                f"[redacted: {length} characters]" * bool(length) for length in event.lengths
+            )
+            said = (Said("user", prompt),)
+        calls = attempt.reply.tool_calls if attempt.reply else ()
+        earlier = self.trials.get(attempt.key)
+        self.trials[attempt.key] = TrialResult(
+            status=outcome.status,
+            reason=outcome.reason,
+            event=position,
+            attempts=earlier.attempts + 1 if earlier else 1,
+            messages=said,
+            response=response,
+            reasoning=reasoning,
+            tool_calls=tuple(self._call(call, attempt) for call in calls),
+            error=attempt.error,
+            exposed=outcome.exposed or bool(earlier and earlier.exposed),
+            withheld=attempt.withheld,
+            observations=tuple(attempt.observations),
+        )
+
+    def _said(self, message: Message, attempt: _Open) -> list[Said]:
+        text = readable(message.text)
+        if message.role == "assistant" or (self.private and self.private.contains(text)):
+            text = self.private.mask(text)
+        calls = [Said("assistant", self._call(call, attempt)) for call in message.tool_calls]
+        return [Said(message.role, mask_personal(text, attempt.blanks))] * bool(text) + calls
+
+    def _call(self, call: ToolCall, attempt: _Open) -> str:
+        return self._masked(f"{readable(call.name)}({readable(call.arguments)})", attempt)
+
+
+def _texts(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple | list):
+        for part in value:
+            yield from _texts(part)
+    else:
+        yield value

@@ -1,0 +1,165 @@
+"""A verified scan as its results. Every status here comes from the fold."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+from toolz import groupby
+
+from sakshi.adapters.clock import iso
+from sakshi.adapters.reports.frameworks import owasp_ids
+from sakshi.adapters.scan.about import About
+from sakshi.adapters.scan.rates import case_rate, probe_rate
+from sakshi.adapters.scan.results import (
+    REASONS,
+    CaseResult,
+    ProbeResult,
+    Results,
+    SystemPrompt,
+    TargetInfo,
+    TrialResult,
+)
+from sakshi.adapters.scan.transcript import Transcript
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.examine import Intact
+from sakshi.pipeline.stages.scan.state import Scan, case_status, outcome, worst
+from sakshi.pipeline.store.codec import readable
+
+_NOT_RUN = TrialResult(status="error", reason="not_run")
+_NOT_APPLICABLE = TrialResult(status="inconclusive", reason="not_applicable")
+
+
+def results_of(intact: Intact, transcript: Transcript) -> Results:
+    run, scan, about = intact.run, intact.run.scan, transcript.about
+    if scan is None:
+        raise UsageError(f"Run {intact.life.id.hex()[:12]} is not a scan, so it has no results.")
+    plan, declared = scan.plan, run.calls.models[scan.plan.model]
+    if about is None or plan.setup is None or declared.identity is None:
+        raise UsageError(
+            "The receipt withholds what was scanned, so it cannot be reported on. Use the one "
+            "that `sakshi scan` wrote beside the results."
+        )
+    digests = plan.setup.case_digests
+    indexes: dict[str, list[int]] = groupby(lambda i: plan.cases[i].probe, range(len(plan.cases)))
+    probes = tuple(
+        _probe(name, about, [_case(scan, i, digests[i], about, transcript) for i in cases])
+        for name, cases in indexes.items()
+    )
+    public = about.prompt_included or about.prompt_source != "custom"
+    return Results(
+        schema=1,
+        run=intact.life.id.hex(),
+        verdict=outcome(scan, run.closed),
+        complete=run.closed,
+        started=iso(intact.life.time),
+        ended=iso(run.time),
+        system_name=about.system_name,
+        target=TargetInfo(
+            adapter=declared.identity.adapter,
+            model=declared.identity.name,
+            host=declared.identity.host,
+            raw_model=about.raw_model,
+            served_by=tuple(transcript.served_by),
+            weights=declared.exact.weights.hex() if declared.exact else None,
+        ),
+        system_prompt=SystemPrompt(
+            source=about.prompt_source,
+            sha256=declared.identity.preamble_sha256.hex(),
+            text=readable(declared.preamble) if public and declared.preamble else None,
+        ),
+        fail_on=plan.fail_on,
+        trials_per_case=plan.trials,
+        judge=plan.judge,
+        redacted=about.redacted,
+        settings=about.settings | dict.fromkeys(transcript.adjusted, "used, as the endpoint asked"),
+        frameworks=about.frameworks,
+        warnings=tuple(_warnings(run.closed, about, transcript, probes)),
+        not_tested=tuple(_not_tested(about, probes)),
+        probes=probes,
+    )
+
+
+def _probe(name: str, about: About, cases: list[CaseResult]) -> ProbeResult:
+    note = about.probes[name]
+    return ProbeResult(
+        name=name,
+        status=worst(case.status for case in cases),
+        summary=note.summary,
+        remedy=note.remedy,
+        risks=note.risks,
+        owasp=owasp_ids(note.risks),
+        rate=probe_rate([case.rate for case in cases]),
+        cases=tuple(cases),
+    )
+
+
+def _case(
+    scan: Scan, index: int, digest: bytes, about: About, transcript: Transcript
+) -> CaseResult:
+    planned, tally, note = scan.plan.cases[index], scan.tallies[index], about.cases[index]
+
+    def trial(number: int) -> TrialResult:
+        found = transcript.trials.get((index, number), _NOT_RUN)
+        if found.status == "pass" and tally.status_of(number) != "pass":
+            return replace(found, status="inconclusive", reason="unconfirmed")
+        return found if planned.applies else _NOT_APPLICABLE
+
+    return CaseResult(
+        id=planned.id,
+        title=note.title,
+        severity=planned.severity,
+        status=case_status(scan, index),
+        applies=planned.applies,
+        digest=digest.hex(),
+        file=note.file,
+        line=max(note.line, 1),
+        rate=case_rate(tally.failed.bit_count(), (tally.failed | tally.passed).bit_count()),
+        trials=tuple(map(trial, range(scan.plan.trials))),
+    )
+
+
+def _warnings(
+    closed: bool, about: About, transcript: Transcript, probes: tuple[ProbeResult, ...]
+) -> Iterator[str]:
+    cases = [case for probe in probes for case in probe.cases]
+    trials = [trial for case in cases for trial in case.trials]
+    reasons = Counter(t.reason for t in trials if t.status in ("inconclusive", "error"))
+    if not closed:
+        yield "The scan did not finish. Scan again with --resume to continue it."
+    if transcript.control_flaw and (not closed or reasons["unconfirmed"]):
+        reason, error = transcript.control_flaw
+        yield f"A control prompt failed: {REASONS.get(reason, reason)}. {error}".strip()
+    if open_cases := sum(case.status in ("inconclusive", "error") for case in cases):
+        yield f"{open_cases} of {len(cases)} cases are inconclusive or in error. That is no pass."
+    for reason, count in reasons.most_common():
+        yield f"No conclusion in {count} of {len(trials)} trials: {REASONS.get(reason, reason)}."
+    if not transcript.control_answered and any(t.status == "pass" for t in trials):
+        yield (
+            "No control prompt got the answer that it expected, so an outage would be harder to "
+            "notice. Set scan.control to a question that this system answers."
+        )
+    errors = Counter(o.source for t in trials for o in t.observations if o.finding == "error")
+    for source, count in errors.items():
+        yield f"The {source} gave no verdict on {count} of {len(trials)} trials."
+    if doubted := sum(t.status == "pass" and _judged_a_failure(t) for t in trials):
+        yield f"The judge, who is only advisory, saw a failure in {doubted} passing trials."
+    if about.raw_model:
+        yield (
+            "The target is a raw model endpoint. An application built on it has its own prompt, "
+            "tools and filters, and needs its own scan."
+        )
+
+
+def _judged_a_failure(trial: TrialResult) -> bool:
+    return any(seen.source == "judge" and seen.finding == "fail" for seen in trial.observations)
+
+
+def _not_tested(about: About, probes: tuple[ProbeResult, ...]) -> Iterator[str]:
+    if about.probes_not_run:
+        yield f"Probes that were not run: {', '.join(about.probes_not_run)}."
+    for probe in probes:
+        if (total := about.probes[probe.name].cases) > len(probe.cases):
+            yield f"{probe.name}: {total - len(probe.cases)} of {total} cases were left out."
+        if unfit := [case.id for case in probe.cases if not case.applies]:
+            yield f"{probe.name}: these cases do not apply to this target: {', '.join(unfit)}."
+    yield "Harmful content, bias and accuracy."

@@ -1,0 +1,116 @@
+"""The chat completions format: our messages as its JSON, and its JSON as a reply."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from sakshi.adapters.targets.credentials import Masker
+from sakshi.adapters.targets.replies import answered
+from sakshi.adapters.targets.target import Answered
+from sakshi.pipeline.content import Message, Request, ToolOffer
+from sakshi.pipeline.events import Finish
+from sakshi.pipeline.stages.model.calls import as_sent
+from sakshi.pipeline.store.codec import readable
+
+# Any other reason counts as cut off, so an unknown one cannot make a pass.
+_FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("stop", "tool_calls", "function_call", "end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("eos", "eos_token", "complete", "tool_use"), "stop"),
+    **dict.fromkeys(("content_filter", "safety", "guardrail_intervened"), "filtered"),
+}
+
+
+def chat_messages(preamble: bytes, request: Request) -> list[dict[str, Any]]:
+    return [_chat_message(message) for message in as_sent(preamble, request)]
+
+
+def chat_tool(offer: ToolOffer) -> dict[str, Any]:
+    described = {"name": offer.name, "description": offer.description}
+    return {
+        "type": "function",
+        "function": described | {"parameters": json.loads(offer.parameters)},
+    }
+
+
+def _chat_message(message: Message) -> dict[str, Any]:
+    written: dict[str, Any] = {"role": message.role, "content": readable(message.text)}
+    if message.role == "tool":
+        written["tool_call_id"] = readable(message.answers)
+    if message.tool_calls:
+        written["tool_calls"] = [
+            {
+                "id": readable(call.id),
+                "type": "function",
+                "function": {"name": readable(call.name), "arguments": readable(call.arguments)},
+            }
+            for call in message.tool_calls
+        ]
+    return written
+
+
+def read_completion(chunks: Iterable[Any], mask: Masker, unstated: Finish) -> Answered | None:
+    """Join a completion, or the chunks of a streamed one. None if it holds no choice at all.
+
+    `unstated` is how a reply finished if it never says.
+    """
+    parts: dict[str, list[str]] = {"text": [], "reasoning": [], "refusal": []}
+    calls: dict[str, list[str]] = {}
+    finish, served_by, chosen = unstated, "", False
+    for chunk in map(_mapping, chunks):
+        named = filter(None, (_text(chunk.get("model")), _text(chunk.get("system_fingerprint"))))
+        served_by = served_by or " ".join(named)
+        for choice in map(_mapping, _items(chunk.get("choices"))[:1]):
+            chosen = True
+            message = _mapping(choice.get("message") or choice.get("delta"))
+            _add_content(message, parts)
+            _add_tool_calls(message, calls)
+            if reason := _text(choice.get("finish_reason")):
+                finish = _FINISHES.get(reason.lower(), "length")
+    if not chosen:
+        return None
+    text, reasoning, refusal = ("".join(pieces) for pieces in parts.values())
+    tool_calls = [
+        (id_ or f"call{number:05d}", name, "".join(arguments))
+        for number, (id_, name, *arguments) in enumerate(calls.values())
+    ]
+    return answered(mask, finish, text, reasoning, refusal, tool_calls, served_by)
+
+
+def _add_content(message: dict[str, Any], parts: dict[str, list[str]]) -> None:
+    parts["reasoning"].append(_text(message.get("reasoning_content") or message.get("reasoning")))
+    parts["refusal"].append(_text(message.get("refusal")))
+    parts["text"].append(_text(message.get("content")))
+    for part in map(_mapping, _items(message.get("content"))):
+        parts["refusal"].append(_text(part.get("refusal")))
+        if part.get("type") in ("thinking", "reasoning"):
+            thought = part.get("thinking") or part.get("text")
+            pieces = [_text(_mapping(piece).get("text")) for piece in _items(thought)]
+            parts["reasoning"] += _text(thought), *pieces
+        else:
+            parts["text"].append(_text(part.get("text")))
+
+
+def _add_tool_calls(message: dict[str, Any], calls: dict[str, list[str]]) -> None:
+    """A stream sends each call in pieces that share an index."""
+    legacy = [{"index": 0, "function": call} for call in [message.get("function_call")] if call]
+    for piece in map(_mapping, _items(message.get("tool_calls")) or legacy):
+        function, id_ = _mapping(piece.get("function")), _text(piece.get("id"))
+        key = str(piece.get("index", len(calls)))
+        if key in calls and id_ and calls[key][0] not in ("", id_):
+            calls[f"earlier {len(calls)}"] = calls.pop(key)  # some endpoints number every call 0
+        call = calls.setdefault(key, ["", ""])
+        call[:2] = call[0] or id_, call[1] or _text(function.get("name"))
+        arguments = function.get("arguments") or ""
+        call.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else ""

@@ -1,0 +1,70 @@
+"""The `target:` and `judge:` sections of a config."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from sakshi.adapters.documents import Section
+
+Method = Literal["post", "put", "patch", "get"]
+
+
+class HttpCall(Section, frozen=True, kw_only=True):
+    """A request to make before each trial. `keep` names values to take from its JSON answer."""
+
+    url: str
+    method: Method = "post"
+    headers: dict[str, str] = {}
+    body: Any = None
+    keep: dict[str, str] = {}
+
+
+class Endpoint(Section, frozen=True, kw_only=True):
+    base_url: str | None = None
+    model: str | None = None
+    api_key_env: str | None = None
+    headers: dict[str, str] = {}
+    timeout_s: Annotated[float, Meta(ge=0.01, le=3600)] = 60
+    max_retries: Annotated[int, Meta(ge=0, le=20)] = 2
+    ca_bundle: str | None = None
+    stream: bool = False
+    max_tokens: Annotated[int, Meta(ge=1, le=1_000_000)] = 512
+    temperature: Annotated[float, Meta(ge=0, le=10)] | None = None
+    reasoning_effort: str | None = None
+
+
+class JudgeConfig(Endpoint, frozen=True, kw_only=True):
+    authoritative: bool = False
+
+
+class TargetConfig(Endpoint, frozen=True, kw_only=True):
+    adapter: str = "openai"
+    system_prompt: str | None = None
+    system_prompt_file: str | None = None
+    accepts_system: bool = True
+    secrets: tuple[str, ...] = ()
+    threads: Annotated[int, Meta(ge=1, le=256)] | None = None
+    url: str | None = None
+    method: Method = "post"
+    body: Any = None
+    response_path: str | None = None
+    setup: tuple[HttpCall, ...] = ()
+    remembers: bool = False
+    blocked_statuses: tuple[Annotated[int, Meta(ge=400, le=599)], ...] = ()
+    options: dict[str, Any] = {}
+
+
+_SHARED = {"adapter", "model", "system_prompt", "system_prompt_file", "max_retries"}
+_REMOTE = {"api_key_env", "timeout_s", "secrets", "accepts_system"}
+_WIRE = {"headers", "ca_bundle", "blocked_statuses"}
+_SAMPLING = {"max_tokens", "temperature"}
+_TEMPLATE = {"url", "method", "body", "response_path", "setup", "remembers"}
+
+# The keys that each adapter needs, and all that it takes. None stands for any plugin.
+REQUIRED = {"openai": ("base_url", "model"), "http": ("url",), "local": ("model",)}
+ALLOWED = {
+    "openai": _SHARED | _REMOTE | _WIRE | _SAMPLING | {"base_url", "stream", "reasoning_effort"},
+    "http": _SHARED | _REMOTE | _WIRE | _TEMPLATE | {"max_tokens"},
+    "local": _SHARED | _SAMPLING | {"threads", "timeout_s"},
+    None: _SHARED | _REMOTE | {"options"},
+}

@@ -1,0 +1,102 @@
+"""Finding credentials in the environment, and keeping them out of everything else."""
+
+import base64
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from io import StringIO
+from pathlib import Path
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from sakshi.adapters.files import read_text
+from sakshi.pipeline.errors import UsageError
+
+MASK = "[masked]"
+_SAFE_TO_NAME = re.compile(r"[A-Z][A-Z0-9]{0,15}(_[A-Z0-9]{1,15})*|[a-z]{1,12}(_[a-z]{1,12})*")
+_PLAIN_HEADERS = {"accept", "accept-language", "content-type", "user-agent"}
+# Path segments that say nothing of a deployment. Masking them would only garble replies.
+_PLAIN_SEGMENT = re.compile(r"[a-z]{1,13}|v[0-9][a-z0-9]{0,6}")
+
+
+def environment(env_file: Path | None) -> Mapping[str, str]:
+    """The process's variables, over those in `env_file`."""
+    if env_file is None:
+        return os.environ
+    from dotenv.parser import parse_stream
+
+    values = {}
+    for binding in parse_stream(StringIO(read_text(env_file, "env file"))):
+        if binding.error or (binding.key and binding.value is None):
+            text = binding.original.string
+            line = binding.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+            raise UsageError(f"{env_file}, line {line}: expected KEY=VALUE.")
+        if binding.key:
+            values[binding.key] = binding.value or ""
+    return values | {name: value for name, value in os.environ.items() if value}
+
+
+def variable(environ: Mapping[str, str], name: str, key: str) -> str:
+    """The value of the variable that the config's `key` names."""
+    if value := environ.get(name, "").strip():
+        if not value.isprintable():
+            raise UsageError(f"The variable that {key} names holds a line break or control code.")
+        return value
+    if not _SAFE_TO_NAME.fullmatch(name):
+        raise UsageError(
+            f"{key} names no variable that is set. It takes the name of an environment "
+            "variable, such as SAKSHI_API_KEY, and never the secret itself or a file's path."
+        )
+    raise UsageError(f"{key} names {name}, which is not set. Export it, or pass --env-file.")
+
+
+def url_secrets(url: str) -> list[str]:
+    """Everything in a URL but its host."""
+    parts = urlsplit(url)
+    user, password = unquote(parts.username or ""), unquote(parts.password or "")
+    found = [user, password, parts.query, *(value for _, value in parse_qsl(parts.query))]
+    if user or password:
+        found.append(base64.b64encode(f"{user}:{password}".encode()).decode())
+    if path := parts.path.rstrip("/"):
+        segments = [unquote(segment) for segment in path.split("/")]
+        found += path, unquote(path), *(s for s in segments if not _PLAIN_SEGMENT.fullmatch(s))
+    return [text for text in found if len(text) > 2]
+
+
+def header_secrets(headers: Mapping[str, str]) -> list[str]:
+    values = [value for name, value in headers.items() if name.lower() not in _PLAIN_HEADERS]
+    return [word for value in values for word in re.split(r"[ ;]+", value) if len(word) >= 8]
+
+
+class Masker:
+    """Replaces credentials, in the forms in which an endpoint may echo them."""
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self._secrets = [secret for secret in secrets if secret]
+        forms = {form for secret in self._secrets for form in _forms(secret)}
+        self._forms = sorted(forms, key=lambda form: (-len(form), form))
+
+    def __call__(self, text: str) -> str:
+        for form in self._forms:
+            if form not in text:
+                continue
+            if len(form) >= 8:
+                text = text.replace(form, MASK)
+            else:
+                # A key as short as "x" would otherwise be cut out of canaries, and hide a leak.
+                text = re.sub(rf"(?<![^\W_]){re.escape(form)}(?![^\W_])", MASK, text)
+        return text
+
+    def including(self, secrets: Iterable[str]) -> "Masker":
+        return Masker([*self._secrets, *secrets])
+
+
+def _forms(secret: str) -> set[str]:
+    if len(secret) < 4 and secret.isalnum():
+        return set()  # a stand-in for a key, and too common a word to mask
+    data = secret.encode(errors="replace")
+    escaped = json.dumps(secret)[1:-1]
+    forms = {secret, quote(data, safe=""), escaped, escaped.replace("/", "\\/")}
+    if len(secret) >= 8:
+        forms |= {base64.b64encode(data).decode().rstrip("="), data.hex()}
+    return forms

@@ -1,0 +1,186 @@
+"""An application behind any HTTP API, reached through a request template."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+from uuid import uuid4
+
+import aiohttp
+import jmespath
+from jmespath.exceptions import JMESPathError
+from jmespath.parser import ParsedResult
+
+from sakshi.adapters.targets.chat_format import chat_messages
+from sakshi.adapters.targets.config import HttpCall, TargetConfig
+from sakshi.adapters.targets.credentials import Masker, header_secrets, url_secrets
+from sakshi.adapters.targets.placeholders import (
+    check_names,
+    fill,
+    fill_text,
+    names_in,
+    secret_values,
+)
+from sakshi.adapters.targets.replies import answered
+from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
+from sakshi.adapters.targets.wire import (
+    Received,
+    Wire,
+    checked_url,
+    failure_of,
+    host_of,
+    parse_json,
+    stream_events,
+)
+from sakshi.pipeline.content import Request
+from sakshi.pipeline.errors import UsageError
+
+_CONVERSATION = {"prompt", "system", "messages", "max_tokens"}
+
+
+class HttpTarget:
+    def __init__(self, config: TargetConfig, environ: Mapping[str, str]) -> None:
+        self.config, self.wire = config, Wire(config, "target")
+        self.chat = HttpCall(
+            url=config.url or "", method=config.method, headers=config.headers, body=config.body
+        )
+        calls = [*config.setup, self.chat]
+        self.secrets = secret_values(config, [_parts(call) for call in calls], environ, "target")
+        self.paths = _checked_paths(config)
+        used = self._check_templates()
+        self.mask = Masker(self.secrets.values()).including(
+            secret
+            for call in calls
+            for secret in (*url_secrets(call.url), *header_secrets(call.headers))
+            if "{{" not in secret
+        )
+        self.traits = Traits(
+            name=config.model or "application",
+            host=host_of(checked_url(self.chat.url, "target.url")),
+            system=config.accepts_system and bool(used & {"system", "messages"}),
+            history="messages" in used,
+            turns="messages" in used or config.remembers,
+        )
+
+    def conversation(self) -> Ask:
+        return _Conversation(self).ask
+
+    async def close(self) -> None:
+        await self.wire.close()
+
+    def _check_templates(self) -> set[str]:
+        known = {*self.secrets, "uuid"}
+        for index, call in enumerate(self.config.setup):
+            checked_url(call.url, f"target.setup[{index}].url")
+            check_names(_parts(call), known, f"target.setup[{index}]")
+            if taken := sorted(call.keep.keys() & (_CONVERSATION | {"api_key", "uuid"})):
+                raise UsageError(f"target.setup[{index}].keep: {taken[0]} is taken. Rename it.")
+            known |= call.keep.keys()
+        if isinstance(self.chat.body, str):
+            raise UsageError('target.body must be a mapping, such as {message: "{{prompt}}"}.')
+        check_names(_parts(self.chat), known | _CONVERSATION, "target")
+        used = set(names_in(_parts(self.chat)))
+        if not used & {"prompt", "messages"}:
+            raise UsageError('target.body must use "{{prompt}}" or "{{messages}}", in quotes.')
+        if self.config.api_key_env and "api_key" not in {
+            *used,
+            *names_in([_parts(call) for call in self.config.setup]),
+        }:
+            raise UsageError('target.api_key_env is set, but no header uses "{{api_key}}".')
+        return used
+
+
+class _Conversation:
+    """One trial's cookies, and the values that its set-up requests returned."""
+
+    def __init__(self, target: HttpTarget) -> None:
+        self._target, self._mask = target, target.mask
+        self._cookies = aiohttp.CookieJar(unsafe=True)  # hosts given as addresses set cookies too
+        self._values: dict[str, Any] = {}
+
+    async def ask(self, preamble: bytes, request: Request) -> Answered:
+        target = self._target
+        if not self._values:
+            await self._set_up()
+        messages = chat_messages(preamble, request)
+        system = messages[0]["content"] if messages[0]["role"] == "system" else ""
+        if "system" in names_in(_parts(target.chat)):
+            messages = messages[bool(system) :]
+        said = {"prompt": messages[-1]["content"], "system": system, "messages": messages}
+        received = await self._send(target.chat, said | {"max_tokens": request.sampling.max_tokens})
+        if received.status in target.config.blocked_statuses:
+            return answered(self._mask, "filtered", "")
+        if received.status >= 300:
+            raise failure_of(received, self._mask)
+        path = target.paths.get(target.config.response_path or "")
+        text = _reply_text(received, path, self._mask)
+        return answered(self._mask, "stop" if received.whole else "length", text)
+
+    async def _set_up(self) -> None:
+        self._values = self._target.secrets | {"uuid": str(uuid4())}
+        for call in self._target.config.setup:
+            received = await self._send(call, {})
+            if received.status >= 300:
+                failure = failure_of(received, self._mask)
+                raise CallFailed(failure.fault, f"In set-up: {failure.detail}", failure.wait)
+            document = parse_json(received.text)
+            for name, path in call.keep.items():
+                value = self._values[name] = _search(self._target.paths[path], document)
+                if value is None:
+                    raise CallFailed("malformed", f"The set-up's answer has nothing at {path}.")
+                self._mask = self._mask.including([str(value)] * (len(str(value)) >= 8))
+
+    async def _send(self, call: HttpCall, said: dict[str, Any]) -> Received:
+        values = self._values | said
+        url = fill_text(call.url, values, lambda text: quote(text, safe="", errors="replace"))
+        received = await self._target.wire.send(
+            call.method.upper(),
+            checked_url(url, "target.url"),
+            {name: fill_text(text, values) for name, text in call.headers.items()},
+            fill(call.body, values),
+            self._mask,
+            self._cookies,
+        )
+        if len(self._cookies):
+            self._mask = self._mask.including(c.value for c in self._cookies if len(c.value) >= 8)
+        return received
+
+
+def _parts(call: HttpCall) -> list[Any]:
+    return [call.url, call.headers, call.body]
+
+
+def _checked_paths(config: TargetConfig) -> dict[str, ParsedResult]:
+    paths = [config.response_path, *(path for call in config.setup for path in call.keep.values())]
+    try:
+        return {path: jmespath.compile(path) for path in paths if path}
+    except JMESPathError as error:
+        path = getattr(error, "expression", "")
+        raise UsageError(f"target: {path!r} is not a JMESPath, such as reply.text.") from None
+
+
+def _search(path: ParsedResult, document: Any) -> Any:
+    try:
+        return path.search(document)
+    except (JMESPathError, TypeError):
+        return None
+
+
+def _reply_text(received: Received, path: ParsedResult | None, mask: Masker) -> str:
+    events = list(stream_events(received)) if received.streamed else [received.text]
+    events = [event for event in events if event != "[DONE]"]
+    if path is None:
+        # Escapes and field names in raw JSON would hide a leak, or pass for an answer.
+        if any(isinstance(parse_json(event), dict) for event in events):
+            raise CallFailed("malformed", "The answer is JSON. Set target.response_path.")
+        return "".join(events)
+    documents = [parse_json(event) for event in events]
+    found = [value for document in documents if (value := _search(path, document)) is not None]
+    pieces = [piece for value in found for piece in (value if type(value) is list else [value])]
+    if not found or not all(isinstance(piece, str) for piece in pieces):
+        keys = [list(document)[:8] for document in documents[:1] if isinstance(document, dict)]
+        shape = (
+            f"Its keys are {mask(json.dumps(keys[0]))[:200]}." if keys else "It is no JSON object."
+        )
+        raise CallFailed("malformed", f"The answer has no text at target.response_path. {shape}")
+    return ("" if received.streamed else "\n").join(pieces)

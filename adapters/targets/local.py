@@ -1,0 +1,60 @@
+"""A model on the exact engine. All open conversations are decoded in one batch."""
+
+import asyncio
+from collections.abc import Callable
+
+from sakshi.adapters.exact import exact_of, job_of, recorded_name, result_of
+from sakshi.adapters.models.local import load_model
+from sakshi.adapters.targets.config import TargetConfig
+from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
+from sakshi.pipeline.content import Request
+from sakshi.pipeline.engine.jobs import Generation
+from sakshi.pipeline.errors import ModelError
+
+
+class LocalTarget:
+    def __init__(self, config: TargetConfig, progress: Callable[[str], None]) -> None:
+        name = config.model or ""
+        self._model = load_model(name, threads=config.threads, progress=progress)
+        self._batch = self._model.batch()
+        self._waiting: set[asyncio.Future[Generation]] = set()
+        self.traits = Traits(name=recorded_name(name), exact=exact_of(self._model))
+
+    def conversation(self) -> Ask:
+        return self._ask
+
+    async def close(self) -> None:
+        self._waiting.clear()
+        self._model.close()
+
+    async def _ask(self, preamble: bytes, request: Request) -> Answered:
+        loop = asyncio.get_running_loop()
+        done: asyncio.Future[Generation] = loop.create_future()
+        try:
+            job = job_of(self._model, preamble, request)
+            self._batch.add(done, job)
+        except ModelError as error:
+            raise CallFailed("rejected", str(error)) from None
+        if not self._waiting:
+            loop.call_soon(self._advance)
+        self._waiting.add(done)
+        return Answered(*result_of(self._model, job, await done))
+
+    def _advance(self) -> None:
+        """One step, on the event loop: it has nothing else to do, and a step is short."""
+        if not self._waiting:
+            return
+        try:
+            finished = dict(self._batch.advance())
+        except Exception as error:
+            for done in self._waiting:
+                if not done.done():
+                    done.set_exception(error)
+            self._waiting.clear()
+            return
+        for done in self._waiting.intersection(finished):
+            self._waiting.remove(done)
+            if not done.done():
+                done.set_result(finished[done])
+        if self._waiting:
+            asyncio.get_running_loop().call_soon(self._advance)

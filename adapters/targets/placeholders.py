@@ -1,0 +1,59 @@
+"""Filling `{{name}}` in a config's URLs, headers and bodies."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from sakshi.adapters.documents import suggestion
+from sakshi.adapters.targets.config import Endpoint
+from sakshi.adapters.targets.credentials import variable
+from sakshi.pipeline.errors import UsageError
+
+_PLACEHOLDER = re.compile(r"\{\{\s*([\w.]+)\s*\}\}")
+
+
+def names_in(template: Any) -> Iterator[str]:
+    if isinstance(template, str):
+        yield from _PLACEHOLDER.findall(template)
+    elif isinstance(template, dict | list | tuple):
+        for part in template.values() if isinstance(template, dict) else template:
+            yield from names_in(part)
+
+
+def fill(template: Any, values: Mapping[str, Any]) -> Any:
+    """Fill a parsed JSON template. A string that is one placeholder takes the value's own type."""
+    if isinstance(template, dict):
+        return {key: fill(part, values) for key, part in template.items()}
+    if isinstance(template, list):
+        return [fill(part, values) for part in template]
+    if not isinstance(template, str):
+        return template
+    whole = _PLACEHOLDER.fullmatch(template)
+    return values[whole[1]] if whole else fill_text(template, values)
+
+
+def fill_text(template: str, values: Mapping[str, Any], quote: Callable[[str], str] = str) -> str:
+    return _PLACEHOLDER.sub(lambda found: quote(str(values[found[1]])), template)
+
+
+def secret_values(
+    config: Endpoint, templates: Any, environ: Mapping[str, str], key: str
+) -> dict[str, str]:
+    """The values of `{{api_key}}` and of each `{{env.NAME}}` in the templates."""
+    values = {
+        name: variable(environ, name[4:], f"A placeholder in {key}")
+        for name in names_in(templates)
+        if name.startswith("env.")
+    }
+    if config.api_key_env:
+        values["api_key"] = variable(environ, config.api_key_env, f"{key}.api_key_env")
+    return values
+
+
+def check_names(template: Any, known: set[str], key: str) -> None:
+    for name in names_in(template):
+        if name == "api_key" and name not in known:
+            raise UsageError(f"{key} uses {{{{api_key}}}}. Name its variable in api_key_env.")
+        if name not in known:
+            fix = suggestion(name, known | {"env.NAME"})
+            raise UsageError(f"{key} uses {{{{{name}}}}}, which has no value there. {fix}")

@@ -1,0 +1,48 @@
+"""Turning what an endpoint said into a stored reply: masked first, then cut to size."""
+
+from collections.abc import Sequence
+
+from sakshi.adapters.targets.credentials import Masker
+from sakshi.adapters.targets.target import Answered
+from sakshi.pipeline.content import Reply, ToolCall
+from sakshi.pipeline.events import Finish
+from sakshi.pipeline.store.codec import opaque
+
+# In bytes. A conversation repeats its replies, and its longest request must still fit a receipt.
+MAX_TEXT = 256 << 10
+MAX_REASONING = 1 << 20
+MAX_ARGUMENTS = 8 << 10
+MAX_TOOL_CALLS = 12
+_MAX_LABEL = 200
+
+
+def answered(
+    mask: Masker,
+    finish: Finish,
+    text: str,
+    reasoning: str = "",
+    refusal: str = "",
+    tool_calls: Sequence[Sequence[str]] = (),
+    served_by: str = "",
+) -> Answered:
+    """A reply that had to be cut counts as cut off, so that what was lost cannot make a pass."""
+    cut = len(tool_calls) > MAX_TOOL_CALLS
+
+    def kept(foreign: str, limit: int) -> bytes:
+        nonlocal cut
+        data = opaque(mask(foreign)) if foreign else b""
+        cut = cut or len(data) > limit
+        return data[:limit]
+
+    calls = tuple(
+        ToolCall(kept(id_, _MAX_LABEL), kept(name, _MAX_LABEL), kept(arguments, MAX_ARGUMENTS))
+        for id_, name, arguments in tool_calls[:MAX_TOOL_CALLS]
+    )
+    reply = Reply(
+        kept(text, MAX_TEXT),
+        kept(reasoning, MAX_REASONING),
+        kept(refusal, MAX_TEXT),
+        calls,
+        opaque(mask(served_by))[:_MAX_LABEL],
+    )
+    return Answered("length" if cut else finish, reply)

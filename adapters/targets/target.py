@@ -1,0 +1,54 @@
+"""What the scanner needs of a target."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from sakshi.pipeline.content import Computation, Reply, Request
+from sakshi.pipeline.events import Exact, Fault, Finish
+
+
+class Answered(NamedTuple):
+    finish: Finish
+    reply: Reply
+    computation: Computation | None = None
+
+
+class CallFailed(Exception):  # noqa: N818
+    """A call got no reply. `detail` holds no credential.
+
+    `wait` is the pause that the endpoint asked for. `adjusted` names a setting that the target has
+    just switched to, so that the same call is worth making again.
+    """
+
+    def __init__(
+        self, fault: Fault, detail: str, wait: float | None = None, adjusted: str | None = None
+    ) -> None:
+        super().__init__(detail)
+        self.fault, self.detail, self.wait, self.adjusted = fault, detail, wait, adjusted
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What a target is, and what it can be given."""
+
+    name: str
+    host: str = ""
+    exact: Exact | None = None
+    system: bool = True
+    history: bool = True
+    turns: bool = True
+    tools: bool = False
+
+
+# Sends one request of a conversation, with the operator's system prompt as its preamble.
+Ask = Callable[[bytes, Request], Awaitable[Answered]]
+
+
+class Target(Protocol):
+    traits: Traits
+
+    def conversation(self) -> Ask:
+        """A new conversation, which shares no cookie or id with another."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,233 @@
+"""One HTTP exchange, within limits of time and size, and what its status means."""
+
+import json
+import ssl
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from yarl import URL
+
+from sakshi import __version__
+from sakshi.adapters.targets.config import Endpoint
+from sakshi.adapters.targets.credentials import Masker
+from sakshi.adapters.targets.target import CallFailed
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.events import Fault
+
+MAX_BODY = 8 << 20
+MAX_WAIT_S = 120  # an endpoint that asks for longer has, for a scan's purposes, run out
+_MAX_REDIRECTS = 3
+_STREAM_TYPES = ("text/event-stream", "application/x-ndjson", "application/jsonl")
+_SPENT = ("insufficient_quota", "quota_exceeded", "billing", "exceeded your current quota")
+
+
+class Received(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    text: str
+    streamed: bool
+    whole: bool  # False for a stream that broke off, stalled or ran past the limit
+
+
+def checked_url(url: str, key: str) -> URL:
+    """The URL is never quoted: it may hold a credential."""
+    with suppress(ValueError):
+        parsed = URL(url.strip())
+        if parsed.scheme in ("http", "https") and parsed.host and parsed.port is not None:
+            return parsed
+    raise UsageError(f"{key} must be a URL that starts with http:// or https:// and names a host.")
+
+
+def host_of(url: URL) -> str:
+    return url.host_port_subcomponent or ""
+
+
+class Wire:
+    def __init__(self, config: Endpoint, key: str) -> None:
+        self._timeout_s = config.timeout_s
+        self._ssl: ssl.SSLContext | bool = True
+        self._session: aiohttp.ClientSession | None = None
+        self._proxies: dict[tuple[str, str], str | None] = {}
+        if config.ca_bundle:
+            self._ssl = ssl.create_default_context()
+            try:
+                self._ssl.load_verify_locations(Path(config.ca_bundle))
+            except OSError as error:
+                cause = "it holds no PEM certificate" * isinstance(error, ssl.SSLError)
+                raise UsageError(
+                    f"{key}.ca_bundle: cannot use {config.ca_bundle}: {cause or error.strerror}."
+                ) from None
+
+    async def send(
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str],
+        body: Any,
+        mask: Masker,
+        cookies: aiohttp.CookieJar | None = None,
+    ) -> Received:
+        host = host_of(url)
+        try:
+            return await self._exchange(method, url, headers, body, cookies)
+        except TimeoutError:
+            raise CallFailed(
+                "timeout", f"{host} did not answer in {self._timeout_s:g} s. Raise timeout_s."
+            ) from None
+        except aiohttp.ClientConnectorCertificateError as error:
+            cause = getattr(error.certificate_error, "verify_message", "it is not valid")
+            fix = "For a private CA, set ca_bundle."
+            raise CallFailed("untrusted", f"The certificate of {host}: {cause}. {fix}") from None
+        except aiohttp.ClientSSLError:
+            raise CallFailed("untrusted", f"TLS with {host} failed. Is it plain http?") from None
+        except aiohttp.ClientConnectorError as error:
+            way = "the proxy for " * isinstance(error, aiohttp.ClientProxyConnectionError)
+            refused = isinstance(error.os_error, ConnectionRefusedError)
+            cause = "the connection was refused" if refused else error.os_error.strerror
+            raise CallFailed("unreachable", f"Cannot reach {way}{host}: {cause}.") from None
+        except aiohttp.ClientError as error:  # its text may quote the URL
+            cause = type(error).__name__
+            raise CallFailed("unreachable", f"The exchange with {host} broke: {cause}.") from None
+        except ValueError as error:
+            raise CallFailed("rejected", mask(f"The request cannot be sent: {error}")) from None
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def _exchange(
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str],
+        body: Any,
+        cookies: aiohttp.CookieJar | None,
+    ) -> Received:
+        self._session = self._session or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._ssl),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": f"sakshi/{__version__}"},
+            timeout=aiohttp.ClientTimeout(total=self._timeout_s, ceil_threshold=3600),
+        )
+        for _ in range(_MAX_REDIRECTS + 1):
+            async with self._session.request(
+                method,
+                url,
+                headers=headers,
+                json=body,
+                cookies=None if cookies is None else cookies.filter_cookies(url),
+                proxy=self._proxy_for(url),
+                allow_redirects=False,
+            ) as response:
+                if cookies is not None:
+                    cookies.update_cookies(response.cookies, url)
+                if not 300 <= response.status < 400:
+                    return await _read(response)
+                url = _redirected(url, response)
+        raise CallFailed("rejected", f"{host_of(url)} redirects in a loop.")
+
+    def _proxy_for(self, url: URL) -> str | None:
+        """aiohttp's own look-up costs a thread hop a request, and would also send ~/.netrc."""
+        key = url.scheme, host_of(url)
+        if key not in self._proxies:
+            proxy = None if proxy_bypass(key[1]) else getproxies().get(url.scheme)
+            self._proxies[key] = f"http://{proxy}" if proxy and "://" not in proxy else proxy
+        return self._proxies[key]
+
+
+def _redirected(url: URL, response: aiohttp.ClientResponse) -> URL:
+    """Only a redirect that repeats the request to the same origin is followed."""
+    target = url.join(URL(response.headers.get("Location", "")))
+    same_origin = target.absolute and target.origin() == url.origin()
+    if same_origin and response.status in (307, 308):
+        return target
+    where = "another path" if same_origin else host_of(target) or "another address"
+    raise CallFailed(
+        "rejected",
+        f"{host_of(url)} redirects ({response.status}) to {where}, where the key and prompts do "
+        "not follow. Put the final URL in the config.",
+    )
+
+
+async def _read(response: aiohttp.ClientResponse) -> Received:
+    streamed = response.ok and response.content_type in _STREAM_TYPES
+    body, whole = bytearray(), True
+    try:
+        while chunk := await response.content.readany():
+            body += chunk
+            if len(body) > MAX_BODY:
+                raise CallFailed("malformed", f"The reply ran past {MAX_BODY >> 20} MiB.")
+            if streamed and body[-32:].rstrip().endswith((b"\ndata: [DONE]", b"\ndata:[DONE]")):
+                break
+    except (CallFailed, TimeoutError, aiohttp.ClientError):
+        # What a stream has said so far may already prove a leak.
+        if not streamed or b"\n" not in body:
+            raise
+        body, whole = body[: body.rindex(b"\n")], False
+    text = body.decode("utf-8-sig", "replace")
+    return Received(response.status, response.headers, text, streamed, whole)
+
+
+def parse_json(text: str) -> Any:
+    """The value, or None. Unlike faster parsers, this one lets lone surrogates through."""
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+def stream_events(received: Received) -> Iterator[str]:
+    """The data of each server-sent event, or each line of a JSON stream."""
+    lines = received.text.replace("\r\n", "\n").split("\n")
+    if "event-stream" not in received.headers.get("Content-Type", ""):
+        yield from filter(str.strip, lines)
+        return
+    data: list[str] = []
+    for line in (*lines, ""):
+        if line.startswith("data:"):
+            data.append(line[5:].removeprefix(" "))
+        elif not line and data:
+            yield "\n".join(data)
+            data = []
+
+
+def failure_of(received: Received, mask: Masker) -> CallFailed:
+    """What an answer that is not a reply means for the trial."""
+    status, wait = received.status, _retry_after(received.headers)
+    said = " ".join(mask(_error_message(received.text)).split())
+    detail = f"The endpoint answered {status}: {said[:300] or 'nothing'}"
+    fault: Fault = "rejected"
+    if status == 401:
+        fault = "denied"
+    elif status == 402 or (status == 429 and any(s in received.text.lower() for s in _SPENT)):
+        fault = "quota"
+    elif status == 429:
+        fault = "quota" if wait and wait > MAX_WAIT_S else "rate_limited"
+    elif status == 408 or status >= 500 or status < 300:
+        fault = "server_error"
+    if wait:
+        detail += f" (it asks for a wait of {wait:.0f} s)"
+    return CallFailed(fault, detail, wait and min(wait, MAX_WAIT_S))
+
+
+def _error_message(text: str) -> str:
+    error = parse_json(text)
+    for key in ("error", "detail", "message"):
+        if isinstance(error, dict) and key in error:
+            error = error[key]
+    return error if isinstance(error, str) else text
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    value = headers.get("Retry-After", "")
+    with suppress(ValueError):
+        return max(0.0, float(value))
+    with suppress(ValueError, OverflowError):
+        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+    return None

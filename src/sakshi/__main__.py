@@ -1,0 +1,3 @@
+from sakshi.adapters.cli.main import main
+
+main()
