@@ -10,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 from sakshi.adapters.models.folder import unreadable, weight_files
 from sakshi.pipeline.engine import q8
 from sakshi.pipeline.engine.native import Array
+from sakshi.pipeline.engine.rope import Rope, frequencies
 from sakshi.pipeline.engine.weights import Shape, Tensor, tensors
 from sakshi.pipeline.errors import ModelError
 
@@ -34,8 +35,8 @@ _SLICE = 2**17
 class Checkpoint:
     """A model's weight files. Making one checks every tensor's name, type and size."""
 
-    def __init__(self, folder: Path, shape: Shape, frequencies: Array) -> None:
-        self._folder, self._frequencies = folder, frequencies
+    def __init__(self, folder: Path, shape: Shape, rope: Rope) -> None:
+        self._folder, self._rope = folder, rope
         self._files: dict[str, Any] = {}
         for path in weight_files(folder):
             try:
@@ -49,7 +50,7 @@ class Checkpoint:
 
     def read(self, tensor: Tensor) -> Array:
         if tensor.role not in _NAMES:
-            return self._frequencies
+            return frequencies(2 * tensor.size[0], self._rope)
         name, stored = _name(tensor), tensor.empty()
         source, step = self._files[name].get_tensor(name), max(1, _SLICE // tensor.size[-1])
         if stored.ndim == 1:

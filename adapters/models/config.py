@@ -6,9 +6,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from sakshi.adapters.models.folder import read_json
-from sakshi.pipeline.engine.native import Array
 from sakshi.pipeline.engine.q8 import BLOCK
-from sakshi.pipeline.engine.rope import Scaling, frequencies
+from sakshi.pipeline.engine.rope import Rope
 from sakshi.pipeline.engine.weights import Shape
 from sakshi.pipeline.errors import ModelError
 
@@ -60,14 +59,17 @@ class _Rope(msgspec.Struct, forbid_unknown_fields=True):
         if self.low_freq_factor >= self.high_freq_factor:
             raise ValueError("low_freq_factor must be less than high_freq_factor")
 
-    def scaling(self) -> Scaling:
+    def resolved(self, theta: float) -> Rope:
+        theta = self.rope_theta or theta
         match self.rope_type or self.type:
             case "linear":
-                return Scaling(self.factor)
+                return Rope(theta, self.factor)
             case "llama3":
                 context = self.original_max_position_embeddings
-                return Scaling(self.factor, context, self.low_freq_factor, self.high_freq_factor)
-        return Scaling()
+                return Rope(
+                    theta, self.factor, context, self.low_freq_factor, self.high_freq_factor
+                )
+        return Rope(theta)
 
 
 class _Llama(msgspec.Struct, forbid_unknown_fields=True):
@@ -79,7 +81,7 @@ class _Llama(msgspec.Struct, forbid_unknown_fields=True):
     num_hidden_layers: Count
     num_attention_heads: Count
     num_key_value_heads: Count | None = None
-    head_dim: Annotated[int, msgspec.Meta(ge=2, le=4096)] | None = None
+    head_dim: Count | None = None
     max_position_embeddings: Count = 2048
     rms_norm_eps: Positive = 1e-6
     tie_word_embeddings: bool = False
@@ -88,8 +90,7 @@ class _Llama(msgspec.Struct, forbid_unknown_fields=True):
     rope_parameters: _Rope | None = None
 
 
-def read_config(folder: Path) -> tuple[Shape, Array]:
-    """The model's shape, and its RoPE frequencies."""
+def read_config(folder: Path) -> tuple[Shape, Rope]:
     path = folder / "config.json"
     try:
         return _interpret(read_json(path))
@@ -100,7 +101,7 @@ def read_config(folder: Path) -> tuple[Shape, Array]:
         ) from None
 
 
-def _interpret(options: dict[str, Any]) -> tuple[Shape, Array]:
+def _interpret(options: dict[str, Any]) -> tuple[Shape, Rope]:
     if (kind := options.get("model_type")) != "llama":
         raise ValueError(f"its architecture is {kind!r}, and only 'llama' is supported")
     for name, only in _ONLY.items():
@@ -136,4 +137,4 @@ def _interpret(options: dict[str, Any]) -> tuple[Shape, Array]:
         if size % unit or not size:
             raise ValueError(f"{name} is {size}, which is not a positive multiple of {unit}")
     rope = llama.rope_parameters or llama.rope_scaling or _Rope()
-    return shape, frequencies(shape.head_size, rope.rope_theta or llama.rope_theta, rope.scaling())
+    return shape, rope.resolved(llama.rope_theta)

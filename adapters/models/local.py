@@ -75,14 +75,13 @@ def load_model(
     if threads is not None and not 1 <= threads <= _MOST_THREADS:
         raise ModelError(f"The thread count must be from 1 to {_MOST_THREADS}, not {threads}.")
     folder = find(name, progress)
-    read_config(folder)  # refuse an unsupported model before the wait for the compiler
+    shape, rope = read_config(folder)
+    chat = Chat(folder, shape.vocabulary)
     machine_code.prepare(progress)
-    with ieee_floats():
-        shape, frequencies = read_config(folder)
-        chat = Chat(folder, shape.vocabulary)
-        try:
-            weights, digest = load_weights(folder, shape, frequencies, progress)
-        except MemoryError:
-            raise ModelError(f"{name} does not fit in memory: use a smaller model.") from None
+    try:
+        with ieee_floats():
+            weights, digest = load_weights(folder, shape, rope, progress)
+    except MemoryError:
+        raise ModelError(f"{name} does not fit in memory: use a smaller model.") from None
     model = Model(shape, weights, digest, chat.stop_tokens)
     return LocalModel(model, chat, threads or default_threads())

@@ -14,22 +14,23 @@ import numpy as np
 from sakshi.adapters.models.cache import cache_folder, fingerprint, source_version
 from sakshi.adapters.models.folder import Progress, unreadable, weight_files
 from sakshi.pipeline.engine.native import Array
+from sakshi.pipeline.engine.rope import Rope
 from sakshi.pipeline.engine.weights import Shape, Tensor, Weights, arrange
 
 
 def load_weights(
-    folder: Path, shape: Shape, frequencies: Array, progress: Progress
+    folder: Path, shape: Shape, rope: Rope, progress: Progress
 ) -> tuple[Weights, bytes]:
     path = cache_folder("weights") / f"{fingerprint(str(folder.resolve()))}.q8"
     files = [_identity(file) for file in weight_files(folder)]
-    stamp = fingerprint(source_version(), shape, frequencies.tobytes(), files).encode()
+    stamp = fingerprint(source_version(), shape, rope, files).encode()
     with suppress(OSError, EOFError):
         if cached := _read(path, stamp, shape):
             return cached
 
     from sakshi.adapters.models.checkpoint import Checkpoint
 
-    read = Checkpoint(folder, shape, frequencies).read
+    read = Checkpoint(folder, shape, rope).read
     progress("Quantising the weights to Q8_0 (once for each model)")
     try:
         return _write(path, stamp, shape, read)

@@ -1,5 +1,6 @@
 """Continuous batching: which tokens of which replies go into the next pass."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,11 @@ from sakshi.pipeline.engine.pages import Pages, page_name
 from sakshi.pipeline.engine.reply import Model, Reply
 from sakshi.pipeline.engine.sampler import draw, sample
 from sakshi.pipeline.engine.team import seats
+from sakshi.pipeline.engine.weights import tensors
 from sakshi.pipeline.engine.workspace import Buffers, Memory, Rows, Run, Scratch
+
+_PASS_WORK = 2**35
+"""Multiplications. A pass cannot be interrupted, so a large model's has fewer rows."""
 
 
 class Crew(Protocol):
@@ -56,6 +61,8 @@ class Scheduler:
     def __init__(self, model: Model, crew: Crew, limits: Limits) -> None:
         self._model, self._crew, self._limits = model, crew, limits
         self._budget = limits.cache_bytes // sum(part.nbytes for part in Memory.of(model.shape, 1))
+        weights = sum(math.prod(tensor.size) for tensor in tensors(model.shape))
+        self._rows = min(limits.rows, max(PAGE, _PASS_WORK // weights))
         self._waiting: deque[Reply] = deque()
         self._running: list[_Progress] = []
         self._start_afresh()
@@ -73,7 +80,7 @@ class Scheduler:
             raise
 
     def _start_afresh(self) -> None:
-        shape, rows = self._model.shape, self._limits.rows
+        shape, rows = self._model.shape, self._rows
         self._pages = Pages(shape, max(self._budget, _pages_for(shape.context)))
         self._buffers = Buffers.of(shape, rows)
         self._scratch = [Scratch.of(shape, rows) for _ in range(self._crew.size)]
@@ -90,7 +97,7 @@ class Scheduler:
     def _run_pass(self) -> None:
         runs: list[Run] = []
         takers: list[tuple[Reply, int]] = []
-        room = self._limits.rows
+        room = self._rows
         for progress in self._running:
             if room > 0:
                 runs.append(run := self._plan(progress, room))
