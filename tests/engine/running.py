@@ -1,0 +1,37 @@
+"""Ways to run a loaded model, for the tests and the benchmarks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sakshi.adapters.models.local import Limits, LocalModel
+from sakshi.pipeline.engine.attention import PAGE
+from sakshi.pipeline.engine.forward import forward, stage_count
+from sakshi.pipeline.engine.jobs import Generation, Job
+from sakshi.pipeline.engine.team import seats
+from sakshi.pipeline.engine.workspace import Buffers, Memory, Rows, Run, Scratch
+
+
+def generate(
+    model: LocalModel, jobs: Sequence[Job], limits: Limits | None = None
+) -> list[Generation]:
+    batch, finished = model.batch(limits), {}
+    for number, job in enumerate(jobs):
+        batch.add(number, job)
+    while len(batch):
+        finished.update(batch.advance())
+    return [finished[number] for number in range(len(jobs))]
+
+
+def engine_logits(model: LocalModel, tokens: Sequence[int]) -> np.ndarray:
+    """The logits after each token, which the public interface gives only as a digest."""
+    shape, count = model._model.shape, len(tokens)
+    table, buffers = range(-(-count // PAGE)), Buffers.of(shape, count)
+    rows, memory = Rows.of([Run(tokens, 0, table, count)]), Memory.of(shape, len(table))
+    (seat,) = seats(1, stage_count(shape.layers))
+    assert forward(seat, model._model.weights, rows, memory, buffers, Scratch.of(shape, count))
+    return buffers.logits[:, : shape.vocabulary]
+
+
+def ask(model: LocalModel, question: str) -> tuple[int, ...]:
+    return model.prompt_tokens([{"role": "user", "content": question}])

@@ -1,0 +1,185 @@
+"""A model that cannot be run as it is meant is refused, with the cause."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pytest
+
+from sakshi.adapters.models.local import load_model
+from sakshi.pipeline.errors import ModelError
+from tests.engine.gguf_file import SMOLLM
+from tests.engine.tiny import edit_json, edit_tensors, write_model
+
+GATE = "model.layers.1.mlp.gate_proj.weight"
+
+
+def refusal(name, **options) -> str:
+    with pytest.raises(ModelError) as caught:
+        load_model(str(name), **options)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model_type": "gpt2"}, "architecture is 'gpt2'"),
+        ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
+        ({"attention_bias": True}, "attention_bias is True"),
+        ({"hidden_act": "gelu"}, "hidden_act is 'gelu'"),
+        ({"sliding_window": 128}, "sliding_window is 128"),
+        ({"rope_interleaved": True}, "rope_interleaved"),
+        ({"rope_scaling": {"rope_type": "yarn", "factor": 2.0}}, "yarn"),
+        ({"rope_scaling": {"rope_type": "linear", "beta_fast": 2}}, "beta_fast"),
+        ({"rope_scaling": {"rope_type": "llama3", "low_freq_factor": 4}}, "low_freq_factor"),
+        ({"rope_scaling": {}, "rope_parameters": {}}, "both"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"logit_softcapping": 30}, "logit_softcapping"),
+        ({"hidden_size": 48}, "hidden_size is 48"),
+        ({"hidden_size": "64"}, "hidden_size"),
+        ({"num_hidden_layers": 0}, "num_hidden_layers"),
+        ({"num_key_value_heads": 3}, "not a positive multiple of 3"),
+        ({"head_dim": 7}, "size of a head is 7"),
+        ({"rms_norm_eps": float("nan")}, "rms_norm_eps"),
+        ({"intermediate_size": 128}, "is (96, 64), but config.json makes it (128, 64)"),
+        ({"num_hidden_layers": 2**24}, "model.layers.2.input_layernorm.weight is missing"),
+        ({"num_hidden_layers": 1}, "model.layers.1.input_layernorm.weight has no place"),
+        ({"tie_word_embeddings": True}, "but they differ"),
+        ({"vocab_size": 64}, "70 tokens, and the model only 64"),
+        ({"eos_token_id": 75}, "eos_token_id is outside the vocabulary"),
+    ],
+)
+def test_a_config_that_we_cannot_honour(folder, change, message):
+    edit_json(folder / "config.json", **change)
+    assert message in refusal(folder)
+
+
+@pytest.mark.parametrize(
+    "file", ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+)
+@pytest.mark.parametrize("damage", ["missing", "empty", "truncated", "foreign", "a list"])
+def test_a_damaged_file(folder, file, damage):
+    content = (folder / file).read_bytes()
+    (folder / file).unlink()
+    replacements = {
+        "empty": b"",
+        "truncated": content[:-9],
+        "foreign": b"\xff" * 99,
+        "a list": b"[]",
+    }
+    if damage in replacements:
+        (folder / file).write_bytes(replacements[damage])
+    assert f"Cannot read {folder / file}" in refusal(folder)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda t: t[GATE].put(70, np.nan), f"{GATE} holds NaN"),
+        (
+            lambda t: t["model.norm.weight"].put(3, np.inf),
+            "model.norm.weight holds NaN or infinity",
+        ),
+        (lambda t: t[GATE].put(70, 1e7), "too large for Q8_0"),
+        (lambda t: t.update({GATE: t[GATE].astype(np.int8)}), f"{GATE} is I8"),
+        (lambda t: t.update({"model.layers.0.mlp.up_proj.bias": t[GATE]}), "bias has no place"),
+        (lambda t: t.pop("lm_head.weight"), "lm_head.weight is missing"),
+    ],
+)
+def test_bad_tensors(folder, cache, edit, message):
+    edit_tensors(folder, edit)
+    assert message in refusal(folder)
+    assert not list(cache.glob("weights/*"))
+
+
+@pytest.mark.usefixtures("cache")
+def test_bad_shards(tmp_path):
+    folder = write_model(tmp_path / "model", shards=3)
+    (folder / "part-1.safetensors").write_bytes((folder / "part-0.safetensors").read_bytes())
+    assert "is in two files" in refusal(folder)
+    (folder / "part-1.safetensors").unlink()
+    assert "part-1.safetensors" in refusal(folder)
+    edit_json(folder / "model.safetensors.index.json", weight_map={GATE: "../other.safetensors"})
+    assert "in the same folder" in refusal(folder)
+
+
+def test_no_chat_template(folder):
+    edit_json(folder / "tokenizer_config.json", chat_template=None)
+    assert "has no chat template" in refusal(folder)
+
+
+def test_names_and_options_that_are_no_model(tmp_path):
+    assert "GGUF files are not supported" in refusal(tmp_path / "model.Q8_0.gguf")
+    for name in (tmp_path / "absent", "", "x" * 5000, "a\0b"):
+        assert "neither a folder nor a Hugging Face id" in refusal(name)
+    assert "thread count" in refusal(SMOLLM, threads=0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"rms_norm_eps": 2e-5}, {"rope_theta": 20000}, {"max_position_embeddings": 100}],
+    ids=str,
+)
+def test_the_weights_digest_covers_the_hyperparameters(tiny, folder, change):
+    edit_json(folder / "config.json", **change)
+    with load_model(str(folder)) as changed:
+        assert changed.weights != tiny.weights
+
+
+def test_the_newer_spelling_of_rope_is_the_same_model(tiny, folder):
+    newer = {"rope_type": "default", "rope_theta": 10000}
+    edit_json(folder / "config.json", rope_theta=5, rope_parameters=newer)
+    with load_model(str(folder)) as same:
+        assert same.weights == tiny.weights
+
+
+def load_through(port, name, **environment):
+    """Load in a new process, since the hub's library reads its endpoint once."""
+    script = (
+        "import sys; from sakshi.adapters.models.local import ModelError, load_model\n"
+        "try: print(load_model(sys.argv[1], progress=print).weights.hex())\n"
+        "except ModelError as error: print(error)"
+    )
+    environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "NO_PROXY": "*", "no_proxy": "*"}
+    run = partial(subprocess.run, capture_output=True, text=True, check=True)
+    return run([sys.executable, "-c", script, name], env=os.environ | environment).stdout
+
+
+@pytest.fixture
+def empty_hub():
+    class NoSuchModel(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.asked.append(self.path)
+            self.send_response(404)
+            self.send_header("X-Error-Code", "RepoNotFound")
+            self.end_headers()
+
+        do_HEAD = do_GET  # noqa: N815
+
+    with HTTPServer(("127.0.0.1", 0), NoSuchModel) as server:
+        server.asked = []
+        threading.Thread(target=server.serve_forever).start()
+        yield server
+        server.shutdown()
+
+
+def test_an_unknown_id(empty_hub, tmp_path):
+    output = load_through(empty_hub.server_port, "nobody/nothing", HF_HOME=str(tmp_path))
+    assert "Hugging Face has no such model" in output
+
+
+def test_no_network(tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        output = load_through(deaf.getsockname()[1], "nobody/nothing", HF_HOME=str(tmp_path))
+    assert "cannot be downloaded" in output
+
+
+def test_a_cached_model_loads_with_no_request_and_no_work(smollm, empty_hub):
+    assert load_through(empty_hub.server_port, SMOLLM) == smollm.weights.hex() + "\n"
+    assert empty_hub.asked == []
