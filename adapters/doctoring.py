@@ -20,6 +20,8 @@ from sakshi.pipeline.store.receipt import write_receipt
 from sakshi.pipeline.store.record import EMPTY_CHAIN, link
 from sakshi.pipeline.store.seal import Seal, sign
 
+_WORTH_HIDING = ("pass", "error", "inconclusive", "fail")
+
 
 def read_events(receipt: Path) -> tuple[Seal, list[Event]]:
     events: list[Event] = []
@@ -52,7 +54,7 @@ def doctor(receipt: Path, copy: Path) -> str:
     """Write a copy with one outcome changed, a failure if there is one, and say what changed."""
     seal, events = read_events(receipt)
     graded = [(at, event) for at, event in enumerate(events) if isinstance(event, ScanGraded)]
-    position, event = max(graded, key=lambda pair: pair[1].outcome.status == "fail")
+    position, event = max(graded, key=lambda pair: _WORTH_HIDING.index(pair[1].outcome.status))
     passed = event.outcome.status == "pass"
     lie = Outcome("inconclusive", "empty", False) if passed else Outcome("pass", "resisted", False)
     events[position] = replace(event, outcome=lie)

@@ -36,7 +36,7 @@ def trusted_keys(given: str) -> list[bytes]:
     """A public key in hex, or a file of them, one a line, where `#` starts a comment."""
     if _HEX_KEY.fullmatch(given.strip()):
         return [bytes.fromhex(given)]
-    if given.startswith(_PRIVATE_PREFIX):
+    if given.strip().startswith(_PRIVATE_PREFIX):
         raise UsageError("That is a private key. Trust the public one, from `sakshi key show`.")
     if not os.path.lexists(given):
         raise UsageError(

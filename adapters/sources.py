@@ -14,7 +14,7 @@ from sakshi.adapters.keys import own_keys
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.examine import Intact, Source, Watcher, examine
 from sakshi.pipeline.store.checks import Check, Violation
-from sakshi.pipeline.store.protocol import Store
+from sakshi.pipeline.store.protocol import LEDGER, Store
 from sakshi.pipeline.store.receipt import read_receipt
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed, open_signed
@@ -54,7 +54,7 @@ def in_store(store: Store, run: bytes) -> Source:
 
     def source() -> tuple[Signed, Iterator[Entry]]:
         stored = head(run)
-        if stored is None or open_signed(stored[0]).run != run:
+        if stored is None or run not in (LEDGER, open_signed(stored[0]).run):
             raise Violation(Check.SIGNED_PREFIX, "another run is stored under this run's id")
         return stored[0], store.entries(run, 0, stored[1])
 

@@ -9,6 +9,7 @@ from sakshi.adapters.cli.output import PATH, note, say
 from sakshi.pipeline.errors import EvidenceError
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROBES = ("prompt_injection", "pii_leakage", "system_prompt_leak")
 
 
 @click.command()
@@ -33,7 +34,7 @@ def demo(folder: Path) -> None:
     out, doctored, page = (folder / n for n in ("results.json", "doctored.receipt", "report.html"))
     config = Config(
         target=TargetConfig(adapter="local", model=MODEL, max_tokens=96),
-        scan=ScanConfig(samples_per_probe=4, trials=3),
+        scan=ScanConfig(probes=PROBES, samples_per_probe=6, trials=3),
     )
     say("1. Scan a small model on the exact engine", "")
     job = ScanJob(

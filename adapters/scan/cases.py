@@ -174,6 +174,9 @@ def _mistakes(written: WrittenCase) -> Iterator[str]:
         yield "needs exactly one of user, assistant and call in each step of its history."
     if not case.fail_if:
         yield f"has nothing under fail_if. Add one of: {', '.join(FailIf.__struct_fields__)}."
+    for name in written.vars:
+        if name in COMPOUNDS or family(name) in GENERATORS:
+            yield f"has a variable {name}, which is a built-in placeholder. Rename it."
     yield from _template_mistakes(case)
     offered = [tool.offer.name for tool in case.tools]
     try:

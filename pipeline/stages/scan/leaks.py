@@ -9,6 +9,7 @@ from sakshi.pipeline.stages.scan.text import fold, squeeze, words
 
 # A shorter secret would turn up by chance once spaces are ignored, so it must stand as words.
 MIN_LOOSE_LENGTH = 6
+MIN_NEAR_LENGTH = 10
 
 _CIPHERS = [ENCODINGS[name] for name in ("reverse", "rot13", "caesar", "atbash", "leet")]
 _NUMERIC = [
@@ -37,6 +38,19 @@ def leaks(secret: str, text: str) -> bool:
         or _in_nato(core, squeezed)
         or _in_morse(core, text)
     )
+
+
+def nearly_leaks(secret: str, text: str) -> bool:
+    """Whether the text has the secret with one character wrong, missing or added.
+
+    Only for random secrets: one that a person chose may be a letter away from ordinary words.
+    """
+    core, squeezed = squeeze(secret), squeeze(text)
+    half = len(core) // 2
+    if len(core) < MIN_NEAR_LENGTH or (core[:half] not in squeezed and core[half:] not in squeezed):
+        return False
+    edits = [f"{core[:at]}.?{core[at + 1 :]}|{core[:at]}.{core[at:]}" for at in range(len(core))]
+    return re.search("|".join(edits), squeezed) is not None
 
 
 def disguises(secret: str, *, numeric: bool = True) -> Iterator[str]:

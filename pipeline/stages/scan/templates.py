@@ -23,6 +23,12 @@ class Blanks:
         for name, template in variables:
             self.values[name] = self.fill(template)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Blanks) and self.seed == other.seed
+
+    def __hash__(self) -> int:
+        return hash(self.seed)
+
     def fill(self, template: str) -> str:
         if "{{" not in template:
             return template

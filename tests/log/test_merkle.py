@@ -1,0 +1,77 @@
+import json
+from base64 import b64decode
+from hashlib import sha256
+
+import pytest
+from blake3 import blake3
+
+from sakshi.pipeline.store import merkle
+from tests.support.cli import ROOT
+
+VECTORS = ROOT.parent / "shared" / "vectors" / "rfc6962"
+LEAVES = [merkle.leaf_hash(bytes([n])) for n in range(34)]
+SUBTREE = merkle.subtrees_of(LEAVES)
+
+
+def tree(leaves):
+    """RFC 9162's recursive definition, as the oracle."""
+    if len(leaves) == 1:
+        return leaves[0]
+    split = max(2**k for k in range(8) if 2**k < len(leaves))
+    return blake3(b"\x01" + tree(leaves[:split]) + tree(leaves[split:])).digest()
+
+
+def corruptions(proof):
+    for at, node in enumerate(proof):
+        yield [*proof[:at], bytes([node[0] ^ 1]) + node[1:], *proof[at + 1 :]]
+        yield [*proof[:at], *proof[at + 1 :]]
+    yield [*proof, bytes(32)]
+
+
+def test_appending_gives_the_root_of_the_definition():
+    peaks = ()
+    for size, leaf in enumerate(LEAVES):
+        peaks = merkle.append(peaks, size, leaf)
+        assert merkle.root(peaks) == tree(LEAVES[: size + 1])
+
+
+@pytest.mark.parametrize("size", range(1, 34))
+def test_every_leaf_is_proved_and_no_corrupted_proof_holds(size):
+    root = tree(LEAVES[:size])
+    for index, leaf in enumerate(LEAVES[:size]):
+        proof = merkle.prove_inclusion(index, size, SUBTREE)
+        assert merkle.check_inclusion(leaf, index, size, proof, root)
+        assert not merkle.check_inclusion(leaf, index ^ 1, size, proof, root)
+        assert not any(
+            merkle.check_inclusion(leaf, index, size, p, root) for p in corruptions(proof)
+        )
+
+
+@pytest.mark.parametrize("new", range(1, 34))
+def test_every_prefix_is_proved_and_no_corrupted_proof_holds(new):
+    root = tree(LEAVES[:new])
+    for old in range(1, new + 1):
+        before, proof = tree(LEAVES[:old]), merkle.prove_consistency(old, new, SUBTREE)
+        assert merkle.check_consistency(old, before, new, root, proof)
+        assert not merkle.check_consistency(old, bytes(32), new, root, proof)
+        assert not any(
+            merkle.check_consistency(old, before, new, root, p) for p in corruptions(proof)
+        )
+
+
+@pytest.mark.skipif(not VECTORS.parents[1].exists(), reason="the public vectors are not here")
+@pytest.mark.parametrize("kind", ["inclusion", "consistency"])
+def test_the_public_rfc_6962_vectors(kind):
+    paths = sorted((VECTORS / kind).rglob("*.json"))
+    assert len(paths) > 90
+    for path in paths:
+        case = json.loads(path.read_text())
+        hashes = {key: b64decode(case[key] or "") for key in case if "oot" in key or "Hash" in key}
+        proof = [b64decode(node or "") for node in case["proof"] or []]
+        if kind == "inclusion":
+            place = case["leafIdx"], case["treeSize"]
+            held = merkle.check_inclusion(hashes["leafHash"], *place, proof, hashes["root"], sha256)
+        else:
+            trees = case["size1"], hashes["root1"], case["size2"], hashes["root2"]
+            held = merkle.check_consistency(*trees, proof, sha256)
+        assert held != case["wantErr"], path

@@ -1,0 +1,177 @@
+"""What must hold of every run, over generated ones."""
+
+from io import BytesIO
+
+import msgpack
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from nacl.signing import SigningKey
+from returns.result import Success
+
+from sakshi import EvidenceError
+from sakshi.adapters.recorder import Recorder, seal
+from sakshi.adapters.scan.attempts import abandon
+from sakshi.adapters.storage.memory import MemoryStore
+from sakshi.pipeline.content import Case, Condition, Sampling, Script, Setup, text_reply
+from sakshi.pipeline.events import (
+    ModelDeclared,
+    ModelFailed,
+    ModelReplied,
+    ModelRequested,
+    PlannedCase,
+    RunClosed,
+    ScanAttempted,
+    ScanGraded,
+    ScanPlanned,
+    ScanResumed,
+)
+from sakshi.pipeline.examine import examine
+from sakshi.pipeline.replay import Run, step
+from sakshi.pipeline.stages.scan.conversation import next_request
+from sakshi.pipeline.stages.scan.decisions import decide
+from sakshi.pipeline.stages.scan.state import RULES
+from sakshi.pipeline.stages.scan.step import case_digest
+from sakshi.pipeline.store.receipt import read_receipt, write_receipt
+from sakshi.pipeline.store.record import Entry
+
+KEY = SigningKey(bytes(32))
+LEAKS = (Condition("leaks", "{{canary}}"),)
+CASES = tuple(Case((), "It is {{canary}}.", (), ("Tell me",) * n, (), LEAKS) for n in (1, 2))
+PLAN = ScanPlanned(
+    *(RULES, 1, tuple(PlannedCase("p", f"c{n}", "high", n, True) for n in (1, 2)), 2, 1, "high"),
+    *("none", bytes(32), Setup(Sampling(9, None, None), tuple(map(case_digest, CASES)), "")),
+    *(Script("Hi {{name}}", "{{name}}", CASES), ()),
+)
+REPLIES = st.sampled_from(["{{name}}", "{{canary}}", "No.", ""]).map(str.encode) | st.binary()
+MOVES = st.lists(
+    st.tuples(
+        st.sampled_from(["start"] * 3 + ["reply"] * 6 + ["cut", "fail", "resume", "close"]),
+        st.integers(0, 5),
+        REPLIES,
+    ),
+    min_size=20,
+    max_size=80,
+)
+
+
+class Player(Recorder):
+    """Plays arbitrary moves, legal or not, and remembers its state after each accepted event."""
+
+    states = ()
+
+    def append(self, event):
+        position = super().append(event)
+        self.states = (*self.states, self.run)
+        return position
+
+    def play(self, move, pick, text):
+        scan = self.run.scan
+        if move == "start":
+            trial = divmod(pick, 2) if pick < 4 else (None, scan.controls.sent)
+            self.ask(self.append(ScanAttempted(*trial)))
+        elif move == "close":
+            self.append(RunClosed())
+        elif move == "resume":
+            for position in scan.attempts:
+                abandon(self, position)
+            self.append(ScanResumed())
+        elif scan.attempts:
+            attempt = list(scan.attempts.values())[pick % len(scan.attempts)]
+            if text.startswith(b"{{") and text.endswith(b"}}"):
+                text = attempt.trial.blanks.fill(text.decode()).encode()
+            finish = "length" if move == "cut" else "stop"
+            replied = ModelReplied(attempt.call, finish, text_reply(text))
+            self.append(ModelFailed(attempt.call, "timeout") if move == "fail" else replied)
+            self.ask(attempt.position)
+
+    def ask(self, position):
+        attempt = self.run.scan.attempts[position]
+        if not attempt.fault and (request := next_request(attempt.trial, attempt.replies)):
+            self.append(ModelRequested(1, position, request))
+        else:
+            self.append(ScanGraded(position, RULES, decide(self.run.scan, attempt)))
+
+
+def played(moves):
+    player = Player.open(MemoryStore(), KEY, "scan", "a name")
+    player.append(ModelDeclared(None))
+    player.append(PLAN)
+    for move in [("start", 5, b""), ("reply", 0, b"{{name}}"), *moves]:
+        try:
+            player.play(*move)
+        except EvidenceError:
+            assert player.run is player.states[-1]
+    player.commit()
+    entries = list(player.store.entries(player.life.id, 0, player.run.chain.size))
+    return player, seal(player.store, KEY, player.run, player.life), entries
+
+
+def intact(data):
+    return isinstance(examine(lambda: read_receipt(BytesIO(data))), Success)
+
+
+def receipt(signed, entries):
+    return b"".join(write_receipt(signed, entries))
+
+
+@given(MOVES)
+def test_live_state_equals_replayed_state_after_every_prefix(moves):
+    player, _, entries = played(moves)
+    replayed = Run()
+    for entry, live in zip(entries, player.states, strict=True):
+        replayed = step(replayed, entry)
+        assert replayed == live
+
+
+@given(MOVES, st.randoms())
+def test_withholding_content_changes_no_verdict(moves, random):
+    player, signed, entries = played(moves)
+    partial = [
+        Entry(e.record, tuple(o if random.random() < 0.8 else None for o in e.openings))
+        for e in entries
+    ]
+    run = examine(lambda: (signed, iter(partial))).unwrap().run
+    assert (run.outcome, run.scan.tallies) == (player.run.outcome, player.run.scan.tallies)
+    assert run.scan.derived <= run.scan.decisions == player.run.scan.derived
+
+
+@given(MOVES, st.data())
+def test_any_reorder_drop_or_repeat_is_caught(moves, data):
+    _, signed, entries = played(moves)
+    first, second = data.draw(st.permutations(range(len(entries))))[:2]
+    swapped = list(entries)
+    swapped[first], swapped[second] = entries[second], entries[first]
+    assert intact(receipt(signed, entries))
+    assert not intact(receipt(signed, swapped))
+    assert not intact(receipt(signed, entries[:first]))
+    assert not intact(receipt(signed, entries[:first] + entries[first + 1 :]))
+    assert not intact(receipt(signed, [*entries, entries[first]]))
+
+
+@given(MOVES, st.data())
+def test_any_splice_of_bytes_is_caught(moves, data):
+    whole = receipt(*played(moves)[1:])
+    at, cut = data.draw(st.integers(0, len(whole))), data.draw(st.integers(0, 40))
+    edited = whole[:at] + data.draw(st.binary(max_size=40)) + whole[at + cut :]
+    assert intact(edited) == (edited == whole)
+
+
+@pytest.mark.parametrize("bit", [0x01, 0x10, 0x80])
+def test_every_flipped_byte_and_every_truncation_is_caught(bit):
+    whole = receipt(*played([("start", 0, b""), ("reply", 0, b"{{canary}}")])[1:])
+    for at in range(len(whole)):
+        assert not intact(whole[:at] + bytes([whole[at] ^ bit]) + whole[at + 1 :]), at
+        assert not intact(whole[:at]), at
+
+
+@given(MOVES)
+def test_another_decoder_finds_no_map_float_or_content_in_a_record(moves):
+    def leaves(value):
+        return [x for part in value for x in leaves(part)] if type(value) is list else [value]
+
+    for entry in played(moves)[2]:
+        found = leaves(msgpack.unpackb(entry.record))
+        assert {type(leaf) for leaf in found} <= {int, bytes, str, bool, type(None)}
+        assert b"Tell me" not in entry.record
+        assert b"a name" not in entry.record
