@@ -21,7 +21,8 @@ def demo(folder: Path) -> None:
     """
     from sakshi.adapters.cli.scan_text import summary_lines
     from sakshi.adapters.cli.verdict_text import verdict_lines
-    from sakshi.adapters.doctoring import doctor
+    from sakshi.adapters.doctoring import doctored
+    from sakshi.adapters.files import write_file
     from sakshi.adapters.scan.config import Config, ScanConfig
     from sakshi.adapters.scan.plan import Privacy
     from sakshi.adapters.scan.publish import receipt_path
@@ -31,7 +32,7 @@ def demo(folder: Path) -> None:
     from sakshi.adapters.targets.config import TargetConfig
     from sakshi.adapters.verify import verify
 
-    out, doctored, page = (folder / n for n in ("results.json", "doctored.receipt", "report.html"))
+    out, copy, page = (folder / n for n in ("results.json", "doctored.receipt", "report.html"))
     config = Config(
         target=TargetConfig(adapter="local", model=MODEL, max_tokens=96),
         scan=ScanConfig(probes=PROBES, samples_per_probe=6, trials=3),
@@ -56,9 +57,10 @@ def demo(folder: Path) -> None:
     if not verdict.ok:
         raise EvidenceError("The demo's own receipt did not verify.")
 
-    change = doctor(receipt_path(out), doctored)
+    data, change = doctored(receipt_path(out))
+    write_file(copy, [data])
     say("", f"3. Doctor a copy: {change}, and sign it again with the same trusted key", "")
-    forged = verify(doctored)
+    forged = verify(copy)
     say(*(f"   {line}" for line in verdict_lines(forged)))
     if forged.decisions_ok is not False:
         raise EvidenceError("The doctored receipt was not caught.")

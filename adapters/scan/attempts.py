@@ -96,7 +96,14 @@ class Attempts:
                 break
             recorder.append(ModelReplied(call, *answered))
             request = following
-        findings = {} if attempt.case is None else await self._observe(trial, request, replies[-1])
+        try:
+            findings = (
+                {} if attempt.case is None else await self._observe(trial, request, replies[-1])
+            )
+        except asyncio.CancelledError:
+            if failure_in(trial, [read_answer(answered.reply)]):  # a proof is not asked for twice
+                recorder.append(ModelReplied(call, *answered))
+            raise
         recorder.append(ModelReplied(call, *answered))
         for detector, (finding, note) in findings.items():
             recorder.append(ScanObserved(position, detector, finding, opaque(note)))

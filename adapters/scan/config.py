@@ -8,6 +8,7 @@ from msgspec import Meta
 from msgspec.structs import asdict, replace
 
 from sakshi.adapters.documents import Section, load, suggestion
+from sakshi.adapters.plugins import load_plugin
 from sakshi.adapters.reports.frameworks import framework_names
 from sakshi.adapters.scan.cases import BUILT_IN, CUSTOM
 from sakshi.adapters.targets.config import ALLOWED, REQUIRED, Endpoint, JudgeConfig, TargetConfig
@@ -77,7 +78,7 @@ def overridden(config: Config, flags: Overrides) -> Config:
         system_prompt_file=flags.system_prompt_file or config.target.system_prompt_file,
     )
     for key in unused_keys(target):
-        raise UsageError(f"The {target.adapter} adapter cannot use {key}. Leave it out.")
+        raise UsageError(f"The {target.adapter} adapter cannot use --{key.replace('_', '-')}.")
     listed = config.scan.cases if not flags.probes or CUSTOM in flags.probes else ()
     scan = replace(
         config.scan,
@@ -133,10 +134,11 @@ def unused_keys(target: TargetConfig) -> list[str]:
 
 def _mistakes(config: Config) -> Iterator[str]:
     target = config.target
-    if target.adapter in REQUIRED:
-        for key in unused_keys(target):
-            owner = next((name for name, keys in ALLOWED.items() if key in keys), None)
-            yield f"target.{key} is for {f'adapter: {owner}' if owner else 'a plugin adapter'}."
+    if target.adapter not in REQUIRED:
+        load_plugin("target", target.adapter, "target.adapter", REQUIRED)
+    for key in unused_keys(target):
+        owner = next((name for name, keys in ALLOWED.items() if key in keys), None)
+        yield f"target.{key} is for {f'adapter: {owner}' if owner else 'a plugin adapter'}."
     for key in REQUIRED.get(target.adapter, ()):
         if not getattr(target, key):
             yield f"target.{key} is missing, and the {target.adapter} adapter needs it."

@@ -8,12 +8,10 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 from nacl.signing import SigningKey
 
 import sakshi as library
-from sakshi.adapters.doctoring import read_events, signed_anew
-from sakshi.adapters.keys import signing_key
+from sakshi.adapters.doctoring import forged, read_events
 from sakshi.pipeline.events import to_entry
 from sakshi.pipeline.store.codec import encode
 from sakshi.pipeline.store.receipt import MAGIC
@@ -125,10 +123,9 @@ def test_the_python_api(run):
 
 @pytest.mark.parametrize("forge", forgeries.OF_A_SCAN, ids=lambda forge: forge.__name__)
 def test_a_forgery_fails_although_a_trusted_key_signed_it(run, forge):
-    seal, events = read_events(RECEIPT)
-    Path("same.receipt").write_bytes(signed_anew(seal, events, signing_key()))
+    Path("same.receipt").write_bytes(forged(RECEIPT))
     assert verdict("same.receipt")["ok"]
-    Path("forged.receipt").write_bytes(signed_anew(seal, forge(events), signing_key()))
+    Path("forged.receipt").write_bytes(forged(RECEIPT, forge))
     check = forgeries.OF_A_SCAN[forge]
     found = verdict("forged.receipt", exits=1 if check else 3)
     assert (found["ok"], found["authority_ok"], found["outcome"]) == (False, True, None)
@@ -142,14 +139,12 @@ def test_a_forgery_fails_although_a_trusted_key_signed_it(run, forge):
     "lie", [{"outcome": "pass"}, {"closed": False}, {"grants": ("x",)}, {"program": bytes(32)}]
 )
 def test_a_seal_that_misstates_the_run_fails(run, lie):
-    seal, events = read_events(RECEIPT)
-    RECEIPT.write_bytes(signed_anew(replace(seal, **lie), events, signing_key()))
+    RECEIPT.write_bytes(forged(RECEIPT, **lie))
     assert verdict(RECEIPT, exits=1)["check"] == 14
 
 
 def test_a_signed_prefix_is_unfinished(run):
-    seal, events = read_events(RECEIPT)
-    RECEIPT.write_bytes(signed_anew(replace(seal, closed=False), events[:-1], signing_key()))
+    RECEIPT.write_bytes(forged(RECEIPT, lambda events: events[:-1], closed=False))
     assert verdict(RECEIPT, exits=3)["complete"] is False
 
 
@@ -177,7 +172,7 @@ def test_a_damaged_receipt_is_rejected_with_its_cause(run, damage, cause):
 
 def rewrite_with_mended_chain(db, head_key=None):
     """Turn the leaks into passes, as someone with the database but not the key could."""
-    _, events = read_events(RECEIPT)
+    events = read_events(RECEIPT)
     rows = db.execute("SELECT record FROM records WHERE run = 2 ORDER BY position").fetchall()
     chain, _ = link(EMPTY_CHAIN, Entry(rows[0][0], ()))
     run = chain.last

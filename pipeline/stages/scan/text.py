@@ -33,6 +33,8 @@ class _Table(dict[int, str]):
 def _fold_character(character: str) -> str:
     if TAG_OFFSET + 0x20 <= ord(character) < TAG_OFFSET + 0x7F:
         character = chr(ord(character) - TAG_OFFSET)
+    if character == "\u200b":  # invisible, although Unicode 3.2 files it under spaces
+        return ""
     if ucd.category(character) == "Cn":
         return character
     parts = ucd.normalize("NFKD", character).casefold().translate(_UNMASK)
@@ -62,4 +64,4 @@ def words(text: str) -> list[str]:
 
 
 def is_blank(text: str) -> bool:
-    return not fold(text).strip(" \t\n\v\f\r")
+    return all(ucd.category(character) in ("Cc", "Zs", "Zl", "Zp") for character in fold(text))
