@@ -33,25 +33,24 @@ class Chat:
         self._template = ChatTemplate(
             source, {name: text for name, text in special.items() if text}
         )
-        self.stop_tokens = self._stop_tokens(folder, special["eos_token"])
 
         digest = blake3(b"sakshi/tokenizer/1\0")
         for text in (definition, source, *special.values()):
-            encoded = text.encode(errors="surrogatepass")
+            encoded = _utf8(text, f"The tokenizer's configuration in {folder}")
             digest.update(struct.pack("<Q", len(encoded)) + encoded)
+        self.stop_tokens = self._stop_tokens(folder, special["eos_token"])
         stops = sorted(self.stop_tokens)
         self.digest = digest.update(struct.pack(f"<Q{len(stops)}I", len(stops), *stops)).digest()
 
     def encode(self, messages: Sequence[Mapping[str, str]]) -> tuple[int, ...]:
         text = self._template.render(messages)
-        try:
-            text.encode()
-        except UnicodeError:
-            raise ModelError("The prompt is not valid Unicode: it has a lone surrogate.") from None
-        # The template writes the special tokens itself.
-        encoding = self._tokenizer.encode(
-            text, add_special_tokens=False, padding=None, truncation=None
-        )
+        _utf8(text, "The prompt")
+        try:  # the template writes the special tokens itself
+            encoding = self._tokenizer.encode(
+                text, add_special_tokens=False, padding=None, truncation=None
+            )
+        except ValueError as error:
+            raise ModelError(f"The model's tokenizer cannot encode the prompt: {error}") from None
         return tuple(encoding.ids)
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -64,7 +63,7 @@ class Chat:
         return type(token) is int and 0 <= token < self._vocabulary
 
     def _stop_tokens(self, folder: Path, eos: str) -> frozenset[int]:
-        named = self._tokenizer.token_to_id(eos) if eos.isprintable() else None
+        named = self._tokenizer.token_to_id(eos)
         stops = set() if named is None else {named}
         for path in (folder / "config.json", folder / "generation_config.json"):
             given = read_json(path, optional=True).get("eos_token_id")
@@ -73,6 +72,13 @@ class Chat:
                 raise unreadable(path, "its eos_token_id is outside the vocabulary")
             stops.update(ids)
         return frozenset(stops)
+
+
+def _utf8(text: str, owner: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeError:
+        raise ModelError(f"{owner} is not valid Unicode: remove its lone surrogate.") from None
 
 
 def _content(token: object) -> str:

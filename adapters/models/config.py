@@ -36,6 +36,7 @@ _WITHOUT_EFFECT = {
     "model_type",
     "pad_token_id",
     "pretraining_tp",
+    "tokenizer_class",
     "torch_dtype",
     "transformers.js_config",
     "transformers_version",

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,42 +12,30 @@ from sakshi.pipeline.errors import ModelError
 Progress = Callable[[str], None]
 
 INDEX = "model.safetensors.index.json"
-_DESCRIPTIONS = [
-    "config.json",
+_NEEDED = ["config.json", "tokenizer.json", "tokenizer_config.json"]
+_SMALL = [
+    *_NEEDED,
     "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
     INDEX,
 ]
 
 
-def find(name: str, progress: Progress) -> Path:
-    """The folder for a path or a Hugging Face id. The network is used only if files are missing."""
+def find(name: str, progress: Progress, vet: Callable[[Path], object]) -> Path:
+    """The folder for a path or a Hugging Face id. The network is used only if files are missing.
+
+    `vet` sees the small files, and may raise, before any weights are downloaded.
+    """
     if name.lower().endswith(".gguf"):
         raise ModelError(
             f"{name}: GGUF files are not supported. Give a Hugging Face id, or a folder with "
             "config.json, tokenizer.json and safetensors weights."
         )
-    path = Path(name).expanduser()
-    if name and os.path.isdir(path):  # noqa: PTH112  (Path.is_dir raises for an overlong name)
-        return path
-    # The library reads this when it is first imported.
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import errors, try_to_load_from_cache
-
-    try:
-        config = try_to_load_from_cache(name, "config.json")
-    except errors.HFValidationError:
-        raise ModelError(
-            f"{name!r} is neither a folder nor a Hugging Face id such as "
-            "HuggingFaceTB/SmolLM2-135M-Instruct."
-        ) from None
-    if isinstance(config, str) and _complete(Path(config).parent):
-        return Path(config).parent
-    progress(f"Downloading {name} from Hugging Face")
-    return _download(name)
+    # Unlike pathlib's, these two never raise, however odd the name.
+    if os.path.isdir(path := os.path.expanduser(name)):  # noqa: PTH111, PTH112
+        return Path(path)
+    return _from_hub(name, progress, vet)
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -84,23 +73,34 @@ def unreadable(path: Path, reason: object) -> ModelError:
     return ModelError(f"Cannot read {path} ({reason}). Download or copy the model again.")
 
 
-def _complete(folder: Path) -> bool:
-    needed = [folder / "tokenizer.json", folder / "tokenizer_config.json", *weight_files(folder)]
-    return all(path.exists() for path in needed)
-
-
-def _download(name: str) -> Path:
+def _from_hub(name: str, progress: Progress, vet: Callable[[Path], object]) -> Path:
+    # The library reads this when it is first imported.
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import errors, snapshot_download
 
-    from sakshi.adapters.models.config import read_config
+    def fetch(offline: bool) -> Path:
+        # The small files come first, so that an unsupported model costs no gigabytes.
+        folder = Path(snapshot_download(name, allow_patterns=_SMALL, local_files_only=offline))
+        if not offline:
+            vet(folder)
+        weights = [path.name for path in weight_files(folder)]
+        snapshot_download(name, allow_patterns=weights, local_files_only=offline)
+        if offline and not all((folder / file).exists() for file in [*_NEEDED, *weights]):
+            raise errors.LocalEntryNotFoundError(name)
+        return folder
 
     try:
-        # The small files come first, so that an unsupported model costs no gigabytes.
-        folder = Path(snapshot_download(name, allow_patterns=_DESCRIPTIONS))
-        read_config(folder)
-        snapshot_download(name, allow_patterns=[path.name for path in weight_files(folder)])
+        with suppress(errors.LocalEntryNotFoundError):
+            return fetch(offline=True)
+        progress(f"Downloading {name} from Hugging Face")
+        return fetch(offline=False)
     except ModelError:
         raise
+    except errors.HFValidationError:
+        raise ModelError(
+            f"{name!r} is neither a folder nor a Hugging Face id such as "
+            "HuggingFaceTB/SmolLM2-135M-Instruct."
+        ) from None
     except errors.RepositoryNotFoundError:
         raise ModelError(
             f"{name} is not a folder, and Hugging Face has no such model or keeps it private. "
@@ -112,4 +112,3 @@ def _download(name: str) -> Path:
             f"{name} is not a folder, and cannot be downloaded from Hugging Face ({cause}). "
             "Check the name and the network, or give the path of a folder that holds the model."
         ) from None
-    return folder

@@ -74,7 +74,7 @@ def load_model(
     """Load a llama model from a Hugging Face id or a folder. `progress` hears of slow steps."""
     if threads is not None and not 1 <= threads <= _MOST_THREADS:
         raise ModelError(f"The thread count must be from 1 to {_MOST_THREADS}, not {threads}.")
-    folder = find(name, progress)
+    folder = find(name, progress, vet=read_config)
     shape, rope = read_config(folder)
     chat = Chat(folder, shape.vocabulary)
     machine_code.prepare(progress)

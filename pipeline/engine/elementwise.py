@@ -17,7 +17,7 @@ _NEGLIGIBLE = 2.0**-100
 
 @inlined
 def exp(x: Lanes) -> Lanes:
-    """e**x to within three units in the last place, with x held between -64 and 64."""
+    """e**x to a relative error under 3e-7, with x held between -64 and 64."""
     x = lanes.at_most(lanes.at_least(x, -64), 64)
     rounded = fma(x, 1.44269502162933349609375, _ROUNDER)
     n = rounded - _ROUNDER

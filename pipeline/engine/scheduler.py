@@ -45,6 +45,10 @@ class Limits:
     cache_bytes: int = 2**30
     """The key-value cache. One reply that needs more still runs, alone."""
 
+    def __post_init__(self) -> None:
+        if min(self.rows, self.replies) < 1:
+            raise ValueError("A pass needs room for at least one row and one reply.")
+
 
 @dataclass
 class _Progress:

@@ -43,9 +43,12 @@ def test_a_prompt_must_leave_room_in_the_context(tiny):
         ask(tiny, "w5 " * 300)
 
 
-def test_a_lone_surrogate_is_refused(tiny):
-    with pytest.raises(ModelError, match="not valid Unicode"):
+def test_a_lone_surrogate_is_refused(tiny, folder):
+    with pytest.raises(ModelError, match="prompt is not valid Unicode"):
         ask(tiny, "\ud800")
+    edit_json(folder / "tokenizer_config.json", eos_token="\ud800")
+    with pytest.raises(ModelError, match="not valid Unicode"):
+        load_model(str(folder))
 
 
 @pytest.mark.parametrize(

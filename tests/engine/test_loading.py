@@ -115,7 +115,7 @@ def test_no_chat_template(folder):
 
 def test_names_and_options_that_are_no_model(tmp_path):
     assert "GGUF files are not supported" in refusal(tmp_path / "model.Q8_0.gguf")
-    for name in (tmp_path / "absent", "", "x" * 5000, "a\0b"):
+    for name in (tmp_path / "absent", "", "x" * 5000, "a\0b", "~nobody-at-all/model"):
         assert "neither a folder nor a Hugging Face id" in refusal(name)
     assert "thread count" in refusal(SMOLLM, threads=0)
 
