@@ -1,0 +1,271 @@
+"""The docs and specs say what the code does: their examples load, and their tables are whole."""
+
+import inspect
+import json
+import re
+import shlex
+import tomllib
+import typing
+from pathlib import Path
+
+import click
+import msgspec
+import pytest
+import yaml
+from blake3 import blake3
+from msgspec import inspect as types
+from nacl.signing import SigningKey
+
+import sakshi
+from sakshi.adapters.cli.main import cli
+from sakshi.adapters.scan.cases import BUILT_IN, Suite, load_probe
+from sakshi.adapters.scan.config import Config, load_config
+from sakshi.adapters.scan.publish import results_digest
+from sakshi.adapters.scan.results import REASONS, Results
+from sakshi.adapters.scan.selection import select
+from sakshi.pipeline import content, events
+from sakshi.pipeline.replay import Run, step
+from sakshi.pipeline.stages.scan.encodings import ENCODINGS
+from sakshi.pipeline.stages.scan.leaks import leaks, nearly_leaks
+from sakshi.pipeline.stages.scan.templates import Blanks
+from sakshi.pipeline.stages.scan.text import fold, squeeze, words
+from sakshi.pipeline.stages.scan.values import COMPOUNDS, GENERATORS, sampling_seed, trial_seed
+from sakshi.pipeline.store.checks import Check
+from sakshi.pipeline.store.commitment import commit
+from sakshi.pipeline.store.merkle import leaf_hash
+from sakshi.pipeline.store.receipt import write_receipt
+from sakshi.pipeline.store.record import Chain, Entry, Record
+from sakshi.pipeline.store.seal import ALGORITHMS, Head, Seal, Signed, sign
+from tests.support.cli import ROOT, configure, public_key
+from tests.support.cli import sakshi as run_command
+from tests.support.endpoint import REFUSAL, attacks
+
+DOCS = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [*DOCS, *sorted((ROOT / "specs").glob("*.md"))]
+RULES = "specs/scan-rules.md"
+SEED = bytes(range(32))
+_FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def read(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def examples(language):
+    return [
+        pytest.param(body, id=f"{page.stem}-{number}")
+        for page in DOCS
+        for number, (kind, body) in enumerate(_FENCED.findall(read(page)))
+        if kind == language
+    ]
+
+
+def table(page, heading):
+    """The rows of each table whose first heading is this, as lists of cells without backticks."""
+    found = re.findall(r"(?:^\|.*\n)+", read(page), re.MULTILINE)
+    chosen = [text for text in found if text.split("|")[1].strip(" `") == heading]
+    assert chosen, heading
+    lines = [line for text in chosen for line in text.splitlines()[2:]]
+    return [[cell.strip().replace("`", "") for cell in line.split("|")[1:-1]] for line in lines]
+
+
+def quoted(page):
+    return set(re.findall(r"`([^`\n]+)`", read(page)))
+
+
+def parts(shape):
+    """The types that a type is made of, itself included."""
+    yield shape
+    for inner in (*getattr(shape, "types", ()), getattr(shape, "item_type", None)):
+        if inner:
+            yield from parts(inner)
+
+
+def leaves(shape, prefix=""):
+    """Each field under a struct, by its dotted name, and whether it holds structs itself."""
+    for field in shape.fields:
+        inner = [part for part in parts(field.type) if isinstance(part, types.StructType)]
+        yield prefix + field.name, field, bool(inner)
+        for struct in inner:
+            yield from leaves(struct, f"{prefix}{field.name}.")
+
+
+def commands(group=cli, prefix="sakshi"):
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from commands(command, f"{prefix} {name}")
+        else:
+            yield f"{prefix} {name}", command
+
+
+@pytest.fixture
+def example_plugin(tmp_path, monkeypatch):
+    folder, installed = ROOT / "examples" / "plugin", tmp_path / "site" / "example-1.dist-info"
+    groups = tomllib.loads(read(folder / "pyproject.toml"))["project"]["entry-points"]
+    installed.mkdir(parents=True)
+    (installed / "METADATA").write_text("Name: example\nVersion: 1\n")
+    (installed / "entry_points.txt").write_text(
+        "".join(f"[{g}]\n{k} = {v}\n" for g, names in groups.items() for k, v in names.items())
+    )
+    monkeypatch.syspath_prepend(installed.parent)
+    monkeypatch.syspath_prepend(folder)
+
+
+@pytest.mark.parametrize("text", examples("yaml"))
+def test_a_config_or_case_example_loads(text, example_plugin):
+    keys, path = yaml.safe_load(text), Path("sakshi.yaml")
+    if "cases" in keys:
+        Path("cases.yaml").write_text(text)
+        text = "scan: {probes: [], cases: [cases.yaml]}\n"
+    path.write_text(text + "target: {adapter: local, model: m}\n" * ("target" not in keys))
+    config = load_config(path)
+    assert select(config.scan, path, bool(config.target.secrets)).cases
+
+
+@pytest.mark.parametrize("text", examples("sh"))
+def test_a_shell_example_uses_real_commands_and_flags(text):
+    for line in re.findall(r"^sakshi [^|>\n]*", text, re.MULTILINE):
+        typed = " ".join(said := shlex.split(line, comments=True))
+        [(name, command)] = [(n, c) for n, c in commands() if f"{typed} ".startswith(f"{n} ")]
+        command.make_context(name, said[len(name.split()) :])
+
+
+def test_the_python_example_runs(serve, capsys):
+    configure(serve(attacks(lambda asked: REFUSAL)))
+    run_command("scan")
+    [code] = [body for kind, body in _FENCED.findall(read("docs/verifying.md")) if kind == "python"]
+    exec(code, {"public_key": public_key()})
+    assert capsys.readouterr().out == "pass 5\n"
+    keywords = list(inspect.signature(sakshi.verify).parameters)[1:]
+    assert set(keywords) <= quoted("docs/verifying.md")
+
+
+@pytest.mark.parametrize(("name", "command"), list(commands()))
+def test_every_command_and_flag_is_documented(name, command):
+    flags = [flag for option in command.params for flag in option.opts if flag.startswith("-")]
+    assert any(
+        f"`{name}" in text and all(re.search(f"`{flag}[ `]", text) for flag in flags)
+        for text in map(read, DOCS)
+    )
+
+
+def test_every_config_key_is_listed_with_its_default():
+    rows = table("docs/scanning.md", "Key")
+    listed = {key: row[1] for row in rows for key in row[0].split(", ")}
+    fields = {key: f for key, f, nested in leaves(types.type_info(Config)) if not nested}
+    assert listed.keys() - {"target.setup"} == fields.keys()
+    for key, field in fields.items():
+        if not key.startswith(("scan.control.", "target.setup.")):  # these are given in words
+            as_target = listed[key] == "As for the target"
+            stated = yaml.safe_load(listed[f"target.{field.name}" if as_target else key])
+            default = None if field.default in (msgspec.NODEFAULT, ()) else field.default
+            assert (tuple(stated) if isinstance(stated, list) else stated) == default, key
+
+
+def test_every_key_of_a_case_and_of_the_results_is_documented():
+    keys = {field.name for _, field, _ in leaves(types.type_info(Suite))} - {"line"}
+    assert keys | GENERATORS.keys() | COMPOUNDS.keys() <= quoted("docs/cases.md")
+    fields = {field.name for _, field, _ in leaves(types.type_info(Results))}
+    assert fields | REASONS.keys() <= quoted("docs/results.md")
+
+
+def test_the_probes_are_listed_with_their_sizes():
+    listed = [(name, int(size)) for name, size, _ in table("docs/scanning.md", "Probe")]
+    assert listed == [(name, len(load_probe(name).cases)) for name in BUILT_IN]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_resolve(page):
+    prose = re.sub(r"`[^`\n]*`", "", _FENCED.sub("", read(page)))
+    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", _FENCED.sub("", read(target)), re.MULTILINE)
+            slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+            assert anchor in slugs, f"{path}#{anchor}"
+
+
+def test_the_checks_and_the_verdict_are_specified():
+    page = "specs/verification.md"
+    assert table(page, "Check") == [[str(check.number), check.claim] for check in Check]
+    assert tuple(row[0] for row in table(page, "Field")) == sakshi.Verdict.__struct_fields__
+
+
+@pytest.mark.parametrize("kind", events.LAYOUTS)
+def test_an_event_is_specified_field_by_field(kind):
+    layout = events.LAYOUTS[kind]
+    places = [(name, "clear") for name in layout.clear] + [(n, "content") for n in layout.content]
+    assert [(row[0], row[2]) for row in table("specs/events.md", kind)] == places
+
+
+def test_every_structure_and_word_is_specified():
+    found = [
+        part
+        for layout in events.LAYOUTS.values()
+        for _, field, _ in leaves(types.type_info(layout.event))
+        for part in parts(field.type)
+    ]
+    in_log = {Record, Entry, Chain, Signed, Head, Seal}
+    for shape in in_log | {part.cls for part in found if isinstance(part, types.StructType)}:
+        rows = table("specs/log.md" if shape in in_log else "specs/events.md", shape.__name__)
+        assert tuple(row[0] for row in rows) == shape.__struct_fields__
+    named = vars(content) | vars(events)
+    named["Finding"] = typing.get_type_hints(events.ScanObserved)["finding"]
+    for name, values in table("specs/events.md", "Type"):
+        assert tuple(values.split(", ")) == typing.get_args(named[name])
+
+
+def test_the_log_vector():
+    run, entries = Run(), []
+    opened = events.RunOpened(bytes(16), None, "generate", "x", None, b"hi")
+    for time, event in enumerate([opened, events.RunClosed()], start=1):
+        entries.append(events.to_entry(event, run.chain, time, lambda size: b"\x11" * size))
+        run = step(run, entries[-1])
+    root, opening = run.chain.root, entries[0].openings[0]
+    seal = Seal(ALGORITHMS, run.life.id, 2, root, None, (), True, "recorded", (), 3, bytes(16))
+    signed = sign(seal, SigningKey(bytes(32)))
+    file = b"".join(write_receipt(signed, entries))
+    vector = {"opening": opening, "commitment": commit(opening)}
+    for at, entry in enumerate(entries):
+        vector |= {f"record{at}": entry.record, f"id{at}": leaf_hash(entry.record)}
+    vector |= {"root": root, "statement": signed.statement, "signer": signed.signer}
+    vector |= {"signature": signed.signature, "filestarts": file[:30], "fileends": file[-5:]}
+    vector |= {"H(file)": blake3(file).digest()}
+    written = "".join(_FENCED.findall(read("specs/log.md"))[-1][1].split())
+    assert written == "".join(name + value.hex() for name, value in vector.items())
+
+
+def test_the_results_vector():
+    [(_, block)] = _FENCED.findall(read("specs/verification.md"))
+    file, canonical, digest = (line.split(maxsplit=1)[1] for line in block.splitlines())
+    assert (
+        results_digest(json.loads(file)).hex() == digest == blake3(canonical.encode()).hexdigest()
+    )
+
+
+def test_the_seed_and_value_vectors():
+    seed = trial_seed(SEED, 0, 1)
+    for value in (seed.hex(), sampling_seed(seed), trial_seed(SEED, None, 0).hex()):
+        assert f" {value}\n" in read(RULES)
+    listed = {row[0]: row[2] for row in table(RULES, "Family") + table(RULES, "Compound")}
+    assert listed == {name: Blanks(seed).fill(f"{{{{{name}}}}}") for name in GENERATORS | COMPOUNDS}
+
+
+def test_the_encoding_vectors():
+    listed = {row[0]: row[2] for row in table(RULES, "Encoding")}
+    encoded = {name: encode("Go west 2!") for name, encode in ENCODINGS.items()}
+    assert listed == {name: text * text.isprintable() for name, text in encoded.items()}
+
+
+def test_the_text_and_leak_vectors():
+    for text, *results in table(RULES, "Text"):
+        folded = [fold(text), squeeze(text), " ".join(words(text))]
+        found = [json.dumps(test("CBXR7JSKQNR5", text)) for test in (leaks, nearly_leaks)]
+        assert results == (folded if len(results) == 3 else found), text
+
+
+@pytest.mark.parametrize("convert", [fold, squeeze])
+def test_every_character_folds_as_specified_on_this_python(convert):
+    everything = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x110000)]))
+    assert blake3(convert(everything).encode()).hexdigest() in read(RULES)
