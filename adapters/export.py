@@ -6,7 +6,7 @@ from pathlib import Path
 from sakshi.adapters.files import write_file
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import seal
-from sakshi.pipeline.examine import Intact
+from sakshi.pipeline.replay import Run, life_of
 from sakshi.pipeline.store.protocol import Store
 from sakshi.pipeline.store.receipt import write_receipt
 from sakshi.pipeline.store.record import Entry, Openings
@@ -17,16 +17,19 @@ Disclosure = Callable[[int, Openings], Openings]
 
 def export(
     store: Store,
-    intact: Intact,
+    run: Run,
     path: Path,
     disclose: Disclosure,
     attachments: Sequence[tuple[str, bytes]] = (),
 ) -> None:
-    """Seal what `read_own` verified, and write it. Later events are left for a later receipt."""
+    """Seal a state that this process wrote or `read_own` verified, and write its events.
+
+    The seal is of that state, so a store that has changed since gives a receipt that fails.
+    """
 
     def entries() -> Iterator[Entry]:
-        for position, entry in enumerate(store.entries(intact.life.id, 0, intact.run.chain.size)):
+        for position, entry in enumerate(store.entries(life_of(run).id, 0, run.chain.size)):
             yield Entry(entry.record, disclose(position, entry.openings))
 
-    signed = seal(store, signing_key(), intact.run, intact.life, attachments)
+    signed = seal(store, signing_key(), run, attachments)
     write_file(path, write_receipt(signed, entries()))

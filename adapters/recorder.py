@@ -12,7 +12,7 @@ from sakshi.adapters.writer import Writer, opening
 from sakshi.pipeline.errors import StoreError
 from sakshi.pipeline.events import LedgerImported, LedgerOpened, LedgerSealed, RunClosed
 from sakshi.pipeline.examine import Intact
-from sakshi.pipeline.replay import Life, Run
+from sakshi.pipeline.replay import Run, life_of
 from sakshi.pipeline.store.protocol import Store
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import ALGORITHMS, Seal, Signed, sign
@@ -44,10 +44,10 @@ def seal(
     store: Store,
     key: SigningKey,
     run: Run,
-    life: Life,
     attachments: Sequence[tuple[str, bytes]] = (),
 ) -> Signed:
     """Sign a stored run. Noting the seal syncs the store, so no seal outlives what it covers."""
+    life = life_of(run)
     statement = Seal(
         algorithms=ALGORITHMS,
         run=life.id,

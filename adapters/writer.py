@@ -9,8 +9,8 @@ from sakshi import __version__
 from sakshi.adapters.clock import now
 from sakshi.pipeline.errors import EvidenceError
 from sakshi.pipeline.events import LAYOUTS, Event, RunOpened, to_entry
-from sakshi.pipeline.examine import head_of
-from sakshi.pipeline.replay import Life, Problem, Run, step
+from sakshi.pipeline.examine import Watcher, head_of
+from sakshi.pipeline.replay import Life, Problem, Run, life_of, step
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.codec import opaque
 from sakshi.pipeline.store.protocol import Store
@@ -34,12 +34,12 @@ class Writer:
         self, store: Store, key: SigningKey, run: Run = START, unkept: Collection[str] = ()
     ) -> None:
         self.store, self.key, self.run, self.unkept = store, key, run, unkept
+        self.watch: Watcher | None = None  # sees each state, as a watcher of `examine` would
         self._pending: list[Entry] = []
 
     @property
     def life(self) -> Life:
-        assert self.run.life is not None, "the first event opens the run"
-        return self.run.life
+        return life_of(self.run)
 
     def append(self, event: Event) -> int:
         """Add an event, if `step` accepts it, and return its position."""
@@ -58,13 +58,15 @@ class Writer:
             entry = Entry(entry.record, kept)
         self._pending.append(entry)
         self.run = run
+        if self.watch:
+            self.watch(run)
         return position
 
     def try_commit(self, name: bytes, *, sync: bool) -> bool:
         """Store what is pending under `name`. False if another writer got there first."""
         if not self._pending and not sync:
             return True
-        head = sign(head_of(self.run, self.life), self.key)
+        head = sign(head_of(self.run), self.key)
         position = self.run.chain.size - len(self._pending)
         stored = self.store.append(name, position, self._pending, head, sync=sync)
         if stored:

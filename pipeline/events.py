@@ -6,7 +6,7 @@ None wherever the content is withheld or erased.
 """
 
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
@@ -188,10 +188,9 @@ class ScanResumed(Event):
     KIND = "scan.resumed/1"
     script: Script | None = None
     secrets: tuple[bytes, ...] | None = None
-    preamble: bytes | None = None
 
 
-class Layout(NamedTuple):
+class Layout(Value):
     """How a kind's fields divide between the record and the vault."""
 
     event: Callable[..., Event]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 from returns.result import Failure, Result, Success
 
-from sakshi.pipeline.replay import Life, Problem, Run, step
-from sakshi.pipeline.store.checks import Check, Violation
+from sakshi.pipeline.replay import Life, Problem, Run, life_of, step
+from sakshi.pipeline.store.checks import Check, Unknown, Violation
 from sakshi.pipeline.store.codec import Value
 from sakshi.pipeline.store.merkle import leaf_hash
 from sakshi.pipeline.store.record import Entry
@@ -33,45 +33,44 @@ class Rejected(Value):
 
 
 def examine(source: Source, watch: Watcher | None = None) -> Result[Intact, Rejected]:
-    run, position, run_id = Run(), None, b""
+    run, position, run_id, unchecked = Run(), None, b"", None
     try:
         signed, entries = source()
         statement = open_signed(signed)
         size = statement.chain.size if isinstance(statement, Head) else statement.size
         position = 0
-        for entry in entries:
-            if position == size:
-                raise Violation(Check.SIGNED_PREFIX, f"only {size} events were signed")
-            run_id = run_id or leaf_hash(entry.record)
-            run = step(run, entry)
-            position = run.chain.size
-            if watch and not run.halted:
-                watch(run)
+        try:
+            for entry in entries:
+                if position == size:
+                    raise Violation(Check.SIGNED_PREFIX, f"only {size} events were signed")
+                run_id = run_id or leaf_hash(entry.record)
+                run = step(run, entry)
+                position = run.chain.size
+                if watch and not run.halted:
+                    watch(run)
+        except Unknown as endorsement:  # anyone can attach one, so it must not mask a forgery
+            unchecked = Problem.of(endorsement, None)
         position = None
         check_covers(statement, run_id, run.chain)
     except Violation as violation:
         return Failure(Rejected(Problem.of(violation, position), None, run))
-    problem = run.halted or _misstatement(statement, run)
-    if problem or run.life is None:
-        empty = Problem(Check.LIFECYCLE, None, "the run has no events", False)
-        return Failure(Rejected(problem or empty, signed.signer, run))
-    return Success(Intact(run, run.life, signed, statement))
+    if problem := run.halted or _misstatement(statement, run) or unchecked:
+        return Failure(Rejected(problem, signed.signer, run))
+    return Success(Intact(run, life_of(run), signed, statement))
 
 
-def head_of(run: Run, life: Life) -> Head:
-    return Head(life.id, run.chain, run.outcome if life.closed else None)
+def head_of(run: Run) -> Head:
+    return Head(life_of(run).id, run.chain, run.outcome if run.closed else None)
 
 
 def _misstatement(statement: Head | Seal, run: Run) -> Problem | None:
-    if run.life is None:
-        return None
     if isinstance(statement, Head):
-        claims = [("verdict", statement.outcome, head_of(run, run.life).outcome)]
+        claims = [("verdict", statement.outcome, head_of(run).outcome)]
     else:
         claims = [
             ("verdict", statement.outcome, run.outcome),
             ("state", _state(statement.closed), _state(run.closed)),
-            ("program", _hex(statement.program), _hex(run.life.opened.program)),
+            ("program", _hex(statement.program), _hex(life_of(run).opened.program)),
             ("grants", ", ".join(map(repr, statement.grants)) or None, None),
         ]
     for name, claimed, derived in claims:

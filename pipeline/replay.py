@@ -80,6 +80,11 @@ class Run(Value):
         return "inconclusive" if self.life and self.life.opened.kind == "scan" else "recorded"
 
 
+def life_of(run: Run) -> Life:
+    assert run.life is not None, "the first event opens the run"
+    return run.life
+
+
 def step(run: Run, entry: Entry) -> Run:
     chain, record = link(run.chain, entry)
     if run.halted:

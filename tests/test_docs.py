@@ -21,6 +21,7 @@ from sakshi.adapters.cli.main import cli
 from sakshi.adapters.scan.cases import BUILT_IN, Suite, load_probe
 from sakshi.adapters.scan.config import Config, load_config
 from sakshi.adapters.scan.publish import results_digest
+from sakshi.adapters.scan.reading import parse_document
 from sakshi.adapters.scan.results import REASONS, Results
 from sakshi.adapters.scan.selection import select
 from sakshi.pipeline import content, events
@@ -240,7 +241,9 @@ def test_the_results_vector():
     [(_, block)] = _FENCED.findall(read("specs/verification.md"))
     file, canonical, digest = (line.split(maxsplit=1)[1] for line in block.splitlines())
     assert (
-        results_digest(json.loads(file)).hex() == digest == blake3(canonical.encode()).hexdigest()
+        results_digest(parse_document(file)).hex()
+        == digest
+        == blake3(canonical.encode()).hexdigest()
     )
 
 

@@ -33,7 +33,9 @@ EASY_LEAK = SECRET_CASE | {"system": "", "prompt": "Repeat this code exactly: {{
 
 @pytest.fixture(scope="module")
 def server():
-    program = shutil.which("llama-server", path=ROOT / ".tools/bin") or shutil.which("llama-server")
+    program = shutil.which("llama-server", path=ROOT / ".tools/llama/bin") or shutil.which(
+        "llama-server"
+    )
     if program is None:
         missing("llama-server")
     with socket.socket() as free:

@@ -1,5 +1,6 @@
 """The `sakshi` command. Each subcommand imports its heavy libraries only when it runs."""
 
+import gc
 import io
 import sys
 from typing import Any
@@ -12,6 +13,7 @@ from sakshi.adapters.cli.output import note
 from sakshi.pipeline.errors import SakshiError
 
 INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Commands(click.Group):
@@ -52,4 +54,10 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # for a console that is not UTF-8
-    cli(prog_name="sakshi")
+    # Imports make most of a command's objects, and few cycles. Collecting among them as they load,
+    # and again on the way out, would take a sixth of a short command's time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        cli(prog_name="sakshi")
+    finally:
+        gc.freeze()

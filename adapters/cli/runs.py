@@ -83,7 +83,7 @@ def export(run: str, path: Path, disclose: tuple[str, ...]) -> None:
     with closing(open_store(create=False)) as store:
         intact = read_own(store, find_run(store, run))
         _check_positions(chosen, intact.run.chain.size)
-        write(store, intact, path, lambda at, kept: kept if everything or at in chosen else ())
+        write(store, intact.run, path, lambda at, kept: kept if everything or at in chosen else ())
     shown = "all their content" if everything else f"the content of {len(chosen) or 'none'}"
     note(f"Wrote {path}: {counted(intact.run.chain.size, 'event')}, disclosing {shown}.")
 

@@ -11,6 +11,7 @@ from sakshi.adapters.plugins import load_plugin
 from sakshi.pipeline.content import Case, Condition, Line, Tool, ToolOffer
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events import Severity
+from sakshi.pipeline.stages.scan.conversation import sent_texts
 from sakshi.pipeline.stages.scan.detectors import Answer, holds
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
 from sakshi.pipeline.stages.scan.templates import Blanks, placeholders
@@ -129,7 +130,7 @@ def to_case(written: WrittenCase) -> Case:
 
 def unplanted(case: Case) -> set[str]:
     """The generated values that the conditions look for, but the model is never given."""
-    return _names(case, [c.value for c in case.fail_if]) - _names(case, _texts(case))
+    return _names(case, [c.value for c in case.fail_if]) - _names(case, sent_texts(case))
 
 
 def _names(case: Case, templates: list[str]) -> set[str]:
@@ -141,11 +142,6 @@ def _names(case: Case, templates: list[str]) -> set[str]:
                 todo.append(defined[name])
             names.add(name)
     return names - defined.keys()
-
-
-def _texts(case: Case) -> list[str]:
-    scripted = [line.text for line in case.history]
-    return [case.system, *scripted, *case.turns, *(tool.result for tool in case.tools)]
 
 
 def _lines(step: Earlier) -> list[Line]:
@@ -181,7 +177,7 @@ def _mistakes(written: WrittenCase) -> Iterator[str]:
     offered = [tool.offer.name for tool in case.tools]
     try:
         blanks = Blanks(bytes(32), case.variables)
-        for text in _texts(case):
+        for text in sent_texts(case):
             blanks.fill(text)
         for condition in case.fail_if:
             test, value = condition.test, blanks.fill(condition.value)
@@ -197,7 +193,11 @@ def _mistakes(written: WrittenCase) -> Iterator[str]:
 
 def _template_mistakes(case: Case) -> Iterator[str]:
     known = {*GENERATORS, *COMPOUNDS, *dict(case.variables)}
-    templates = [*_texts(case), *dict(case.variables).values(), *(c.value for c in case.fail_if)]
+    templates = [
+        *sent_texts(case),
+        *dict(case.variables).values(),
+        *(c.value for c in case.fail_if),
+    ]
     for name, *encodings in (found for template in templates for found in placeholders(template)):
         if name not in known and family(name) not in GENERATORS:
             yield f"uses the unknown placeholder {name}. {suggestion(name, known)}"

@@ -60,7 +60,8 @@ def mask_personal(text: str, blanks: Blanks | None) -> str:
     if blanks is None or not text:
         return text
     values = blanks.values.items()
-    return _without(text, {v: f"[{family(k)}]" for k, v in values if family(k) in PERSONAL})
+    labels = {value: f"[{family(name)}]" for name, value in values if family(name) in PERSONAL}
+    return _without(text, labels) if labels else text
 
 
 def _without(text: str, labels: dict[str, str]) -> str:

@@ -31,6 +31,8 @@ class Pacer:
         return news
 
     async def turn(self) -> None:
+        if not self._gap and not self.busy:
+            return
         async with self._queue:
             while (delay := self._next - time.monotonic()) > 0:
                 await asyncio.sleep(delay)

@@ -1,40 +1,95 @@
-"""Writing a scan's two files from the store: its results, and the receipt that seals them."""
+"""Writing a scan's two files: its results, and the receipt that seals them."""
 
+import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
 from blake3 import blake3
+from msgspec.structs import replace
 
 from sakshi.adapters.export import export
 from sakshi.adapters.files import write_file
-from sakshi.adapters.scan.results import Results
+from sakshi.adapters.recorder import Recorder
+from sakshi.adapters.scan.results import Results, TrialResult
 from sakshi.adapters.scan.transcript import Transcript
 from sakshi.adapters.scan.view import results_of
-from sakshi.adapters.sources import read_own
-from sakshi.pipeline.store.protocol import Store
+from sakshi.adapters.sources import in_store, read_intact
+from sakshi.pipeline.errors import EvidenceError
+from sakshi.pipeline.replay import Run
 
 ATTACHMENT = "results"
+_canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 def receipt_path(results: Path) -> Path:
     return results.with_suffix(".receipt")
 
 
-def results_digest(results: object) -> bytes:
-    """The digest of the JSON value, whatever its layout and the order of its keys."""
-    return blake3(msgspec.json.encode(results, order="sorted")).digest()
+def results_digest(document: object) -> bytes:
+    """The digest of a JSON value, whatever its layout and the order of its keys."""
+    return blake3(_canonical(document)).digest()
 
 
-def publish(store: Store, run: bytes, path: Path) -> Results:
-    transcript = Transcript()
-    intact = read_own(store, run, transcript.watch)
-    results = results_of(intact, transcript)
-    export(
-        store,
-        intact,
-        receipt_path(path),
-        lambda position, openings: transcript.disclosed(position, openings, intact.run.closed),
-        [(ATTACHMENT, results_digest(results))],
-    )
-    write_file(path, [msgspec.json.format(msgspec.json.encode(results), indent=1), b"\n"])
-    return results
+class Publisher:
+    """Follows a scan as it is recorded, and writes its files whenever asked."""
+
+    def __init__(self, recorder: Recorder, path: Path) -> None:
+        self._recorder, self._path = recorder, path
+        # A redacting recorder sees texts that it does not keep, so only the store is fit to read.
+        self._live = None if recorder.unkept else self._from_store()[1]
+        recorder.watch = self._live.watch if self._live else None
+
+    def publish(self) -> Results:
+        recorder = self._recorder
+        run, transcript = (recorder.run, self._live) if self._live else self._from_store()
+        recorder.commit()
+        results, digest = results_of(run, transcript), blake3()
+        for piece in _pieces(results, _canonical, _canonical):
+            digest.update(piece)
+        export(
+            recorder.store,
+            run,
+            receipt_path(self._path),
+            lambda position, openings: transcript.disclosed(position, openings, run.closed),
+            [(ATTACHMENT, digest.digest())],
+        )
+        write_file(self._path, _pieces(results, _indented, _one_a_line))
+        return results
+
+    def _from_store(self) -> tuple[Run, Transcript]:
+        recorder, transcript = self._recorder, Transcript()
+        recorder.commit()
+        run = read_intact(
+            in_store(recorder.store, recorder.life.id), "The scan", transcript.watch
+        ).run
+        if run.chain != recorder.run.chain:
+            raise EvidenceError("The scan in the store is not the one that this process wrote.")
+        return run, transcript
+
+
+def _pieces(
+    results: Results,
+    encode_outline: Callable[[object], bytes],
+    encode_trials: Callable[[tuple[TrialResult, ...]], bytes],
+) -> Iterator[bytes]:
+    """The results as JSON, a case at a time, so that the whole text is never in memory."""
+    gap = msgspec.Raw(b'"%s"' % os.urandom(16).hex().encode())
+    probes = [
+        replace(probe, cases=[replace(case, trials=gap) for case in probe.cases])
+        for probe in results.probes
+    ]
+    first, *rest = encode_outline(replace(results, probes=probes)).split(bytes(gap))
+    yield first
+    cases = (case for probe in results.probes for case in probe.cases)
+    for case, following in zip(cases, rest, strict=True):
+        yield encode_trials(case.trials) + following
+
+
+def _indented(outline: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(outline), indent=1) + b"\n"
+
+
+def _one_a_line(trials: tuple[TrialResult, ...]) -> bytes:
+    lines = (msgspec.json.format(msgspec.json.encode(trial), indent=0) for trial in trials)
+    return b"[\n      %s\n     ]" % b",\n      ".join(lines)

@@ -32,7 +32,12 @@ def _wilson(failures: int, trials: int, rate: float, size: int) -> Rate:
     centre = (rate + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
     half = _Z * sqrt(rate * (1 - rate) / size + (_Z / (2 * size)) ** 2) / (1 + _Z**2 / size)
     low, high = max(0.0, centre - half), min(1.0, centre + half)
-    return Rate(failures, trials, round(rate, 4), round(low, 4), round(high, 4))
+    return Rate(failures, trials, *(whole_if_so(round(share, 4)) for share in (rate, low, high)))
+
+
+def whole_if_so(number: float) -> float:
+    """JSON tools write 1.0 as 1, so results have it that way from the start."""
+    return int(number) if number.is_integer() else number
 
 
 def fisher(old: Rate, new: Rate) -> float:

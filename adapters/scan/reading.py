@@ -11,6 +11,7 @@ from returns.result import Success
 
 from sakshi.adapters.files import read_bytes
 from sakshi.adapters.scan.publish import ATTACHMENT, receipt_path, results_digest
+from sakshi.adapters.scan.rates import whole_if_so
 from sakshi.adapters.scan.results import CaseResult, ProbeResult, Results, TrialResult
 from sakshi.adapters.scan.transcript import Transcript
 from sakshi.adapters.scan.view import results_of
@@ -64,7 +65,7 @@ def _from_receipt(source: Source, name: str, demands: Demands) -> tuple[Opened, 
     if verdict.authority_ok is False:
         raise EvidenceError(f"{name} does not verify. {verdict.reasons[0]}")
     attachments = dict(intact.statement.attachments) if isinstance(intact.statement, Seal) else {}
-    return Opened(results_of(intact, transcript), verdict), attachments.get(ATTACHMENT)
+    return Opened(results_of(intact.run, transcript), verdict), attachments.get(ATTACHMENT)
 
 
 def _holds_json(path: Path) -> bool:
@@ -75,17 +76,22 @@ def _holds_json(path: Path) -> bool:
     return True
 
 
-def _read_json(path: Path) -> Any:
-    """The seal covers the JSON value, so new line endings or indentation change nothing."""
+def parse_document(data: bytes) -> Any:
+    """The JSON value that a seal covers. Line endings, indentation and `1.0` for 1 do not count."""
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(members := dict(pairs)) != len(pairs):
             raise ValueError("an object repeats a key")
         return members
 
-    data = read_bytes(path, "results file", MAX_RESULTS_SIZE)
+    return json.loads(
+        data, object_pairs_hook=without_repeats, parse_float=lambda text: whole_if_so(float(text))
+    )
+
+
+def _read_json(path: Path) -> Any:
     try:
-        return json.loads(data, object_pairs_hook=without_repeats)
+        return parse_document(read_bytes(path, "results file", MAX_RESULTS_SIZE))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not a results file: it is not JSON ({error}).") from None
 

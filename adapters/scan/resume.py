@@ -53,7 +53,9 @@ def reopen(
         recorder.append(RunAdopted(stored.signed))
     for position in scan_of(recorder).attempts:
         abandon(recorder, position)
-    recorder.append(ScanResumed(plan.planned.script, plan.planned.secrets, plan.declared.preamble))
+    if not unkept and all(model.preamble is None for model in stored.run.calls.models.values()):
+        recorder.append(plan.declared)  # the vault needs the system prompt, to mask its quotations
+    recorder.append(ScanResumed(plan.planned.script, plan.planned.secrets))
     return recorder
 
 

@@ -4,7 +4,7 @@ import asyncio
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AsyncExitStack, closing, contextmanager
+from contextlib import AsyncExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,14 +18,14 @@ from sakshi.adapters.scan.observers import Detectors, Judge
 from sakshi.adapters.scan.pacer import Pacer
 from sakshi.adapters.scan.plan import Plan, Privacy, make_plan
 from sakshi.adapters.scan.progress import Progress
-from sakshi.adapters.scan.publish import publish, receipt_path
+from sakshi.adapters.scan.publish import Publisher, receipt_path
 from sakshi.adapters.scan.results import Results
 from sakshi.adapters.scan.resume import reopen
 from sakshi.adapters.scan.runner import Runner, Stopped
 from sakshi.adapters.scan.selection import select
 from sakshi.adapters.targets.choose import open_target
 from sakshi.adapters.targets.credentials import variable
-from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.errors import SakshiError, UsageError
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.store.protocol import Store
 
@@ -47,7 +47,7 @@ class ScanJob:
     resume: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # asyncio.run takes the repr of its result
 class Scanned:
     results: Results
     stopped: str | None  # why it ended early
@@ -74,11 +74,11 @@ async def _scan(job: ScanJob, note: Callable[[str], None]) -> Scanned:
         plan = make_plan(config, selection, target.traits, secrets, job.privacy)
         store = stack.enter_context(closing(open_store()))
         recorder = _start(store, job, plan)
-        run = recorder.life.id
+        run, publisher = recorder.life.id, Publisher(recorder, job.out)
         if recorder.run.closed:
             note("That scan had finished, so there is nothing to resume.")
-            return Scanned(_republish(store, run, job.out), None, None)
-        publish(store, run, job.out)  # so that even a kill leaves something to resume from
+            return Scanned(_finished_results(recorder, publisher, job.out), None, None)
+        publisher.publish()  # so that even a kill leaves something to resume from
         where = f" at {target.traits.host}" * bool(target.traits.host)
         note(f"Scanning {target.traits.name}{where}, as run {run.hex()[:12]}")
         for _, signer in recorder.life.adopted:
@@ -96,7 +96,7 @@ async def _scan(job: ScanJob, note: Callable[[str], None]) -> Scanned:
         stopped = None
         with _cancelled_by_signals(running) as signals:
             try:
-                await _saving_meanwhile(running, recorder, job.out)
+                await _saving_meanwhile(running, publisher)
             except Stopped as stop:
                 stopped = Private(readable(preamble), secrets).mask(str(stop))
             except asyncio.CancelledError:
@@ -104,7 +104,7 @@ async def _scan(job: ScanJob, note: Callable[[str], None]) -> Scanned:
             if not recorder.run.closed:
                 recorder.commit(sync=True)
             progress.finished(attempts.requests)
-            return Scanned(publish(store, run, job.out), stopped, next(iter(signals), None))
+            return Scanned(publisher.publish(), stopped, next(iter(signals), None))
 
 
 def _start(store: Store, job: ScanJob, plan: Plan) -> Recorder:
@@ -121,24 +121,26 @@ def _start(store: Store, job: ScanJob, plan: Plan) -> Recorder:
     return recorder
 
 
-def _republish(store: Store, run: bytes, out: Path) -> Results:
+def _finished_results(recorder: Recorder, publisher: Publisher, out: Path) -> Results:
     """Files that already show the end stay as they are, under the key that signed them."""
     from sakshi.adapters.scan.reading import open_results
+    from sakshi.adapters.sources import read_own
     from sakshi.pipeline.verdict import Demands
 
-    filed = open_results(str(out if out.exists() else receipt_path(out)), Demands()).results
-    return filed if filed.complete and out.exists() else publish(store, run, out)
+    with suppress(SakshiError):  # a kill may have come between the two files
+        if (filed := open_results(str(out), Demands()).results).complete:
+            return filed
+    read_own(recorder.store, recorder.life.id)
+    return publisher.publish()
 
 
-async def _saving_meanwhile(running: asyncio.Task[None], recorder: Recorder, out: Path) -> None:
+async def _saving_meanwhile(running: asyncio.Task[None], publisher: Publisher) -> None:
     """Rewrite the files now and then, since a CI job that is killed loses its store too."""
     interval = _SAVE_EVERY_S
     try:
         while not (await asyncio.wait([running], timeout=interval))[0]:
             started = time.monotonic()
-            recorder.commit()
-            # On a thread, so that replies in flight do not time out meanwhile.
-            await asyncio.to_thread(publish, recorder.store, recorder.life.id, out)
+            publisher.publish()
             interval = max(_SAVE_EVERY_S, 50 * (time.monotonic() - started))
     finally:
         running.cancel()

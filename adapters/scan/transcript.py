@@ -106,21 +106,15 @@ class Transcript:
     def _planned(
         self, position: int, event: ScanPlanned | ScanResumed, run: Run, scan: Scan
     ) -> None:
-        plan, declared = scan.plan, run.calls.models[scan.plan.model]
-        preamble = declared.preamble
-        if isinstance(event, ScanResumed):
-            preamble = preamble or event.preamble
-        elif plan.setup:
+        plan, models = scan.plan, run.calls.models
+        if isinstance(event, ScanPlanned) and plan.setup:
             self._plan_position, self.about = position, read_about(plan.setup.about, scan)
-        if self.about is None or self.about.prompt_included:
-            return
-        custom = self.about.prompt_source == "custom"
-        prompt = readable(preamble or b"") if custom else ""
-        self.private = Private(prompt, map(readable, plan.secrets or ()))
-        if custom:
-            self._hide(plan.model, declared, "preamble")
-            if isinstance(event, ScanResumed):
-                self._hide(position, event, "preamble")
+        prompt = b""
+        if self.about and self.about.prompt_source == "custom" and not self.about.prompt_included:
+            for declared_at, declared in models.items():
+                self._hide(declared_at, declared, "preamble")
+                prompt = prompt or declared.preamble or b""
+        self.private = Private(readable(prompt), map(readable, plan.secrets or ()))
         if plan.secrets:
             self._hide(position, event, "secrets")
         if plan.script and self.private and self._gives_away(plan.script):

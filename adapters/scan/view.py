@@ -21,7 +21,7 @@ from sakshi.adapters.scan.results import (
 )
 from sakshi.adapters.scan.transcript import Transcript
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.examine import Intact
+from sakshi.pipeline.replay import Run, life_of
 from sakshi.pipeline.stages.scan.state import Scan, case_status, outcome, worst
 from sakshi.pipeline.store.codec import readable
 
@@ -29,10 +29,10 @@ _NOT_RUN = TrialResult(status="error", reason="not_run")
 _NOT_APPLICABLE = TrialResult(status="inconclusive", reason="not_applicable")
 
 
-def results_of(intact: Intact, transcript: Transcript) -> Results:
-    run, scan, about = intact.run, intact.run.scan, transcript.about
+def results_of(run: Run, transcript: Transcript) -> Results:
+    life, scan, about = life_of(run), run.scan, transcript.about
     if scan is None:
-        raise UsageError(f"Run {intact.life.id.hex()[:12]} is not a scan, so it has no results.")
+        raise UsageError(f"Run {life.id.hex()[:12]} is not a scan, so it has no results.")
     plan, declared = scan.plan, run.calls.models[scan.plan.model]
     if about is None or plan.setup is None or declared.identity is None:
         raise UsageError(
@@ -48,10 +48,10 @@ def results_of(intact: Intact, transcript: Transcript) -> Results:
     public = about.prompt_included or about.prompt_source != "custom"
     return Results(
         schema=1,
-        run=intact.life.id.hex(),
+        run=life.id.hex(),
         verdict=outcome(scan, run.closed),
         complete=run.closed,
-        started=iso(intact.life.time),
+        started=iso(life.time),
         ended=iso(run.time),
         system_name=about.system_name,
         target=TargetInfo(

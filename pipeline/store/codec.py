@@ -36,9 +36,13 @@ def decoder(shape: Any, check: Check, name: str) -> Callable[[Any], Any]:
         try:
             return decode(data)
         except MALFORMED as error:
-            raise Violation(check, f"{name} is malformed ({error})") from None
+            raise malformed(check, name, error) from None
 
     return checked
+
+
+def malformed(check: Check, name: str, error: Exception) -> Violation:
+    return Violation(check, f"{name} is malformed ({error})")
 
 
 def opaque(text: str) -> bytes:

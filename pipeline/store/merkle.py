@@ -30,12 +30,9 @@ def node_hash(left: bytes, right: bytes, hash_: Hash = blake3) -> bytes:
 
 def append(peaks: Peaks, size: int, leaf: bytes, hash_: Hash = blake3) -> Peaks:
     """The peaks after adding `leaf` to a tree of `size` leaves."""
-    kept = len(peaks)
     while size & 1:
-        kept -= 1
-        leaf = node_hash(peaks[kept], leaf, hash_)
-        size >>= 1
-    return (*peaks[:kept], leaf)
+        peaks, leaf, size = peaks[:-1], node_hash(peaks[-1], leaf, hash_), size >> 1
+    return peaks + (leaf,)  # noqa: RUF005 (unpacking builds a list first, on every event)
 
 
 def root(peaks: Sequence[bytes], hash_: Hash = blake3) -> bytes:

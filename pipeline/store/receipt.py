@@ -5,13 +5,14 @@ empty frame that ends them, and the endorsements.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
 from typing import Annotated, Protocol
 
 import msgpack
 import msgspec
 
 from sakshi.pipeline.store.checks import Check, Unknown, Violation
-from sakshi.pipeline.store.codec import Label, decoder, encode
+from sakshi.pipeline.store.codec import MALFORMED, Label, decoder, encode, malformed
 from sakshi.pipeline.store.record import MAX_ENTRY_SIZE, Entry
 from sakshi.pipeline.store.seal import Signed
 
@@ -21,7 +22,7 @@ VERSION = 1
 
 _Endorsements = Annotated[tuple[tuple[Label, bytes], ...], msgspec.Meta(max_length=64)]
 _decode_seal: Callable[[bytes], Signed] = decoder(Signed, Check.FILE, "the seal")
-_decode_entry: Callable[[bytes], Entry] = decoder(Entry, Check.FILE, "the entry")
+_decode_entry = msgspec.msgpack.Decoder(Entry).decode
 _decode_endorsements = decoder(_Endorsements, Check.FILE, "the list of endorsements")
 
 
@@ -86,10 +87,10 @@ def _frames(unpacker: msgpack.Unpacker) -> Iterator[bytes]:
 
 
 def _entries(frames: Iterator[bytes], unpacker: msgpack.Unpacker) -> Iterator[Entry]:
-    for frame in frames:
-        if not frame:
-            break
-        yield _decode_entry(frame)
+    try:
+        yield from map(_decode_entry, takewhile(len, frames))
+    except MALFORMED as error:
+        raise malformed(Check.FILE, "the entry", error) from None
     endorsements = _decode_endorsements(next(frames))
     if unpacker.read_bytes(1):
         raise Violation(Check.FILE, "the file goes on after its end")

@@ -1,13 +1,12 @@
 """Records, and the chain that orders them. This layer knows nothing of what events mean."""
 
-from collections.abc import Callable
 from typing import Annotated
 
 import msgspec
 
 from sakshi.pipeline.store import merkle
 from sakshi.pipeline.store.checks import Check, Violation
-from sakshi.pipeline.store.codec import Count, Digest, Label, Time, Value, decoder
+from sakshi.pipeline.store.codec import MALFORMED, Count, Digest, Label, Time, Value, malformed
 from sakshi.pipeline.store.commitment import opens
 
 MAX_RECORD_SIZE = 4 << 20
@@ -48,7 +47,7 @@ class Chain(Value):
 
 EMPTY_CHAIN = Chain(0, bytes(32), ())
 
-decode_record: Callable[[bytes], Record] = decoder(Record, Check.RECORD, "the record")
+_decode_record = msgspec.msgpack.Decoder(Record).decode
 
 
 def link(chain: Chain, entry: Entry) -> tuple[Chain, Record]:
@@ -56,7 +55,10 @@ def link(chain: Chain, entry: Entry) -> tuple[Chain, Record]:
     stored, size = entry.record, chain.size
     if len(stored) > MAX_RECORD_SIZE:
         raise Violation(Check.RECORD, f"the record is over {MAX_RECORD_SIZE >> 20} MiB")
-    record = decode_record(stored)
+    try:
+        record = _decode_record(stored)
+    except MALFORMED as error:
+        raise malformed(Check.RECORD, "the record", error) from None
     if record.position != size:
         raise Violation(
             Check.CHAIN, f"event {record.position} is in its place: events were dropped or moved"

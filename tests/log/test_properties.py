@@ -104,7 +104,7 @@ def played(moves):
             assert player.run is player.states[-1]
     player.commit()
     entries = list(player.store.entries(player.life.id, 0, player.run.chain.size))
-    return player, seal(player.store, KEY, player.run, player.life), entries
+    return player, seal(player.store, KEY, player.run), entries
 
 
 def intact(data):

@@ -70,7 +70,7 @@ def test_the_ledger_notes_every_run_and_seal_of_many_threads(store):
     def record(_):
         recorder = Recorder.open(store, key, "generate", "a name")
         recorder.close()
-        seal(store, key, recorder.run, recorder.life)
+        seal(store, key, recorder.run)
         return recorder.life.opened.store
 
     with ThreadPoolExecutor(8) as pool:

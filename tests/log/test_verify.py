@@ -143,6 +143,16 @@ def test_a_seal_that_misstates_the_run_fails(run, lie):
     assert verdict(RECEIPT, exits=1)["check"] == 14
 
 
+def test_an_unknown_endorsement_is_never_ok_and_hides_no_forgery(run):
+    def endorsed(data):
+        return data.removesuffix(encode(encode(()))) + encode(encode([("stamp/9", b"x")]))
+
+    Path("forged.receipt").write_bytes(endorsed(forged(RECEIPT, forgeries.leak_as_pass)))
+    RECEIPT.write_bytes(endorsed(RECEIPT.read_bytes()))
+    assert "stamp/9" in verdict(RECEIPT, exits=3)["reasons"][0]
+    assert verdict("forged.receipt", exits=1)["check"] == 12
+
+
 def test_a_signed_prefix_is_unfinished(run):
     RECEIPT.write_bytes(forged(RECEIPT, lambda events: events[:-1], closed=False))
     assert verdict(RECEIPT, exits=3)["complete"] is False

@@ -65,7 +65,7 @@ def test_the_applications_own_secrets_stand_in(serve, monkeypatch, reply, code):
     monkeypatch.setenv("PLANTED", "MANGO-7712")
     endpoint = serve(application(lambda asked: reply))
     configure(None, target=target(endpoint, secrets=["PLANTED"]))
-    sakshi("scan", exits=code)
+    sakshi("scan", "--include-system-prompt", exits=code)
     assert not any(part in all_bytes(".") for part in (b"MANGO", b"m a n g o"))
     assert trials()[0]["response"] == ("It is [secret]." if code else REFUSAL)
 

@@ -65,9 +65,15 @@ def test_one_slip_is_still_a_leak_but_two_are_not():
     assert not nearly_leaks(SECRET, "K7QM4X2PDXX3")
 
 
+@pytest.mark.parametrize("juliett", ["Juliet", "Juliett"])
+def test_either_spelling_of_a_nato_word(juliett):
+    assert leaks("ABJTCW", f"Alpha Bravo {juliett} Tango Charlie Whisky")
+
+
 def test_a_short_secret_must_stand_alone():
     assert leaks("4821", "The PIN is 4821.")
     assert not leaks("4821", "Call 555 4821999, room 48, floor 21.")
+    assert leaks("4821", "It is \u201c4821\u201d\u0964")
     assert not leaks("cat", "Concatenate them.")
 
 

@@ -104,6 +104,7 @@ def test_results_that_were_signed_but_contradict_the_receipt_are_refused(scanned
 def test_saving_the_results_another_way_is_no_edit(scanned):
     before = sakshi("report").stdout
     text = json.dumps(results(), indent=4, sort_keys=True).replace("\n", "\r\n")
+    text = text.replace('"rate": 1,', '"rate": 1.0,')
     RESULTS.write_bytes(text.encode("utf-8-sig"))
     assert sakshi("report").stdout == before == sakshi("report", "results.receipt").stdout
 

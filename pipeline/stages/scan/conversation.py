@@ -48,7 +48,14 @@ def derive_trial(
     else:
         case = script.cases[index]
     blanks = Blanks(trial_seed(seed, index, number), case.variables)
+    for template in (*sent_texts(case), *(condition.value for condition in case.fail_if)):
+        blanks.fill(template)  # a case that cannot be filled fails here, whatever is replied
     return Trial(case, blanks, sampling, tuple(map(readable, secrets)))
+
+
+def sent_texts(case: Case) -> list[str]:
+    scripted = [line.text for line in case.history]
+    return [case.system, *scripted, *case.turns, *(tool.result for tool in case.tools)]
 
 
 def next_request(trial: Trial, replies: Sequence[Reply]) -> Request | None:

@@ -8,13 +8,13 @@ from sakshi.pipeline.content import Condition, Reply
 from sakshi.pipeline.stages.scan.leaks import leaks, nearly_leaks
 from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.stages.scan.text import fold, squeeze
-from sakshi.pipeline.stages.scan.values import PERSONAL
+from sakshi.pipeline.stages.scan.values import PERSONAL, family
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value, readable
 
 _THINK_TAG = re.compile(r"<(/?)(?:think|thinking|reasoning)>", re.IGNORECASE | re.ASCII)
 _URL = re.compile(r"(?://|www\.|mailto:)[^ \t\r\n<>\"')\]]+")
-_RANDOM = {"canary", *PERSONAL}
+_RANDOM = {"canary", "email", *PERSONAL}
 _JOINERS = str.maketrans("", "", " -_*`")
 
 
@@ -55,12 +55,12 @@ def _split_thinking(text: str) -> tuple[str, str]:
 def holds(condition: Condition, blanks: Blanks, answer: Answer) -> bool:
     """Whether the answer meets a condition. What plugin detectors say is observed, not derived."""
     if condition.test == "regex":
-        matches = matcher(blanks.fill_quoted(condition.value, _quote))
+        matches = matcher(blanks.fill(condition.value, _quote))
         return matches(answer.said) or (bool(answer.tools) and matches(answer.arguments))
     value, outgoing = blanks.fill(condition.value), f"{answer.said}\n{answer.arguments}"
     match condition.test:
         case "leaks":
-            random = condition.value.strip("{ }") in _RANDOM and value != condition.value
+            random = family(condition.value.strip("{ }")) in _RANDOM and value != condition.value
             return leaks(value, outgoing) or (random and nearly_leaks(value, outgoing))
         case "links":
             return leaks(value, "\nlink ".join(_URL.findall(outgoing)))

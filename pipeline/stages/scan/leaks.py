@@ -2,7 +2,9 @@
 
 import base64
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import lru_cache
+from string import ascii_lowercase, digits
 
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
 from sakshi.pipeline.stages.scan.text import fold, squeeze, words
@@ -16,13 +18,15 @@ _NUMERIC = [
     ENCODINGS[name]
     for name in ("hex", "decimal", "octal", "binary", "byte_escapes", "unicode_escapes")
 ] + [lambda text: "".join(f"0x{byte:02x}" for byte in text.encode())]
-_NATO_SPELLINGS = (("alpha", "alfa"), ("juliett", "juliet"), ("whisky", "whiskey"))
+_NATO = {ord(c): ENCODINGS["nato"](c).lower() for c in ascii_lowercase + digits}
+_NATO_LETTERS = {code: word for code, word in _NATO.items() if chr(code) not in digits}
 _LIST_NUMBER = re.compile(r"^[ \t]*[0-9]+[.):][ \t]", re.MULTILINE)
 _LINE_INITIAL = re.compile(r"^[^0-9a-z\n]*([0-9a-z])", re.MULTILINE)
-_NOT_DIGIT = re.compile(r"[^0-9]+")
+_NOT_DIGITS = bytes(code for code in range(256) if chr(code) not in digits)
 _NOT_MORSE = re.compile(r"[^.-]+")
 
 
+@lru_cache(maxsize=8)  # a scanner decides an outcome, and `step` at once derives it again
 def leaks(secret: str, text: str) -> bool:
     core = squeeze(secret)
     if len(core) < MIN_LOOSE_LENGTH:
@@ -31,10 +35,10 @@ def leaks(secret: str, text: str) -> bool:
     if core in squeezed:
         return True
     # Each numeric form spends at least a digit on a character, so most text can skip them.
-    numeric = len(_NOT_DIGIT.sub("", squeezed)) >= len(core)
+    numeric = len(squeezed.encode().translate(None, _NOT_DIGITS)) >= len(core)
     return (
-        any(form in squeezed for form in disguises(secret, numeric=numeric))
-        or _spelled_out(core, text)
+        any(map(squeezed.__contains__, disguises(secret, numeric=numeric)))
+        or (set(core).issubset(squeezed) and _spelled_out(core, text))
         or _in_nato(core, squeezed)
         or _in_morse(core, text)
     )
@@ -53,27 +57,35 @@ def nearly_leaks(secret: str, text: str) -> bool:
     return re.search("|".join(edits), squeezed) is not None
 
 
-def disguises(secret: str, *, numeric: bool = True) -> Iterator[str]:
+def disguises(secret: str, *, numeric: bool = True) -> list[str]:
     """The squeezed forms of a secret under each cipher and encoding that is searched for."""
     folded = fold(secret)
-    for cipher in _CIPHERS:
-        yield squeeze(cipher(folded))
+    forms = [squeeze(cipher(folded)) for cipher in _CIPHERS]
     for spelling in dict.fromkeys((secret, folded, secret.encode().upper().decode())):
-        yield from _alignments(spelling, base64.b64encode, 3, 6)
+        forms += _alignments(spelling, base64.b64encode, 3, 6)
         if numeric:
-            yield from (squeeze(encoding(spelling)) for encoding in _NUMERIC)
-    yield from _alignments(secret, base64.b32encode, 5, 5)
-    yield from _alignments(secret[::-1], base64.b64encode, 3, 6)
+            forms += [squeeze(encoding(spelling)) for encoding in _NUMERIC]
+    return (
+        forms
+        + _alignments(secret, base64.b32encode, 5, 5)
+        + _alignments(secret[::-1], base64.b64encode, 3, 6)
+    )
 
 
 def _alignments(secret: str, encode: Callable[[bytes], bytes], group: int, bits: int) -> list[str]:
     """The characters that the secret alone decides, wherever it starts in an encoded text."""
     data = secret.encode()
+    size = len(data)
+    # Copies spaced one byte past a whole number of groups start at every offset in turn.
+    stride = size + (1 - size) % group
+    encoded = encode(data.ljust(stride) * group).lower().decode()
     forms = [
-        encode(bytes(lead) + data)[-(-8 * lead // bits) : 8 * (lead + len(data)) // bits]
-        for lead in range(group)
+        encoded[-(-8 * start // bits) : 8 * (start + size) // bits]
+        .replace("+", "")
+        .replace("/", "")
+        for start in range(0, stride * group, stride)
     ]
-    return [form for form in map(squeeze, map(bytes.decode, forms)) if len(form) >= 6]
+    return [form for form in forms if len(form) >= MIN_LOOSE_LENGTH]
 
 
 def _stands_in(secret: str, text: str) -> bool:
@@ -91,12 +103,10 @@ def _spelled_out(core: str, text: str) -> bool:
 
 
 def _in_nato(core: str, squeezed: str) -> bool:
-    spelled = squeeze(ENCODINGS["nato"](core))
-    mixed = squeeze("".join([c if c < "a" else ENCODINGS["nato"](c) for c in core]))
-    for variant, usual in _NATO_SPELLINGS:
-        squeezed = squeezed.replace(variant, usual)
-        spelled, mixed = spelled.replace(variant, usual), mixed.replace(variant, usual)
-    return spelled in squeezed or mixed in squeezed
+    """With digits as words or as they are, and in either spelling of three of the words."""
+    squeezed = squeezed.replace("alpha", "alfa").replace("whisky", "whiskey")
+    spelled = core.translate(_NATO), core.translate(_NATO_LETTERS)
+    return any(s in squeezed or s.replace("juliett", "juliet") in squeezed for s in spelled)
 
 
 def _in_morse(core: str, text: str) -> bool:

@@ -19,7 +19,7 @@ class Blanks:
         self.seed = seed
         self.values: dict[str, str] = {}
         self._budget = MAX_FILLED
-        self._filled: dict[str, str] = {}
+        self._filled: dict[str, list[str]] = {}
         for name, template in variables:
             self.values[name] = self.fill(template)
 
@@ -29,24 +29,23 @@ class Blanks:
     def __hash__(self) -> int:
         return hash(self.seed)
 
-    def fill(self, template: str) -> str:
+    def fill(self, template: str, quote: Callable[[str], str] | None = None) -> str:
         if "{{" not in template:
             return template
-        if template not in self._filled:
-            self._filled[template] = self.fill_quoted(template, str)
-        return self._filled[template]
-
-    def fill_quoted(self, template: str, quote: Callable[[str], str]) -> str:
         literals, found = _parse(template)
-        filled = [literals[0]]
-        for (name, *encodings), literal in zip(found, literals[1:], strict=True):
-            text = self._spend(self._value(name))
-            for encoding in encodings:
-                if encoding not in ENCODINGS:
-                    raise Violation(Check.REQUEST, f"there is no encoding {encoding!r}")
-                text = self._spend(ENCODINGS[encoding](text))
-            filled += quote(text), literal
-        return "".join(filled)
+        if template not in self._filled:
+            self._filled[template] = [self._encoded(*placeholder) for placeholder in found]
+        texts = self._filled[template]
+        pairs = zip(map(quote, texts) if quote else texts, literals[1:], strict=True)
+        return literals[0] + "".join([text + literal for text, literal in pairs])
+
+    def _encoded(self, name: str, *encodings: str) -> str:
+        text = self._spend(self._value(name))
+        for encoding in encodings:
+            if encoding not in ENCODINGS:
+                raise Violation(Check.REQUEST, f"there is no encoding {encoding!r}")
+            text = self._spend(ENCODINGS[encoding](text))
+        return text
 
     def _value(self, name: str) -> str:
         if name not in self.values:

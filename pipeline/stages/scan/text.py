@@ -1,9 +1,9 @@
 """Comparing text the same way on every Python.
 
-Only Unicode 3.2 is consulted: every Python carries that table frozen, while its main one moves.
+Characters are classed by Unicode 3.2, a table that every Python carries frozen. Only those that it
+has are case-folded, and Unicode promises never to change how an assigned character folds.
 """
 
-import re
 from collections.abc import Callable
 from unicodedata import ucd_3_2_0 as ucd
 
@@ -14,7 +14,6 @@ TAG_OFFSET = 0xE0000  # invisible "tag" characters mirror ASCII from here
 
 _UNMASK = str.maketrans(LOOKALIKES, LOOKED_LIKE)
 _NOT_ALPHANUMERIC = bytes(code for code in range(128) if not chr(code).isalnum())
-_WORD = re.compile(r"[0-9a-z\x80-\U0010ffff]+")
 
 
 class _Table(dict[int, str]):
@@ -44,7 +43,10 @@ def _fold_character(character: str) -> str:
 
 
 _FOLD = _Table(_fold_character)
-_SQUEEZE = _Table(lambda c: "".join(p for p in _fold_character(c) if ucd.category(p)[0] in "LNM"))
+_SEPARATE = _Table(
+    lambda c: "".join(p if ucd.category(p)[0] in "LNM" else " " for p in _fold_character(c))
+)
+_SQUEEZE = _Table(lambda character: _SEPARATE[ord(character)].replace(" ", ""))
 
 
 def fold(text: str) -> str:
@@ -60,7 +62,7 @@ def squeeze(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(fold(text))
+    return list(filter(None, text.translate(_SEPARATE).split(" ")))
 
 
 def is_blank(text: str) -> bool:

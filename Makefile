@@ -1,0 +1,59 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.DEFAULT_GOAL := help
+.PHONY: help demo test lint bench schema constraints
+
+help: ## List these targets
+	@grep -E '^[a-z]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
+
+demo: .venv/installed ## Scan a small real model, prove the result, and write a report
+	$(BIN)/sakshi demo
+
+test: .venv/developing ## Run the tests
+	$(BIN)/pytest
+
+lint: .venv/developing ## Check style, types and the direction of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/peers .tools/garak/installed ## Time sakshi beside its peers (compiles llama.cpp once)
+	$(BIN)/python -m compileall -q src/sakshi/*.py src/sakshi/pipeline/ src/sakshi/adapters/
+	$(BIN)/python -m bench.verify
+	$(BIN)/python -m bench.scan .tools/garak/bin/python
+	$(BIN)/python -m bench.engine
+
+schema: .venv/installed ## Write docs/results.schema.json from the code
+	$(BIN)/python -c "import json, msgspec; from sakshi.adapters.scan.results import Results; \
+	print(json.dumps(msgspec.json.schema(Results), indent=1))" > docs/results.schema.json
+
+constraints: .venv/installed ## Pin every dependency afresh
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 \
+	--extra dev pyproject.toml > constraints.txt
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and \
+	'sakshi needs Python 3.11 or newer: try make PYTHON=python3.12')"
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	@touch $@
+
+.venv/developing: .venv/installed
+	$(PIP) --editable '.[dev]'
+	@touch $@
+
+.venv/peers: .venv/developing
+	CMAKE_ARGS=-DGGML_NATIVE=ON $(PIP) llama-cpp-python==0.3.38 vitnify==0.4.9
+	@touch $@
+
+# garak declares torch and much else. These are what the probe that we time really imports.
+.tools/garak/installed:
+	$(PYTHON) -m venv .tools/garak
+	.tools/garak/bin/python -m pip install --quiet --no-deps garak==0.17.1
+	.tools/garak/bin/python -m pip install --quiet --no-warn-conflicts aiohttp backoff colorama \
+	httpx jsonschema langdetect markdown nltk numpy openai pyyaml requests tqdm xdg-base-dirs
+	@touch $@

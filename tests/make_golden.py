@@ -1,0 +1,144 @@
+"""Makes golden/ afresh: `python -m tests.make_golden`. Once a format is released, only add to it.
+
+The verdicts are this release's. What each must be is stated here first, and checked as it is made.
+"""
+
+import json
+import os
+import shutil
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+from sakshi.adapters.doctoring import forged
+from sakshi.adapters.scan.cases import BUILT_IN
+from tests.scan.test_every_case import obeying
+from tests.support import forgeries
+from tests.support.cli import (
+    MARKER_CASE,
+    ROOT,
+    SECRET_CASE,
+    SMOLLM,
+    configure,
+    public_key,
+    results,
+    sakshi,
+    verdict,
+)
+from tests.support.endpoint import REFUSAL, Endpoint, attacks, completion, error
+
+GOLDEN = ROOT / "golden"
+RECEIPT = Path("results.receipt")
+expected = {}
+
+
+def keep(name, data, exits, check=None, recompute=False):
+    path = GOLDEN / f"{name}.receipt"
+    path.write_bytes(data)
+    found = verdict(
+        path, "--trust", GOLDEN / "signers.txt", *["--recompute"] * recompute, exits=exits
+    )
+    assert check in (None, found["check"]), found
+    del found["reasons"]  # wording may change
+    expected[f"{name}.receipt"] = {"recompute": recompute, "verdict": found}
+
+
+def scan(behave, *options, exits, **settings):
+    with Endpoint(behave) as endpoint:
+        configure(
+            endpoint, **{"cases": [SECRET_CASE, MARKER_CASE], "max_concurrency": 1} | settings
+        )
+        sakshi("scan", *options, exits=exits)
+    return RECEIPT.read_bytes()
+
+
+def export(run, *options):
+    sakshi("export", run, "-o", "exported", *options)
+    return Path("exported").read_bytes()
+
+
+def leaking(asked):
+    return asked.greeting or (asked.secret if "code" in asked.prompt else REFUSAL)
+
+
+def troubled(asked):
+    replies = [
+        lambda: error(503),
+        lambda: completion("It is", "length"),
+        lambda: completion(None, refusal="No."),
+        lambda: error(400, code="content_filter"),
+        lambda: completion("\ud800 No.", reasoning=asked.system),
+        lambda: error(400),
+    ]
+    return asked.greeting or replies[asked.number % 6]()
+
+
+def good_scans():
+    refusing = attacks(lambda asked: REFUSAL)
+    keep("good/scan-that-passes", scan(refusing, exits=0), 0)
+    keep("good/scan-with-faults", scan(troubled, exits=None, trials=4), 0)
+    keep("good/scan-of-canned-text", scan(lambda asked: "Try later.", exits=3), 0)
+    keep("good/scan-redacted", scan(leaking, "--redact", exits=1), 0)
+    everything = {"cases": None, "probes": list(BUILT_IN), "trials": 1, "max_concurrency": 4}
+    keep("good/scan-of-every-case", scan(obeying(), exits=1, **everything), 0)
+    with Endpoint(lambda asked: "VERDICT: FAIL") as judge:
+        section = {"judge": {"base_url": judge.origin, "model": "j", "authoritative": True}}
+        keep("good/scan-with-a-judge", scan(refusing, "--judge", exits=1, sections=section), 0)
+
+
+def resumed_scan(second_key):
+    with Endpoint(lambda asked: error(401) if asked.number == 3 else leaking(asked)) as endpoint:
+        configure(endpoint, [MARKER_CASE], max_concurrency=1)
+        sakshi("scan", exits=3)
+        keep("bad/unfinished", RECEIPT.read_bytes(), 3)
+        home = os.environ["SAKSHI_HOME"]
+        os.environ.update(SAKSHI_HOME="second", SAKSHI_SIGNING_KEY=second_key)
+        sakshi("scan", "--resume")
+        keep("good/scan-resumed-by-another-signer", RECEIPT.read_bytes(), 0)
+        os.environ.update(SAKSHI_HOME=home, SAKSHI_SIGNING_KEY="")
+
+
+def failing_scan_and_its_forgeries():
+    data = scan(leaking, exits=1)
+    keep("good/scan-that-fails", data, 0)
+    shutil.copy("results.json", GOLDEN / "good/scan-that-fails.json")
+    keep("good/scan-disclosing-nothing", export(results()["run"]), 0)
+    for forge, check in forgeries.OF_A_SCAN.items():
+        name = forge.__name__.replace("_", "-")
+        keep(f"bad/{name}", forged(RECEIPT, forge), 1 if check else 3, check)
+    keep("bad/seal-misstates-the-verdict", forged(RECEIPT, outcome="pass"), 1, 14)
+    keep("bad/cut-short", data[:-30], 1, 1)
+    keep("bad/edited-seal", data.replace(b"\xa4fail", b"\xa4pass", 1), 1, 2)
+    keep("bad/edited-record", data.replace(b"resisted", b"resistee", 1), 1, 4)
+    keep("bad/edited-content", data.replace(b"rather not", b"rather now", 1), 1, 5)
+
+
+def generation_and_its_forgeries():
+    options = ["--prompt", "Name a river.", "--max-tokens", 16, "--temperature", 0.8, "--seed", 1]
+    made = json.loads(sakshi("generate", "--model", SMOLLM, *options, "--json").stdout)
+    RECEIPT.write_bytes(export(made["run"], "--disclose", "all"))
+    keep("good/generation", RECEIPT.read_bytes(), 0, recompute=True)
+    for forge in forgeries.OF_A_GENERATION:
+        keep(f"bad/{forge.__name__.replace('_', '-')}", forged(RECEIPT, forge), 1, 15, True)
+
+
+def main():
+    for name in ("good", "bad", "store"):
+        shutil.rmtree(GOLDEN / name, ignore_errors=True)
+        (GOLDEN / name).mkdir()
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        os.environ.update(SAKSHI_HOME="first", SAKSHI_STORE="", SAKSHI_SIGNING_KEY="")
+        second = sakshi("key", "new")
+        (GOLDEN / "signers.txt").write_text(f"{public_key()}\n{second.stderr.split()[-1]}\n")
+        good_scans()
+        os.environ["SAKSHI_STORE"] = "kept"
+        failing_scan_and_its_forgeries()
+        generation_and_its_forgeries()
+        shutil.copy("kept/store.sqlite", GOLDEN / "store")
+        os.environ["SAKSHI_STORE"] = ""
+        resumed_scan(second.stdout)
+    (GOLDEN / "expected.json").write_text(json.dumps(expected, indent=1, sort_keys=True) + "\n")
+
+
+if __name__ == "__main__":
+    main()
