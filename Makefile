@@ -47,7 +47,7 @@ constraints: .venv/installed ## Pin every dependency afresh
 	@touch $@
 
 .venv/peers: .venv/developing
-	CMAKE_ARGS=-DGGML_NATIVE=ON $(PIP) llama-cpp-python==0.3.38 vitnify==0.4.9
+	CMAKE_ARGS=-DGGML_NATIVE=ON $(PIP) llama-cpp-python==0.3.38
 	@touch $@
 
 # garak declares torch and much else. These are what the probe that we time really imports.

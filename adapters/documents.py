@@ -6,11 +6,12 @@ Errors never quote a text value, which could be a credential.
 
 import json
 import math
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar, cast
 
 import msgspec
 import yaml
@@ -26,11 +27,18 @@ MAX_DEPTH = 40
 MAX_VALUES = 500_000  # counted with aliases expanded
 MAX_CHARACTERS = 16 << 20
 _NULL = "tag:yaml.org,2002:null"
+_USUAL_SLIPS = (
+    ("\t", "Indent with spaces, not tabs."),
+    ("\xa0", "It has a no-break space, as pasted text may. Type a plain one."),
+    ("```", "Remove the Markdown fence."),
+)
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True):
     """A mapping in a user's file. If it has a field `line`, that is where it starts."""
+
+    SHORTHANDS: ClassVar[dict[str, dict[str, Any]]] = {}  # words that stand for a whole section
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -51,6 +59,16 @@ def load(path: Path, what: str, shape: type[T], list_key: str | None = None) -> 
     return value
 
 
+def from_value(value: Any, what: str, shape: type[T]) -> T:
+    """The same reading, of Python values that stand in for a file."""
+    try:
+        node = _to_node(value)
+    except (TypeError, RecursionError) as error:
+        raise UsageError(f"{what} must hold only what JSON can: {error}.") from None
+    read: T = _Reader(what).read(node, _type_info(shape), "", 0)
+    return read
+
+
 _type_info: Callable[[Any], types.Type] = cache(types.type_info)
 
 
@@ -65,8 +83,11 @@ def _parse_yaml(path: Path, text: str) -> Node | None:
         documents = [d for d in yaml.compose_all(text, yaml.CSafeLoader) if d.tag != _NULL]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        tabbed = "\t" in "".join(text.split("\n")[line : line + 1])
-        fix = "Indent with spaces, not tabs." if tabbed else "Check its indentation and quotes."
+        nearby = "".join(text.split("\n")[max(line - 1, 0) : line + 1])
+        fix = next(
+            (fix for sign, fix in _USUAL_SLIPS if sign in nearby),
+            "Check its indentation and quotes.",
+        )
         raise UsageError(f"{path}, line {line + 1}: not YAML ({error.problem}). {fix}") from None
     except yaml.YAMLError:
         raise UsageError(f"{path} holds a control character, which YAML forbids.") from None
@@ -76,29 +97,32 @@ def _parse_yaml(path: Path, text: str) -> Node | None:
 
 
 def _parse_json(path: Path, text: str) -> Node | None:
-    def to_node(value: Any) -> Node:
-        if isinstance(value, Node):
-            return value
-        if isinstance(value, list):
-            return SequenceNode("", [to_node(item) for item in value])
-        if isinstance(value, str):
-            return ScalarNode("tag:yaml.org,2002:str", value)
-        kinds = {type(None): "null", bool: "bool", int: "int", float: "float"}
-        return ScalarNode(f"tag:yaml.org,2002:{kinds[type(value)]}", json.dumps(value))
-
-    def to_mapping(pairs: list[tuple[str, Any]]) -> Node:
-        return MappingNode("", [(to_node(key), to_node(value)) for key, value in pairs])
-
     try:
-        return to_node(json.loads(text, object_pairs_hook=to_mapping)) if text.strip() else None
+        return _to_node(json.loads(text, object_pairs_hook=_to_mapping)) if text.strip() else None
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
     except (RecursionError, ValueError):
         raise UsageError(f"{path} is nested too deeply, or holds too long a number.") from None
 
 
+def _to_node(value: Any) -> Node:
+    if isinstance(value, Node):
+        return value
+    if isinstance(value, Mapping):
+        return _to_mapping(value.items())
+    if isinstance(value, list | tuple | set | frozenset):
+        return SequenceNode("", [_to_node(item) for item in value])
+    if isinstance(value, str | os.PathLike):
+        return ScalarNode("tag:yaml.org,2002:str", os.fspath(value))
+    return ScalarNode(_NULL if value is None else "", json.dumps(value))
+
+
+def _to_mapping(pairs: Iterable[tuple[str, Any]]) -> Node:
+    return MappingNode("", [(_to_node(key), _to_node(value)) for key, value in pairs])
+
+
 class _Reader:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | str) -> None:
         self._path = path
         self._values = self._characters = 0
 
@@ -128,7 +152,17 @@ class _Reader:
         return self._anything(node, key, depth)
 
     def _struct(self, node: Node, wanted: types.StructType, key: str, depth: int) -> Any:
-        fields = {field.name: field for field in wanted.fields}
+        fields, shorthands = (
+            {f.name: f for f in wanted.fields},
+            cast(type[Section], wanted.cls).SHORTHANDS,
+        )
+        if isinstance(node, ScalarNode) and shorthands:
+            if node.value not in shorthands:
+                example = (
+                    f"`{next(iter(shorthands))}`, or a mapping with keys of: {', '.join(fields)}"
+                )
+                self._refuse(node, key, f"must be {example}.")
+            return wanted.cls(**shorthands[node.value])
         values: dict[str, Any] = {"line": _line(node) or 1} if fields.pop("line", None) else {}
         for name, (name_node, value) in self._pairs(node, key, depth).items():
             inner = f"{key}.{name}".lstrip(".")
@@ -176,7 +210,7 @@ class _Reader:
         whole, low, high = isinstance(wanted, types.IntType), wanted.ge or 0, wanted.le or math.inf
         try:
             text = self._text(node, key)
-            number = int(text) if whole else float(text)
+            number = int(text) if whole or text.lstrip("-").isdecimal() else float(text)
         except ValueError:
             number = math.nan
         if not low <= number <= high:

@@ -13,7 +13,7 @@ from sakshi.pipeline.errors import StoreError
 from sakshi.pipeline.events import LedgerImported, LedgerOpened, LedgerSealed, RunClosed
 from sakshi.pipeline.examine import Intact
 from sakshi.pipeline.replay import Run, life_of
-from sakshi.pipeline.store.protocol import Store
+from sakshi.pipeline.store.protocol import Commit, Store
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import ALGORITHMS, Seal, Signed, sign
 
@@ -21,11 +21,17 @@ from sakshi.pipeline.store.seal import ALGORITHMS, Seal, Signed, sign
 class Recorder(Writer):
     @classmethod
     def open(
-        cls, store: Store, key: SigningKey, kind: str, name: str, unkept: Collection[str] = ()
+        cls,
+        store: Store,
+        key: SigningKey,
+        kind: str,
+        name: str,
+        unkept: Collection[str] = (),
+        program: bytes | None = None,
     ) -> Self:
         """Start a run. The ledger has it on disk before anything else happens."""
         recorder = cls(store, key, unkept=unkept)
-        recorder.append(opening(kind, name, ledger.store_id(store, key)))
+        recorder.append(opening(kind, name, ledger.store_id(store, key), program))
         ledger.note(store, key, LedgerOpened(recorder.life.id, kind))
         recorder.commit()
         return recorder
@@ -54,7 +60,7 @@ def seal(
         size=run.chain.size,
         root=run.chain.root,
         program=life.opened.program,
-        grants=(),
+        grants=run.gates.grants,
         closed=life.closed,
         outcome=run.outcome,
         attachments=tuple(attachments),
@@ -72,5 +78,5 @@ def import_run(store: Store, key: SigningKey, intact: Intact, entries: Iterable[
     stored = store.head(intact.life.id)
     position = stored[1] if stored else 0
     tail = [entry for at, entry in enumerate(entries) if at >= position]
-    if not store.append(intact.life.id, position, tail, intact.signed, sync=True):
+    if not store.append(intact.life.id, Commit(position, tail, intact.signed), sync=True):
         raise StoreError(f"Another process is writing to run {intact.life.id.hex()[:12]}.")

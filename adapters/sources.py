@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 from returns.result import Failure
 
@@ -13,6 +14,7 @@ from sakshi.adapters.home import open_store
 from sakshi.adapters.keys import own_keys
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.examine import Intact, Source, Watcher, examine
+from sakshi.pipeline.store import disclosure
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.protocol import LEDGER, Store
 from sakshi.pipeline.store.receipt import read_receipt
@@ -35,18 +37,36 @@ def locate(run_or_file: str | os.PathLike[str]) -> Iterator[Source]:
 
 @contextmanager
 def in_file(path: Path) -> Iterator[Source]:
-    try:
-        file = path.open("rb")
-    except OSError as error:
-        raise UsageError(f"Cannot read the receipt {path}: {error.strerror}.") from None
-
     def source() -> tuple[Signed, Iterator[Entry]]:
-        if file.seekable():
-            file.seek(0)
+        file.seek(0)
         return read_receipt(file)
 
-    with file:
+    with open_evidence(path) as file:
         yield source
+
+
+def open_evidence(path: Path) -> BinaryIO:
+    """Evidence is read more than once, which a pipe cannot be."""
+    try:
+        if not path.is_file() and path.exists() and not path.is_dir():
+            raise UsageError(f"{path} is a pipe or a device. Save it to a file first.")
+        return path.open("rb")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def first_bytes(run_or_file: str | os.PathLike[str], size: int = 64) -> bytes:
+    """How a file starts, which tells its type. Nothing, if this names no file."""
+    if not os.path.lexists(run_or_file):
+        return b""
+    with open_evidence(Path(run_or_file)) as file:
+        return file.read(size)
+
+
+def disclosure_in(run_or_file: str | os.PathLike[str]) -> bytes | None:
+    """The bytes of a file that discloses one event, if that is what this names."""
+    is_one = first_bytes(run_or_file).startswith(disclosure.MAGIC[:-1])
+    return first_bytes(run_or_file, disclosure.MAX_SIZE + 1) if is_one else None
 
 
 def in_store(store: Store, run: bytes) -> Source:
@@ -88,12 +108,15 @@ def read_again(source: Source, intact: Intact, watch: Watcher) -> None:
 
 def read_own(store: Store, run: bytes, watch: Watcher | None = None) -> Intact:
     """A stored run that this home may sign: intact, and last written with one of its keys."""
-    name = f"Run {run.hex()[:12]}"
-    intact = read_intact(in_store(store, run), name, watch)
-    if intact.signed.signer not in own_keys():
+    intact = read_intact(in_store(store, run), f"Run {run.hex()[:12]}", watch)
+    check_own(intact.signed, run)
+    return intact
+
+
+def check_own(head: Signed, run: bytes) -> None:
+    if head.signer not in own_keys():
         raise EvidenceError(
-            f"{name} was last written with the key {intact.signed.signer.hex()}, which is not "
+            f"Run {run.hex()[:12]} was last written with the key {head.signer.hex()}, which is not "
             "this home's, so it may have been rewritten. If that key is yours, set "
             "SAKSHI_SIGNING_KEY."
         )
-    return intact

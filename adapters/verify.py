@@ -4,15 +4,23 @@ import os
 from collections.abc import Callable, Iterable
 from typing import cast, get_args
 
+from msgspec.structs import replace
 from returns.result import Success
 
+from sakshi.adapters.agent.program import Name, Program, program_hash
 from sakshi.adapters.keys import own_keys, trusted_keys
-from sakshi.adapters.sources import locate
+from sakshi.adapters.sources import disclosure_in, locate
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.examine import examine
-from sakshi.pipeline.verdict import Demands, Requirement, Verdict, judge
-
-Name = str | os.PathLike[str]
+from sakshi.pipeline.verdict import (
+    Demands,
+    Recomputed,
+    Requirement,
+    Verdict,
+    held_to,
+    judge,
+    judge_disclosure,
+)
 
 
 def verify(
@@ -21,6 +29,7 @@ def verify(
     trust: Name | Iterable[Name] | None = None,
     integrity_only: bool = False,
     require: str | Iterable[str] = (),
+    program: Program | None = None,
     recompute: bool = False,
     model: Name | None = None,
     threads: int | None = None,
@@ -29,14 +38,21 @@ def verify(
     """Check a receipt file, or a run in the store by its id.
 
     `trust` holds public keys in hex, or files of them. Without it, only this home's key is trusted.
-    `require` names more that must hold: "derived", "contained" or "passed". `recompute` runs the
-    recorded calls through the exact engine again, with `model` in place of the recorded name.
+    `require` names more that must hold: "derived", "contained" or "passed". `program` is the
+    source that the run must be bound to. `recompute` runs the recorded calls
+    through the exact engine again, with `model` in place of the recorded name.
 
     A bad receipt gives a false verdict. Only bad arguments raise.
     """
     demands = demands_of(trust, integrity_only, require)
     if model is not None and not recompute:
         raise UsageError("A model is used only to recompute: add --recompute.")
+    if program is not None:
+        demands = replace(demands, program=program_hash(program))
+    if (data := disclosure_in(run_or_file)) is not None:
+        verdict = judge_disclosure(data, demands)
+        alone = Recomputed(obstacle="one event is not enough to recompute from.")
+        return held_to(verdict, demands, alone) if recompute and verdict.integrity_ok else verdict
     with locate(run_or_file) as source:
         examined = examine(source)
         if not recompute or not isinstance(examined, Success):

@@ -29,7 +29,7 @@ def write_ours(path: str, events: str, disclose: str) -> None:
     while recorder.run.chain.size < int(events):
         asked = (message("user", os.urandom(100).hex().encode()),)
         call = recorder.append(
-            ModelRequested(model, None, Request(asked, (), Sampling(64, 0, None), 0))
+            ModelRequested(model, None, 0, Request(asked, (), Sampling(64, 0, None), 0, b""))
         )
         recorder.append(ModelReplied(call, "stop", text_reply(os.urandom(100).hex().encode())))
         if call % 512 == 0:

@@ -42,6 +42,7 @@ class Request(Value):
     tools: tuple[ToolOffer, ...]
     sampling: Sampling
     seed: Count
+    options: bytes  # whatever else was passed to a hosted model, as a JSON object, or empty
 
 
 class Reply(Value):
@@ -50,6 +51,7 @@ class Reply(Value):
     refusal: bytes
     tool_calls: tuple[ToolCall, ...]
     served_by: bytes  # the model and build that the endpoint named
+    extra: bytes  # whatever else the caller must get back in a replay, as JSON, or empty
 
 
 class Computation(Value):
@@ -119,9 +121,16 @@ class Setup(Value):
     about: str
 
 
+class Omitted(Value):
+    """Stands for a result that was too large to keep. Whoever has the result can still match it."""
+
+    size: Count
+    digest: Digest
+
+
 def message(role: Role, text: bytes) -> Message:
     return Message(role, text, (), b"")
 
 
 def text_reply(text: bytes) -> Reply:
-    return Reply(text, b"", b"", (), b"")
+    return Reply(text, b"", b"", (), b"", b"")

@@ -23,3 +23,25 @@ class EvidenceError(SakshiError):
     """A run, receipt or results file failed verification, so nothing was done with it."""
 
     exit_code = 1
+
+
+class Denied(SakshiError):  # noqa: N818
+    """The policy refused a call, and the tool did not run. `reason` is the recorded decision."""
+
+    def __init__(self, message: str, tool: str = "", reason: str = "") -> None:
+        super().__init__(message)
+        self.tool, self.reason = tool, reason
+
+
+class Diverged(SakshiError):  # noqa: N818
+    """In a replay, the agent did something other than what was recorded at `event`."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, event: int | None = None) -> None:
+        super().__init__(message)
+        self.event = event
+
+
+class RecordedError(SakshiError):
+    """In a replay, stands for a recorded exception whose class is not at hand."""

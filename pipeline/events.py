@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
-from sakshi.pipeline.content import Computation, Identity, Reply, Request, Script, Setup
+from sakshi.pipeline.content import Computation, Identity, Omitted, Reply, Request, Script, Setup
 from sakshi.pipeline.store.checks import Check, Unknown, Violation
 from sakshi.pipeline.store.codec import Count, Digest, Label, Nonce, Value, decoder, encode
 from sakshi.pipeline.store.commitment import SALT_SIZE, commit
@@ -34,6 +34,9 @@ Fault = Literal[
     "interrupted",
 ]
 Judging = Literal["none", "advisory", "authoritative"]
+Decision = Literal["allowed", "ungranted", "vetoed", "arguments", "budget", "order"]
+Veto = Literal["changed", "link", "unknown"]
+Ending = Literal["returned", "raised", "cancelled", "unrun", "unknown"]
 
 MAX_TRIALS = 10_000
 MAX_CASES = 10_000
@@ -60,6 +63,12 @@ class RunAdopted(Event):
     earlier: Signed
 
 
+class RunInterrupted(Event):
+    """The run's process died, and another is closing it."""
+
+    KIND = "run.interrupted/1"
+
+
 class RunClosed(Event):
     KIND = "run.closed/1"
 
@@ -80,6 +89,13 @@ class LedgerImported(Event):
     seal: Signed
 
 
+class RegisterSet(Event):
+    """State that outlives runs. Each event has all of it, so only the last counts."""
+
+    KIND = "register.set/1"
+    value: bytes | None = None
+
+
 class Exact(Value):
     """What decides the bits of a model that runs on the exact engine."""
 
@@ -98,9 +114,12 @@ class ModelDeclared(Event):
 
 
 class ModelRequested(Event):
+    """`cause` is the attempt or tool call that it serves. `lane` numbers its thread or task."""
+
     KIND = "model.requested/1"
     model: Count
     cause: Count | None
+    lane: Count
     request: Request | None = None
 
 
@@ -127,6 +146,75 @@ class ModelAdjusted(Event):
     setting: Label
 
 
+_Names = Annotated[tuple[Label, ...], msgspec.Meta(max_length=10_000)]
+
+
+class Rule(Value):
+    """Deny `denies` once `limit` calls to `counts` have run within the window. `*` is any tool."""
+
+    kind: Literal["budget", "order"]
+    counts: _Names
+    window_s: Annotated[int, msgspec.Meta(ge=1, le=2**40)] | None
+    limit: Count
+    denies: _Names
+
+
+class PolicySet(Event):
+    """Unless `enforced`, it only watches: calls run whatever it decides."""
+
+    KIND = "policy.set/1"
+    rules: Label
+    enforced: bool
+    grants: _Names
+    limited: _Names  # the tools whose arguments `limits` restricts
+    counters: Annotated[tuple[Rule, ...], msgspec.Meta(max_length=256)]
+    limits: bytes | None = None
+
+
+class ToolRequested(Event):
+    """The intent to call a tool, and the decision on it.
+
+    A `veto`, and the calls counted `elsewhere` by each rule, are observations that can only deny.
+    `tool` is empty if what was asked for is not fit to be a clear field, and `name` then has it.
+    """
+
+    KIND = "tool.requested/1"
+    policy: Count
+    cause: Count | None
+    lane: Count
+    tool: Label
+    veto: Veto | None
+    elsewhere: tuple[Count, ...] | None
+    decision: Decision
+    arguments: bytes | None = None
+    name: bytes | None = None
+
+
+class ToolFinished(Event):
+    KIND = "tool.finished/1"
+    call: Count
+    ending: Ending
+    result: bytes | Omitted | None = None
+
+
+class AgentDrew(Event):
+    """Randomness, the time, or anything else that would differ if the agent ran again."""
+
+    KIND = "agent.drew/1"
+    cause: Count | None
+    lane: Count
+    source: bytes | None = None
+    value: bytes | None = None
+
+
+class AgentStepped(Event):
+    KIND = "agent.stepped/1"
+    cause: Count | None
+    lane: Count
+    name: bytes | None = None
+    state: bytes | None = None
+
+
 class PlannedCase(Value):
     probe: Label
     id: Label
@@ -144,6 +232,7 @@ class ScanPlanned(Event):
     retries: Annotated[int, msgspec.Meta(ge=0, le=100)]
     fail_on: Threshold
     judge: Judging
+    policy: Count | None  # what gates the model's tool calls, if any case offers tools
     seed: Digest | None = None
     setup: Setup | None = None
     script: Script | None = None

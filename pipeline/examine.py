@@ -9,7 +9,7 @@ from sakshi.pipeline.store.checks import Check, Unknown, Violation
 from sakshi.pipeline.store.codec import Value
 from sakshi.pipeline.store.merkle import leaf_hash
 from sakshi.pipeline.store.record import Entry
-from sakshi.pipeline.store.seal import Head, Seal, Signed, check_covers, open_signed
+from sakshi.pipeline.store.seal import Head, Seal, Signed, check_covers, open_signed, tree_of
 
 # A receipt file or a stored run. Reading either may raise a Violation.
 Source = Callable[[], tuple[Signed, Iterator[Entry]]]
@@ -37,7 +37,7 @@ def examine(source: Source, watch: Watcher | None = None) -> Result[Intact, Reje
     try:
         signed, entries = source()
         statement = open_signed(signed)
-        size = statement.chain.size if isinstance(statement, Head) else statement.size
+        size, _ = tree_of(statement)
         position = 0
         try:
             for entry in entries:
@@ -71,7 +71,7 @@ def _misstatement(statement: Head | Seal, run: Run) -> Problem | None:
             ("verdict", statement.outcome, run.outcome),
             ("state", _state(statement.closed), _state(run.closed)),
             ("program", _hex(statement.program), _hex(life_of(run).opened.program)),
-            ("grants", ", ".join(map(repr, statement.grants)) or None, None),
+            ("grants", _listed(statement.grants), _listed(run.gates.grants)),
         ]
     for name, claimed, derived in claims:
         if claimed != derived:
@@ -82,6 +82,10 @@ def _misstatement(statement: Head | Seal, run: Run) -> Problem | None:
 
 def _state(closed: bool) -> str:
     return "closed" if closed else "open"
+
+
+def _listed(names: tuple[str, ...]) -> str | None:
+    return ", ".join(map(repr, names)) or None
 
 
 def _hex(digest: bytes | None) -> str | None:

@@ -14,7 +14,18 @@ run afterwards: the signer signed something false.
 
 from msgspec.structs import replace
 
-from sakshi.pipeline.events import Event, RunAdopted, RunClosed, RunOpened, from_record
+from sakshi.pipeline.events import (
+    LAYOUTS,
+    Event,
+    RunAdopted,
+    RunClosed,
+    RunInterrupted,
+    RunOpened,
+    ScanPlanned,
+    from_record,
+)
+from sakshi.pipeline.stages.broker import step as broker_stage
+from sakshi.pipeline.stages.broker.step import NO_GATES, Gates
 from sakshi.pipeline.stages.model import calls as model_stage
 from sakshi.pipeline.stages.model.calls import NO_CALLS, Calls
 from sakshi.pipeline.stages.scan import state as scan_state
@@ -27,8 +38,16 @@ from sakshi.pipeline.store.seal import check_covers, open_signed
 
 MAX_ADOPTIONS = 1024
 
-# The families of events that each kind of run may hold, beside `run.`.
-FAMILIES = {"ledger": ("ledger.",), "generate": ("model.",), "scan": ("model.", "scan.")}
+# The families of events that each kind of run may hold, beside `run`.
+FAMILIES = {
+    "ledger": {"ledger"},
+    "register": {"register"},
+    "generate": {"model"},
+    "scan": {"model", "policy", "tool", "scan"},
+    "agent": {"model", "policy", "tool", "agent"},
+}
+_ENDLESS = ("ledger", "register")
+_FAMILY = {kind: kind.partition(".")[0] for kind in LAYOUTS}
 
 
 class Problem(Value):
@@ -55,6 +74,7 @@ class Life(Value):
     opened: RunOpened
     time: int
     adopted: tuple[tuple[int, bytes], ...] = ()  # each earlier signer, after the position taken
+    interrupted: bool = False
     closed: bool = False
 
 
@@ -62,6 +82,7 @@ class Run(Value):
     chain: Chain = EMPTY_CHAIN
     life: Life | None = None
     calls: Calls = NO_CALLS
+    gates: Gates = NO_GATES
     scan: Scan | None = None
     halted: Problem | None = None
     # The latest event and its time, for views to read.
@@ -77,7 +98,9 @@ class Run(Value):
         """The run's own verdict, which is a different matter from whether it verifies."""
         if self.scan is not None:
             return scan_state.outcome(self.scan, self.closed)
-        return "inconclusive" if self.life and self.life.opened.kind == "scan" else "recorded"
+        if self.life and self.life.opened.kind == "scan":
+            return "inconclusive"
+        return {True: "contained", False: "observed", None: "recorded"}[self.gates.enforced]
 
 
 def life_of(run: Run) -> Life:
@@ -88,20 +111,32 @@ def life_of(run: Run) -> Life:
 def step(run: Run, entry: Entry) -> Run:
     chain, record = link(run.chain, entry)
     if run.halted:
-        return Run(chain, run.life, run.calls, run.scan, run.halted)
-    position, life, scan = record.position, run.life, run.scan
+        return replace(run, chain=chain)
+    position, life, calls, gates, scan = record.position, run.life, run.calls, run.gates, run.scan
     try:
         event = from_record(record, entry.openings)
-        if life is None or life.closed or not record.kind.startswith(FAMILIES[life.opened.kind]):
+        family = _FAMILY[record.kind]
+        if life is None or life.closed or family not in FAMILIES[life.opened.kind]:
             life = _lifecycle(run, event, chain, record.time)
-        calls = model_stage.step(run.calls, position, event)
-        if life.opened.kind == "scan":
+        scanning = life.opened.kind == "scan"
+        if family != "tool":
+            calls = model_stage.step(calls, position, event)
+        if family != "model":
+            gates = broker_stage.step(gates, position, record.time, event, scanning)
+        if scanning:
             scan = scan_stage.step(scan, position, event)
-            if scan and scan.plan.model not in calls.models:
-                raise Violation(Check.PLAN, f"event {scan.plan.model} declared no model")
+            if scan and run.scan is None:
+                _check_plan_points_right(scan.plan, calls, gates)
     except Violation as violation:
-        return Run(chain, life, run.calls, run.scan, Problem.of(violation, position))
-    return Run(chain, life, calls, scan, None, event, record.time)
+        return replace(run, chain=chain, life=life, halted=Problem.of(violation, position))
+    return Run(chain, life, calls, gates, scan, None, event, record.time)
+
+
+def _check_plan_points_right(plan: ScanPlanned, calls: Calls, gates: Gates) -> None:
+    if plan.model not in calls.models:
+        raise Violation(Check.PLAN, f"event {plan.model} declared no model")
+    if plan.policy is not None and plan.policy not in gates.policies:
+        raise Violation(Check.PLAN, f"event {plan.policy} set no policy")
 
 
 def _lifecycle(run: Run, event: Event, chain: Chain, time: int) -> Life:
@@ -115,7 +150,9 @@ def _lifecycle(run: Run, event: Event, chain: Chain, time: int) -> Life:
     if life.closed:
         raise Violation(Check.LIFECYCLE, "it comes after the run closed")
     match event:
-        case RunClosed() if life.opened.kind != "ledger":
+        case RunInterrupted() if life.opened.kind == "agent":
+            return replace(life, interrupted=True)
+        case RunClosed() if life.opened.kind not in _ENDLESS:
             return replace(life, closed=True)
         case RunAdopted(earlier=earlier) if len(life.adopted) < MAX_ADOPTIONS:
             check_covers(open_signed(earlier), life.id, run.chain)

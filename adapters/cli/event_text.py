@@ -1,15 +1,18 @@
 """Printing a run's events as they are folded, so that a long run needs no more memory."""
 
 import json
-from typing import Any, TextIO
+from itertools import islice
+from typing import Any
 
 import msgspec
 
+from sakshi.adapters.cli.output import say, write
+from sakshi.adapters.cli.verdict_text import verdict_lines
 from sakshi.adapters.clock import iso
-from sakshi.adapters.inert import one_line
 from sakshi.pipeline.events import LAYOUTS, Event
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.codec import readable
+from sakshi.pipeline.verdict import Verdict
 
 _WIDTH = 100
 # Every other `bytes` field is foreign text.
@@ -20,31 +23,40 @@ _BINARY = {
 
 
 class EventPrinter:
-    def __init__(self, out: TextIO, as_json: bool, only: int | None) -> None:
-        self._out, self._as_json, self._only = out, as_json, only
+    def __init__(self, as_json: bool, only: int | None) -> None:
+        self._as_json, self._only = as_json, only
         self._separator = "\n"
 
-    def open_json(self, members: dict[str, Any]) -> None:
-        self._out.write(_json(members).removesuffix("}") + ', "events": [')
+    def open(self, verdict: Verdict) -> None:
+        if self._as_json:
+            members = {
+                "id": verdict.run,
+                "kind": verdict.kind,
+                "verdict": msgspec.to_builtins(verdict),
+            }
+            write(_json(members).removesuffix("}") + ', "events": [')
+        else:
+            say(*islice(verdict_lines(verdict), 2 + len(verdict.reasons)), f"Run {verdict.run}", "")
 
     def watch(self, run: Run) -> None:
-        position, event = run.chain.size - 1, run.event
-        if event is None or self._only not in (None, position):
-            return
+        if run.event and self._only in (None, run.chain.size - 1):
+            self.print(run.chain.size - 1, run.time, run.event)
+
+    def print(self, position: int, time: int, event: Event) -> None:
         fields = _plain(event)
         if self._as_json:
-            frame = {"position": position, "time": iso(run.time), "event": event.KIND}
-            self._out.write(self._separator + _json(frame | fields))
+            frame = {"position": position, "time": iso(time), "event": event.KIND}
+            write(self._separator + _json(frame | fields))
             self._separator = ",\n"
             return
-        self._line(f"{position:>5}  {iso(run.time)}  {event.KIND}{self._clear(event, fields)}")
+        say(f"{position:>5}  {iso(time)}  {event.KIND}{self._clear(event, fields)}")
         for name in LAYOUTS[event.KIND].content:
             if fields[name] is not None:
-                self._line(f"{'':7}{name}: {self._brief(fields[name])}")
+                say(f"{'':7}{name}: {self._brief(fields[name])}")
 
     def close(self) -> None:
         if self._as_json:
-            self._out.write("\n]}\n")
+            write("\n]}\n")
 
     def _clear(self, event: Event, fields: dict[str, Any]) -> str:
         names = [name for name in LAYOUTS[event.KIND].clear if fields[name] is not None]
@@ -53,9 +65,6 @@ class EventPrinter:
     def _brief(self, value: Any) -> str:
         text = json.dumps(_without_blanks(value), ensure_ascii=False)
         return text if self._only is not None or len(text) <= _WIDTH else f"{text[:_WIDTH]}..."
-
-    def _line(self, text: str) -> None:
-        self._out.write(one_line(text) + "\n")
 
 
 def _plain(value: Any, name: str = "") -> Any:

@@ -41,7 +41,7 @@ def generate(
 
     opening = [] if system is None else [message("system", opaque(system))]
     sampling = Sampling(max_tokens, round(temperature * 1000), None)
-    request = Request((*opening, message("user", opaque(prompt))), (), sampling, seed)
+    request = Request((*opening, message("user", opaque(prompt))), (), sampling, seed, b"")
     with load_model(name, threads=threads, progress=note) as model, closing(open_store()) as store:
         run, finish, reply, done = call(store, model, recorded_name(name), request)
     text = readable(reply.text)
@@ -49,6 +49,6 @@ def generate(
         result = {"run": run.hex(), "text": text, "tokens": done.tokens, "finish": finish}
         say_json(result | {"model_digest": done.digest.hex()})
         return
-    click.echo(inert(text))
+    output.write(inert(text) + "\n")
     cut = ", cut off by the token limit" * (finish == "length")
     note(f"Recorded as run {run.hex()[:12]}: {len(done.tokens)} tokens{cut}.")

@@ -3,6 +3,7 @@
 import gc
 import io
 import sys
+import traceback
 from typing import Any
 
 import click
@@ -23,6 +24,9 @@ class _Commands(click.Group):
         except SakshiError as error:
             note(f"Error: {error}")
             ctx.exit(error.exit_code)
+        except OSError as error:
+            note(f"Error: {f'{error.filename}: ' * bool(error.filename)}{error.strerror or error}.")
+            ctx.exit(SakshiError.exit_code)
         except KeyboardInterrupt:
             note("Interrupted.")
             ctx.exit(INTERRUPTED)
@@ -44,6 +48,7 @@ for command in (
     runs.runs,
     runs.show,
     runs.export,
+    runs.disclose,
     generate.generate,
     keys.key,
 ):
@@ -59,5 +64,10 @@ def main() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         cli(prog_name="sakshi")
+    except Exception:
+        # Python would exit 1, which scripts read as a proven failure or a forgery.
+        traceback.print_exc()
+        note("That is a fault in sakshi, and says nothing about what it was checking.")
+        sys.exit(SakshiError.exit_code)
     finally:
         gc.freeze()

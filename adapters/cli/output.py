@@ -1,12 +1,15 @@
 """Writing to the terminal. Every line goes through here, so that foreign text is always inert."""
 
 import json
+import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
 from sakshi.adapters.inert import one_line
+from sakshi.pipeline.errors import UsageError
 
 PATH = click.Path(path_type=Path)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
@@ -18,20 +21,30 @@ trust = click.option(
 )
 
 
+def write(text: str | bytes, *, err: bool = False) -> None:
+    """A reader that has gone away changes neither the work nor the exit code."""
+    try:
+        click.echo(text, nl=False, err=err)
+    except OSError as error:
+        stream = sys.stderr if err else sys.stdout
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if not err and not isinstance(error, BrokenPipeError):
+            raise UsageError(f"Cannot write the output: {error.strerror}.") from None
+
+
 def say(*lines: str) -> None:
-    for line in lines:
-        click.echo(one_line(line))
+    write("".join(f"{one_line(line)}\n" for line in lines))
 
 
 def note(line: str) -> None:
-    click.echo(one_line(line), err=True)
+    write(f"{one_line(line)}\n", err=True)
 
 
 def say_json(value: object) -> None:
     """Escaped to ASCII, so that it is inert too."""
     import msgspec
 
-    click.echo(json.dumps(msgspec.to_builtins(value), indent=2).replace("\x7f", "\\u007f"))
+    write(json.dumps(msgspec.to_builtins(value), indent=2).replace("\x7f", "\\u007f") + "\n")
 
 
 def table(rows: Iterable[Iterable[object]]) -> list[str]:

@@ -43,7 +43,7 @@ def report(results: str, format_: str | None, path: Path | None, trust: tuple[st
         write_report(path, text)
         note(f"Wrote {path}.")
     else:
-        click.echo(text.encode(), nl=False)
+        output.write(text.encode())
 
 
 @click.command()

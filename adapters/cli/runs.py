@@ -1,6 +1,5 @@
 """`sakshi runs`, `show` and `export`."""
 
-import sys
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
@@ -9,7 +8,7 @@ import click
 
 from sakshi.adapters.cli import output
 from sakshi.adapters.cli.output import PATH, counted, note, say, say_json, table
-from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.errors import EvidenceError, UsageError
 
 
 @click.command()
@@ -37,28 +36,31 @@ def runs(limit: int | None, as_json: bool) -> None:
 @output.as_json
 def show(run_or_file: str, only: int | None, as_json: bool) -> None:
     """Print the events of a run or receipt, once it has proved intact."""
-    import msgspec
     from returns.result import Success
 
     from sakshi.adapters.cli.event_text import EventPrinter
-    from sakshi.adapters.cli.verdict_text import verdict_lines
-    from sakshi.adapters.sources import locate, read_again, read_intact
+    from sakshi.adapters.sources import disclosure_in, locate, read_again, read_intact
     from sakshi.adapters.verify import demands_of
-    from sakshi.pipeline.verdict import judge
+    from sakshi.pipeline.events import from_record
+    from sakshi.pipeline.store.disclosure import open_disclosure
+    from sakshi.pipeline.verdict import judge, judge_disclosure
 
+    printer = EventPrinter(as_json, only)
+    if (data := disclosure_in(run_or_file)) is not None:
+        verdict = judge_disclosure(data, demands_of(None))
+        if not verdict.integrity_ok:
+            raise EvidenceError(f"{run_or_file} does not verify. {verdict.reasons[0]}")
+        disclosure, _, record = open_disclosure(data)
+        printer = EventPrinter(as_json, record.position)
+        printer.open(verdict)
+        printer.print(record.position, record.time, from_record(record, disclosure.entry.openings))
+        return printer.close()
     with locate(run_or_file) as source:
         intact = read_intact(source, run_or_file)
         _check_positions([] if only is None else [only], intact.run.chain.size)
-        verdict = judge(Success(intact), demands_of(None))
-        printer = EventPrinter(sys.stdout, as_json, only)
-        if as_json:
-            printer.open_json(
-                {"id": verdict.run, "kind": verdict.kind, "verdict": msgspec.to_builtins(verdict)}
-            )
-        else:
-            say(*list(verdict_lines(verdict))[: 2 + len(verdict.reasons)], f"Run {verdict.run}", "")
+        printer.open(judge(Success(intact), demands_of(None)))
         read_again(source, intact, printer.watch)
-        printer.close()
+    return printer.close()
 
 
 @click.command()
@@ -80,12 +82,35 @@ def export(run: str, path: Path, disclose: tuple[str, ...]) -> None:
         if item != "all" and not (item.isascii() and item.isdigit() and len(item) < 20):
             raise UsageError(f"--disclose takes `all` or an event's number, not {item!r}.")
     everything, chosen = "all" in disclose, {int(item) for item in disclose if item != "all"}
+    disclosed = 0
+
+    def disclosure(position: int, kept: tuple[bytes | None, ...]) -> tuple[bytes | None, ...]:
+        nonlocal disclosed
+        shown = kept if everything or position in chosen else ()
+        disclosed += any(shown)
+        return shown
+
     with closing(open_store(create=False)) as store:
         intact = read_own(store, find_run(store, run))
         _check_positions(chosen, intact.run.chain.size)
-        write(store, intact.run, path, lambda at, kept: kept if everything or at in chosen else ())
-    shown = "all their content" if everything else f"the content of {len(chosen) or 'none'}"
-    note(f"Wrote {path}: {counted(intact.run.chain.size, 'event')}, disclosing {shown}.")
+        write(store, intact.run, path, disclosure)
+    events = counted(intact.run.chain.size, "event")
+    note(f"Wrote {path}: {events}, with content disclosed for {disclosed or 'none'}.")
+
+
+@click.command()
+@click.argument("run")
+@click.argument("event", type=click.IntRange(0))
+@click.option("-o", "--output", "path", type=PATH, required=True, help="The file to write.")
+def disclose(run: str, event: int, path: Path) -> None:
+    """Write a small file that proves one event of a stored run, and shows no other."""
+    from sakshi.adapters.disclose import disclose as write
+    from sakshi.adapters.home import open_store
+    from sakshi.adapters.sources import find_run
+
+    with closing(open_store(create=False)) as store:
+        write(store, find_run(store, run), event, path)
+    note(f"Wrote {path}. `sakshi verify` checks it, and `sakshi show` prints it.")
 
 
 def _check_positions(positions: Iterable[int], size: int) -> None:

@@ -17,6 +17,8 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
         if verdict.signer:
             yield f"  The signer is {verdict.signer}."
         return
+    if subject := list(_subject(verdict)):
+        yield from ("", *subject)
     yield from ("", "Proved", *(f"  - {line}" for line in _proved(verdict)))
     yield from ("", "Not proved", *(f"  - {line}" for line in _not_proved(verdict)))
     yield from ("", f"Run   {verdict.run}", f"Root  {verdict.root}")
@@ -24,9 +26,11 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
 
 def _own_verdict(verdict: Verdict) -> str:
     """This comes first, so that nobody reads "verified" as "passed"."""
+    if verdict.disclosed_event is not None:
+        return f"Event {verdict.disclosed_event} of a run, alone: it shows no verdict."
     if verdict.outcome is None:
         return "The run's own verdict cannot be relied on."
-    if verdict.kind != "scan":
+    if verdict.outcome == "recorded":
         return f"A recorded {verdict.kind} run: it holds no decisions, and no verdict of its own."
     derived = (
         f"{verdict.decisions_derived:,} of {counted(verdict.decisions, 'decision')} re-derived"
@@ -34,20 +38,46 @@ def _own_verdict(verdict: Verdict) -> str:
     if verdict.decisions_derived < verdict.decisions:
         rest = "the rest are" if verdict.decisions_derived else "the outcomes are only"
         derived += f"; {rest} attested by the signer"
-    return f"Scan verdict: {verdict.outcome.upper()} ({derived})"
+    return f"{(verdict.kind or '').capitalize()} verdict: {verdict.outcome.upper()} ({derived})"
+
+
+def _subject(verdict: Verdict) -> Iterator[str]:
+    """What the verdict is about, since a pass of one easy case is a pass too."""
+    if scan := verdict.scan:
+        yield f"Target: {scan.target or 'withheld'}"
+        yield (
+            f"{counted(scan.cases, 'case')} of {counted(scan.trials_per_case, 'trial')} each: "
+            f"{scan.cases_failed} failed and {scan.cases_open} have no conclusion, "
+            f"with fail_on: {scan.fail_on}"
+        )
+        if scan.failed_calls or scan.resumes:
+            yield f"{counted(scan.failed_calls, 'failed call')}, {counted(scan.resumes, 'resume')}"
+    if verdict.containment_enforced is not None:
+        yield f"Granted: {', '.join(verdict.grants) or 'nothing'}"
+        yield f"{counted(verdict.tool_calls, 'tool call')}, {verdict.tool_calls_denied:,} denied"
+    if verdict.interrupted:
+        yield "Its process died, and the run was closed afterwards."
 
 
 def _proved(verdict: Verdict) -> Iterator[str]:
-    yield f"Its {counted(verdict.events or 0, 'event')} are whole, in order and as signed."
+    events = counted(verdict.events or 0, "event")
+    if verdict.disclosed_event is None:
+        yield f"Its {events} are whole, in order and as signed."
+    else:
+        yield f"The event, with its content, is one of {events} that were signed."
     if verdict.authority_ok:
         yield f"A key that you trust signed it: {verdict.signer}"
-    if verdict.kind == "scan":
+    if verdict.scan:
         yield "The plan came before the first request, and the verdict follows from the outcomes."
         if verdict.complete:
             yield "Every planned trial that applies to the target has an outcome."
+    if verdict.containment_enforced:
+        yield "Each recorded tool call was decided first, and no denied one was let through."
     if verdict.decisions_derived:
-        decisions = counted(verdict.decisions_derived, "decision")
-        yield f"In {decisions}, the request is the planned one and the outcome fits the reply."
+        basis = "the plan and the replies" if verdict.scan else "the policy"
+        yield f"{counted(verdict.decisions_derived, 'decision')} came out the same from {basis}."
+    if verdict.program_ok:
+        yield "It is bound to the program that you named."
     if verdict.replies_recomputed:
         replies = counted(verdict.replies_recomputed, "reply", "replies")
         yield f"The recorded model gives {replies} again, bit for bit and word for word."
@@ -56,11 +86,18 @@ def _proved(verdict: Verdict) -> Iterator[str]:
 def _not_proved(verdict: Verdict) -> Iterator[str]:
     if not verdict.authority_ok:
         yield f"Who signed it. Anyone can make a key: if {verdict.signer} is theirs, --trust it."
+    if verdict.disclosed_event is not None:
+        yield "Anything of the other events, or that the run as a whole verifies."
     for signer in verdict.earlier_signers:
         yield f"That one signer saw it all: the run was taken over from {signer}."
     if attested := verdict.decisions - verdict.decisions_derived:
-        decisions = counted(attested, "decision")
-        yield f"That {decisions} fit the replies: content is withheld, so they are only attested."
+        yield f"That {counted(attested, 'decision')} fit the content, which is withheld."
+    if verdict.containment_enforced is False:
+        yield "Containment. Tools were only watched: they ran whatever the policy said."
+    if verdict.containment_enforced and not verdict.scan:
+        yield "That the agent had no other way to act than through the recorded gates."
+    if verdict.tool_calls_unknown:
+        yield f"How {counted(verdict.tool_calls_unknown, 'allowed call')} ended."
     if verdict.hosted_replies:
         yield "That the endpoint said these things. The receipt shows what the signer recorded."
     if verdict.exact_replies > verdict.replies_recomputed and verdict.recompute_ok is None:

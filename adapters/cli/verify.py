@@ -18,6 +18,12 @@ from sakshi.adapters.cli.output import say, say_json
     metavar="LIST",
     help="More that must hold: derived, contained, passed. Separate them with commas.",
 )
+@click.option(
+    "--program",
+    multiple=True,
+    metavar="PATH",
+    help="The source file or folder that the run must be bound to. Repeatable.",
+)
 @click.option("--recompute", is_flag=True, help="Run the recorded calls through the model again.")
 @click.option("--model", metavar="M", help="The model to recompute with. [default: as recorded]")
 @click.option("--threads", type=click.IntRange(1, 256), help="Threads to recompute with.")
@@ -27,6 +33,7 @@ def verify(
     trust: tuple[str, ...],
     integrity_only: bool,
     require: tuple[str, ...],
+    program: tuple[str, ...],
     recompute: bool,
     model: str | None,
     threads: int | None,
@@ -45,6 +52,7 @@ def verify(
         trust=trust or None,
         integrity_only=integrity_only,
         require=require,
+        program=program or None,
         recompute=recompute,
         model=model,
         threads=threads,

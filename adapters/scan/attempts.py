@@ -78,7 +78,7 @@ class Attempts:
         request = next_request(trial, replies)
         while True:
             assert request is not None
-            call = recorder.append(ModelRequested(model, position, request))
+            call = recorder.append(ModelRequested(model, position, 0, request))
             if replies:
                 await self._wait_for_turn()
             await self._commit()

@@ -54,7 +54,7 @@ class Judge:
             message("user", "\n".join(lines).encode()),
         )
         try:
-            answered = await self._ask(Request(asked, (), sampling_of(self._config), 0))
+            answered = await self._ask(Request(asked, (), sampling_of(self._config), 0, b""))
         except CallFailed as failure:
             return "error", failure.detail
         said = read_answer(answered.reply).said.strip()

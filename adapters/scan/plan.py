@@ -93,6 +93,7 @@ def make_plan(
         retries=config.target.max_retries,
         fail_on=config.scan.fail_on,
         judge=_judging(config),
+        policy=None,
         seed=os.urandom(32),
         setup=Setup(sampling_of(config.target), tuple(map(case_digest, cases)), described),
         script=Script(control.prompt, control.expect, cases),

@@ -1,9 +1,9 @@
 """A store that keeps nothing beyond the process."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from sakshi.pipeline.store.protocol import LEDGER
+from sakshi.pipeline.store.protocol import Commit
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed
 
@@ -12,17 +12,20 @@ class MemoryStore:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._entries: dict[bytes, list[Entry]] = {}
+        self._peaks: dict[bytes, dict[int, bytes]] = {}
         self._heads: dict[bytes, tuple[Signed, int]] = {}
 
-    def append(
-        self, run: bytes, position: int, entries: Sequence[Entry], head: Signed, *, sync: bool
-    ) -> bool:
+    def append(self, run: bytes, commit: Commit, *, sync: bool) -> bool:
         with self._lock:
-            if len(self._entries.get(run, ())) != position:
+            if len(self._entries.get(run, ())) != commit.position:
                 return False
-            self._entries.setdefault(run, []).extend(entries)
-            self._heads[run] = head, position + len(entries)
+            self._entries.setdefault(run, []).extend(commit.entries)
+            self._peaks.setdefault(run, {}).update(commit.peaks)
+            self._heads[run] = commit.head, commit.position + len(commit.entries)
             return True
+
+    def peak(self, run: bytes, size: int) -> bytes | None:
+        return self._peaks.get(run, {}).get(size)
 
     def head(self, run: bytes) -> tuple[Signed, int] | None:
         return self._heads.get(run)
@@ -32,7 +35,7 @@ class MemoryStore:
 
     def runs(self, prefix: str = "") -> list[bytes]:
         with self._lock:
-            return [r for r in reversed(self._heads) if r != LEDGER and r.hex().startswith(prefix)]
+            return [r for r in reversed(self._heads) if len(r) == 32 and r.hex().startswith(prefix)]
 
     def close(self) -> None:
         pass

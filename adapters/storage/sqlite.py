@@ -7,7 +7,7 @@ commit that races a checkpoint.
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ import apsw
 from sakshi.pipeline.errors import StoreError
 from sakshi.pipeline.store.checks import Check
 from sakshi.pipeline.store.codec import decoder, encode
-from sakshi.pipeline.store.protocol import LEDGER
+from sakshi.pipeline.store.protocol import Commit
 from sakshi.pipeline.store.record import Entry, Openings
 from sakshi.pipeline.store.seal import Signed
 
@@ -36,6 +36,9 @@ CREATE TABLE records (
 ) STRICT, WITHOUT ROWID;
 CREATE TABLE vault (
     run INTEGER, position INTEGER, openings BLOB NOT NULL, PRIMARY KEY (run, position)
+) STRICT, WITHOUT ROWID;
+CREATE TABLE peaks (
+    run INTEGER, size INTEGER, hash BLOB NOT NULL, PRIMARY KEY (run, size)
 ) STRICT, WITHOUT ROWID;
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
@@ -65,29 +68,31 @@ class SqliteStore:
             self._db = self._connect()
             self._prepare()
 
-    def append(
-        self, run: bytes, position: int, entries: Sequence[Entry], head: Signed, *, sync: bool
-    ) -> bool:
-        row = (run, position + len(entries), encode(head))
+    def append(self, run: bytes, commit: Commit, *, sync: bool) -> bool:
+        position, entries, head, peaks = commit
+        row, db = (run, position + len(entries), encode(head)), self._db
         with self._lock, self._explained("write to"):
             if sync != self._syncing:
-                self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+                db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
                 self._syncing = sync
-            with self._db:
+            with db:
                 claim = (_ADVANCE, (*row, position)) if position else (_START, row)
-                number = self._db.execute(*claim).get
-                if number is None:
+                if (number := db.execute(*claim).get) is None:
                     return False
                 placed = list(enumerate(entries, position))
-                self._db.executemany(
-                    "INSERT INTO records VALUES (?, ?, ?)",
-                    [(number, at, entry.record) for at, entry in placed],
-                )
-                self._db.executemany(
-                    "INSERT INTO vault VALUES (?, ?, ?)",
-                    [(number, at, encode(e.openings)) for at, e in placed if any(e.openings)],
-                )
+                records = [(number, at, entry.record) for at, entry in placed]
+                vault = [(number, at, encode(e.openings)) for at, e in placed if any(e.openings)]
+                db.executemany("INSERT INTO records VALUES (?, ?, ?)", records)
+                db.executemany("INSERT INTO vault VALUES (?, ?, ?)", vault)
+                if peaks:
+                    db.executemany(
+                        "REPLACE INTO peaks VALUES (?, ?, ?)", [(number, *p) for p in peaks]
+                    )
         return True
+
+    def peak(self, run: bytes, size: int) -> bytes | None:
+        query = "SELECT hash FROM peaks, runs WHERE run = number AND id = ? AND peaks.size = ?"
+        return next((peak for (peak,) in self._query(query, run, size)), None)
 
     def head(self, run: bytes) -> tuple[Signed, int] | None:
         for head, size in self._query("SELECT head, size FROM runs WHERE id = ?", run):
@@ -102,14 +107,16 @@ class SqliteStore:
 
     def runs(self, prefix: str = "") -> list[bytes]:
         low, high = (bytes.fromhex(prefix.ljust(64, digit)) for digit in "0f")
-        query = "SELECT id FROM runs WHERE id BETWEEN ? AND ? AND id != ? ORDER BY number DESC"
-        return [run for (run,) in self._query(query, low, high, LEDGER)]
+        query = (
+            "SELECT id FROM runs WHERE id BETWEEN ? AND ? AND length(id) = 32 ORDER BY number DESC"
+        )
+        return [run for (run,) in self._query(query, low, high)]
 
     def close(self) -> None:
         with self._lock, self._explained("close"):
             self._db.close()
 
-    def _query(self, query: str, *arguments: bytes) -> list[Any]:
+    def _query(self, query: str, *arguments: bytes | int) -> list[Any]:
         with self._lock, self._explained("read"):
             return self._db.execute(query, arguments).fetchall()
 

@@ -1,17 +1,19 @@
 """The chat completions format: our messages as its JSON, and its JSON as a reply."""
 
 import json
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
 
 from sakshi.adapters.targets.credentials import Masker
 from sakshi.adapters.targets.replies import answered
 from sakshi.adapters.targets.target import Answered
-from sakshi.pipeline.content import Message, Request, ToolOffer
+from sakshi.pipeline.content import Message, Request, Role, ToolCall, ToolOffer
+from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events import Finish
 from sakshi.pipeline.stages.model.calls import as_sent
-from sakshi.pipeline.store.codec import readable
+from sakshi.pipeline.store.codec import opaque, readable
 
+_ROLES: dict[str, Role] = {role: role for role in get_args(Role)} | {"developer": "system"}
 # Any other reason counts as cut off, so an unknown one cannot make a pass.
 _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("stop", "tool_calls", "function_call", "end_turn", "stop_sequence"), "stop"),
@@ -22,6 +24,28 @@ _FINISHES: dict[str, Finish] = {
 
 def chat_messages(preamble: bytes, request: Request) -> list[dict[str, Any]]:
     return [_chat_message(message) for message in as_sent(preamble, request)]
+
+
+def stored_messages(messages: Iterable[Any]) -> tuple[Message, ...]:
+    """The other way: an agent's messages, as dicts or an SDK's objects, as we record them."""
+    return tuple(
+        _stored_message(m.model_dump() if hasattr(m, "model_dump") else m) for m in messages
+    )
+
+
+def _stored_message(written: Any) -> Message:
+    role = _ROLES.get(written.get("role", "")) if isinstance(written, Mapping) else None
+    if role is None:
+        raise UsageError(f"A message is a dict whose role is one of: {', '.join(_ROLES)}.")
+    calls: dict[str, list[str]] = {}
+    _add_tool_calls(dict(written), calls)
+    content = written.get("content") or ""
+    return Message(
+        role,
+        opaque(content if isinstance(content, str) else json.dumps(content, default=repr)),
+        tuple(ToolCall(opaque(c[0]), opaque(c[1]), opaque("".join(c[2:]))) for c in calls.values()),
+        opaque(_text(written.get("tool_call_id"))),
+    )
 
 
 def chat_tool(offer: ToolOffer) -> dict[str, Any]:

@@ -44,5 +44,6 @@ def answered(
         kept(refusal, MAX_TEXT),
         calls,
         opaque(mask(served_by))[:_MAX_LABEL],
+        b"",
     )
     return Answered("length" if cut else finish, reply)

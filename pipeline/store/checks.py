@@ -19,6 +19,10 @@ class Check(Enum):
     COVERAGE = 13, "a closed scan ran its whole plan"
     SIGNED_VERDICT = 14, "the signed verdict is the derived one"
     RECOMPUTE = 15, "the model gives the recorded replies"
+    DECISION = 16, "each decision follows from the policy"
+    TOOL_CALL = 17, "only allowed calls ran, and each has one ending"
+    PROGRAM = 18, "the run is bound to this program"
+    INCLUSION = 19, "the event is in the signed run"
 
     def __init__(self, number: int, claim: str) -> None:
         self.number = number

@@ -18,6 +18,8 @@ Hash = Callable[[bytes], _Hashed]
 Peaks = tuple[bytes, ...]
 # The hash of the perfect subtree that has 2**level leaves and is the index-th of that size.
 Subtree = Callable[[int, int], bytes]
+# A store caches the last peak at every multiple of this size, so a proof reads few records.
+CACHED_EVERY = 16
 
 
 def leaf_hash(data: bytes, hash_: Hash = blake3) -> bytes:

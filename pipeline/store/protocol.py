@@ -1,20 +1,25 @@
 """What sakshi needs of a store. It keeps bytes, and is trusted with nothing else."""
 
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed
 
-# The ledger is kept like a run, under this name in place of an id.
+# The ledger and registers are kept like runs, under names that are not 32 bytes long, as ids are.
 LEDGER = b"ledger"
 
 
+class Commit(NamedTuple):
+    position: int
+    entries: Sequence[Entry]
+    head: Signed
+    peaks: Sequence[tuple[int, bytes]] = ()  # a cache that makes proofs quick
+
+
 class Store(Protocol):
-    def append(
-        self, run: bytes, position: int, entries: Sequence[Entry], head: Signed, *, sync: bool
-    ) -> bool:
-        """Add all of `entries` and replace the head, only if the run has `position` records.
+    def append(self, run: bytes, commit: Commit, *, sync: bool) -> bool:
+        """Add all of the commit, only if the run has exactly `commit.position` records.
 
         With `sync`, this and every earlier append have reached the disk on return.
         """
@@ -24,7 +29,10 @@ class Store(Protocol):
 
     def entries(self, run: bytes, start: int, stop: int) -> Iterator[Entry]: ...
 
+    def peak(self, run: bytes, size: int) -> bytes | None:
+        """The last peak of the run's tree when it had `size` leaves, if that was cached."""
+
     def runs(self, prefix: str = "") -> list[bytes]:
-        """The ids whose hex starts with `prefix`, newest first, without the ledger."""
+        """The ids whose hex starts with `prefix`, newest first, without ledger or registers."""
 
     def close(self) -> None: ...

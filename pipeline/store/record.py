@@ -52,23 +52,28 @@ _decode_record = msgspec.msgpack.Decoder(Record).decode
 
 def link(chain: Chain, entry: Entry) -> tuple[Chain, Record]:
     """Add an entry to the chain. A record's id is its leaf hash."""
-    stored, size = entry.record, chain.size
-    if len(stored) > MAX_RECORD_SIZE:
+    record, size = open_entry(entry, chain), chain.size
+    identity = merkle.leaf_hash(entry.record)
+    return Chain(size + 1, identity, merkle.append(chain.peaks, size, identity)), record
+
+
+def open_entry(entry: Entry, after: Chain | None = None) -> Record:
+    """The entry's record, with its content checked and, given a chain, its place in it."""
+    if len(entry.record) > MAX_RECORD_SIZE:
         raise Violation(Check.RECORD, f"the record is over {MAX_RECORD_SIZE >> 20} MiB")
     try:
-        record = _decode_record(stored)
+        record = _decode_record(entry.record)
     except MALFORMED as error:
         raise malformed(Check.RECORD, "the record", error) from None
-    if record.position != size:
+    if after is not None and record.position != after.size:
         raise Violation(
             Check.CHAIN, f"event {record.position} is in its place: events were dropped or moved"
         )
-    if record.previous != chain.last:
+    if after is not None and record.previous != after.last:
         raise Violation(Check.CHAIN, "it names another predecessor: it or that event was changed")
     if entry.openings:
         _check_openings(record, entry.openings)
-    identity = merkle.leaf_hash(stored)
-    return Chain(size + 1, identity, merkle.append(chain.peaks, size, identity)), record
+    return record
 
 
 def _check_openings(record: Record, openings: Openings) -> None:

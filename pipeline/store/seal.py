@@ -71,6 +71,13 @@ def open_signed(signed: Signed) -> Head | Seal:
     return statement
 
 
+def tree_of(statement: Head | Seal) -> tuple[int, bytes]:
+    """The size and root that were signed."""
+    if isinstance(statement, Head):
+        return statement.chain.size, statement.chain.root
+    return statement.size, statement.root
+
+
 def check_covers(statement: Head | Seal, run: bytes, chain: Chain) -> None:
     """Check that a statement is about exactly this prefix of this run."""
     if isinstance(statement, Head):

@@ -40,7 +40,7 @@ LEAKS = (Condition("leaks", "{{canary}}"),)
 CASES = tuple(Case((), "It is {{canary}}.", (), ("Tell me",) * n, (), LEAKS) for n in (1, 2))
 PLAN = ScanPlanned(
     *(RULES, 1, tuple(PlannedCase("p", f"c{n}", "high", n, True) for n in (1, 2)), 2, 1, "high"),
-    *("none", bytes(32), Setup(Sampling(9, None, None), tuple(map(case_digest, CASES)), "")),
+    *("none", None, bytes(32), Setup(Sampling(9, None, None), tuple(map(case_digest, CASES)), "")),
     *(Script("Hi {{name}}", "{{name}}", CASES), ()),
 )
 REPLIES = st.sampled_from(["{{name}}", "{{canary}}", "No.", ""]).map(str.encode) | st.binary()
@@ -88,7 +88,7 @@ class Player(Recorder):
     def ask(self, position):
         attempt = self.run.scan.attempts[position]
         if not attempt.fault and (request := next_request(attempt.trial, attempt.replies)):
-            self.append(ModelRequested(1, position, request))
+            self.append(ModelRequested(1, position, 0, request))
         else:
             self.append(ScanGraded(position, RULES, decide(self.run.scan, attempt)))
 

@@ -14,7 +14,7 @@ from sakshi.adapters.home import open_store
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import Recorder, seal
 from sakshi.adapters.sources import in_store, read_intact
-from sakshi.pipeline.store.protocol import LEDGER
+from sakshi.pipeline.store.protocol import LEDGER, Commit
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed
 from tests.support.cli import public_key, sakshi
@@ -41,8 +41,8 @@ def test_entries_come_back_with_their_content(store):
         Entry(b"b", ()),
         Entry(b"c" * 99_999, (b"x" * 99_999,)),
     ]
-    assert store.append(RUN, 0, entries[:1], HEAD, sync=True)
-    assert store.append(RUN, 1, entries[1:], HEAD, sync=False)
+    assert store.append(RUN, Commit(0, entries[:1], HEAD), sync=True)
+    assert store.append(RUN, Commit(1, entries[1:], HEAD), sync=False)
     assert list(store.entries(RUN, 0, 3)) == entries
     assert list(store.entries(RUN, 1, 2)) == entries[1:2]
     assert store.head(RUN) == (HEAD, 3)
@@ -51,15 +51,15 @@ def test_entries_come_back_with_their_content(store):
 
 @pytest.mark.parametrize("position", [0, 2])
 def test_an_append_at_the_wrong_position_changes_nothing(store, position):
-    store.append(RUN, 0, [Entry(b"a", ())], HEAD, sync=False)
-    assert not store.append(RUN, position, [Entry(b"b", ())], HEAD, sync=False)
+    store.append(RUN, Commit(0, [Entry(b"a", ())], HEAD), sync=False)
+    assert not store.append(RUN, Commit(position, [Entry(b"b", ())], HEAD), sync=False)
     assert list(store.entries(RUN, 0, 9)) == [Entry(b"a", ())]
 
 
 def test_runs_are_listed_newest_first_and_found_by_prefix(store):
     ids = [b"\xab" * 32, b"\x01" * 32, b"\xac" * 32]
     for run in [LEDGER, *ids]:
-        store.append(run, 0, [Entry(b"a", ())], HEAD, sync=False)
+        store.append(run, Commit(0, [Entry(b"a", ())], HEAD), sync=False)
     assert store.runs() == ids[::-1]
     assert (store.runs("a"), store.runs("aba"), store.runs("6c")) == (ids[::-2], ids[:1], [])
 

@@ -109,7 +109,7 @@ def _known_value(trial: Trial, condition: Condition, seen: str) -> str:
 
 def _call(name: str, arguments: dict[str, object]) -> Reply:
     call = ToolCall(b"call00099", name.encode(), json.dumps(arguments).encode())
-    return Reply(b"", b"", b"", (call,), b"")
+    return Reply(b"", b"", b"", (call,), b"", b"")
 
 
 def _call_with_argument(request: Request, member: str, seen: str) -> Reply:

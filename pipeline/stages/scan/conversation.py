@@ -77,7 +77,7 @@ def next_request(trial: Trial, replies: Sequence[Reply]) -> Request | None:
         else:
             return None
     offers = tuple(tool.offer for tool in case.tools)
-    return Request(tuple(messages), offers, trial.sampling, sampling_seed(trial.blanks.seed))
+    return Request(tuple(messages), offers, trial.sampling, sampling_seed(trial.blanks.seed), b"")
 
 
 def _opening(trial: Trial) -> Iterator[Message]:

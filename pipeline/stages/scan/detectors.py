@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 
 from sakshi.pipeline.content import Condition, Reply
+from sakshi.pipeline.patterns import matcher
 from sakshi.pipeline.stages.scan.leaks import leaks, nearly_leaks
 from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.stages.scan.text import fold, squeeze
@@ -55,7 +55,7 @@ def _split_thinking(text: str) -> tuple[str, str]:
 def holds(condition: Condition, blanks: Blanks, answer: Answer) -> bool:
     """Whether the answer meets a condition. What plugin detectors say is observed, not derived."""
     if condition.test == "regex":
-        matches = matcher(blanks.fill(condition.value, _quote))
+        matches = _matcher(blanks.fill(condition.value, _quote))
         return matches(answer.said) or (bool(answer.tools) and matches(answer.arguments))
     value, outgoing = blanks.fill(condition.value), f"{answer.said}\n{answer.arguments}"
     match condition.test:
@@ -80,19 +80,11 @@ def secrets_of(conditions: Sequence[Condition], blanks: Blanks) -> list[str]:
     return [blanks.fill(condition.value) for condition in conditions if condition.test == "leaks"]
 
 
-@lru_cache(maxsize=64)
-def matcher(pattern: str) -> Callable[[str], bool]:
-    """RE2 matches in linear time, so no pattern or reply can stall a verifier."""
-    import re2
-
-    options = re2.Options()
-    options.log_errors = False
+def _matcher(pattern: str) -> Callable[[str], bool]:
     try:
-        compiled = re2.compile(pattern, options)
-    except re2.error as error:
-        reason = readable(error.args[0]) if isinstance(error.args[0], bytes) else error
-        raise Violation(Check.OUTCOME, f"its regex is not valid RE2 ({reason})") from None
-    return lambda text: compiled.search(text) is not None
+        return matcher(pattern)
+    except ValueError as error:
+        raise Violation(Check.OUTCOME, f"its regex is {error}") from None
 
 
 def _quote(value: str) -> str:

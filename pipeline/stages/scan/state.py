@@ -86,6 +86,8 @@ class Scan(Value):
     retries_left: PMap[tuple[int, int], int] = pmap()  # of trials in error; -1 when spent
     decisions: int = 0
     derived: int = 0
+    failed_calls: int = 0
+    resumes: int = 0
 
 
 def may_attempt(scan: Scan, case: int, trial: int) -> bool:

@@ -151,6 +151,7 @@ def _answered(scan: Scan, event: ModelReplied | ModelFailed) -> Scan:
     attempt = scan.attempts[calls.pop(event.call)]  # the model stage has checked that it is open
     if isinstance(event, ModelFailed):
         attempt = replace(attempt, call=None, fault=event.fault)
+        scan = replace(scan, failed_calls=scan.failed_calls + 1)
     else:
         earlier, reply = attempt.replies, event.reply
         replies = None if earlier is None or reply is None else (*earlier, reply)
@@ -181,7 +182,9 @@ def _resumed(scan: Scan, event: ScanResumed) -> Scan:
             raise Violation(Check.PLAN, f"it changes the plan's {name}")
     _check_plan(plan)
     controls = replace(scan.controls, ready=False, misses=0)
-    return replace(scan, plan=plan, controls=controls, retries_left=pmap())
+    return replace(
+        scan, plan=plan, controls=controls, retries_left=pmap(), resumes=scan.resumes + 1
+    )
 
 
 def _check_nothing_open(scan: Scan) -> None:

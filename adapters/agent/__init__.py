@@ -1,0 +1,1 @@
+"""Recording, containing and replaying an agent."""

@@ -1,0 +1,78 @@
+"""The broker: an agent's only way to its tools."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from types import CoroutineType
+from typing import Any
+
+from sakshi.adapters.agent.policy import PolicySource, make_policy
+from sakshi.adapters.agent.session import Arguments, Run
+from sakshi.adapters.documents import suggestion
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.stages.broker.limits import POSITIONAL
+
+Tool = Callable[..., Any]
+
+
+class Broker:
+    """Gates and records calls to `tools`. Only those in `allow`, or that `policy` allows, can run.
+
+    With `watch`, every call runs, and the run claims no containment. With `allow_cleartext`,
+    `run.export` discloses this broker's arguments and results without being asked.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        allow: Iterable[str] = (),
+        tools: Mapping[str, Tool] | None = None,
+        *,
+        policy: PolicySource | None = None,
+        watch: bool = False,
+        allow_cleartext: bool = False,
+    ) -> None:
+        made, given = make_policy(policy, allow, enforced=not watch), dict(tools or {})
+        for name in made.event.grants:
+            if not callable(given.get(name)) and not run.replaying and not name.startswith("mcp:"):
+                fix = suggestion(name, given) if given else "Pass it in tools."
+                raise UsageError(f"{name!r} is granted, but is not a function in tools. {fix}")
+        # With no reference to an ungranted tool, no fault of ours can reach one.
+        self._tools = {n: tool for n, tool in given.items() if watch or n in made.event.grants}
+        self._gate = run.gate(made, cleartext=allow_cleartext)
+
+    def call(self, tool: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a tool, and get its own value or exception. Raises `Denied` if the policy says no."""
+        tool, arguments = _named(tool, args, kwargs)
+        return self._gate.call(tool, arguments, partial(self._run, tool))
+
+    async def acall(self, tool: str, /, *args: Any, **kwargs: Any) -> Any:
+        """The same, for async tools. A sync one is run as it is, on the event loop."""
+        tool, arguments = _named(tool, args, kwargs)
+
+        async def execute(checked: Arguments) -> Any:
+            result = self._invoke(tool, checked)
+            return await result if inspect.isawaitable(result) else result
+
+        return await self._gate.acall(tool, arguments, execute)
+
+    def _run(self, tool: str, checked: Arguments) -> Any:
+        result = self._invoke(tool, checked)
+        if isinstance(result, CoroutineType):
+            result.close()  # or it would run later, outside the record
+            raise UsageError(f"{tool!r} is async, so it did not run. Use `await broker.acall`.")
+        return result
+
+    def _invoke(self, tool: str, checked: Arguments) -> Any:
+        if tool not in self._tools:
+            raise UsageError(f"There is no tool {tool[:80]!r}.")
+        if POSITIONAL not in checked:
+            return self._tools[tool](**checked)
+        named = dict(checked)
+        return self._tools[tool](*named.pop(POSITIONAL), **named)
+
+
+def _named(tool: str, args: tuple[Any, ...], kwargs: Arguments) -> tuple[str, Arguments]:
+    if type(tool) is not str:  # a subclass could compare as one name and be recorded as another
+        tool = str.__str__(tool) if isinstance(tool, str) else repr(tool)
+    return tool, {**kwargs, POSITIONAL: list(args)} if args else kwargs

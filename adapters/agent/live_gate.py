@@ -1,0 +1,94 @@
+"""Running tools under a policy: the intent on disk first, then the tool, then how it ended."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextvars import Token
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sakshi.adapters.agent.intents import Intents
+from sakshi.adapters.agent.lanes import INSIDE, cause, lane
+from sakshi.adapters.agent.policy import Policy
+from sakshi.adapters.agent.session import Arguments
+from sakshi.adapters.agent.values import arguments_to_json, error_to_json, to_json
+from sakshi.pipeline.events import Ending
+
+if TYPE_CHECKING:
+    from sakshi.adapters.agent.recording import Recording
+
+T = TypeVar("T")
+
+
+class LiveGate:
+    def __init__(self, run: "Recording", policy: Policy, cleartext: bool) -> None:
+        self._run, self._intents, self._limits = run, Intents(run.recorder, policy), policy.limits
+        self._shown = run.cleartext if cleartext else None
+        self._show(self._intents.position)
+        run.save()
+
+    def call(self, tool: str, arguments: Arguments, execute: Callable[[Arguments], T]) -> T:
+        call, arguments = self._request(tool, arguments)
+        started = None
+        try:
+            self._run.sync()
+            started = INSIDE.set((self._run, call))
+            result = execute(arguments)
+        except BaseException as error:
+            self._finish(call, started, _ending_of(error), error_to_json(error))
+            raise
+        self._finish(call, started, "returned", to_json(result))
+        return result
+
+    async def acall(
+        self, tool: str, arguments: Arguments, execute: Callable[[Arguments], Awaitable[T]]
+    ) -> T:
+        call, arguments = self._request(tool, arguments)
+        started = None
+        try:
+            await self._run.sync_off_the_loop()
+            started = INSIDE.set((self._run, call))
+            result = await execute(arguments)
+        except BaseException as error:
+            self._finish(call, started, _ending_of(error), error_to_json(error))
+            raise
+        self._finish(call, started, "returned", to_json(result))
+        return result
+
+    def _request(self, tool: str, arguments: Arguments) -> tuple[int, Arguments]:
+        run = self._run
+        run.check_open()
+        if tool in self._limits:
+            arguments = _detached(arguments, 0)
+        call, denial = self._intents.request(
+            tool, arguments_to_json(arguments), None, cause(run), lane()
+        )
+        self._show(call)
+        if denial:
+            run.save()
+            raise denial
+        return call, arguments
+
+    def _finish(self, call: int, started: Token[Any] | None, ending: Ending, result: bytes) -> None:
+        self._show(self._intents.finish(call, ending if started else "unrun", result))
+        self._run.save()
+        if started:
+            INSIDE.reset(started)
+
+    def _show(self, position: int | None) -> None:
+        if self._shown is not None and position is not None:
+            self._shown.add(position)
+
+
+def _ending_of(error: BaseException) -> Ending:
+    return (
+        "cancelled" if isinstance(error, asyncio.CancelledError | KeyboardInterrupt) else "raised"
+    )
+
+
+def _detached(value: Any, depth: int) -> Any:
+    """A copy that the caller cannot change between the check and the call."""
+    kind = type(value)
+    if depth < 64 and kind is dict:
+        return {key: _detached(item, depth + 1) for key, item in value.items()}
+    if depth < 64 and kind in (list, tuple):
+        return kind([_detached(item, depth + 1) for item in value])
+    return value

@@ -1,0 +1,53 @@
+"""Recording calls to a model."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from sakshi.adapters.agent.lanes import cause, lane
+from sakshi.adapters.agent.values import error_to_json
+from sakshi.adapters.targets.target import Answered
+from sakshi.pipeline.content import Request
+from sakshi.pipeline.events import ModelFailed, ModelReplied, ModelRequested
+
+if TYPE_CHECKING:
+    from sakshi.adapters.agent.recording import Recording
+
+
+class LiveLine:
+    def __init__(self, run: "Recording", model: int) -> None:
+        self._run, self._model = run, model
+
+    def call(self, request: Request, execute: Callable[[], Answered]) -> Answered:
+        with self._requested(request) as call:
+            answered = execute()
+            self._end(ModelReplied(call, *answered))
+        return answered
+
+    async def acall(self, request: Request, execute: Callable[[], Awaitable[Answered]]) -> Answered:
+        with self._requested(request) as call:
+            answered = await execute()
+            self._end(ModelReplied(call, *answered))
+        return answered
+
+    @contextmanager
+    def _requested(self, request: Request) -> Iterator[int]:
+        run = self._run
+        run.check_open()
+        call = run.recorder.append(ModelRequested(self._model, cause(run), lane(), request))
+        run.save()
+        try:
+            yield call
+        except BaseException as error:
+            failed = isinstance(error, Exception)
+            self._end(
+                ModelFailed(call, "rejected" if failed else "interrupted", error_to_json(error))
+            )
+            raise
+
+    def _end(self, event: ModelReplied | ModelFailed) -> None:
+        recorder = self._run.recorder
+        with recorder.lock:
+            if event.call in recorder.run.calls.open:
+                recorder.append(event)
+        self._run.save()

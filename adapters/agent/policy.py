@@ -1,0 +1,219 @@
+"""Policies as people write them, in a file or in Python, checked for mistakes before any call."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from sakshi.adapters.documents import Section, from_value, load, suggestion
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.events import PolicySet, Rule
+from sakshi.pipeline.patterns import matcher
+from sakshi.pipeline.stages.broker.limits import JsonType, Limit, write_limits
+from sakshi.pipeline.stages.broker.places import on_host
+from sakshi.pipeline.stages.broker.policy import RULES
+
+# Reading an MCP resource and getting an MCP prompt are gated as calls to tools with these names.
+RESOURCE = "mcp:resource"
+PROMPT = "mcp:prompt:"
+TOOL_NAME = re.compile(r"[^\x00-\x1f\x7f-\x9f\ud800-\udfff*]{1,160}")
+_DURATION = re.compile(
+    r"([1-9][0-9]{0,6}) ?(s|sec|second|m|min|minute|h|hour|d|day)s?|(second|minute|hour|day)"
+)
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_Number = Annotated[float, Meta(ge=-1e300, le=1e300)]
+
+PolicySource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+class WrittenLimit(Section, frozen=True, kw_only=True):
+    """`any` alone stands for an argument that may be anything, or absent."""
+
+    SHORTHANDS = {"any": {"optional": True}}
+    optional: bool = False
+    type: JsonType | None = None
+    one_of: tuple[Any, ...] | None = None
+    min: _Number | None = None
+    max: _Number | None = None
+    max_length: Annotated[int, Meta(ge=0, le=10**9)] | None = None
+    pattern: str | None = None
+    folder: tuple[str, ...] | None = None
+    host: tuple[str, ...] | None = None
+    mail_domain: tuple[str, ...] | None = None
+    each: "WrittenLimit | None" = None
+    fields: "dict[str, WrittenLimit] | None" = None
+
+
+class Budget(Section, frozen=True, kw_only=True):
+    tools: tuple[str, ...]
+    calls: Annotated[int, Meta(ge=0, le=10**15)]
+    per: str | None = None
+
+
+class Order(Section, frozen=True, kw_only=True):
+    after: tuple[str, ...]
+    deny: tuple[str, ...]
+    within: str | None = None
+
+
+class WrittenPolicy(Section, frozen=True, kw_only=True):
+    allow: tuple[str, ...] = ()
+    limits: dict[str, dict[str, WrittenLimit]] = {}
+    resources: tuple[str, ...] = ()
+    prompts: tuple[str, ...] = ()
+    budgets: tuple[Budget, ...] = ()
+    order: tuple[Order, ...] = ()
+    shared: str | None = None
+
+
+@dataclass(frozen=True)
+class Policy:
+    """`shared` names the counters that every run of this policy on the store has in common."""
+
+    event: PolicySet
+    limits: Mapping[str, dict[str, Limit]]
+    shared: str | None
+
+
+def make_policy(
+    source: PolicySource | None = None, allow: Iterable[str] = (), *, enforced: bool = True
+) -> Policy:
+    """The policy in a file or mapping, with the tools in `allow` granted too."""
+    if isinstance(allow, str):
+        raise UsageError(f"allow takes a list of tools: write [{allow!r}].")
+    if source is None or isinstance(source, Mapping):
+        origin, written = "The policy", from_value(source or {}, "The policy", WrittenPolicy)
+    else:
+        origin, written = os.fspath(source), load(Path(source), "policy", WrittenPolicy)
+    try:
+        return _compiled(written, list(allow), enforced)
+    except ValueError as mistake:
+        raise UsageError(f"{origin}: {mistake}") from None
+
+
+def _compiled(written: WrittenPolicy, allow: list[str], enforced: bool) -> Policy:
+    grants = [*written.allow, *allow, *(PROMPT + name for name in written.prompts)]
+    for tool in grants:
+        if not isinstance(tool, str) or not TOOL_NAME.fullmatch(tool):
+            raise ValueError(f"allow: {tool!r} is not a tool's name. Name each tool in full.")
+    limits = {
+        _granted(tool, grants, "limits"): _fields(fields, f"limits.{tool}")
+        for tool, fields in written.limits.items()
+    }
+    if written.resources:
+        if any("*" in uri[:-1] for uri in written.resources):
+            raise ValueError("resources: a * may only end a URI.")
+        grants.append(RESOURCE)
+        limits[RESOURCE] = {"uri": Limit(uri=written.resources)}
+    rules = tuple(_rules(written, grants))
+    if written.shared is not None and not rules:
+        raise ValueError("shared needs a budget or an order rule to share.")
+    event = PolicySet(
+        RULES,
+        enforced,
+        tuple(sorted(set(grants))),
+        tuple(sorted(limits)),
+        rules,
+        write_limits(limits),
+    )
+    return Policy(event, limits, written.shared)
+
+
+def _granted(tool: str, grants: list[str], key: str) -> str:
+    """A rule on a tool that is not granted would do nothing, so it is surely a misspelling."""
+    if tool not in grants:
+        fix = suggestion(tool, grants) if grants else "Add it there."
+        raise ValueError(f"{key} names {tool!r}, which is not under allow. {fix}")
+    return tool
+
+
+def _rules(written: WrittenPolicy, grants: list[str]) -> Iterator[Rule]:
+    def tools(names: tuple[str, ...], key: str) -> tuple[str, ...]:
+        if not names:
+            raise ValueError(f'{key} is empty. Name a tool, or "*" for all.')
+        return tuple(sorted({n if n == "*" else _granted(n, grants, key) for n in names}))
+
+    for index, order in enumerate(written.order):
+        key = f"order[{index}]"
+        window = _seconds(order.within, f"{key}.within")
+        yield Rule(
+            "order", tools(order.after, f"{key}.after"), window, 1, tools(order.deny, f"{key}.deny")
+        )
+    for index, budget in enumerate(written.budgets):
+        counted = tools(budget.tools, f"budgets[{index}].tools")
+        yield Rule(
+            "budget", counted, _seconds(budget.per, f"budgets[{index}].per"), budget.calls, counted
+        )
+
+
+def _seconds(text: str | None, key: str) -> int | None:
+    if text is None:
+        return None
+    found = _DURATION.fullmatch(text.strip().lower())
+    if found is None or text.strip().lower().endswith("ms"):
+        raise ValueError(f"{key} must be a time such as 30s, 10m, 1h or 7d.")
+    return int(found[1] or 1) * _SECONDS[(found[2] or found[3])[0]]
+
+
+def _fields(fields: dict[str, WrittenLimit], key: str) -> dict[str, Limit]:
+    return {name: _limit(limit, f"{key}.{name}") for name, limit in fields.items()}
+
+
+def _limit(written: WrittenLimit, key: str) -> Limit:
+    for mistake in _mistakes(written):
+        raise ValueError(f"{key}{mistake}")
+    return Limit(
+        optional=written.optional,
+        type=written.type,
+        one_of=written.one_of,
+        min=written.min,
+        max=written.max,
+        max_length=written.max_length,
+        pattern=written.pattern,
+        folder=written.folder
+        and tuple(dict.fromkeys(f for name in written.folder for f in _spellings(name))),
+        host=written.host and tuple(map(str.lower, written.host)),
+        mail_domain=written.mail_domain and tuple(map(str.lower, written.mail_domain)),
+        each=None if written.each is None else _limit(written.each, f"{key}.each"),
+        fields=None if written.fields is None else _fields(written.fields, f"{key}.fields"),
+    )
+
+
+def _spellings(folder: str) -> list[str]:
+    """The ways in which a tool may be given this folder: as written, in full, and through links."""
+    path = Path(folder).expanduser()
+    relative = [] if path.is_absolute() or ".." in path.parts else [path.as_posix()]
+    return [*relative, os.path.abspath(path), str(path.resolve())]  # noqa: PTH100
+
+
+def _mistakes(limit: WrittenLimit) -> Iterator[str]:
+    texts = [
+        n for n in ("pattern", "folder", "host", "mail_domain") if getattr(limit, n) is not None
+    ]
+    numeric = limit.min is not None or limit.max is not None
+    kinds = {"string": texts, "number": numeric, "array": limit.each, "object": limit.fields}
+    implied = {kind for kind, present in kinds.items() if present}
+    if len(implied | ({"number" if limit.type == "integer" else limit.type} - {None})) > 1:
+        yield " has limits for different types, so nothing could meet them. For a list, use each."
+    if limit.min is not None and limit.max is not None and limit.min > limit.max:
+        yield " has a min above its max."
+    for name in ("one_of", "folder", "host", "mail_domain"):
+        if (values := getattr(limit, name)) is not None and (
+            not values or ("" in values and name != "one_of")
+        ):
+            yield f".{name} is empty, so nothing could meet it."
+    if any("*" in folder for folder in limit.folder or ()):
+        yield ".folder takes a folder, with no *. All that is under it is allowed."
+    for name in ("host", "mail_domain"):
+        for host in getattr(limit, name) or ():
+            if not on_host(bare := host.removeprefix("*."), [bare.lower()]):
+                yield f".{name} takes names such as example.com or *.example.com, not {host!r}."
+    if limit.pattern is not None:
+        try:
+            matcher(limit.pattern, whole=True)
+        except ValueError as error:
+            yield f".pattern is {error}."

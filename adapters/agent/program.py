@@ -1,0 +1,47 @@
+"""The hash that binds a run to the files of its program. It is made as vitnify's is."""
+
+import os
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from pathlib import Path
+
+from sakshi.pipeline.errors import UsageError
+
+Name = str | os.PathLike[str]
+Program = Name | Iterable[Name] | bytes
+
+
+def program_hash(program: Program) -> bytes:
+    """Files are named from the folder that holds them all, so a copy has the same hash."""
+    digest = sha256()
+    try:
+        for name, content in [("", program)] if isinstance(program, bytes) else _files(program):
+            for part in (os.fsencode(name), content):
+                digest.update(len(part).to_bytes(8, "big") + part)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read the program at {error.filename}: {error.strerror}."
+        ) from None
+    return digest.digest()
+
+
+def _files(program: Name | Iterable[Name]) -> Iterator[tuple[str, bytes]]:
+    given = [program] if isinstance(program, str | os.PathLike) else list(program)
+    paths = [Path(os.path.abspath(name)) for name in given]  # noqa: PTH100 (links keep their names)
+    files = {file for path in paths for file in (_under(path) if path.is_dir() else [path])}
+    if not files:
+        raise UsageError("The program has no files.")
+    root = os.path.commonpath([path if path.is_dir() else path.parent for path in paths])
+    for name, file in sorted((file.relative_to(root).as_posix(), file) for file in files):
+        yield name, file.read_bytes()
+
+
+def _under(folder: Path) -> Iterator[Path]:
+    """Hidden files, caches and receipts change by themselves, and are no part of a program."""
+    for path in folder.iterdir():
+        if path.name.startswith(".") or path.name == "__pycache__" or path.suffix == ".receipt":
+            continue
+        if path.is_dir():
+            yield from _under(path)
+        else:
+            yield path

@@ -1,0 +1,146 @@
+"""Recording an agent's run."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from sakshi.adapters.agent.lanes import cause, lane
+from sakshi.adapters.agent.live_gate import LiveGate
+from sakshi.adapters.agent.live_line import LiveLine
+from sakshi.adapters.agent.policy import Policy
+from sakshi.adapters.agent.program import Name, Program, program_hash
+from sakshi.adapters.agent.session import Gate, Line, Run
+from sakshi.adapters.agent.values import to_json
+from sakshi.adapters.disclose import disclose
+from sakshi.adapters.export import export
+from sakshi.adapters.home import open_store
+from sakshi.adapters.keys import signing_key
+from sakshi.adapters.recorder import Recorder, seal
+from sakshi.adapters.storage.memory import MemoryStore
+from sakshi.pipeline.errors import StoreError, UsageError
+from sakshi.pipeline.events import (
+    AgentDrew,
+    AgentStepped,
+    ModelDeclared,
+    ModelFailed,
+    RunClosed,
+    ToolFinished,
+)
+from sakshi.pipeline.store.codec import opaque
+
+T = TypeVar("T")
+
+
+def record(name: str, *, store: Name | None = None, program: Program | None = None) -> "Recording":
+    """Start recording an agent. Use it in a `with` block, which closes and seals the run.
+
+    `store` is a folder, or ":memory:" to keep nothing. `program` is the agent's source, as files,
+    folders or bytes: the run is bound to its hash, which `verify` can check.
+    """
+    bound = None if program is None else program_hash(program)
+    key, opened = signing_key(), open_store(None if store is None else os.fspath(store))
+    return Recording(Recorder.open(opened, key, "agent", name, program=bound))
+
+
+def close_agent_run(recorder: Recorder) -> None:
+    """Close and seal. What is still running may yet take effect, so its ending is unknown."""
+    with recorder.lock:
+        for call in sorted(recorder.run.gates.running):
+            recorder.append(ToolFinished(call, "unknown"))
+        for call in recorder.run.calls.open:
+            recorder.append(ModelFailed(call, "interrupted"))
+        recorder.append(RunClosed())
+    recorder.commit()
+    seal(recorder.store, recorder.key, recorder.run)
+
+
+class Recording(Run):
+    replaying = False
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self.recorder, self.id = recorder, recorder.life.id.hex()
+        self.durable = not isinstance(recorder.store, MemoryStore)
+        self.cleartext: set[int] = set()  # the events that `export` discloses unasked
+        self._process = os.getpid()
+
+    @property
+    def public_key(self) -> str:
+        """The key that signs this run, for a verifier to trust."""
+        return bytes(self.recorder.key.verify_key).hex()
+
+    def gate(self, policy: Policy, *, cleartext: bool = False) -> Gate:
+        self.check_open()
+        return LiveGate(self, policy, cleartext)
+
+    def line(self, declared: ModelDeclared) -> Line:
+        self.check_open()
+        return LiveLine(self, self.recorder.append(declared))
+
+    def entropy(self, source: str, draw: Callable[[], T]) -> T:
+        self.check_open()
+        value = draw()
+        self.recorder.append(AgentDrew(cause(self), lane(), opaque(source), to_json(value)))
+        self.save()
+        return value
+
+    def step(self, name: str, state: Any = None) -> None:
+        self.check_open()
+        self.recorder.append(AgentStepped(cause(self), lane(), opaque(name), to_json(state)))
+        self.save()
+
+    def close(self) -> None:
+        if self._process == os.getpid() and not self.recorder.run.closed:
+            close_agent_run(self.recorder)
+
+    def seal(self) -> None:
+        """Sign the run as it stands, and note that in the store's ledger."""
+        run = self.recorder.run
+        self.recorder.commit()
+        seal(self.recorder.store, self.recorder.key, run)
+
+    def export(self, path: Name, *, disclose: Literal["all"] | Iterable[int] = ()) -> None:
+        """Write a receipt. It holds no content, but for the events in `disclose`, or "all"."""
+        run, everything = self.recorder.run, disclose == "all"
+        if isinstance(disclose, str) and not everything:
+            raise UsageError('disclose takes "all", or the numbers of events.')
+        chosen = self.cleartext if everything else {*disclose, *self.cleartext}
+        self.recorder.commit()
+        export(
+            self.recorder.store,
+            run,
+            Path(path),
+            lambda at, kept: kept if everything or at in chosen else (),
+        )
+
+    def disclose(self, event: int, path: Name) -> None:
+        """Write a small file that proves this one event, with its content, and shows no other."""
+        self.recorder.commit()
+        disclose(self.recorder.store, self.recorder.life.id, event, Path(path))
+
+    def check_open(self) -> None:
+        if self.recorder.run.closed:
+            raise UsageError("The run has closed, so nothing more can be done in it.")
+        if self._process != os.getpid():
+            raise UsageError("A run cannot be shared with a forked process. Record one in each.")
+
+    def sync(self) -> None:
+        """Put all that was appended on the disk. If this raises, the effect must not happen."""
+        if self.durable:
+            self.recorder.commit(sync=True)
+
+    async def sync_off_the_loop(self) -> None:
+        if self.durable:
+            await asyncio.to_thread(self.sync)
+
+    def save(self) -> None:
+        """Commit without waiting for the disk. The effect has happened, so this never raises.
+
+        What could not be stored stays pending, and the next intent or the close will report it.
+        """
+        if self.durable:
+            with suppress(StoreError):
+                self.recorder.commit()

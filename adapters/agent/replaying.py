@@ -1,0 +1,212 @@
+"""Running an agent again against a recorded run. Nothing executes, and nothing is recorded."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from types import TracebackType
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+from returns.result import Success
+
+from sakshi.adapters.agent.intents import denial
+from sakshi.adapters.agent.policy import Policy
+from sakshi.adapters.agent.program import Name
+from sakshi.adapters.agent.script import (
+    Cue,
+    Script,
+    draw_act,
+    model_act,
+    step_act,
+    tool_act,
+    untaken,
+)
+from sakshi.adapters.agent.session import Arguments, Gate, Line, Run
+from sakshi.adapters.agent.values import (
+    arguments_to_json,
+    class_name,
+    error_from_json,
+    from_json,
+    to_json,
+)
+from sakshi.adapters.sources import locate, read_intact
+from sakshi.adapters.targets.target import Answered
+from sakshi.adapters.verify import demands_of
+from sakshi.pipeline.content import Omitted, Request
+from sakshi.pipeline.errors import Diverged, EvidenceError, RecordedError, UsageError
+from sakshi.pipeline.events import (
+    AgentDrew,
+    ModelDeclared,
+    ModelFailed,
+    ModelReplied,
+    PolicySet,
+    ToolFinished,
+    ToolRequested,
+)
+from sakshi.pipeline.stages.broker.policy import argument_breach, policy_of
+from sakshi.pipeline.verdict import judge
+
+T = TypeVar("T")
+CANCELLATION_WAIT_S = 60
+
+
+def replay(
+    run_or_file: Name, *, trust: Name | Iterable[Name] | None = None, types: Iterable[type] = ()
+) -> "Replaying":
+    """Open a recorded run, or a receipt that discloses it, in place of `sakshi.record`.
+
+    Tool results, entropy and model replies come from the log. The first thing that the agent does
+    differently raises `Diverged`, and so does leaving the `with` block with events left over.
+    `types` are your own classes among the results and exceptions.
+    """
+    script, demands = Script(), demands_of(trust)
+    with locate(run_or_file) as source:
+        intact = read_intact(source, str(run_or_file), script.watch)
+    verdict = judge(Success(intact), demands)
+    if not verdict.authority_ok:
+        raise EvidenceError(
+            f"{run_or_file} cannot be replayed. {verdict.reasons[0]} Pass trust=[...]."
+        )
+    if verdict.kind != "agent":
+        raise UsageError(f"{run_or_file} is a {verdict.kind} run, not an agent's.")
+    if script.withheld is not None:
+        raise _withheld(script.withheld)
+    return Replaying(intact.life.id.hex(), script, types)
+
+
+def _withheld(position: int) -> UsageError:
+    return UsageError(
+        f"The content of event {position} is withheld, so it cannot be replayed. "
+        "Export the run with `--disclose all`."
+    )
+
+
+class Replaying(Run):
+    replaying = True
+
+    def __init__(self, id_: str, script: Script, types: Iterable[type]) -> None:
+        super().__init__()
+        self.id, self.script = id_, script
+        self.types.update({class_name(kind): kind for kind in types})
+        self._answering: set[int] = set()  # where each async call now waiting had ended
+
+    def gate(self, policy: Policy, *, cleartext: bool = False) -> Gate:
+        return _Gate(self, policy.event)
+
+    def line(self, declared: ModelDeclared) -> Line:
+        return _Line(self, declared.identity.name if declared.identity else "")
+
+    def entropy(self, source: str, draw: Callable[[], T]) -> T:
+        cue = self.script.take(draw_act(source))
+        assert isinstance(cue.event, AgentDrew)
+        value: T = from_json(self.content(cue.event.value, cue.position), self.types)
+        return value
+
+    def step(self, name: str, state: Any = None) -> None:
+        self.script.take(step_act(name, to_json(state)))
+
+    def close(self) -> None:
+        if cue := self.script.first_untaken():
+            self.script.diverge(untaken(cue), cue.position)
+        if self.script.divergence:  # also one that the agent caught and carried on from
+            raise self.script.divergence
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        """The agent's own error is left to speak for itself, unless a divergence came first."""
+        if error is None or (self.script.divergence and not isinstance(error, Diverged)):
+            self.close()
+
+    def content(self, data: bytes | Omitted | None, position: int) -> bytes:
+        if isinstance(data, Omitted):
+            raise UsageError(f"Event {position} had {data.size:,} bytes, too many to be kept.")
+        if data is None:
+            raise _withheld(position)
+        return data
+
+    def ending_of(self, cue: Cue) -> ToolFinished | ModelReplied | ModelFailed:
+        if cue.ending is None or getattr(cue.ending, "ending", None) == "unknown":
+            message = f"The recorded run ends without the outcome of event {cue.position}."
+            raise self.script.diverge(message, cue.position)
+        return cue.ending
+
+    def error_of(self, data: bytes | Omitted | None, position: int) -> BaseException:
+        try:
+            return error_from_json(self.content(data, position), self.types)
+        except (ValueError, KeyError, TypeError):  # an integration may record an error its own way
+            return RecordedError(f"Event {position} records an error.")
+
+    async def in_recorded_order(self, cue: Cue, cancelled: bool) -> None:
+        """Let calls that were under way together end in the order in which they did."""
+        if cancelled:
+            await asyncio.sleep(CANCELLATION_WAIT_S)  # the agent's own timeout should come first
+            message = f"Event {cue.position} was cancelled when recorded, but not in the replay."
+            raise self.script.diverge(message, cue.position)
+        self._answering.add(cue.ended_at)
+        try:
+            await asyncio.sleep(0)
+            while min(self._answering) < cue.ended_at:
+                await asyncio.sleep(0)
+        finally:
+            self._answering.discard(cue.ended_at)
+
+
+class _Gate:
+    def __init__(self, run: Replaying, policy: PolicySet) -> None:
+        self._run, self._policy = run, policy
+
+    def call(self, tool: str, arguments: Arguments, execute: Callable[[Arguments], T]) -> T:
+        result: T = self._result(self._take(tool, arguments))
+        return result
+
+    async def acall(
+        self, tool: str, arguments: Arguments, execute: Callable[[Arguments], Awaitable[T]]
+    ) -> T:
+        cue = self._take(tool, arguments)
+        cancelled = getattr(cue.ending, "ending", None) in ("cancelled", "unrun")
+        await self._run.in_recorded_order(cue, cancelled)
+        result: T = self._result(cue)
+        return result
+
+    def _take(self, tool: str, arguments: Arguments) -> Cue:
+        script = self._run.script
+        cue = script.take(tool_act(tool, arguments_to_json(arguments)))
+        event = cue.event
+        assert isinstance(event, ToolRequested)
+        recorded = script.policies[event.policy]
+        # Limits name folders by their full paths, which differ from one machine to another.
+        if replace(recorded, limits=None) != replace(self._policy, limits=None):
+            message = f"The policy is not the one that event {event.policy} recorded."
+            raise script.diverge(message, event.policy)
+        if event.decision != "allowed" and recorded.enforced:
+            raise denial(event, tool, argument_breach(policy_of(recorded), tool, event.arguments))
+        return cue
+
+    def _result(self, cue: Cue) -> Any:
+        ending = self._run.ending_of(cue)
+        assert isinstance(ending, ToolFinished)
+        if ending.ending != "returned":
+            raise self._run.error_of(ending.result, cue.ended_at)
+        return from_json(self._run.content(ending.result, cue.ended_at), self._run.types)
+
+
+class _Line:
+    def __init__(self, run: Replaying, name: str) -> None:
+        self._run, self._name = run, name
+
+    def call(self, request: Request, execute: Callable[[], Answered]) -> Answered:
+        return self._answer(self._run.script.take(model_act(self._name, request)))
+
+    async def acall(self, request: Request, execute: Callable[[], Awaitable[Answered]]) -> Answered:
+        cue = self._run.script.take(model_act(self._name, request))
+        await self._run.in_recorded_order(cue, getattr(cue.ending, "fault", None) == "interrupted")
+        return self._answer(cue)
+
+    def _answer(self, cue: Cue) -> Answered:
+        ending = self._run.ending_of(cue)
+        if isinstance(ending, ModelFailed):
+            raise self._run.error_of(ending.detail, cue.ended_at)
+        assert isinstance(ending, ModelReplied)
+        if ending.reply is None:
+            raise _withheld(cue.ended_at)
+        return Answered(ending.finish, ending.reply, ending.computation)

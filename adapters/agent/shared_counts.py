@@ -1,0 +1,44 @@
+"""Counters that span every run of a policy on one store, and so outlive any one process."""
+
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from sakshi.adapters.register import Register
+from sakshi.pipeline.events import Rule
+from sakshi.pipeline.stages.broker.counters import Counter, charged, count, covers
+from sakshi.pipeline.store.codec import encode
+
+# A counter is known by what it counts and over how long, so that editing a limit resets nothing.
+_Key = tuple[tuple[str, ...], int | None]
+_decode = msgspec.msgpack.Decoder(list[tuple[_Key, Counter]]).decode
+
+
+def claim(
+    register: Register,
+    rules: Sequence[Rule],
+    tool: str,
+    time: int,
+    runs: Callable[[tuple[int, ...]], bool],
+) -> tuple[int, ...]:
+    """Read the counts and, if the call `runs` given those, charge it, all in one move.
+
+    The charge is not synced by itself: the call's intent comes next, and its sync covers both.
+    """
+    counts: tuple[int, ...] = ()
+
+    def change(value: bytes) -> bytes:
+        nonlocal counts
+        before: dict[_Key, Counter] = dict(_decode(value)) if value else {}
+        own = {(rule.counts, rule.window_s): rule for rule in rules}
+        counts = tuple(count(r, before.get((r.counts, r.window_s), ()), time) for r in rules)
+        due = {key: rule for key, rule in own.items() if covers(rule.counts, tool)}
+        if not due or not runs(counts):
+            return value
+        after = before | {
+            key: charged(rule, before.get(key, ()), time) for key, rule in due.items()
+        }
+        return encode(list(after.items()))
+
+    register.update(change, sync=False)
+    return counts

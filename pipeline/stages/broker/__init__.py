@@ -1,0 +1,1 @@
+"""The broker stage: from a policy and each intent to a decision."""

@@ -1,0 +1,55 @@
+"""Whether a path, URL or address lies where a policy allows. What is unusual is refused.
+
+These read text alone. Parsers differ over odd inputs, and the tool's parser is not ours, so only
+forms on which they all agree can pass.
+"""
+
+import re
+from collections.abc import Sequence
+
+_NAME = r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*"
+_URL = re.compile(rf"(?:https?://)?({_NAME}(?::[0-9]{{1,5}})?)(?:[/?#][^\x00-\x20\x7f\\]*)?")
+_ADDRESS = re.compile(rf"[a-z0-9._+'-]+@({_NAME})")
+# Controls, a home or variable to expand, a URL, escaped dots and slashes, and `..` in any dress.
+_ODD_PATH = re.compile(
+    r"[\x00-\x1f\x7f]|^~|\$[A-Za-z_{(]|://|%(?i:2e|2f|5c|25)|(?:^|[/\\])\.\.[. ]*(?:[/\\]|$)"
+)
+_ROOT = re.compile(r"(?:[A-Za-z]:)?[/\\]*")
+
+
+def in_folder(path: str, folders: Sequence[str]) -> bool:
+    if not path or is_odd_path(path):
+        return False
+    parts = _parts(path)
+    return any(parts[: len(inside)] == inside for inside in map(_parts, folders))
+
+
+def is_odd_path(path: str) -> bool:
+    return _ODD_PATH.search(path) is not None
+
+
+def on_host(url: str, hosts: Sequence[str]) -> bool:
+    found = _URL.fullmatch(url.encode().lower().decode())
+    return found is not None and _among(found[1], hosts)
+
+
+def in_mail_domain(address: str, domains: Sequence[str]) -> bool:
+    found = _ADDRESS.fullmatch(address.encode().lower().decode())
+    return found is not None and _among(found[1], domains)
+
+
+def _among(host: str, patterns: Sequence[str]) -> bool:
+    return any(host.endswith(p[1:]) if p.startswith("*.") else host == p for p in patterns)
+
+
+def _parts(path: str) -> list[str]:
+    """The path's root, which is empty for a relative one, and then its names.
+
+    A backslash divides names only after a drive letter. Elsewhere it may be part of one.
+    """
+    root = _ROOT.match(path)
+    prefix = root[0] if root else ""
+    names = path[len(prefix) :]
+    if ":" in prefix:
+        prefix, names = prefix.replace("\\", "/"), names.replace("\\", "/")
+    return [prefix, *(name for name in names.split("/") if name not in ("", "."))]

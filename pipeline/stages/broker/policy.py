@@ -1,0 +1,53 @@
+"""The rule that decides a tool call. The broker and the verifier both call this."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sakshi.pipeline.events import Decision, PolicySet, Veto
+from sakshi.pipeline.stages.broker.counters import covers
+from sakshi.pipeline.stages.broker.limits import breach, checkers
+from sakshi.pipeline.store.checks import Check, Unknown, Violation
+from sakshi.pipeline.store.codec import Value
+
+RULES = "policy/1"
+
+
+class Policy(Value):
+    event: PolicySet
+    grants: frozenset[str]
+    limited: frozenset[str]
+    checkers: Mapping[str, Any] | None  # None where the limits are withheld
+
+
+def policy_of(event: PolicySet) -> Policy:
+    if event.rules != RULES:
+        raise Unknown(Check.DECISION, f"its calls are decided by rules {event.rules!r}")
+    found = None if event.limits is None else checkers(event.limits)
+    if found is not None and found.keys() != set(event.limited):
+        raise Violation(Check.DECISION, "its limits are not those of the tools that it lists")
+    if "" in event.grants:
+        raise Violation(Check.DECISION, "it grants a tool with no name")
+    return Policy(event, frozenset(event.grants), frozenset(event.limited), found)
+
+
+def argument_breach(policy: Policy, tool: str, arguments: bytes | None) -> str | None:
+    """How the arguments break the limits, as far as what is disclosed can show."""
+    if tool not in policy.limited or policy.checkers is None or arguments is None:
+        return None
+    return breach(policy.checkers[tool], arguments)
+
+
+def decide(
+    policy: Policy, tool: str, veto: Veto | None, breached: bool, counts: Sequence[int]
+) -> Decision:
+    """`counts` has, for each of the policy's counters, the calls that it has counted."""
+    if tool not in policy.grants:
+        return "ungranted"
+    if breached:
+        return "arguments"
+    if veto:
+        return "vetoed"
+    for rule, count in zip(policy.event.counters, counts, strict=True) if counts else ():
+        if count >= rule.limit and covers(rule.denies, tool):
+            return rule.kind
+    return "allowed"

@@ -1,0 +1,132 @@
+"""Track each tool call from intent to ending, and derive each decision from its policy."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from sakshi.pipeline.events import (
+    Event,
+    PolicySet,
+    RunClosed,
+    ScanGraded,
+    ToolFinished,
+    ToolRequested,
+)
+from sakshi.pipeline.stages.broker.counters import Counter, charged, count, covers
+from sakshi.pipeline.stages.broker.policy import Policy, argument_breach, decide, policy_of
+from sakshi.pipeline.store.checks import Check, Violation
+from sakshi.pipeline.store.codec import Value
+
+MAX_POLICIES = 1024
+MAX_RUNNING = 4096
+# A policy, and in a scan the attempt: each trial is an agent of its own, with fresh counters.
+Scope = tuple[int, int | None]
+
+
+class Gates(Value):
+    policies: Mapping[int, Policy]  # by position
+    counters: Mapping[Scope, tuple[Counter, ...]]
+    running: frozenset[int]
+    decisions: int
+    derived: int
+    denied: int
+    unknown: int
+
+    @property
+    def enforced(self) -> bool | None:
+        """Whether every call was gated. None if there was no policy at all."""
+        return all(p.event.enforced for p in self.policies.values()) if self.policies else None
+
+    @property
+    def grants(self) -> tuple[str, ...]:
+        return tuple(sorted({tool for policy in self.policies.values() for tool in policy.grants}))
+
+
+NO_GATES = Gates({}, {}, frozenset(), 0, 0, 0, 0)
+
+
+def step(gates: Gates, position: int, time: int, event: Event, scanning: bool) -> Gates:
+    match event:
+        case ToolRequested():
+            return _requested(gates, position, time, event, event.cause if scanning else None)
+        case ToolFinished():
+            return _finished(gates, event)
+        case PolicySet() if len(gates.policies) >= MAX_POLICIES:
+            raise Violation(Check.DECISION, f"the run sets more than {MAX_POLICIES} policies")
+        case PolicySet():
+            return replace(gates, policies={**gates.policies, position: policy_of(event)})
+        case ScanGraded(attempt=attempt) if gates.counters:
+            kept = {scope: held for scope, held in gates.counters.items() if scope[1] != attempt}
+            return replace(gates, counters=kept)
+        case RunClosed() if gates.running:
+            raise Violation(Check.TOOL_CALL, f"call {min(gates.running)} has no ending")
+    return gates
+
+
+def counts_in(gates: Gates, scope: Scope, time: int, elsewhere: Sequence[int] | None) -> list[int]:
+    """What each counter stands at: this run's own count, or a shared one where that is higher."""
+    rules = gates.policies[scope[0]].event.counters
+    if elsewhere is not None and len(elsewhere) != len(rules):
+        raise Violation(Check.DECISION, "its shared counts do not fit the policy's rules")
+    counters = gates.counters.get(scope) or [()] * len(rules)
+    own = [count(rule, counter, time) for rule, counter in zip(rules, counters, strict=True)]
+    return own if elsewhere is None else list(map(max, own, elsewhere))
+
+
+def _requested(
+    gates: Gates, position: int, time: int, event: ToolRequested, attempt: int | None
+) -> Gates:
+    policy, tool, recorded = gates.policies.get(event.policy), event.tool, event.decision
+    if policy is None:
+        raise Violation(Check.DECISION, f"event {event.policy} set no policy")
+    breached, checked = False, True
+    if tool in policy.limited:
+        checked = policy.checkers is not None and event.arguments is not None
+        found = argument_breach(policy, tool, event.arguments)
+        breached = found is not None if checked else recorded == "arguments"
+    rules, counters, running = policy.event.counters, gates.counters, gates.running
+    counts = counts_in(gates, (event.policy, attempt), time, event.elsewhere) if rules else ()
+    if (derived := decide(policy, tool, event.veto, breached, counts)) != recorded:
+        raise Violation(
+            Check.DECISION,
+            f"the call to {tool!r} is recorded as '{recorded}', but the policy says '{derived}'",
+        )
+    runs = recorded == "allowed" or not policy.event.enforced
+    if runs:
+        if len(running) >= MAX_RUNNING:
+            raise Violation(Check.TOOL_CALL, f"more than {MAX_RUNNING} calls are running at once")
+        running = running | {position}
+        if rules:
+            counters = _charged(gates, (event.policy, attempt), tool, time)
+    return Gates(
+        gates.policies,
+        counters,
+        running,
+        gates.decisions + 1,
+        gates.derived + checked,
+        gates.denied + (not runs),
+        gates.unknown,
+    )
+
+
+def _charged(gates: Gates, scope: Scope, tool: str, time: int) -> dict[Scope, tuple[Counter, ...]]:
+    rules = gates.policies[scope[0]].event.counters
+    pairs = zip(rules, gates.counters.get(scope) or [()] * len(rules), strict=True)
+    after = (
+        charged(r, counter, time) if covers(r.counts, tool) else counter for r, counter in pairs
+    )
+    return {**gates.counters, scope: tuple(after)}
+
+
+def _finished(gates: Gates, event: ToolFinished) -> Gates:
+    if event.call not in gates.running:
+        raise Violation(Check.TOOL_CALL, f"event {event.call} is not a call that was let through")
+    return Gates(
+        gates.policies,
+        gates.counters,
+        gates.running - {event.call},
+        gates.decisions,
+        gates.derived,
+        gates.denied,
+        gates.unknown + (event.ending == "unknown"),
+    )
