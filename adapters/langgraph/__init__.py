@@ -1,0 +1,1 @@
+"""Gating and recording LangGraph agents."""

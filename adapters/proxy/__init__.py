@@ -1,0 +1,1 @@
+"""A gate in front of any MCP server."""
