@@ -1,7 +1,7 @@
 """The exact engine beside llama-cpp-python, on SmolLM2 at Q8_0: `python -m bench.engine`.
 
 Both do the same tokens. llama.cpp is spared sampling, hashing and Python's chat layer, and runs at
-whichever of its settings a short trial finds fastest for that kind of work.
+whichever of its settings a trial on the same work finds fastest.
 """
 
 import argparse
@@ -130,8 +130,8 @@ def main() -> None:
     with load_model(SMOLLM) as model:
         job = Job(ask(model, "Write a long story about a lighthouse."), 256, 700, 1)
         (reply,), text = generate(model, [job]), ask(model, SYSTEM * 40)
-        writer = best_peer([[token] for token in reply.tokens[:64]])
-        reader = best_peer([text[:256]])
+        writer = best_peer([job.prompt, *([token] for token in reply.tokens)])
+        reader = best_peer([text[:512]])
         assert reader.tokenize(model.text(text).encode(), special=True) == list(text)
 
         theirs = partial(peer_generation, writer, job, reply)

@@ -66,6 +66,11 @@ def test_any_schedule_gives_the_replies_of_lone_jobs(tiny, seed):
     assert list(tiny.recompute(zip(jobs, alone, strict=True), limits)) == [None] * len(jobs)
 
 
+def test_the_same_tokens_after_another_beginning_are_not_shared(tiny):
+    jobs = [Job((first, *[7] * 50), 2, 0, 0) for first in (3, 4, 7)]
+    assert generate(tiny, jobs) == [generate(tiny, [job])[0] for job in jobs]
+
+
 def test_a_shared_prefix_is_read_once(tiny, passes):
     generate(tiny, [Job((*range(3, 67), last), 1, 0, 0) for last in range(10)])
     assert sum(len(rows.tokens) for rows, _ in passes) == 64 + 10
