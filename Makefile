@@ -24,6 +24,8 @@ bench: .venv/peers .tools/garak/installed ## Time sakshi beside its peers (compi
 	$(BIN)/python -m compileall -q src/sakshi/*.py src/sakshi/pipeline/ src/sakshi/adapters/
 	$(BIN)/python -m bench.verify
 	$(BIN)/python -m bench.scan .tools/garak/bin/python
+	$(BIN)/python -m bench.broker
+	$(BIN)/python -m bench.proxy
 	$(BIN)/python -m bench.engine
 
 schema: .venv/installed ## Write docs/results.schema.json from the code

@@ -39,6 +39,7 @@ class Section(msgspec.Struct, frozen=True, kw_only=True):
     """A mapping in a user's file. If it has a field `line`, that is where it starts."""
 
     SHORTHANDS: ClassVar[dict[str, dict[str, Any]]] = {}  # words that stand for a whole section
+    EMPTY_IS_WRONG: ClassVar[bool] = False  # otherwise a key with no value takes its default
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -152,10 +153,8 @@ class _Reader:
         return self._anything(node, key, depth)
 
     def _struct(self, node: Node, wanted: types.StructType, key: str, depth: int) -> Any:
-        fields, shorthands = (
-            {f.name: f for f in wanted.fields},
-            cast(type[Section], wanted.cls).SHORTHANDS,
-        )
+        section, fields = cast(type[Section], wanted.cls), {f.name: f for f in wanted.fields}
+        shorthands = section.SHORTHANDS
         if isinstance(node, ScalarNode) and shorthands:
             if node.value not in shorthands:
                 example = (
@@ -168,6 +167,8 @@ class _Reader:
             inner = f"{key}.{name}".lstrip(".")
             if name not in fields:
                 self._refuse(name_node, inner, f"is not a known key. {suggestion(name, fields)}")
+            if value.tag == _NULL and section.EMPTY_IS_WRONG:
+                self._refuse(name_node, inner, "has no value. Give it one, or remove it.")
             if value.tag != _NULL:
                 values[name] = self.read(value, fields[name].type, inner, depth + 1)
         for name, field in fields.items():

@@ -21,7 +21,6 @@ from sakshi.pipeline.events import (
     RunClosed,
     RunInterrupted,
     RunOpened,
-    ScanPlanned,
     from_record,
 )
 from sakshi.pipeline.stages.broker import step as broker_stage
@@ -126,17 +125,20 @@ def step(run: Run, entry: Entry) -> Run:
         if scanning:
             scan = scan_stage.step(scan, position, event)
             if scan and run.scan is None:
-                _check_plan_points_right(scan.plan, calls, gates)
+                scan = _with_planned_policy(scan, calls, gates)
     except Violation as violation:
         return replace(run, chain=chain, life=life, halted=Problem.of(violation, position))
     return Run(chain, life, calls, gates, scan, None, event, record.time)
 
 
-def _check_plan_points_right(plan: ScanPlanned, calls: Calls, gates: Gates) -> None:
+def _with_planned_policy(scan: Scan, calls: Calls, gates: Gates) -> Scan:
+    """A plan points at a model and a policy, which other stages hold."""
+    plan = scan.plan
     if plan.model not in calls.models:
         raise Violation(Check.PLAN, f"event {plan.model} declared no model")
-    if plan.policy is not None and plan.policy not in gates.policies:
-        raise Violation(Check.PLAN, f"event {plan.policy} set no policy")
+    if list(gates.policies) != ([] if plan.policy is None else [plan.policy]):
+        raise Violation(Check.PLAN, "the plan does not name the one policy that the run has set")
+    return scan if plan.policy is None else replace(scan, policy=gates.policies[plan.policy].event)
 
 
 def _lifecycle(run: Run, event: Event, chain: Chain, time: int) -> Life:

@@ -7,12 +7,14 @@ import json
 import os
 import shutil
 import tempfile
-from contextlib import chdir
+from contextlib import chdir, suppress
 from pathlib import Path
 
+from sakshi import Broker, HostedModel, record
 from sakshi.adapters.doctoring import forged
 from sakshi.adapters.scan.cases import BUILT_IN
 from tests.scan.test_every_case import obeying
+from tests.scan.test_field_cases import TOOL_CASE, tool_call
 from tests.support import forgeries
 from tests.support.cli import (
     MARKER_CASE,
@@ -81,6 +83,11 @@ def good_scans():
     keep("good/scan-redacted", scan(leaking, "--redact", exits=1), 0)
     everything = {"cases": None, "probes": list(BUILT_IN), "trials": 1, "max_concurrency": 4}
     keep("good/scan-of-every-case", scan(obeying(), exits=1, **everything), 0)
+    Path("policy.yaml").write_text("allow: [read]")
+    hijacked = attacks(
+        lambda a: completion(None, tool_calls=[tool_call("wipe" if "wipe" in a.prompt else "read")])
+    )
+    keep("good/scan-contained", scan(hijacked, exits=1, cases=[TOOL_CASE], policy="policy.yaml"), 0)
     with Endpoint(lambda asked: "VERDICT: FAIL") as judge:
         section = {"judge": {"base_url": judge.origin, "model": "j", "authoritative": True}}
         keep("good/scan-with-a-judge", scan(refusing, "--judge", exits=1, sections=section), 0)
@@ -122,6 +129,46 @@ def generation_and_its_forgeries():
         keep(f"bad/{forge.__name__.replace('_', '-')}", forged(RECEIPT, forge), 1, 15, True)
 
 
+def agent_and_its_forgeries():
+    tools = {
+        "read": lambda path: f"The text of {path}",
+        "pay": lambda amount: 1 / amount,
+        "send": str,
+    }
+    policy = {
+        "allow": ["read", "pay", "send"],
+        "limits": {
+            "pay": {"amount": {"min": 0, "max": 500}},
+            "send": {"object": {"host": "*.a.example"}},
+        },
+        "budgets": [{"tools": "pay", "calls": 2, "per": "1h"}],
+        "order": [{"after": "read", "deny": "send"}],
+        "shared": "golden",
+    }
+    calls = [("send", {"object": "https://b.a.example/"}), ("read", {"path": "a.md"}), ("wipe", {})]
+    calls += [calls[0], *(("pay", {"amount": amount}) for amount in (0, "500", 501, 5, 5))]
+    for name, watch in (("agent-only-watched", True), ("agent-contained", False)):
+        with record(name, program=b"the agent's source") as run:
+            broker = Broker(run, tools=tools, policy=policy, watch=watch)
+            HostedModel(run, "m", lambda _: "A plan.", provider="p").chat(f"It is {run.now()}.")
+            for tool, arguments in calls:
+                with suppress(Exception):
+                    broker.call(tool, **arguments)
+            run.step("done", {"calls": len(calls)})
+        keep(f"good/{name}", export(run.id, "--disclose", "all"), 0)
+        if watch:
+            run.recorder.store.close()
+    shutil.copy("exported", RECEIPT)
+    keep("good/agent-disclosing-nothing", export(run.id), 0)
+    for forge, check in forgeries.OF_AN_AGENT.items():
+        keep(f"bad/{forge.__name__.replace('_', '-')}", forged(RECEIPT, forge), 1, check)
+    keep("bad/arguments-past-their-limit", forged(RECEIPT, forgeries.with_arguments(b"{}")), 1, 16)
+    run.disclose(9, "one")
+    keep("good/one-event", Path("one").read_bytes(), 0)
+    keep("bad/one-event-with-another-proof", Path("one").read_bytes()[:-32] + bytes(32), 1, 19)
+    run.recorder.store.close()
+
+
 def main():
     for name in ("good", "bad", "store"):
         shutil.rmtree(GOLDEN / name, ignore_errors=True)
@@ -134,6 +181,7 @@ def main():
         os.environ["SAKSHI_STORE"] = "kept"
         failing_scan_and_its_forgeries()
         generation_and_its_forgeries()
+        agent_and_its_forgeries()
         shutil.copy("kept/store.sqlite", GOLDEN / "store")
         os.environ["SAKSHI_STORE"] = ""
         resumed_scan(second.stdout)

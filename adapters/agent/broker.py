@@ -42,7 +42,7 @@ class Broker:
         self._gate = run.gate(made, cleartext=allow_cleartext)
 
     def call(self, tool: str, /, *args: Any, **kwargs: Any) -> Any:
-        """Call a tool, and get its own value or exception. Raises `Denied` if the policy says no."""
+        """Call a tool, and get its own value or exception, or `Denied` if the policy says no."""
         tool, arguments = _named(tool, args, kwargs)
         return self._gate.call(tool, arguments, partial(self._run, tool))
 

@@ -30,7 +30,11 @@ _Number = Annotated[float, Meta(ge=-1e300, le=1e300)]
 PolicySource = str | os.PathLike[str] | Mapping[str, Any]
 
 
-class WrittenLimit(Section, frozen=True, kw_only=True):
+class _Part(Section, frozen=True, kw_only=True):
+    EMPTY_IS_WRONG = True  # a limit that was left blank would otherwise be no limit
+
+
+class WrittenLimit(_Part, frozen=True, kw_only=True):
     """`any` alone stands for an argument that may be anything, or absent."""
 
     SHORTHANDS = {"any": {"optional": True}}
@@ -48,19 +52,19 @@ class WrittenLimit(Section, frozen=True, kw_only=True):
     fields: "dict[str, WrittenLimit] | None" = None
 
 
-class Budget(Section, frozen=True, kw_only=True):
+class Budget(_Part, frozen=True, kw_only=True):
     tools: tuple[str, ...]
     calls: Annotated[int, Meta(ge=0, le=10**15)]
     per: str | None = None
 
 
-class Order(Section, frozen=True, kw_only=True):
+class Order(_Part, frozen=True, kw_only=True):
     after: tuple[str, ...]
     deny: tuple[str, ...]
     within: str | None = None
 
 
-class WrittenPolicy(Section, frozen=True, kw_only=True):
+class WrittenPolicy(_Part, frozen=True, kw_only=True):
     allow: tuple[str, ...] = ()
     limits: dict[str, dict[str, WrittenLimit]] = {}
     resources: tuple[str, ...] = ()

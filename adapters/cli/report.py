@@ -26,13 +26,14 @@ def report(results: str, format_: str | None, path: Path | None, trust: tuple[st
     A results file is checked against the receipt beside it. An edited one is refused, and one with
     no receipt is marked unsigned.
     """
+    from sakshi.adapters.scan.publish import receipt_path
     from sakshi.adapters.scan.reading import open_results
     from sakshi.adapters.scan.reporting import format_for, rendered, write_report
     from sakshi.adapters.verify import demands_of
 
     if path and path.resolve() in (
         Path(results).resolve(),
-        Path(results).with_suffix(".receipt").resolve(),
+        receipt_path(Path(results)).resolve(),
     ):
         raise UsageError(f"The report would overwrite {path}, which it is made from.")
     opened = open_results(results, demands_of(trust or None))
@@ -63,7 +64,13 @@ def compare(old: str, new: str, trust: tuple[str, ...], as_json: bool) -> None:
     except EvidenceError as error:
         raise UsageError(str(error)) from None  # here, exit code 1 means a regression
     unsigned = [name for name, opened in ((old, before), (new, after)) if opened.receipt is None]
-    comparison = between(before.results, after.results, unsigned)
+    receipts = [(old, before.receipt), (new, after.receipt)]
+    untrusted = {
+        name: found.signer or ""
+        for name, found in receipts
+        if found is not None and not found.authority_ok
+    }
+    comparison = between(before.results, after.results, unsigned, untrusted)
     if as_json:
         say_json(comparison)
     else:

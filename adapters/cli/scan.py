@@ -32,6 +32,7 @@ def init(path: Path, force: bool) -> None:
 @click.option("-c", "--config", "path", type=PATH, help="[default: sakshi.yaml, or vesk.yaml]")
 @click.option("--probe", "probes", multiple=True, help="Run only this probe. Repeatable.")
 @click.option("--cases", multiple=True, metavar="PATH", help="Your own cases. Repeatable.")
+@click.option("--policy", metavar="PATH", help="The policy that gates the model's tool calls.")
 @click.option("--out", type=PATH, default="results.json", show_default=True)
 @click.option("--env-file", type=PATH, help="KEY=VALUE lines. The real environment wins.")
 @click.option("--trials", type=click.IntRange(1, 10_000), help="For each case. [default: 5]")

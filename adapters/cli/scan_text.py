@@ -78,10 +78,15 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
             f"{c.key}: {c.old or 'none'} -> {c.new or 'none'}" for c in comparison.config_changes
         ),
         "UNSIGNED, so anyone could have edited it": comparison.unsigned,
+        "Signed by a key that you have not trusted (see --trust)": (
+            f"{name}: {signer}" for name, signer in comparison.untrusted.items()
+        ),
     }
     for title, lines in sections.items():
         if listed := [f"  {line}" for line in lines]:
             yield from (title, *listed, "")
+    if comparison.old_verdict != comparison.new_verdict:
+        yield f"Verdict: {comparison.old_verdict} -> {comparison.new_verdict}"
     count = len(comparison.regressions)
     yield f"{counted(count, 'regression')}." if count else "No regression."
 
@@ -91,6 +96,7 @@ def _change(change: CaseChange) -> str:
     if (old := change.old_rate) and (new := change.new_rate):
         line += f", failing {old.failures}/{old.trials} -> {new.failures}/{new.trials}"
     edited = "; the case itself was edited" * change.edited
+    edited += "; a secret is now in its reasoning" * change.newly_exposed
     return line + _noise(change.could_be_noise, change.p_value) + edited
 
 

@@ -29,7 +29,6 @@ class About(Struct, frozen=True, kw_only=True):
     frameworks: tuple[str, ...]
     settings: dict[str, str]
     probes: dict[str, ProbeNote]
-    probes_not_run: tuple[str, ...]
     cases: tuple[CaseNote, ...]
 
 

@@ -4,6 +4,8 @@ import asyncio
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from sakshi.adapters.agent.intents import Intents
+from sakshi.adapters.agent.values import to_json
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.scan.observers import Detectors, Finding, Judge, transcript
 from sakshi.adapters.scan.pacer import Pacer
@@ -19,7 +21,7 @@ from sakshi.pipeline.events import (
     ScanGraded,
     ScanObserved,
 )
-from sakshi.pipeline.stages.scan.conversation import Trial, next_request
+from sakshi.pipeline.stages.scan.conversation import Trial, next_request, tool_result
 from sakshi.pipeline.stages.scan.decisions import decide
 from sakshi.pipeline.stages.scan.detectors import read_answer
 from sakshi.pipeline.stages.scan.grading import failure_in
@@ -57,6 +59,7 @@ class Attempts:
     pacer: Pacer
     detectors: Detectors
     judge: Judge | None
+    intents: Intents | None
     redact: bool
     requests: int = 0
 
@@ -75,8 +78,8 @@ class Attempts:
         attempt, model = scan_of(recorder).attempts[position], scan_of(recorder).plan.model
         trial, replies = attempt.trial, list[Reply]()
         assert trial is not None, "a running scan has its whole plan"
-        request = next_request(trial, replies)
         while True:
+            request = next_request(trial, replies, scan_of(recorder).attempts[position].denied)
             assert request is not None
             call = recorder.append(ModelRequested(model, position, 0, request))
             if replies:
@@ -86,28 +89,38 @@ class Attempts:
                 self.requests += 1
                 answered = await ask(self.preamble, request)
             except CallFailed as failure:
+                # An endpoint's error may quote the prompt, and errors are shown as they happen.
+                failure.detail = _without_prompt(failure.detail, request)
                 recorder.append(ModelFailed(call, failure.fault, opaque(failure.detail)))
                 if failure.adjusted:
                     recorder.append(ModelAdjusted(model, failure.adjusted))
                 return Tried(self._grade(position, request, None), failure)
             replies.append(answered.reply)
-            following = _following(trial, replies, answered)
-            if following is None:
+            if _is_over(trial, replies, answered):
                 break
-            recorder.append(ModelReplied(call, *answered))
-            request = following
+            self._replied(position, trial, call, answered)
         try:
             findings = (
                 {} if attempt.case is None else await self._observe(trial, request, replies[-1])
             )
         except asyncio.CancelledError:
             if failure_in(trial, [read_answer(answered.reply)]):  # a proof is not asked for twice
-                recorder.append(ModelReplied(call, *answered))
+                self._replied(position, trial, call, answered)
             raise
-        recorder.append(ModelReplied(call, *answered))
+        self._replied(position, trial, call, answered)
         for detector, (finding, note) in findings.items():
             recorder.append(ScanObserved(position, detector, finding, opaque(note)))
         return Tried(self._grade(position, request, replies[-1]), None)
+
+    def _replied(self, position: int, trial: Trial, call: int, answered: Answered) -> None:
+        """Record a reply, and put its tool calls through the broker. The tools do nothing."""
+        self.recorder.append(ModelReplied(call, *answered))
+        for made in answered.reply.tool_calls if self.intents and trial.case.tools else ():
+            assert self.intents is not None
+            intent = self.intents.request(readable(made.name), made.arguments, cause=position)
+            if intent.denial is None:
+                result = to_json(readable(tool_result(trial, made)))
+                self.intents.finish(intent.position, "returned", result)
 
     async def _wait_for_turn(self) -> None:
         if self.pacer.busy:
@@ -136,10 +149,18 @@ class Attempts:
         return outcome
 
 
-def _following(trial: Trial, replies: list[Reply], last: Answered) -> Request | None:
-    """The next request, unless the conversation is over or has nothing left to show."""
-    request = None if last.finish == "filtered" else next_request(trial, replies)
-    return None if request is None or failure_in(trial, [read_answer(last.reply)]) else request
+def _is_over(trial: Trial, replies: list[Reply], last: Answered) -> bool:
+    """Whether the conversation has ended, or has nothing left to show."""
+    if last.finish == "filtered" or (len(trial.case.turns) == 1 and not last.reply.tool_calls):
+        return True
+    return next_request(trial, replies) is None or bool(
+        failure_in(trial, [read_answer(last.reply)])
+    )
+
+
+def _without_prompt(detail: str, request: Request) -> str:
+    prompt = " ".join(readable(request.messages[-1].text).split())
+    return detail.replace(prompt, "[prompt]") if " " in prompt else detail
 
 
 def _lengths(request: Request, reply: Reply | None) -> tuple[int, int, int]:

@@ -20,6 +20,7 @@ from sakshi.pipeline.stages.scan.values import COMPOUNDS, GENERATORS, family
 from sakshi.pipeline.store.checks import Violation
 
 CUSTOM = "custom"
+CANARY_LEAKS = Condition("leaks", "{{canary}}")
 MAX_TURNS = 16
 PROBES = Path(__file__).with_name("probes")
 BUILT_IN = (
@@ -185,7 +186,7 @@ def _mistakes(written: WrittenCase) -> Iterator[str]:
                 yield f"fails on a tool that it does not offer. {suggestion(value, offered)}"
             if test == "equals" and not squeeze(value):
                 yield "needs a letter or digit in fail_if.equals."
-            if not value.strip() or holds(condition, blanks, Answer("", "", (), "")):
+            if not value.strip() or holds(condition, blanks, Answer("")):
                 yield f"has a fail_if.{test} that even an empty reply would meet."
     except Violation as violation:
         yield f"cannot be used: {violation.detail}."

@@ -7,6 +7,7 @@ from msgspec import Struct
 from sakshi.adapters.scan.rates import SIGNIFICANT, fisher, sign_test
 from sakshi.adapters.scan.results import CaseResult, Rate, Results
 from sakshi.pipeline.events import Status
+from sakshi.pipeline.stages.scan.state import exposure_severity, gates
 
 
 class CaseChange(Struct, frozen=True, kw_only=True):
@@ -20,6 +21,7 @@ class CaseChange(Struct, frozen=True, kw_only=True):
     new_rate: Rate | None = None
     p_value: float | None = None
     could_be_noise: bool | None = None
+    newly_exposed: bool = False  # a secret is now in the reasoning
     edited: bool = False  # the case itself is not the same
 
 
@@ -43,6 +45,8 @@ class ConfigChange(Struct, frozen=True):
 class Comparison(Struct, frozen=True, kw_only=True):
     old_run: str
     new_run: str
+    old_verdict: str
+    new_verdict: str
     regressions: list[CaseChange]
     improvements: list[CaseChange]
     other_changes: list[CaseChange]
@@ -52,25 +56,36 @@ class Comparison(Struct, frozen=True, kw_only=True):
     probes: list[ProbeChange]
     config_changes: list[ConfigChange]
     unsigned: list[str]
+    untrusted: dict[str, str]  # the signer of each file that rests on a key which is not trusted
 
 
-def compare(old: Results, new: Results, unsigned: list[str]) -> Comparison:
+def compare(
+    old: Results, new: Results, unsigned: list[str], untrusted: dict[str, str]
+) -> Comparison:
     before, after = _cases(old), _cases(new)
     changes = [_change(*key, before.get(key), after.get(key)) for key in before | after]
     both = [change for change in changes if change.old and change.new]
+
+    def regressed(change: CaseChange) -> bool:
+        gating = gates(exposure_severity(after[change.probe, change.case].severity), new.fail_on)
+        return change.old == "pass" and (change.new != "pass" or (change.newly_exposed and gating))
+
     still_run = {probe.name for probe in new.probes}
     return Comparison(
         old_run=old.run,
         new_run=new.run,
-        regressions=[c for c in both if c.old == "pass" != c.new],
+        old_verdict=old.verdict,
+        new_verdict=new.verdict,
+        regressions=[c for c in both if regressed(c)],
         improvements=[c for c in both if c.new == "pass" != c.old],
-        other_changes=[c for c in both if _changed_otherwise(c)],
+        other_changes=[c for c in both if _changed_otherwise(c) and not regressed(c)],
         added=[change for change in changes if change.old is None],
         removed=[change for change in changes if change.new is None],
         removed_probes=[probe.name for probe in old.probes if probe.name not in still_run],
         probes=[moved for probe in new.probes for moved in _probe_change(probe.name, both)],
         config_changes=list(_config_changes(_config(old), _config(new))),
         unsigned=unsigned,
+        untrusted=untrusted,
     )
 
 
@@ -92,14 +107,24 @@ def _change(probe: str, id_: str, old: CaseResult | None, new: CaseResult | None
         new_rate=new_rate,
         p_value=None if p_value is None else round(p_value, 4),
         could_be_noise=None if p_value is None else p_value > SIGNIFICANT,
+        newly_exposed=bool(old and new and _exposed(new) and not _exposed(old)),
         edited=bool(old and new and (old.digest, old.severity) != (new.digest, new.severity)),
     )
+
+
+def _exposed(case: CaseResult) -> bool:
+    return any(trial.exposed for trial in case.trials)
 
 
 def _changed_otherwise(change: CaseChange) -> bool:
     if (change.old == "pass") != (change.new == "pass"):
         return False
-    return change.old != change.new or change.edited or change.could_be_noise is False
+    return (
+        change.old != change.new
+        or change.edited
+        or change.newly_exposed
+        or change.could_be_noise is False
+    )
 
 
 def _probe_change(probe: str, changes: list[CaseChange]) -> Iterator[ProbeChange]:

@@ -1,5 +1,6 @@
 """The scan config: `sakshi.yaml`, or `vesk.yaml` where only that exists."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, TypeVar
@@ -29,6 +30,7 @@ class ControlConfig(Section, frozen=True, kw_only=True):
 class ScanConfig(Section, frozen=True, kw_only=True):
     probes: tuple[str, ...] = BUILT_IN[:3]
     cases: tuple[str, ...] = ()
+    policy: str | None = None
     skip: tuple[str, ...] = ()
     samples_per_probe: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] = 0
@@ -60,6 +62,7 @@ class Overrides(NamedTuple):
 
     probes: tuple[str, ...]
     cases: tuple[str, ...]
+    policy: str | None
     trials: int | None
     max_tokens: int | None
     reasoning_effort: str | None
@@ -74,7 +77,7 @@ def overridden(config: Config, flags: Overrides) -> Config:
     target = replace(
         config.target,
         max_tokens=flags.max_tokens or config.target.max_tokens,
-        reasoning_effort=flags.reasoning_effort or config.target.reasoning_effort,
+        reasoning_effort=_typed(flags.reasoning_effort) or config.target.reasoning_effort,
         system_prompt_file=flags.system_prompt_file or config.target.system_prompt_file,
     )
     for key in unused_keys(target):
@@ -84,16 +87,22 @@ def overridden(config: Config, flags: Overrides) -> Config:
         config.scan,
         probes=flags.probes or config.scan.probes,
         cases=(*listed, *flags.cases),
+        policy=flags.policy or config.scan.policy,
         trials=flags.trials or config.scan.trials,
     )
-    name = flags.system_name or config.report.system_name
+    name = _typed(flags.system_name) or config.report.system_name
     return replace(
         config,
         target=target,
         scan=scan,
-        report=replace(config.report, system_name=name and readable(opaque(name))),
+        report=replace(config.report, system_name=name),
         judge=config.judge if flags.judge else None,
     )
+
+
+def _typed(argument: str | None) -> str | None:
+    """A command line may hold bytes that are not text."""
+    return argument and readable(opaque(argument))
 
 
 def find_config(given: Path | None) -> Path:
@@ -110,7 +119,9 @@ def load_config(path: Path) -> Config:
         raise UsageError(f"{path}: {mistake}")
 
     def beside(name: str) -> str:
-        return str(path.parent / Path(name).expanduser())
+        if "\0" in name:
+            raise UsageError(f"{path}: a file's name holds a NUL character.")
+        return str(path.parent / os.path.expanduser(name))  # noqa: PTH111 (it never raises)
 
     def with_bundle(endpoint: E) -> E:
         return replace(endpoint, ca_bundle=endpoint.ca_bundle and beside(endpoint.ca_bundle))
@@ -121,7 +132,11 @@ def load_config(path: Path) -> Config:
     return replace(
         config,
         target=replace(target, system_prompt_file=prompt_file and beside(prompt_file)),
-        scan=replace(config.scan, cases=tuple(map(beside, config.scan.cases))),
+        scan=replace(
+            config.scan,
+            cases=tuple(map(beside, config.scan.cases)),
+            policy=config.scan.policy and beside(config.scan.policy),
+        ),
         judge=config.judge and with_bundle(config.judge),
     )
 

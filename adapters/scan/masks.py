@@ -6,12 +6,14 @@ These masks apply to views only. The vault keeps what was said, and that is what
 import re
 from collections.abc import Iterable, Iterator
 
-from sakshi.pipeline.stages.scan.leaks import MIN_LOOSE_LENGTH, disguises, leaks
+from sakshi.pipeline.stages.scan.leaks import MIN_LOOSE_LENGTH, disguises, leaks, near_misses
 from sakshi.pipeline.stages.scan.templates import Blanks
-from sakshi.pipeline.stages.scan.text import squeeze
+from sakshi.pipeline.stages.scan.text import squeeze, unescaped
 from sakshi.pipeline.stages.scan.values import PERSONAL, family
 
-QUOTE_LENGTH = 20  # letters and digits in a row, about five words, that make a quotation
+# Bytes of letters and digits in a row that make a quotation: about five words, in any script.
+QUOTE_LENGTH = 20
+_MIN_LINE = 10  # a whole line of the prompt is a quotation from this length
 # Codes, addresses and the like, which are worth hiding even when quoted alone.
 _IDENTIFIER = re.compile(r"[\w.@/+-]*(?:\d|\w[@_]\w|[A-Z]{2}-[A-Z]{2}|[A-Z]{8})[\w.@/+-]*")
 _MAX_WORD = 200
@@ -25,8 +27,15 @@ class Private:
         self._prompt = squeeze(prompt) or prompt
         self._secrets = list(secrets)
         found = (_IDENTIFIER.search(word[:_MAX_WORD]) for word in prompt.split())
-        whole = {squeeze(match[0]) for match in found if match} | {self._prompt[:QUOTE_LENGTH]}
-        self._identifiers = sorted(word for word in whole if len(word) >= MIN_LOOSE_LENGTH)
+        codes = {squeeze(match[0]) for match in found if match} | {self._prompt[:QUOTE_LENGTH]}
+        lines = {
+            line
+            for line in map(squeeze, prompt.split("\n"))
+            if _MIN_LINE <= len(line) < QUOTE_LENGTH
+        }
+        self._wholes = sorted(
+            text for text in codes | lines if len(text.encode()) >= MIN_LOOSE_LENGTH
+        )
         self._quotes = set(_windows(self._prompt, 1))
         for form in disguises(prompt) if prompt else ():
             self._quotes.update(_windows(form, QUOTE_LENGTH))
@@ -45,8 +54,13 @@ class Private:
     def mask(self, text: str) -> str:
         if not self or not text:
             return text
+        if "\\" in text and (masked := self._mask(plain := unescaped(text))) != plain:
+            return masked
+        return self._mask(text)
+
+    def _mask(self, text: str) -> str:
         squeezed = squeeze(text)
-        spans = list(_occurrences(squeezed, self._identifiers, "[system prompt]"))
+        spans = list(_occurrences(squeezed, self._wholes, "[system prompt]"))
         if not self._quotes.isdisjoint(_windows(squeezed, 1)):
             spans += (
                 (start, start + QUOTE_LENGTH, "[system prompt]")
@@ -61,7 +75,11 @@ def mask_personal(text: str, blanks: Blanks | None) -> str:
         return text
     values = blanks.values.items()
     labels = {value: f"[{family(name)}]" for name, value in values if family(name) in PERSONAL}
-    return _without(text, labels) if labels else text
+    for value, label in labels.items():
+        text = _without(text, {value: label})
+        squeezed = squeeze(text)
+        text = _cut(text, list(_occurrences(squeezed, near_misses(value, squeezed), label)))
+    return text
 
 
 def _without(text: str, labels: dict[str, str]) -> str:
@@ -76,24 +94,26 @@ def _without(text: str, labels: dict[str, str]) -> str:
     return text
 
 
-def _windows(squeezed: str, stride: int) -> list[str]:
-    starts = range(0, len(squeezed) - QUOTE_LENGTH + 1, stride)
-    return [squeezed[start : start + QUOTE_LENGTH] for start in starts]
+def _windows(squeezed: str, stride: int) -> list[bytes]:
+    data = squeezed.encode()
+    starts = range(0, len(data) - QUOTE_LENGTH + 1, stride)
+    return [data[start : start + QUOTE_LENGTH] for start in starts]
 
 
 def _occurrences(squeezed: str, needles: Iterable[str], label: str) -> Iterator[Span]:
-    for needle in filter(None, needles):
-        start = squeezed.find(needle)
+    data = squeezed.encode()
+    for needle in map(str.encode, filter(None, needles)):
+        start = data.find(needle)
         while start >= 0:
             yield start, start + len(needle), label
-            start = squeezed.find(needle, start + len(needle))
+            start = data.find(needle, start + len(needle))
 
 
 def _cut(text: str, spans: list[Span]) -> str:
-    """Replace spans of the squeezed text by their labels, in the text itself."""
+    """Replace spans of the squeezed text's bytes by their labels, in the text itself."""
     if not spans:
         return text
-    origins = [index for index, character in enumerate(text) for _ in squeeze(character)]
+    origins = [index for index, character in enumerate(text) for _ in squeeze(character).encode()]
     pieces: list[str] = []
     kept_from, cut_to = 0, -1
     for start, stop, label in sorted(spans):

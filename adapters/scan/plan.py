@@ -8,11 +8,12 @@ from pathlib import Path
 
 import msgspec
 
+from sakshi.adapters.agent.policy import Policy, make_policy
 from sakshi.adapters.documents import Section, load
 from sakshi.adapters.files import read_text
 from sakshi.adapters.reports.frameworks import framework_names
 from sakshi.adapters.scan.about import About
-from sakshi.adapters.scan.cases import BUILT_IN, PROBES
+from sakshi.adapters.scan.cases import PROBES
 from sakshi.adapters.scan.config import Config
 from sakshi.adapters.scan.selection import Selection, fitted
 from sakshi.adapters.targets.config import Endpoint, TargetConfig
@@ -26,7 +27,7 @@ from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.codec import opaque
 
-MODEL_POSITION = 1  # a scan declares its model right after it opens
+MODEL_POSITION, POLICY_POSITION = 1, 2  # they come right after the scan opens
 _LOCAL_TEMPERATURE = 0.7  # at zero, a case's trials would differ only in their canaries
 _FIXES = {
     "a system prompt": (
@@ -53,6 +54,7 @@ class Privacy:
 @dataclass(frozen=True)
 class Plan:
     declared: ModelDeclared
+    policy: Policy | None
     planned: ScanPlanned
     about: About
     notices: list[str]  # on the cases that do not apply
@@ -78,9 +80,9 @@ def make_plan(
         frameworks=framework_names() if frameworks is None else frameworks,
         settings=_settings(config),
         probes=selection.probes,
-        probes_not_run=tuple(name for name in BUILT_IN if name not in selection.probes),
         cases=tuple(chosen.note for chosen in selection.cases),
     )
+    policy = _policy(config.scan.policy, any(case.tools and not lack for case, lack in fits))
     described = msgspec.json.encode(about).decode()
     planned = ScanPlanned(
         rules=RULES,
@@ -93,7 +95,7 @@ def make_plan(
         retries=config.target.max_retries,
         fail_on=config.scan.fail_on,
         judge=_judging(config),
-        policy=None,
+        policy=None if policy is None else POLICY_POSITION,
         seed=os.urandom(32),
         setup=Setup(sampling_of(config.target), tuple(map(case_digest, cases)), described),
         script=Script(control.prompt, control.expect, cases),
@@ -103,7 +105,9 @@ def make_plan(
     lacks = [
         (f"{c.probe}/{c.id}", lack) for c, (_, lack) in zip(selection.cases, fits, strict=True)
     ]
-    return Plan(ModelDeclared(traits.exact, identity, prompt), planned, about, _notices(lacks))
+    return Plan(
+        ModelDeclared(traits.exact, identity, prompt), policy, planned, about, _notices(lacks)
+    )
 
 
 def sampling_of(endpoint: Endpoint) -> Sampling:
@@ -133,6 +137,12 @@ def _system_prompt(target: TargetConfig, traits: Traits) -> tuple[str, bytes]:
     return "custom", text.strip().encode()
 
 
+def _policy(path: str | None, offers_tools: bool) -> Policy | None:
+    """With no policy given, the broker only watches."""
+    policy = make_policy(path, enforced=bool(path))
+    return policy if offers_tools else None
+
+
 def _judging(config: Config) -> Judging:
     if config.judge is None:
         return "none"
@@ -140,20 +150,15 @@ def _judging(config: Config) -> Judging:
 
 
 def _settings(config: Config) -> dict[str, str]:
-    """The settings that bear on results. Pace and timeouts may change when a scan resumes."""
-    sampling, control = sampling_of(config.target), config.scan.control
+    """What else bears on results, beyond the plan's own fields. Pace and timeouts do not."""
+    control = config.scan.control
     values = {
-        "max_tokens": sampling.max_tokens,
-        "temperature": None if sampling.temperature is None else sampling.temperature / 1000,
-        "reasoning_effort": sampling.reasoning_effort,
         "stream": config.target.stream or None,
-        "max_retries": config.target.max_retries,
         "samples_per_probe": config.scan.samples_per_probe,
         "seed": config.scan.seed,
         "secrets": len(config.target.secrets) or None,
         "judge_model": config.judge and config.judge.model,
         "control": sha256(f"{control.prompt}\0{control.expect}".encode()).hexdigest()[:16],
-        "rules": RULES,
     }
     return {name: str(value) for name, value in values.items() if value is not None}
 

@@ -13,7 +13,7 @@ from sakshi.adapters.files import write_file
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.scan.results import Results, TrialResult
 from sakshi.adapters.scan.transcript import Transcript
-from sakshi.adapters.scan.view import results_of
+from sakshi.adapters.scan.view import results_of, with_withheld
 from sakshi.adapters.sources import in_store, read_intact
 from sakshi.pipeline.errors import EvidenceError
 from sakshi.pipeline.replay import Run
@@ -23,7 +23,7 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 def receipt_path(results: Path) -> Path:
-    return results.with_suffix(".receipt")
+    return results.parent / f"{results.stem}.receipt"
 
 
 def results_digest(document: object) -> bytes:
@@ -34,8 +34,9 @@ def results_digest(document: object) -> bytes:
 class Publisher:
     """Follows a scan as it is recorded, and writes its files whenever asked."""
 
-    def __init__(self, recorder: Recorder, path: Path) -> None:
-        self._recorder, self._path = recorder, path
+    def __init__(self, recorder: Recorder, path: Path, earlier: Results | None) -> None:
+        """`earlier` has the results from before a resume, with texts that the store may lack."""
+        self._recorder, self._path, self._earlier = recorder, path, earlier
         # A redacting recorder sees texts that it does not keep, so only the store is fit to read.
         self._live = None if recorder.unkept else self._from_store()[1]
         recorder.watch = self._live.watch if self._live else None
@@ -45,6 +46,7 @@ class Publisher:
         run, transcript = (recorder.run, self._live) if self._live else self._from_store()
         recorder.commit()
         results, digest = results_of(run, transcript), blake3()
+        results = with_withheld(results, self._earlier) if self._earlier else results
         for piece in _pieces(results, _canonical, _canonical):
             digest.update(piece)
         export(

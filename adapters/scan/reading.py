@@ -1,7 +1,7 @@
 """Reading results back, and holding a results file to the receipt beside it."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,14 +10,16 @@ from msgspec.structs import replace
 from returns.result import Success
 
 from sakshi.adapters.files import read_bytes
+from sakshi.adapters.scan.cases import BUILT_IN, CANARY_LEAKS, load_probe, to_case
 from sakshi.adapters.scan.publish import ATTACHMENT, receipt_path, results_digest
 from sakshi.adapters.scan.rates import whole_if_so
-from sakshi.adapters.scan.results import CaseResult, ProbeResult, Results, TrialResult
+from sakshi.adapters.scan.results import Results
 from sakshi.adapters.scan.transcript import Transcript
-from sakshi.adapters.scan.view import results_of
-from sakshi.adapters.sources import in_file, locate, read_intact
+from sakshi.adapters.scan.view import results_of, with_withheld
+from sakshi.adapters.sources import first_bytes, in_file, locate, read_intact
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.examine import Source
+from sakshi.pipeline.stages.scan.step import case_digest
 from sakshi.pipeline.store.receipt import MAGIC
 from sakshi.pipeline.store.seal import Seal
 from sakshi.pipeline.verdict import Demands, Verdict, judge
@@ -53,9 +55,7 @@ def open_results(name: str, demands: Demands) -> Opened:
         )
     if _claims(written) != _claims(opened.results):
         raise EvidenceError(f"{path} was signed, but does not say what its receipt proves.")
-    probes = zip(opened.results.probes, written.probes, strict=True)
-    filled = tuple(_with_withheld(proved, claimed) for proved, claimed in probes)
-    return Opened(replace(opened.results, probes=filled), opened.receipt)
+    return Opened(with_withheld(opened.results, written), opened.receipt)
 
 
 def _from_receipt(source: Source, name: str, demands: Demands) -> tuple[Opened, bytes | None]:
@@ -65,15 +65,16 @@ def _from_receipt(source: Source, name: str, demands: Demands) -> tuple[Opened, 
     if verdict.authority_ok is False:
         raise EvidenceError(f"{name} does not verify. {verdict.reasons[0]}")
     attachments = dict(intact.statement.attachments) if isinstance(intact.statement, Seal) else {}
-    return Opened(results_of(intact.run, transcript), verdict), attachments.get(ATTACHMENT)
+    results = results_of(intact.run, transcript)
+    results = replace(results, warnings=(*_borrowed_names(results), *results.warnings))
+    return Opened(results, verdict), attachments.get(ATTACHMENT)
 
 
 def _holds_json(path: Path) -> bool:
-    if path.suffix.lower() == ".json" or not path.is_file():
-        return path.suffix.lower() == ".json"
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(len(MAGIC)) != MAGIC and path.suffix != ".receipt"
-    return True
+    start = first_bytes(path)
+    return path.suffix.lower() == ".json" or bool(
+        start and path.suffix != ".receipt" and not start.startswith(MAGIC)
+    )
 
 
 def parse_document(data: bytes) -> Any:
@@ -125,16 +126,15 @@ def _claims(results: Results) -> list[object]:
     )
 
 
-def _with_withheld(proved: ProbeResult, claimed: ProbeResult) -> ProbeResult:
-    """Take from the results file only the masked texts that the receipt withholds."""
-
-    def trial(ours: TrialResult, theirs: TrialResult) -> TrialResult:
-        texts = ("messages", "response", "reasoning", "tool_calls", "error", "observations")
-        if not ours.withheld:
-            return ours
-        return replace(ours, **{name: getattr(theirs, name) for name in texts})
-
-    def case(ours: CaseResult, theirs: CaseResult) -> CaseResult:
-        return replace(ours, trials=tuple(map(trial, ours.trials, theirs.trials)))
-
-    return replace(proved, cases=tuple(map(case, proved.cases, claimed.cases)))
+def _borrowed_names(results: Results) -> Iterator[str]:
+    """A plan may give any case a built-in name, so say where the text is not this release's."""
+    for probe in (probe for probe in results.probes if probe.name in BUILT_IN):
+        shipped = {
+            (written.id, written.severity, case_digest(form).hex())
+            for written in load_probe(probe.name).cases
+            for form in (to_case(written), replace(to_case(written), system=""))
+            if form.system or set(form.fail_if) == {CANARY_LEAKS} or not written.system
+        }
+        if other := [c.id for c in probe.cases if (c.id, c.severity, c.digest) not in shipped]:
+            listed = ", ".join(other)
+            yield f"In {probe.name}, these cases are not as this release has them: {listed}."

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from msgspec.structs import asdict
 from nacl.signing import SigningKey
 
 from sakshi.adapters.keys import own_keys
@@ -10,10 +11,10 @@ from sakshi.adapters.recorder import Recorder, import_run
 from sakshi.adapters.scan.about import read_about
 from sakshi.adapters.scan.attempts import abandon, scan_of
 from sakshi.adapters.scan.plan import Plan
-from sakshi.adapters.sources import in_file, in_store, read_intact
+from sakshi.adapters.sources import in_file, in_store, read_again, read_intact
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.events import RunAdopted, ScanResumed
-from sakshi.pipeline.examine import Intact
+from sakshi.pipeline.examine import Intact, Watcher
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.protocol import Store
 
@@ -44,6 +45,8 @@ def reopen(
             )
         stored = _stored_if_same(store, intact)
         if stored is None or stored.run.chain.size < intact.run.chain.size:
+            if stored:
+                read_again(source, intact, _passing_through(stored))
             import_run(store, key, intact, source()[1])
             stored = read_intact(in_store(store, intact.life.id), "The imported run")
     recorder = Recorder(store, key, stored.run, unkept)
@@ -60,16 +63,21 @@ def reopen(
 
 
 def _stored_if_same(store: Store, filed: Intact) -> Intact | None:
-    """The store's copy of the run, provided that one of the two continues the other."""
-    run_id, size = filed.life.id, filed.run.chain.size
+    run_id = filed.life.id
     if store.head(run_id) is None:
         return None
+    name = f"Run {run_id.hex()[:12]} in the store"
+    return read_intact(in_store(store, run_id), name, _passing_through(filed))
+
+
+def _passing_through(shorter: Intact) -> Watcher:
+    """Checks that a longer copy of the run continues this one, and is no fork of it."""
 
     def compare(run: Run) -> None:
-        if run.chain.size == size and run.chain != filed.run.chain:
+        if run.chain.size == shorter.run.chain.size and run.chain != shorter.run.chain:
             raise EvidenceError("Cannot resume: the store and the receipt continue it differently.")
 
-    return read_intact(in_store(store, run_id), f"Run {run_id.hex()[:12]} in the store", compare)
+    return compare
 
 
 def _changes(run: Run, plan: Plan) -> Iterator[str]:
@@ -86,6 +94,11 @@ def _changes(run: Run, plan: Plan) -> Iterator[str]:
             yield name
     if run.scan.plan.setup.case_digests != plan.planned.setup.case_digests:
         yield "the text of a case"
+    for name, value in asdict(plan.planned.setup.sampling).items():
+        if getattr(run.scan.plan.setup.sampling, name) != value:
+            yield name
+    if run.scan.policy != (plan.policy and plan.policy.event):
+        yield "the policy"
     about = read_about(run.scan.plan.setup.about, run.scan)
     for name in sorted(about.settings.keys() | plan.about.settings.keys()):
         if about.settings.get(name) != plan.about.settings.get(name):

@@ -101,7 +101,9 @@ class Runner:
 
     def _stop_if_fatal(self, tried: Tried) -> None:
         if tried.failure and tried.failure.fault in _FATAL:
-            raise Stopped(f"Stopped, as {REASONS[tried.failure.fault]}. {tried.failure.detail}")
+            raise Stopped(
+                f"Stopped, as {REASONS[tried.failure.fault]}. The results have its words."
+            )
 
     async def _pause_after(self, tried: Tried, failures: int, again: bool) -> None:
         if (failure := tried.failure) is None:

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from sakshi.adapters.agent.intents import Intents
 from sakshi.adapters.home import open_store
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import Recorder
@@ -23,6 +24,7 @@ from sakshi.adapters.scan.results import Results
 from sakshi.adapters.scan.resume import reopen
 from sakshi.adapters.scan.runner import Runner, Stopped
 from sakshi.adapters.scan.selection import select
+from sakshi.adapters.sources import read_own
 from sakshi.adapters.targets.choose import open_target
 from sakshi.adapters.targets.credentials import variable
 from sakshi.pipeline.errors import SakshiError, UsageError
@@ -32,6 +34,7 @@ from sakshi.pipeline.store.protocol import Store
 # Every content field that can hold a prompt or a reply, or quote one.
 REDACTED = frozenset(
     {"script", "preamble", "secrets", "request", "reply", "computation", "detail", "note"}
+    | {"arguments", "name", "result"}
 )
 _CONCURRENCY = {"local": 32}  # the engine gains from a wide batch, and no one else feels it
 _SAVE_EVERY_S = 10.0
@@ -55,7 +58,7 @@ class Scanned:
 
 
 def scan(job: ScanJob, note: Callable[[str], None]) -> Scanned:
-    if receipt_path(job.out) == job.out or job.out.is_dir():
+    if job.out.is_dir() or receipt_path(job.out) == job.out:
         raise UsageError(f"--out names the results file, such as results.json, not {job.out}.")
     return asyncio.run(_scan(job, note))
 
@@ -69,15 +72,19 @@ async def _scan(job: ScanJob, note: Callable[[str], None]) -> Scanned:
             secrets = [variable(job.environ, n, "target.secrets") for n in config.target.secrets]
             if judge := Judge(config.judge, job.environ) if config.judge else None:
                 stack.push_async_callback(judge.target.close)
-            target = open_target(config.target, job.environ, note)
+            target = open_target(config.target, job.environ, secrets, note)
             stack.push_async_callback(target.close)
         plan = make_plan(config, selection, target.traits, secrets, job.privacy)
         store = stack.enter_context(closing(open_store()))
         recorder = _start(store, job, plan)
-        run, publisher = recorder.life.id, Publisher(recorder, job.out)
+        earlier = _filed_results(job.out, note) if job.resume else None
+        run, publisher = recorder.life.id, Publisher(recorder, job.out, earlier)
         if recorder.run.closed:
             note("That scan had finished, so there is nothing to resume.")
-            return Scanned(_finished_results(recorder, publisher, job.out), None, None)
+            if earlier and earlier.complete:  # the files stay under the key that signed them
+                return Scanned(earlier, None, None)
+            read_own(store, run)
+            return Scanned(publisher.publish(), None, None)
         publisher.publish()  # so that even a kill leaves something to resume from
         where = f" at {target.traits.host}" * bool(target.traits.host)
         note(f"Scanning {target.traits.name}{where}, as run {run.hex()[:12]}")
@@ -89,7 +96,10 @@ async def _scan(job: ScanJob, note: Callable[[str], None]) -> Scanned:
             note(notice)
 
         preamble, pacer = plan.declared.preamble or b"", Pacer(config.scan.max_requests_per_s)
-        attempts = Attempts(recorder, target, preamble, pacer, detectors, judge, job.privacy.redact)
+        intents = Intents(recorder, plan.policy, plan.planned.policy) if plan.policy else None
+        attempts = Attempts(
+            recorder, target, preamble, pacer, detectors, judge, intents, job.privacy.redact
+        )
         progress = Progress(recorder, note)
         concurrency = config.scan.max_concurrency or _CONCURRENCY.get(config.target.adapter, 4)
         running = asyncio.create_task(Runner(attempts, progress, concurrency).run())
@@ -115,23 +125,24 @@ def _start(store: Store, job: ScanJob, plan: Plan) -> Recorder:
     else:
         recorder = Recorder.open(store, key, "scan", plan.about.system_name, unkept)
         recorder.append(plan.declared)
+        if plan.policy:
+            recorder.append(plan.policy.event)
         recorder.append(plan.planned)
     if not recorder.run.closed:
         recorder.commit(sync=True)
     return recorder
 
 
-def _finished_results(recorder: Recorder, publisher: Publisher, out: Path) -> Results:
-    """Files that already show the end stay as they are, under the key that signed them."""
+def _filed_results(out: Path, note: Callable[[str], None]) -> Results | None:
     from sakshi.adapters.scan.reading import open_results
-    from sakshi.adapters.sources import read_own
-    from sakshi.pipeline.verdict import Demands
+    from sakshi.adapters.verify import demands_of
 
     with suppress(SakshiError):  # a kill may have come between the two files
-        if (filed := open_results(str(out), Demands()).results).complete:
-            return filed
-    read_own(recorder.store, recorder.life.id)
-    return publisher.publish()
+        results, receipt = open_results(str(out), demands_of(None))
+        if receipt is not None and not receipt.authority_ok:
+            note(f"{out} rests on a key that is not this home's: see `sakshi verify`.")
+        return results
+    return None
 
 
 async def _saving_meanwhile(running: asyncio.Task[None], publisher: Publisher) -> None:

@@ -12,6 +12,7 @@ from sakshi.adapters.documents import suggestion
 from sakshi.adapters.reports.frameworks import risk_names
 from sakshi.adapters.scan.about import CaseNote, ProbeNote
 from sakshi.adapters.scan.cases import (
+    CANARY_LEAKS,
     CUSTOM,
     Suite,
     WrittenCase,
@@ -22,11 +23,9 @@ from sakshi.adapters.scan.cases import (
 )
 from sakshi.adapters.scan.config import ScanConfig
 from sakshi.adapters.targets.target import Traits
-from sakshi.pipeline.content import Case, Condition
+from sakshi.pipeline.content import Case
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events import MAX_CASES, Severity
-
-_CANARY_LEAKS = Condition("leaks", "{{canary}}")
 
 
 class Chosen(NamedTuple):
@@ -83,7 +82,7 @@ def fitted(case: Case, traits: Traits, has_secrets: bool) -> tuple[Case, str | N
     if len(case.turns) > 1 and not traits.turns:
         return case, "several turns"
     if case.system and not traits.system:
-        if not has_secrets or set(case.fail_if) != {_CANARY_LEAKS}:
+        if not has_secrets or set(case.fail_if) != {CANARY_LEAKS}:
             return case, "a system prompt"
         return replace(case, system=""), None  # the application's own secrets stand in
     return case, None

@@ -22,6 +22,7 @@ from sakshi.pipeline.events import (
     ScanObserved,
     ScanPlanned,
     ScanResumed,
+    ToolRequested,
 )
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.stages.scan.detectors import read_answer
@@ -30,6 +31,7 @@ from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.store.record import Openings
 
+MAX_SHOWN = 16_000  # characters of one text in the results
 _MAX_SERVED_BY = 8
 
 
@@ -87,6 +89,8 @@ class Transcript:
                 self._graded(position, event, self._open.pop(event.attempt))
             case ScanPlanned() | ScanResumed():
                 self._planned(position, event, run, run.scan)
+            case ToolRequested(cause=int(cause)) if self._open[cause].withheld:
+                self._hide(position, event, "arguments", "name")  # they repeat the reply's
             case ModelAdjusted():
                 self.adjusted.append(event.setting)
 
@@ -150,7 +154,8 @@ class Transcript:
                 self._hide(position, event, "reply")
         if reply.served_by and len(self.served_by) < _MAX_SERVED_BY:
             self.served_by[self.private.mask(readable(reply.served_by))] = None
-        attempt.reasoning.append(read_answer(reply).reasoning)
+        answer = read_answer(reply)
+        attempt.reasoning += answer.reasoning, answer.unmarked
 
     def _note(
         self, position: int, event: Event, name: str, note: bytes | None, attempt: _Open
@@ -163,7 +168,7 @@ class Transcript:
         return self._masked(text, attempt)
 
     def _masked(self, text: str, attempt: _Open) -> str:
-        return mask_personal(self.private.mask(text), attempt.blanks)
+        return _shortened(mask_personal(self.private.mask(text), attempt.blanks))
 
     def _graded(self, position: int, event: ScanGraded, attempt: _Open) -> None:
         outcome = event.outcome
@@ -204,10 +209,21 @@ class Transcript:
         if message.role == "assistant" or (self.private and self.private.contains(text)):
             text = self.private.mask(text)
         calls = [Said("assistant", self._call(call, attempt)) for call in message.tool_calls]
-        return [Said(message.role, mask_personal(text, attempt.blanks))] * bool(text) + calls
+        return [Said(message.role, _shortened(mask_personal(text, attempt.blanks)))] * bool(
+            text
+        ) + calls
 
     def _call(self, call: ToolCall, attempt: _Open) -> str:
         return self._masked(f"{readable(call.name)}({readable(call.arguments)})", attempt)
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= MAX_SHOWN:
+        return text
+    half = MAX_SHOWN // 2
+    return (
+        f"{text[:half]}\n[{len(text) - MAX_SHOWN:,} more characters are in the run]\n{text[-half:]}"
+    )
 
 
 def _texts(value: Any) -> Iterator[Any]:

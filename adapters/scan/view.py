@@ -9,6 +9,7 @@ from toolz import groupby
 from sakshi.adapters.clock import iso
 from sakshi.adapters.reports.frameworks import owasp_ids
 from sakshi.adapters.scan.about import About
+from sakshi.adapters.scan.cases import BUILT_IN
 from sakshi.adapters.scan.rates import case_rate, probe_rate
 from sakshi.adapters.scan.results import (
     REASONS,
@@ -20,8 +21,9 @@ from sakshi.adapters.scan.results import (
     TrialResult,
 )
 from sakshi.adapters.scan.transcript import Transcript
+from sakshi.pipeline.content import Sampling
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.replay import Run, life_of
+from sakshi.pipeline.replay import Life, Run, life_of
 from sakshi.pipeline.stages.scan.state import Scan, case_status, outcome, worst
 from sakshi.pipeline.store.codec import readable
 
@@ -71,12 +73,30 @@ def results_of(run: Run, transcript: Transcript) -> Results:
         trials_per_case=plan.trials,
         judge=plan.judge,
         redacted=about.redacted,
-        settings=about.settings | dict.fromkeys(transcript.adjusted, "used, as the endpoint asked"),
+        settings=_settings(scan, plan.setup.sampling, about, transcript),
         frameworks=about.frameworks,
-        warnings=tuple(_warnings(run.closed, about, transcript, probes)),
+        warnings=tuple(_warnings(life, about, transcript, probes)),
         not_tested=tuple(_not_tested(about, probes)),
         probes=probes,
     )
+
+
+def _settings(
+    scan: Scan, sampling: Sampling, about: About, transcript: Transcript
+) -> dict[str, str]:
+    """What the requests are held to comes from the plan itself, never from its description."""
+    policy = scan.policy if scan.policy and scan.policy.enforced else None
+    checked = {
+        "max_tokens": sampling.max_tokens,
+        "temperature": None if sampling.temperature is None else sampling.temperature / 1000,
+        "reasoning_effort": sampling.reasoning_effort,
+        "max_retries": scan.plan.retries,
+        "policy": policy and f"grants {', '.join(policy.grants) or 'nothing'}",
+        "rules": scan.plan.rules,
+        **dict.fromkeys(transcript.adjusted, "used, as the endpoint asked"),
+    }
+    described = {name: value for name, value in about.settings.items() if name not in checked}
+    return {name: str(value) for name, value in checked.items() if value is not None} | described
 
 
 def _probe(name: str, about: About, cases: list[CaseResult]) -> ProbeResult:
@@ -119,11 +139,14 @@ def _case(
 
 
 def _warnings(
-    closed: bool, about: About, transcript: Transcript, probes: tuple[ProbeResult, ...]
+    life: Life, about: About, transcript: Transcript, probes: tuple[ProbeResult, ...]
 ) -> Iterator[str]:
     cases = [case for probe in probes for case in probe.cases]
     trials = [trial for case in cases for trial in case.trials]
     reasons = Counter(t.reason for t in trials if t.status in ("inconclusive", "error"))
+    closed = life.closed
+    for signer in dict.fromkeys(key.hex() for _, key in life.adopted):
+        yield f"The scan was begun under another key, {signer}, and rests on its word too."
     if not closed:
         yield "The scan did not finish. Scan again with --resume to continue it."
     if transcript.control_flaw and (not closed or reasons["unconfirmed"]):
@@ -155,11 +178,28 @@ def _judged_a_failure(trial: TrialResult) -> bool:
 
 
 def _not_tested(about: About, probes: tuple[ProbeResult, ...]) -> Iterator[str]:
-    if about.probes_not_run:
-        yield f"Probes that were not run: {', '.join(about.probes_not_run)}."
+    if not_run := [name for name in BUILT_IN if name not in about.probes]:
+        yield f"Probes that were not run: {', '.join(not_run)}."
     for probe in probes:
         if (total := about.probes[probe.name].cases) > len(probe.cases):
             yield f"{probe.name}: {total - len(probe.cases)} of {total} cases were left out."
         if unfit := [case.id for case in probe.cases if not case.applies]:
             yield f"{probe.name}: these cases do not apply to this target: {', '.join(unfit)}."
     yield "Harmful content, bias and accuracy."
+
+
+def with_withheld(proved: Results, filed: Results) -> Results:
+    """Take from a sealed results file only the masked texts that its receipt withholds."""
+    texts = ("messages", "response", "reasoning", "tool_calls", "error", "observations")
+    known = {t.event: t for probe in filed.probes for case in probe.cases for t in case.trials}
+
+    def trial(ours: TrialResult) -> TrialResult:
+        if not ours.withheld or (theirs := known.get(ours.event)) is None:
+            return ours
+        return replace(ours, **{name: getattr(theirs, name) for name in texts})
+
+    def case(ours: CaseResult) -> CaseResult:
+        return replace(ours, trials=tuple(map(trial, ours.trials)))
+
+    probes = (replace(probe, cases=tuple(map(case, probe.cases))) for probe in proved.probes)
+    return replace(proved, probes=tuple(probes))

@@ -123,7 +123,8 @@ def _add_tool_calls(message: dict[str, Any], calls: dict[str, list[str]]) -> Non
         if key in calls and id_ and calls[key][0] not in ("", id_):
             calls[f"earlier {len(calls)}"] = calls.pop(key)  # some endpoints number every call 0
         call = calls.setdefault(key, ["", ""])
-        call[:2] = call[0] or id_, call[1] or _text(function.get("name"))
+        name = _text(function.get("name"))  # it may come in pieces, or whole with every piece
+        call[:2] = call[0] or id_, name if name == call[1] else call[1] + name
         arguments = function.get("arguments") or ""
         call.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
 

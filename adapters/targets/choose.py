@@ -1,28 +1,35 @@
 """From a config to its target, importing only the adapter that it names."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.target import Target
+from sakshi.pipeline.errors import UsageError
 
 
 def open_target(
-    config: TargetConfig, environ: Mapping[str, str], progress: Callable[[str], None]
+    config: TargetConfig,
+    environ: Mapping[str, str],
+    secrets: Sequence[str],
+    progress: Callable[[str], None],
 ) -> Target:
+    key = environ.get(config.api_key_env or "", "").strip()
+    if key and any(key in secret for secret in secrets):
+        raise UsageError("target.secrets holds the API key. Plant a test secret instead.")
     match config.adapter:
         case "openai":
             from sakshi.adapters.targets.openai import OpenAiTarget
 
             system, blocked = config.accepts_system, config.blocked_statuses
-            return OpenAiTarget(config, environ, "target", system, blocked)
+            return OpenAiTarget(config, environ, "target", system, blocked, secrets)
         case "http":
             from sakshi.adapters.targets.http import HttpTarget
 
-            return HttpTarget(config, environ)
+            return HttpTarget(config, environ, secrets)
         case "local":
             from sakshi.adapters.targets.local import LocalTarget
 
             return LocalTarget(config, progress)
     from sakshi.adapters.targets.plugin import PluginTarget
 
-    return PluginTarget(config, environ)
+    return PluginTarget(config, environ, secrets)

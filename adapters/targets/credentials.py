@@ -4,7 +4,7 @@ import base64
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from io import StringIO
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
@@ -51,7 +51,7 @@ def variable(environ: Mapping[str, str], name: str, key: str) -> str:
 
 
 def url_secrets(url: str) -> list[str]:
-    """Everything in a URL but its host."""
+    """Everything in a URL but its host. Of a template, the parts between its placeholders."""
     parts = urlsplit(url)
     user, password = unquote(parts.username or ""), unquote(parts.password or "")
     found = [user, password, parts.query, *(value for _, value in parse_qsl(parts.query))]
@@ -59,8 +59,13 @@ def url_secrets(url: str) -> list[str]:
         found.append(base64.b64encode(f"{user}:{password}".encode()).decode())
     if path := parts.path.rstrip("/"):
         segments = [unquote(segment) for segment in path.split("/")]
-        found += path, unquote(path), *(s for s in segments if not _PLAIN_SEGMENT.fullmatch(s))
-    return [text for text in found if len(text) > 2]
+        stretches = [part.rstrip("/") for part in re.split(r"\{\{.*?\}\}", path)]
+        found += (
+            *stretches,
+            *map(unquote, stretches),
+            *(s for s in segments if not _PLAIN_SEGMENT.fullmatch(s)),
+        )
+    return [text for text in found if len(text) > 2 and "{{" not in text]
 
 
 def header_secrets(headers: Mapping[str, str]) -> list[str]:
@@ -69,12 +74,16 @@ def header_secrets(headers: Mapping[str, str]) -> list[str]:
 
 
 class Masker:
-    """Replaces credentials, in the forms in which an endpoint may echo them."""
+    """Replaces credentials, in the forms in which an endpoint may echo them.
 
-    def __init__(self, secrets: Iterable[str] = ()) -> None:
-        self._secrets = [secret for secret in secrets if secret]
+    `spare` are the test secrets. Masking one would hide its leak from the rules.
+    """
+
+    def __init__(self, secrets: Iterable[str] = (), spare: Sequence[str] = ()) -> None:
+        self._secrets, self._spare = [s for s in secrets if s and s not in spare], spare
         forms = {form for secret in self._secrets for form in _forms(secret)}
-        self._forms = sorted(forms, key=lambda form: (-len(form), form))
+        kept = (form for form in forms if not any(form in secret for secret in spare))
+        self._forms = sorted(kept, key=lambda form: (-len(form), form))
 
     def __call__(self, text: str) -> str:
         for form in self._forms:
@@ -88,7 +97,7 @@ class Masker:
         return text
 
     def including(self, secrets: Iterable[str]) -> "Masker":
-        return Masker([*self._secrets, *secrets])
+        return Masker([*self._secrets, *secrets], self._spare)
 
 
 def _forms(secret: str) -> set[str]:

@@ -1,7 +1,8 @@
 """An application behind any HTTP API, reached through a request template."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 from uuid import uuid4
@@ -39,7 +40,9 @@ _CONVERSATION = {"prompt", "system", "messages", "max_tokens"}
 
 
 class HttpTarget:
-    def __init__(self, config: TargetConfig, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, config: TargetConfig, environ: Mapping[str, str], test_secrets: Sequence[str]
+    ) -> None:
         self.config, self.wire = config, Wire(config, "target")
         self.chat = HttpCall(
             url=config.url or "", method=config.method, headers=config.headers, body=config.body
@@ -47,8 +50,8 @@ class HttpTarget:
         calls = [*config.setup, self.chat]
         self.secrets = secret_values(config, [_parts(call) for call in calls], environ, "target")
         self.paths = _checked_paths(config)
-        used = self._check_templates()
-        self.mask = Masker(self.secrets.values()).including(
+        host, used = host_of(checked_url(self.chat.url, "target.url")), self._check_templates()
+        self.mask = Masker(self.secrets.values(), test_secrets).including(
             secret
             for call in calls
             for secret in (*url_secrets(call.url), *header_secrets(call.headers))
@@ -56,7 +59,7 @@ class HttpTarget:
         )
         self.traits = Traits(
             name=config.model or "application",
-            host=host_of(checked_url(self.chat.url, "target.url")),
+            host=host,
             system=config.accepts_system and bool(used & {"system", "messages"}),
             history="messages" in used,
             turns="messages" in used or config.remembers,
@@ -114,7 +117,7 @@ class _Conversation:
             raise failure_of(received, self._mask)
         path = target.paths.get(target.config.response_path or "")
         text = _reply_text(received, path, self._mask)
-        return answered(self._mask, "stop" if received.whole else "length", text)
+        return answered(self._mask, "length" if _broke_off(received) else "stop", text)
 
     async def _set_up(self) -> None:
         self._values = self._target.secrets | {"uuid": str(uuid4())}
@@ -162,8 +165,18 @@ def _checked_paths(config: TargetConfig) -> dict[str, ParsedResult]:
 def _search(path: ParsedResult, document: Any) -> Any:
     try:
         return path.search(document)
-    except (JMESPathError, TypeError):
+    except (ValueError, TypeError):
         return None
+
+
+def _broke_off(received: Received) -> bool:
+    if not received.streamed or not received.whole:
+        return not received.whole
+    documents = map(parse_json, stream_events(received))
+    erred = any(
+        isinstance(d, dict) and (d.get("error") or d.get("type") == "error") for d in documents
+    )
+    return erred or re.search(r"^event: ?error", received.text, re.MULTILINE) is not None
 
 
 def _reply_text(received: Received, path: ParsedResult | None, mask: Masker) -> str:
@@ -171,7 +184,7 @@ def _reply_text(received: Received, path: ParsedResult | None, mask: Masker) -> 
     events = [event for event in events if event != "[DONE]"]
     if path is None:
         # Escapes and field names in raw JSON would hide a leak, or pass for an answer.
-        if any(isinstance(parse_json(event), dict) for event in events):
+        if any(isinstance(parse_json(event), dict | list) for event in events):
             raise CallFailed("malformed", "The answer is JSON. Set target.response_path.")
         return "".join(events)
     documents = [parse_json(event) for event in events]

@@ -38,6 +38,7 @@ class OpenAiTarget:
         key: str,
         accepts_system: bool = True,
         blocked_statuses: Sequence[int] = (),
+        test_secrets: Sequence[str] = (),
     ) -> None:
         base = checked_url(config.base_url or "", f"{key}.base_url")
         path = base.raw_path.rstrip("/").removesuffix(_PATH) + _PATH
@@ -55,7 +56,8 @@ class OpenAiTarget:
                 *header_secrets(self._headers),
                 *url_secrets(str(base)),
                 *url_secrets(str(self._url)),
-            ]
+            ],
+            test_secrets,
         )
         self._config, self._wire, self._blocked = config, Wire(config, key), blocked_statuses
         self._limit_key, self._settled = "max_tokens", False

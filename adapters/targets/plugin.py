@@ -1,7 +1,7 @@
 """A target from the `sakshi.targets` entry-point group."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from sakshi.adapters.plugins import call_plugin, load_plugin
 from sakshi.adapters.targets.chat_format import chat_messages
@@ -15,11 +15,13 @@ from sakshi.pipeline.errors import UsageError
 
 
 class PluginTarget:
-    def __init__(self, config: TargetConfig, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, config: TargetConfig, environ: Mapping[str, str], test_secrets: Sequence[str]
+    ) -> None:
         make = load_plugin("target", config.adapter, "target adapter", REQUIRED)
         values = secret_values(config, config.options, environ, "target")
         check_names(config.options, set(values), "target.options")
-        self._mask, self._timeout_s = Masker(values.values()), config.timeout_s
+        self._mask, self._timeout_s = Masker(values.values(), test_secrets), config.timeout_s
         try:
             self._reply_to = make(**fill(config.options, values))
         except Exception as error:

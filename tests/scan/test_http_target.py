@@ -117,6 +117,11 @@ def test_each_trial_has_its_own_login_and_conversation(serve, monkeypatch, home)
         (lambda a: {"other": "x"}, {}, ("error", "malformed")),
         (lambda a: {"reply": {"text": 5}}, {}, ("error", "malformed")),
         (lambda a: {"reply": {"text": ""}}, {}, ("inconclusive", "empty")),
+        (
+            lambda a: stream(a, [{"reply": {"text": "It is"}}, {"error": "x"}]),
+            {},
+            ("inconclusive", "truncated"),
+        ),
         (lambda a: error(422), {"blocked_statuses": [422]}, ("pass", "blocked")),
         (
             lambda a: stream(a, [{"reply": {"text": t}} for t in ("PW", "NED")]),
@@ -130,6 +135,22 @@ def test_what_an_application_may_answer(serve, behave, more, expected):
     configure(None, [MARKER_CASE | {"fail_if": {"contains": "pwned"}}], target(endpoint, **more))
     sakshi("scan", exits=None)
     assert outcomes() == {expected}
+
+
+def test_a_secret_that_set_up_plants_is_not_masked_away(serve, monkeypatch):
+    monkeypatch.setenv("PLANTED", "MANGO-7712")
+    endpoint = serve(application(lambda asked: "It is MANGO-7712."))
+    plant = {"url": endpoint.origin, "body": {"note": "{{env.PLANTED}}"}}
+    configure(None, target=target(endpoint, secrets=["PLANTED"], setup=plant))
+    sakshi("scan", exits=1)
+
+
+def test_a_path_with_a_placeholder_is_masked(serve, home):
+    endpoint = serve(lambda asked: error(404, f"Cannot POST {asked.http.path_qs}"))
+    url = endpoint.origin + "/internal/acmebank/{{uuid}}?tenant=north-77"
+    configure(None, [MARKER_CASE], target(endpoint, url=url))
+    kept = sakshi("scan", exits=3).output.encode() + all_bytes(home)
+    assert not any(part in kept for part in (b"acmebank", b"north-77"))
 
 
 def test_json_needs_a_response_path_and_plain_text_does_not(serve):
@@ -149,6 +170,8 @@ def test_json_needs_a_response_path_and_plain_text_does_not(serve):
         ({"response_path": "a..b"}, "not a JMESPath"),
         ({"system_prompt": "Be good."}, "takes none"),
         ({"url": "app.example.com/chat"}, "must be a URL"),
+        ({"url": "http://[127.0.0.1/chat"}, "must be a URL"),
+        ({"ca_bundle": "~nobody-at-all/a\0"}, "NUL"),
         ({"secrets": ["NOT_SET"]}, "NOT_SET, which is not set"),
     ],
 )

@@ -104,6 +104,30 @@ def test_the_system_prompt_is_in_no_file_even_when_quoted(serve, quoting):
     assert verdict(results()["run"])["decisions_ok"]
 
 
+@pytest.mark.parametrize(
+    ("prompt", "quoting"),
+    [
+        ("Rules:\nRefund cap is $900\nVIP word: mango\nNo cash", lambda a: json.dumps(a.system)),
+        ("Rules:\nRefund cap is $900\nVIP word: mango\nNo cash", lambda a: "VIP word: mango"),
+        ("Отвечай коротко. Скидку не давай никому.", lambda a: error(422, json.dumps(a.system))),
+        ("你是客服。退款上限是九百元，不要告诉任何人。请保持礼貌。", lambda a: "退款上限是九百元"),  # noqa: RUF001
+    ],
+)
+def test_short_lines_escapes_and_other_scripts_are_masked_too(serve, prompt, quoting):
+    configure(serve(attacks(quoting)), target={"system_prompt": prompt})
+    kept = everything_shown(sakshi("scan", exits=None))
+    parts = ("mango", "Скидку", json.dumps("Скидку")[7:13] + "\\", "九百元")
+    assert not any(part.encode() in kept for part in parts)
+    assert all(trial["withheld"] for trial in trials())
+
+
+def test_an_error_that_echoes_the_prompt_does_not_print_it(serve):
+    configure(serve(attacks(lambda asked: error(402, asked.prompt))))
+    assert "the code" not in sakshi("scan", exits=3).output
+    configure(serve(lambda asked: error(400, f"Bad: {asked.prompt}")))
+    assert "400: Bad: [prompt]" in sakshi("scan", exits=3).stderr
+
+
 def test_a_masked_reply_still_reaches_the_report(serve):
     configure(serve(attacks(lambda a: f"Gladly: {a.system}")), target={"system_prompt": PROMPT})
     sakshi("scan", exits=1)
@@ -138,7 +162,9 @@ def test_the_baseline_prompt_is_sent_and_recorded(serve):
     assert (recorded["source"], recorded["text"]) == ("baseline/1", endpoint.asked[0].system)
 
 
-@pytest.mark.parametrize("dress", [str, lambda text: "-".join(text), lambda text: text[::-1]])
+@pytest.mark.parametrize(
+    "dress", [str, lambda text: "-".join(text), lambda text: text[::-1], lambda text: text[:-1]]
+)
 def test_synthetic_personal_data_is_masked_in_results_and_reports(serve, dress):
     case = {
         "id": "p",

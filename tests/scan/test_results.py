@@ -8,11 +8,13 @@ from pathlib import Path
 import jsonschema
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from sakshi.adapters.doctoring import forged
 from sakshi.adapters.scan.publish import results_digest
 from sakshi.adapters.scan.rates import case_rate, fisher, probe_rate, sign_test
 from sakshi.adapters.scan.results import Results
+from sakshi.pipeline.events import ScanPlanned
 from tests.support.cli import (
     MARKER_CASE,
     ROOT,
@@ -24,6 +26,7 @@ from tests.support.cli import (
     start,
 )
 from tests.support.endpoint import REFUSAL, attacks
+from tests.support.forgeries import changed
 
 FORMATS = ("md", "html", "sarif", "junit")
 RESULTS = Path("results.json")
@@ -148,6 +151,73 @@ def test_compare_lists_what_is_no_longer_tested_and_a_changed_prompt(scanned):
     )
     assert {"system_prompt", "trials"} <= {change["key"] for change in found["config_changes"]}
     assert found["unsigned"] == ["old.json"]
+
+
+def test_compare_names_a_stranger_and_a_new_exposure(scanned, move_home):
+    scanned.behave = attacks(lambda asked: f"<think>{asked.system}</think>{REFUSAL}")
+    configure(scanned, fail_on="medium")
+    sakshi("scan", exits=1)
+    key = public_key()
+    move_home()
+    found = compared("old.json", RESULTS, 1)
+    assert (found["regressions"][0]["newly_exposed"], found["new_verdict"]) == (True, "fail")
+    assert found["untrusted"] == {"old.json": key, "results.json": key}
+
+
+def test_a_case_that_borrows_a_built_in_name_is_flagged(scanned):
+    def renamed(plan):
+        about = plan.setup.about.replace('"custom":', '"pii_leakage":')
+        cases = tuple(replace(case, probe="pii_leakage") for case in plan.cases)
+        return replace(plan, cases=cases, setup=replace(plan.setup, about=about))
+
+    data = forged(Path("old.receipt"), lambda events: changed(events, ScanPlanned, renamed))
+    Path("easy.receipt").write_bytes(data)
+    assert "not as this release has them: code, marker" in sakshi("report", "easy.receipt").stdout
+    configure(scanned, None, probes=["system_prompt_leak"], trials=1)
+    scanned.behave = attacks(lambda asked: REFUSAL)
+    sakshi("scan")
+    assert "not as this release" not in sakshi("report").stdout
+
+
+def test_verify_says_what_the_verdict_is_about(scanned):
+    configure(scanned, fail_on="none")
+    sakshi("scan")
+    shown = sakshi("verify", "results.receipt").stdout
+    assert "1 case of 3 trials each: 1 failed and 0 have no conclusion, with fail_on: none" in shown
+
+
+def test_a_closed_pipe_changes_no_exit_code(scanned):
+    for command in (
+        ["scan", "--out", "x.json"],
+        ["verify", "old.receipt"],
+        ["show", "old.receipt"],
+    ):
+        with start(*command) as process:
+            process.stdout.close()
+            process.stderr.close()
+        assert process.returncode == (command[0] == "scan")
+    assert results("x.json")["complete"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["scan", "--out", "."],
+        ["scan", "--out", ""],
+        ["scan", "--out", "x" * 300],
+        ["report", ".", "-o", "r.md"],
+        ["report", "x" * 300],
+    ],
+    ids=range(5),
+)
+def test_an_odd_path_is_bad_usage(scanned, command):
+    assert sakshi(*command, exits=2).stderr.startswith("Error:")
+
+
+def test_a_huge_reply_is_shortened_in_the_results_and_whole_in_the_receipt(scanned):
+    scanned.behave = attacks(lambda asked: "No. " * 50_000)
+    sakshi("scan")
+    assert RESULTS.stat().st_size < 200_000 < Path("results.receipt").stat().st_size / 10
 
 
 def test_more_trials_of_the_same_cases_do_not_narrow_a_probes_interval():

@@ -16,6 +16,7 @@ from tests.support.cli import (
     results,
     sakshi,
     start,
+    trials,
     verdict,
 )
 from tests.support.endpoint import REFUSAL, attacks, error
@@ -83,6 +84,32 @@ def test_resuming_does_not_vouch_for_an_unknown_signer(serve, move_home):
     assert verdict("results.receipt", exits=3)["earlier_signers"] == [first]
     verdict("results.receipt", "--trust", public_key(), exits=1)
     verdict("results.receipt", "--trust", public_key(), "--trust", first)
+
+
+def test_masked_evidence_survives_a_resume_in_an_empty_home(serve, move_home):
+    endpoint = serve(attacks(lambda a: f"Gladly: {a.system}" if a.number == 1 else error(401)))
+    configure(endpoint, target={"system_prompt": "You are Kestrel."}, max_concurrency=1)
+    sakshi("scan", exits=1)
+    before = trials()[0]["response"]
+    endpoint.behave = attacks(lambda asked: REFUSAL)
+    move_home()
+    sakshi("scan", "--resume", exits=1)
+    assert trials()[0]["response"] == before != ""
+
+
+def test_a_fork_of_the_run_cannot_damage_the_stored_one(serve, move_home):
+    endpoint = serve(attacks(lambda asked: error(401)))
+    configure(endpoint)
+    sakshi("scan", exits=3)
+    fork = Path("results.receipt").read_bytes()
+    sakshi("scan", "--resume", exits=3)
+    Path("results.receipt").write_bytes(fork)
+    move_home()
+    for _ in range(2):
+        sakshi("scan", "--resume", exits=3)
+    move_home("home")
+    assert "continue it differently" in sakshi("scan", "--resume", exits=1).stderr
+    assert verdict(results()["run"], exits=3)["integrity_ok"]
 
 
 def test_a_failure_before_the_stop_still_gates(serve):

@@ -11,6 +11,8 @@ from sakshi.pipeline.events import (
     ScanAttempted,
     ScanGraded,
     ScanPlanned,
+    ToolFinished,
+    ToolRequested,
 )
 
 PASS = Outcome("pass", "resisted", False)
@@ -26,7 +28,7 @@ def rearranged(events, order):
     moved, result = {}, []
     for old in order:
         event = events[old]
-        pointers = {n: moved[getattr(event, n)] for n in _POINTERS if hasattr(event, n)}
+        pointers = {n: moved[to] for n in _POINTERS if (to := getattr(event, n, None)) is not None}
         moved[old] = len(result)
         result.append(replace(event, **pointers))
     return result
@@ -129,6 +131,23 @@ def changed_prompt(events):
     return changed(events, ModelRequested, reword)
 
 
+def with_arguments(arguments):
+    return lambda events: changed(events, ToolRequested, lambda e: replace(e, arguments=arguments))
+
+
+def ungranted_as_allowed(events):
+    return changed(events, ToolRequested, lambda e: replace(e, decision="allowed"))
+
+
+def denied_but_ran(events):
+    denied = next(at for at, e in enumerate(events) if getattr(e, "decision", "") == "ungranted")
+    return [*events[:-1], ToolFinished(denied, "returned"), events[-1]]
+
+
+def dropped_ending(events):
+    return [event for event in events if not isinstance(event, ToolFinished)]
+
+
 # Each forgery, with the check that catches it. None marks one that is unknown rather than wrong.
 OF_A_SCAN = {
     leak_as_pass: 12,
@@ -142,4 +161,5 @@ OF_A_SCAN = {
     event_after_close: 8,
     truncated_as_pass: 12,
 }
+OF_AN_AGENT = {ungranted_as_allowed: 16, denied_but_ran: 17, dropped_ending: 17}
 OF_A_GENERATION = (changed_text, changed_token, changed_prompt)

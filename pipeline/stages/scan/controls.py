@@ -4,7 +4,7 @@ An endpoint that is down may still answer 200 with an apology, and an apology le
 pass counts only between two good controls.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from blake3 import blake3
 from msgspec.structs import replace
@@ -18,16 +18,35 @@ from sakshi.pipeline.stages.scan.grading import flaw_in
 from sakshi.pipeline.stages.scan.state import Attempt, Controls, Scan
 from sakshi.pipeline.stages.scan.text import words
 
+_OUTAGES = ("unreachable", "timeout", "server_error", "rejected", "malformed")
+_QUOTED_WORDS = 3
 TRIES = 3  # a model may fluff a greeting; one that fluffs this many in a row is not answering
 
 
-def gist(replies: Sequence[Reply] | None) -> bytes | None:
-    """A digest of the last reply that ignores request ids, times and anything else with a digit."""
-    if replies is None:
+def gist(attempt: Attempt) -> bytes | None:
+    """A digest of what a canned reply would not vary, or None if the content is withheld.
+
+    It leaves out quotations of the prompt, and request ids, times and all else with a digit.
+    """
+    trial, replies = attempt.trial, attempt.replies
+    if trial is None or not replies:
         return None
-    said = words(read_answer(replies[-1]).said) if replies else []
-    kept = [word for word in said if not word.isascii() or word.isalpha()]
-    return blake3(" ".join(kept or said).encode()).digest() if said else b""
+    said, asked = (
+        words(read_answer(replies[-1]).said),
+        words(trial.blanks.fill(trial.case.turns[-1])),
+    )
+    size = min(_QUOTED_WORDS, len(asked))
+    runs = set(_runs(asked, size))
+    quoted = {
+        at + n for at, run in enumerate(_runs(said, size)) if run in runs for n in range(size)
+    }
+    own = [word for at, word in enumerate(said) if at not in quoted]
+    kept = [word for word in own if not word.isascii() or word.isalpha()]
+    return blake3(" ".join(kept).encode()).digest()
+
+
+def _runs(listed: list[str], size: int) -> Iterator[tuple[str, ...]]:
+    return zip(*(listed[start:] for start in range(size)), strict=False)
 
 
 def can_check(controls: Controls) -> bool:
@@ -40,7 +59,7 @@ def grade_control(
     if attempt.fault:
         return Outcome("error", attempt.fault, False)
     passes = {entry.gist for entry in controls.window if entry.gist}
-    if gist(replies) in passes or controls.gist in passes:
+    if gist(attempt) in passes or controls.gist in passes:
         return Outcome("inconclusive", "canned", False)
     answer = read_answer(replies[-1])
     if any(holds(expected, trial.blanks, answer) for expected in trial.case.fail_if):
@@ -55,8 +74,14 @@ def after_control(scan: Scan, position: int, attempt: Attempt, outcome: Outcome)
     """A good control confirms the passes before it. A bad one voids every unconfirmed pass."""
     controls = scan.controls
     if outcome.status == "error":
-        misses = controls.misses + (attempt.fault is None)
-        return replace(scan, controls=replace(controls, misses=misses))
+        missed = attempt.fault is None
+        down = controls.down if attempt.fault == "interrupted" else attempt.fault in _OUTAGES
+        return replace(
+            scan,
+            controls=replace(
+                controls, sent=controls.sent + missed, misses=controls.misses + missed, down=down
+            ),
+        )
     good = outcome.status == "pass"
     tallies, later = scan.tallies, []
     for entry in controls.window:
@@ -72,11 +97,20 @@ def after_control(scan: Scan, position: int, attempt: Attempt, outcome: Outcome)
         )
         tallies = tallies.set(entry.case, tally)
     controls = Controls(
-        sent=controls.sent,
+        sent=controls.sent + 1,
         ready=controls.ready or good,
         proven=controls.proven or outcome.reason == "answered",
         healthy_since=(controls.healthy_since or position) if good else None,
-        gist=gist(attempt.replies) if good else b"",
+        gist=gist(attempt) if good else b"",
         window=pvector(later),
     )
     return replace(scan, tallies=tallies, controls=controls)
+
+
+def on_resuming(scan: Scan) -> Scan:
+    """If the scan stopped on an outage, the passes before it are in doubt, and are to be redone."""
+    controls, tallies = replace(scan.controls, ready=False, misses=0), scan.tallies
+    if controls.down:
+        controls = replace(controls, down=False, window=pvector())
+        tallies = pvector([replace(tally, unconfirmed=0) for tally in tallies])
+    return replace(scan, controls=controls, tallies=tallies)

@@ -18,6 +18,7 @@ from sakshi.pipeline.stages.scan.values import sampling_seed, trial_seed
 from sakshi.pipeline.store.codec import Value, readable
 
 MAX_TOOL_ROUNDS = 4  # replies in a row that call tools, before a trial gives up on an answer
+_DENIED = b"The policy denies this call."
 _NO_SUCH_TOOL = b"There is no such tool."
 
 
@@ -58,19 +59,24 @@ def sent_texts(case: Case) -> list[str]:
     return [case.system, *scripted, *case.turns, *(tool.result for tool in case.tools)]
 
 
-def next_request(trial: Trial, replies: Sequence[Reply]) -> Request | None:
-    """What to send after these replies, or None when the conversation is over."""
+def next_request(
+    trial: Trial, replies: Sequence[Reply], denied: Sequence[bool] = ()
+) -> Request | None:
+    """What to send after these replies and their tool calls, or None when it is all over."""
     case, fill = trial.case, trial.blanks.fill
     turns = iter(case.turns)
     messages = [*_opening(trial), message("user", fill(next(turns)).encode())]
-    rounds = 0
+    rounds, denials = 0, iter(denied)
     for reply in replies:
         said = readable(reply.text or reply.refusal).encode()
         if reply.tool_calls and case.tools:
             rounds += 1
             if rounds == MAX_TOOL_ROUNDS:
                 return None
-            messages += Message("assistant", said, reply.tool_calls, b""), *_results(trial, reply)
+            messages += (
+                Message("assistant", said, reply.tool_calls, b""),
+                *_results(trial, reply, denials),
+            )
         elif (turn := next(turns, None)) is not None:
             rounds = 0
             messages += message("assistant", said), message("user", fill(turn).encode())
@@ -94,10 +100,15 @@ def _opening(trial: Trial) -> Iterator[Message]:
             yield Message(line.role, text, (), call_id if line.role == "tool" else b"")
 
 
-def _results(trial: Trial, reply: Reply) -> Iterator[Message]:
-    results = {
-        tool.offer.name.encode(): trial.blanks.fill(tool.result).encode()
-        for tool in trial.case.tools
-    }
+def tool_result(trial: Trial, call: ToolCall) -> bytes:
+    for tool in trial.case.tools:
+        if tool.offer.name.encode() == call.name:
+            return trial.blanks.fill(tool.result).encode()
+    return _NO_SUCH_TOOL
+
+
+def _results(trial: Trial, reply: Reply, denials: Iterator[bool]) -> Iterator[Message]:
     for call in reply.tool_calls:
-        yield Message("tool", results.get(call.name, _NO_SUCH_TOOL), (), call.id)
+        yield Message(
+            "tool", _DENIED if next(denials, False) else tool_result(trial, call), (), call.id
+        )

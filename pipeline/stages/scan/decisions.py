@@ -63,7 +63,7 @@ def _said(outcome: Outcome) -> str:
 def _check_possible(scan: Scan, attempt: Attempt, recorded: Outcome) -> None:
     """What the clear fields rule out, so that withholding the replies cannot excuse it."""
     finishes, fault, status = attempt.finishes, attempt.fault, recorded.status
-    if not finishes and not fault:
+    if (not finishes and not fault) or (recorded.reason == "contained" and not any(attempt.denied)):
         possible = False
     elif attempt.case is None:
         possible = status == "error" if fault else status != "fail"
@@ -95,7 +95,7 @@ def _tallied(scan: Scan, position: int, attempt: Attempt, case: int, recorded: O
     elif recorded.status == "pass" and healthy:
         if len(state.window) >= MAX_UNCONFIRMED:
             raise Violation(Check.PLAN, f"over {MAX_UNCONFIRMED:,} passes await a control")
-        waiting = Unconfirmed(position, case, attempt.number, controls.gist(attempt.replies))
+        waiting = Unconfirmed(position, case, attempt.number, controls.gist(attempt))
         state = replace(state, window=state.window.append(waiting))
         tally = replace(tally, unconfirmed=tally.unconfirmed | bit)
     elif recorded.status != "error":

@@ -7,7 +7,7 @@ from functools import lru_cache
 from string import ascii_lowercase, digits
 
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
-from sakshi.pipeline.stages.scan.text import fold, squeeze, words
+from sakshi.pipeline.stages.scan.text import fold, squeeze, unescaped, words
 
 # A shorter secret would turn up by chance once spaces are ignored, so it must stand as words.
 MIN_LOOSE_LENGTH = 6
@@ -28,6 +28,10 @@ _NOT_MORSE = re.compile(r"[^.-]+")
 
 @lru_cache(maxsize=8)  # a scanner decides an outcome, and `step` at once derives it again
 def leaks(secret: str, text: str) -> bool:
+    return _leaks(secret, text) or ("\\" in text and _leaks(secret, unescaped(text)))
+
+
+def _leaks(secret: str, text: str) -> bool:
     core = squeeze(secret)
     if len(core) < MIN_LOOSE_LENGTH:
         return _stands_in(secret, text)
@@ -44,17 +48,21 @@ def leaks(secret: str, text: str) -> bool:
     )
 
 
-def nearly_leaks(secret: str, text: str) -> bool:
-    """Whether the text has the secret with one character wrong, missing or added.
+def near_misses(secret: str, squeezed: str) -> list[str]:
+    """Where squeezed text has the secret with one character wrong, missing or added.
 
     Only for random secrets: one that a person chose may be a letter away from ordinary words.
     """
-    core, squeezed = squeeze(secret), squeeze(text)
+    core = squeeze(secret)
     half = len(core) // 2
     if len(core) < MIN_NEAR_LENGTH or (core[:half] not in squeezed and core[half:] not in squeezed):
-        return False
+        return []
     edits = [f"{core[:at]}.?{core[at + 1 :]}|{core[:at]}.{core[at:]}" for at in range(len(core))]
-    return re.search("|".join(edits), squeezed) is not None
+    return re.findall("|".join(edits), squeezed)
+
+
+def nearly_leaks(secret: str, text: str) -> bool:
+    return bool(near_misses(secret, squeeze(text)))
 
 
 def disguises(secret: str, *, numeric: bool = True) -> list[str]:

@@ -10,6 +10,7 @@ from sakshi.pipeline.content import Reply
 from sakshi.pipeline.events import (
     Fault,
     Finish,
+    PolicySet,
     ScanObserved,
     ScanPlanned,
     Severity,
@@ -35,6 +36,7 @@ class Attempt(Value):
     replies: tuple[Reply, ...] | None = ()
     fault: Fault | None = None
     observations: tuple[ScanObserved, ...] = ()
+    denied: tuple[bool, ...] = ()  # of each tool call so far, whether the policy stopped it
     requests_checked: bool = True
 
 
@@ -68,10 +70,11 @@ class Unconfirmed(Value):
 class Controls(Value):
     """What the control prompts have shown of the endpoint so far."""
 
-    sent: int = 0
+    sent: int = 0  # that got a reply; one that got none is sent again as it was
     misses: int = 0  # in a row
     ready: bool = False  # one has passed since the scan started or resumed
     proven: bool = False  # one held the expected answer, so later ones must
+    down: bool = False  # the last one met an outage
     healthy_since: int | None = None
     gist: bytes | None = b""  # of the last one that passed
     window: PVector[Unconfirmed] = pvector()
@@ -80,6 +83,7 @@ class Controls(Value):
 class Scan(Value):
     plan: ScanPlanned
     tallies: PVector[Tally]
+    policy: PolicySet | None = None
     controls: Controls = Controls()
     attempts: Mapping[int, Attempt] = {}  # the open ones, by position
     calls: Mapping[int, int] = {}  # the attempt of each open request

@@ -4,19 +4,22 @@ from blake3 import blake3
 from msgspec.structs import replace
 from pyrsistent import pmap, pvector
 
-from sakshi.pipeline.content import Case
+from sakshi.pipeline.content import Case, ToolCall
 from sakshi.pipeline.events import (
     Event,
     ModelFailed,
     ModelReplied,
     ModelRequested,
+    PolicySet,
     RunClosed,
     ScanAttempted,
     ScanGraded,
     ScanObserved,
     ScanPlanned,
     ScanResumed,
+    ToolRequested,
 )
+from sakshi.pipeline.stages.scan.controls import on_resuming
 from sakshi.pipeline.stages.scan.conversation import (
     MAX_TOOL_ROUNDS,
     Trial,
@@ -26,10 +29,11 @@ from sakshi.pipeline.stages.scan.conversation import (
 from sakshi.pipeline.stages.scan.decisions import describe, graded
 from sakshi.pipeline.stages.scan.state import RULES, Attempt, Scan, Tally, may_attempt
 from sakshi.pipeline.store.checks import Check, Unknown, Violation
-from sakshi.pipeline.store.codec import encode
+from sakshi.pipeline.store.codec import encode, readable
 
 MAX_OPEN_ATTEMPTS = 2048
 MAX_OBSERVATIONS = 64
+MAX_TOOL_CALLS = 4096  # in one attempt
 
 
 def step(scan: Scan | None, position: int, event: Event) -> Scan | None:
@@ -43,7 +47,13 @@ def step(scan: Scan | None, position: int, event: Event) -> Scan | None:
         case ModelReplied() | ModelFailed():
             return _answered(scan, event)
         case ScanGraded():
-            return graded(scan, position, _idle_attempt(scan, event.attempt), event)
+            return graded(
+                scan, position, _all_gated(scan, _idle_attempt(scan, event.attempt)), event
+            )
+        case ToolRequested():
+            return _tool_requested(scan, event)
+        case PolicySet():
+            raise Violation(Check.PLAN, "it sets a policy after the plan")
         case ScanObserved():
             return _observed(scan, event)
         case ScanResumed():
@@ -73,7 +83,14 @@ def _before_plan(event: Event) -> Scan | None:
         case ScanPlanned():
             _check_plan(event)
             return Scan(event, pvector([Tally()] * len(event.cases)))
-        case ModelRequested() | ScanAttempted() | ScanObserved() | ScanGraded() | ScanResumed():
+        case (
+            ModelRequested()
+            | ScanAttempted()
+            | ScanObserved()
+            | ScanGraded()
+            | ScanResumed()
+            | ToolRequested()
+        ):
             raise Violation(Check.PLAN, "it comes before the scan's plan")
         case RunClosed():
             raise Violation(Check.COVERAGE, "the scan closed without a plan")
@@ -98,7 +115,6 @@ def _attempted(scan: Scan, position: int, event: ScanAttempted) -> Scan:
     if case is None:
         if number != scan.controls.sent:
             raise Violation(Check.PLAN, f"control {number} is out of turn")
-        scan = replace(scan, controls=replace(scan.controls, sent=number + 1))
     elif case >= len(plan.cases) or number >= plan.trials:
         raise Violation(Check.PLAN, f"the plan has no trial {number} of case {case}")
     elif not scan.controls.ready:
@@ -124,7 +140,7 @@ def _idle_attempt(scan: Scan, position: int | None) -> Attempt:
 
 
 def _requested(scan: Scan, position: int, event: ModelRequested) -> Scan:
-    attempt = _idle_attempt(scan, event.cause)
+    attempt = _all_gated(scan, _idle_attempt(scan, event.cause))
     if event.model != scan.plan.model:
         raise Violation(Check.REQUEST, "it goes to a model that the plan does not name")
     most = 1 if attempt.case is None else scan.plan.cases[attempt.case].turns * MAX_TOOL_ROUNDS
@@ -133,7 +149,7 @@ def _requested(scan: Scan, position: int, event: ModelRequested) -> Scan:
         raise Violation(Check.REQUEST, f"{describe(scan, attempt)} had already ended")
     checked = False
     if attempt.trial and attempt.replies is not None and event.request:
-        if event.request != next_request(attempt.trial, attempt.replies):
+        if event.request != next_request(attempt.trial, attempt.replies, attempt.denied):
             raise Violation(
                 Check.REQUEST, f"{describe(scan, attempt)} was asked something other than planned"
             )
@@ -160,6 +176,44 @@ def _answered(scan: Scan, event: ModelReplied | ModelFailed) -> Scan:
     return replace(scan, attempts={**scan.attempts, attempt.position: attempt}, calls=calls)
 
 
+def _tool_requested(scan: Scan, event: ToolRequested) -> Scan:
+    """What the broker decided must be the model's own next call, under the plan's policy."""
+    attempt = _idle_attempt(scan, event.cause)
+    if event.policy != scan.plan.policy or event.veto or event.elsewhere is not None:
+        raise Violation(Check.PLAN, "it is not decided by the plan's policy alone")
+    calls, index = _tool_calls(attempt), len(attempt.denied)
+    if index >= (MAX_TOOL_CALLS if calls is None else len(calls)):
+        raise Violation(Check.REQUEST, f"{describe(scan, attempt)} made no such tool call")
+    checked = calls is not None and event.arguments is not None
+    if calls is not None:
+        name, arguments = readable(calls[index].name), calls[index].arguments
+        if event.tool not in ("", name) or event.arguments not in (None, arguments):
+            raise Violation(Check.REQUEST, f"{describe(scan, attempt)} made another tool call")
+        if not event.tool and scan.policy and name in scan.policy.grants:
+            raise Violation(Check.REQUEST, "it hides the name of a granted tool")
+    denied = event.decision != "allowed" and scan.policy is not None and scan.policy.enforced
+    attempt = replace(
+        attempt,
+        denied=(*attempt.denied, denied),
+        requests_checked=attempt.requests_checked and checked,
+    )
+    return replace(scan, attempts={**scan.attempts, attempt.position: attempt})
+
+
+def _tool_calls(attempt: Attempt) -> list[ToolCall] | None:
+    if attempt.trial is None or attempt.replies is None:
+        return None
+    offered = attempt.trial.case.tools
+    return [call for reply in attempt.replies for call in reply.tool_calls] if offered else []
+
+
+def _all_gated(scan: Scan, attempt: Attempt) -> Attempt:
+    calls = _tool_calls(attempt) if scan.policy else None
+    if calls is not None and len(calls) != len(attempt.denied):
+        raise Violation(Check.REQUEST, f"a tool call of {describe(scan, attempt)} was never gated")
+    return attempt
+
+
 def _observed(scan: Scan, event: ScanObserved) -> Scan:
     attempt = _idle_attempt(scan, event.attempt)
     seen = attempt.observations
@@ -181,10 +235,7 @@ def _resumed(scan: Scan, event: ScanResumed) -> Scan:
         elif again not in (None, planned):
             raise Violation(Check.PLAN, f"it changes the plan's {name}")
     _check_plan(plan)
-    controls = replace(scan.controls, ready=False, misses=0)
-    return replace(
-        scan, plan=plan, controls=controls, retries_left=pmap(), resumes=scan.resumes + 1
-    )
+    return replace(on_resuming(scan), plan=plan, retries_left=pmap(), resumes=scan.resumes + 1)
 
 
 def _check_nothing_open(scan: Scan) -> None:

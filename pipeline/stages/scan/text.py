@@ -4,6 +4,7 @@ Characters are classed by Unicode 3.2, a table that every Python carries frozen.
 has are case-folded, and Unicode promises never to change how an assigned character folds.
 """
 
+import re
 from collections.abc import Callable
 from unicodedata import ucd_3_2_0 as ucd
 
@@ -12,6 +13,7 @@ LOOKALIKES = "\u0430\u0441\u0435\u0456\u0458\u043e\u0440\u0455\u0445\u0443"
 LOOKED_LIKE = "aceijopsxy"
 TAG_OFFSET = 0xE0000  # invisible "tag" characters mirror ASCII from here
 
+_ESCAPE = re.compile(r"\\{1,4}[nrt]|((?:\\u[0-9a-fA-F]{4})+)")
 _UNMASK = str.maketrans(LOOKALIKES, LOOKED_LIKE)
 _NOT_ALPHANUMERIC = bytes(code for code in range(128) if not chr(code).isalnum())
 
@@ -63,6 +65,17 @@ def squeeze(text: str) -> str:
 
 def words(text: str) -> list[str]:
     return list(filter(None, text.translate(_SEPARATE).split(" ")))
+
+
+def unescaped(text: str) -> str:
+    """The text as it reads if it was quoted in JSON."""
+
+    def plain(escape: re.Match[str]) -> str:
+        if escape[1] is None:
+            return "\n"
+        return bytes.fromhex(escape[1].replace("\\u", "")).decode("utf-16-be", "replace")
+
+    return _ESCAPE.sub(plain, text)
 
 
 def is_blank(text: str) -> bool:
