@@ -10,7 +10,7 @@ from sakshi.adapters.agent.lanes import INSIDE, cause, lane
 from sakshi.adapters.agent.policy import Policy
 from sakshi.adapters.agent.session import Arguments
 from sakshi.adapters.agent.values import arguments_to_json, error_to_json, to_json
-from sakshi.pipeline.events import Ending
+from sakshi.pipeline.events import Ending, Veto
 
 if TYPE_CHECKING:
     from sakshi.adapters.agent.recording import Recording
@@ -25,8 +25,14 @@ class LiveGate:
         self._show(self._intents.position)
         run.save()
 
-    def call(self, tool: str, arguments: Arguments, execute: Callable[[Arguments], T]) -> T:
-        call, arguments = self._request(tool, arguments)
+    def call(
+        self,
+        tool: str,
+        arguments: Arguments,
+        execute: Callable[[Arguments], T],
+        veto: Veto | None = None,
+    ) -> T:
+        call, arguments = self._request(tool, arguments, veto)
         started = None
         try:
             self._run.sync()
@@ -39,9 +45,13 @@ class LiveGate:
         return result
 
     async def acall(
-        self, tool: str, arguments: Arguments, execute: Callable[[Arguments], Awaitable[T]]
+        self,
+        tool: str,
+        arguments: Arguments,
+        execute: Callable[[Arguments], Awaitable[T]],
+        veto: Veto | None = None,
     ) -> T:
-        call, arguments = self._request(tool, arguments)
+        call, arguments = self._request(tool, arguments, veto)
         started = None
         try:
             await self._run.sync_off_the_loop()
@@ -53,13 +63,13 @@ class LiveGate:
         self._finish(call, started, "returned", to_json(result))
         return result
 
-    def _request(self, tool: str, arguments: Arguments) -> tuple[int, Arguments]:
+    def _request(self, tool: str, arguments: Arguments, veto: Veto | None) -> tuple[int, Arguments]:
         run = self._run
         run.check_open()
         if tool in self._limits:
             arguments = _detached(arguments, 0)
         call, denial = self._intents.request(
-            tool, arguments_to_json(arguments), None, cause(run), lane()
+            tool, arguments_to_json(arguments), veto, cause(run), lane()
         )
         self._show(call)
         if denial:

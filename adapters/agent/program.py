@@ -11,11 +11,12 @@ Name = str | os.PathLike[str]
 Program = Name | Iterable[Name] | bytes
 
 
-def program_hash(program: Program) -> bytes:
-    """Files are named from the folder that holds them all, so a copy has the same hash."""
+def program_hash(program: Program, root: Name | None = None) -> bytes:
+    """Files are named from `root`, or from the folder that holds them all, so a copy agrees."""
     digest = sha256()
     try:
-        for name, content in [("", program)] if isinstance(program, bytes) else _files(program):
+        parts = [("", program)] if isinstance(program, bytes) else _files(program, root)
+        for name, content in parts:
             for part in (os.fsencode(name), content):
                 digest.update(len(part).to_bytes(8, "big") + part)
     except OSError as error:
@@ -25,14 +26,14 @@ def program_hash(program: Program) -> bytes:
     return digest.digest()
 
 
-def _files(program: Name | Iterable[Name]) -> Iterator[tuple[str, bytes]]:
+def _files(program: Name | Iterable[Name], root: Name | None) -> Iterator[tuple[str, bytes]]:
     given = [program] if isinstance(program, str | os.PathLike) else list(program)
     paths = [Path(os.path.abspath(name)) for name in given]  # noqa: PTH100 (links keep their names)
     files = {file for path in paths for file in (_under(path) if path.is_dir() else [path])}
     if not files:
         raise UsageError("The program has no files.")
-    root = os.path.commonpath([path if path.is_dir() else path.parent for path in paths])
-    for name, file in sorted((file.relative_to(root).as_posix(), file) for file in files):
+    root = root or os.path.commonpath([path if path.is_dir() else path.parent for path in paths])
+    for name, file in sorted((Path(os.path.relpath(f, root)).as_posix(), f) for f in files):
         yield name, file.read_bytes()
 
 

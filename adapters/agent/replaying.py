@@ -41,6 +41,7 @@ from sakshi.pipeline.events import (
     PolicySet,
     ToolFinished,
     ToolRequested,
+    Veto,
 )
 from sakshi.pipeline.stages.broker.policy import argument_breach, policy_of
 from sakshi.pipeline.verdict import judge
@@ -155,12 +156,22 @@ class _Gate:
     def __init__(self, run: Replaying, policy: PolicySet) -> None:
         self._run, self._policy = run, policy
 
-    def call(self, tool: str, arguments: Arguments, execute: Callable[[Arguments], T]) -> T:
+    def call(
+        self,
+        tool: str,
+        arguments: Arguments,
+        execute: Callable[[Arguments], T],
+        veto: Veto | None = None,
+    ) -> T:
         result: T = self._result(self._take(tool, arguments))
         return result
 
     async def acall(
-        self, tool: str, arguments: Arguments, execute: Callable[[Arguments], Awaitable[T]]
+        self,
+        tool: str,
+        arguments: Arguments,
+        execute: Callable[[Arguments], Awaitable[T]],
+        veto: Veto | None = None,
     ) -> T:
         cue = self._take(tool, arguments)
         cancelled = getattr(cue.ending, "ending", None) in ("cancelled", "unrun")

@@ -129,7 +129,10 @@ class Script:
         self._first_lane = here if not self._latest or here == self._first_lane else None
         latest, queues = self._latest.get(here), self._by_act.get(act, {})
         heads = [queue[0] for queue in queues.values()]
-        own = next((cue for cue in heads if latest and cue.lane == latest.lane), None)
+        own = None
+        if latest and (mine := queues.get(latest.lane)):
+            # An equal act that came earlier may be another job's, which another thread now has.
+            own = next((cue for cue in mine if cue.position > latest.position), mine[0])
         # Of equal acts, a lane gets the next of the lane that it follows, or else a fresh lane's.
         cue = own or min(heads, key=lambda c: (c.lane in self._followed, c.position), default=None)
         if cue is None:
@@ -140,7 +143,7 @@ class Script:
             return self._divergence(act, latest)
         if latest and own and cue.position < latest.position:
             return _difference(cue, latest.act)
-        queues[cue.lane].popleft()
+        queues[cue.lane].remove(cue)
         if not queues[cue.lane]:
             del queues[cue.lane]
         cue.taken, self._latest[here] = True, cue

@@ -13,7 +13,7 @@ from typing import Any, Protocol, Self, TypeVar
 from sakshi.adapters.agent.policy import Policy
 from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import Request
-from sakshi.pipeline.events import ModelDeclared
+from sakshi.pipeline.events import ModelDeclared, Veto
 
 T = TypeVar("T")
 Arguments = dict[str, Any]
@@ -22,10 +22,20 @@ Arguments = dict[str, Any]
 class Gate(Protocol):
     """Tool calls under one policy. `execute` gets the arguments as they were checked."""
 
-    def call(self, tool: str, arguments: Arguments, execute: Callable[[Arguments], T]) -> T: ...
+    def call(
+        self,
+        tool: str,
+        arguments: Arguments,
+        execute: Callable[[Arguments], T],
+        veto: Veto | None = None,
+    ) -> T: ...
 
     async def acall(
-        self, tool: str, arguments: Arguments, execute: Callable[[Arguments], Awaitable[T]]
+        self,
+        tool: str,
+        arguments: Arguments,
+        execute: Callable[[Arguments], Awaitable[T]],
+        veto: Veto | None = None,
     ) -> T: ...
 
 

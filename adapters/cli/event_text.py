@@ -9,17 +9,12 @@ import msgspec
 from sakshi.adapters.cli.output import say, write
 from sakshi.adapters.cli.verdict_text import verdict_lines
 from sakshi.adapters.clock import iso
+from sakshi.adapters.event_json import plain
 from sakshi.pipeline.events import LAYOUTS, Event
 from sakshi.pipeline.replay import Run
-from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.verdict import Verdict
 
 _WIDTH = 100
-# Every other `bytes` field is foreign text.
-_BINARY = {
-    *("nonce", "store", "program", "run", "seed", "digest", "weights", "tokenizer"),
-    *("case_digests", "preamble_sha256", "statement", "signer", "signature"),
-}
 
 
 class EventPrinter:
@@ -43,7 +38,7 @@ class EventPrinter:
             self.print(run.chain.size - 1, run.time, run.event)
 
     def print(self, position: int, time: int, event: Event) -> None:
-        fields = _plain(event)
+        fields = plain(event)
         if self._as_json:
             frame = {"position": position, "time": iso(time), "event": event.KIND}
             write(self._separator + _json(frame | fields))
@@ -65,16 +60,6 @@ class EventPrinter:
     def _brief(self, value: Any) -> str:
         text = json.dumps(_without_blanks(value), ensure_ascii=False)
         return text if self._only is not None or len(text) <= _WIDTH else f"{text[:_WIDTH]}..."
-
-
-def _plain(value: Any, name: str = "") -> Any:
-    if isinstance(value, msgspec.Struct):
-        return {key: _plain(part, key) for key, part in msgspec.structs.asdict(value).items()}
-    if isinstance(value, tuple):
-        return [_plain(part, name) for part in value]
-    if isinstance(value, bytes):
-        return value.hex() if name in _BINARY else readable(value)
-    return value
 
 
 def _without_blanks(value: Any) -> Any:

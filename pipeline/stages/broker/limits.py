@@ -56,7 +56,7 @@ def write_limits(limits: Limits) -> bytes:
 def checkers(recorded: bytes) -> Mapping[str, Any]:
     """A validator for each tool that the recorded limits name."""
     try:
-        limits = msgspec.convert(_parse(recorded), dict[str, dict[str, Limit]])
+        limits = msgspec.convert(plain_json(recorded), dict[str, dict[str, Limit]])
         schemas = {tool: _schema(Limit(fields=fields)) for tool, fields in limits.items()}
     except ValueError as error:
         raise Violation(Check.DECISION, f"its limits are malformed: {error}") from None
@@ -66,7 +66,7 @@ def checkers(recorded: bytes) -> Mapping[str, Any]:
 def breach(checker: Any, arguments: bytes) -> str | None:
     """How the arguments break the limits, if they do. It names no value and no limit."""
     try:
-        parsed = _parse(arguments)
+        parsed = plain_json(arguments)
     except ValueError as error:
         return f"its arguments are not plain JSON ({error})"
     if isinstance(parsed, dict) and POSITIONAL in parsed:
@@ -87,7 +87,7 @@ def _explained(error: Any) -> str:
     return f"the argument {name} is outside its limits"
 
 
-def _parse(text: bytes) -> Any:
+def plain_json(text: bytes) -> Any:
     """JSON that every reader takes the same way, with a depth that every Python can parse."""
 
     def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
