@@ -41,7 +41,7 @@ class Register:
     def _current(self) -> Writer:
         stored = self._store.head(self._name) if self._writer else None
         if self._writer is None or stored is None or stored[1] != self._writer.run.chain.size:
-            return at_head(self._store, self._key, self._name, "register", self._store_id)
+            self._writer = at_head(self._store, self._key, self._name, "register", self._store_id)
         return self._writer
 
 

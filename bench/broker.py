@@ -51,11 +51,11 @@ def theirs(calls: int) -> capability.Broker:
 
 
 def bare_syncs(folder: str, count: int) -> None:
-    """What the disk takes to make one small append durable."""
-    with open(Path(folder, "syncs"), "wb", buffering=0) as file:  # noqa: PTH123
+    """What the disk takes to make one small write durable, in a file that need not grow."""
+    with Path(folder, "syncs").open("r+b", buffering=0) as file:
         for _ in range(count):
             file.write(bytes(400))
-            os.fsync(file.fileno())
+            os.fdatasync(file.fileno())
 
 
 def certify(broker: capability.Broker):
@@ -74,6 +74,7 @@ def calls(folder: str) -> None:
         f"{peer / mine:.2f}x",
         "1x",
     )
+    Path(folder, "syncs").write_bytes(bytes(1 << 20))
     works = lambda: ours(800, None), lambda: ours(800, None, 8), lambda: bare_syncs(folder, 800)
     alone, shared, sync = (t / 800 * 1e6 for t in medians(*works))
     row(

@@ -9,10 +9,21 @@ from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
+from msgspec.msgpack import Decoder
+from msgspec.structs import astuple
 
 from sakshi.pipeline.content import Computation, Identity, Omitted, Reply, Request, Script, Setup
 from sakshi.pipeline.store.checks import Check, Unknown, Violation
-from sakshi.pipeline.store.codec import Count, Digest, Label, Nonce, Value, decoder, encode
+from sakshi.pipeline.store.codec import (
+    MALFORMED,
+    Count,
+    Digest,
+    Label,
+    Nonce,
+    Value,
+    encode,
+    malformed,
+)
 from sakshi.pipeline.store.commitment import SALT_SIZE, commit
 from sakshi.pipeline.store.record import Chain, Entry, Openings, Record
 from sakshi.pipeline.store.seal import Signed
@@ -298,8 +309,8 @@ def _layout(kind: type[Event]) -> Layout:
         kind,
         tuple(field.name for field in clear),
         tuple(field.name for field in content),
-        decoder(body, Check.EVENT, f"the body of {kind.KIND}"),
-        tuple(decoder(field.type, Check.EVENT, f"its {field.name}") for field in content),
+        Decoder(body).decode,
+        tuple(Decoder(field.type).decode for field in content),
     )
 
 
@@ -308,10 +319,13 @@ LAYOUTS = {kind.KIND: _layout(kind) for kind in Event.__subclasses__()}
 
 def to_entry(event: Event, chain: Chain, time: int, random: Callable[[int], bytes]) -> Entry:
     """The entry that would come next on `chain`. `random` supplies the salts."""
-    fields = msgspec.structs.astuple(event)
-    clear = len(LAYOUTS[event.KIND].clear)
-    openings = [None if v is None else random(SALT_SIZE) + encode(v) for v in fields[clear:]]
-    commitments = [opening and commit(opening) for opening in openings]
+    fields, clear = astuple(event), len(LAYOUTS[event.KIND].clear)
+    openings: list[bytes | None] = []
+    commitments: list[bytes | None] = []
+    for value in fields[clear:]:
+        opening = None if value is None else random(SALT_SIZE) + encode(value)
+        openings.append(opening)
+        commitments.append(opening and commit(opening))
     record = (chain.size, chain.last, time, event.KIND, fields[:clear], commitments)
     return Entry(encode(record), tuple(openings))
 
@@ -323,8 +337,10 @@ def from_record(record: Record, openings: Openings) -> Event:
         raise Unknown(Check.EVENT, f"it is an event of kind {record.kind!r}")
     if len(record.commitments) != len(layout.content):
         raise Violation(Check.EVENT, f"it has the wrong number of commitments for {record.kind}")
-    clear = layout.decode_body(record.body)
-    if not openings:
-        return layout.event(*clear)
-    pairs = zip(layout.decode_content, openings, strict=True)
-    return layout.event(*clear, *[o and decode(o[SALT_SIZE:]) for decode, o in pairs])
+    try:
+        fields = layout.decode_body(record.body)
+        for index, opening in enumerate(openings) if openings else ():
+            fields += (opening and layout.decode_content[index](opening[SALT_SIZE:]),)
+    except MALFORMED as error:
+        raise malformed(Check.EVENT, f"the body or content of {record.kind}", error) from None
+    return layout.event(*fields)

@@ -9,7 +9,3 @@ _TAG = b"\x02"
 def commit(opening: bytes) -> bytes:
     """The commitment to an opening, which is a fresh salt followed by the encoded content."""
     return blake3(_TAG + opening).digest()
-
-
-def opens(opening: bytes, commitment: bytes | None) -> bool:
-    return len(opening) > SALT_SIZE and commit(opening) == commitment

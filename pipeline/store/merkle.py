@@ -18,23 +18,29 @@ Hash = Callable[[bytes], _Hashed]
 Peaks = tuple[bytes, ...]
 # The hash of the perfect subtree that has 2**level leaves and is the index-th of that size.
 Subtree = Callable[[int, int], bytes]
+_LEAF, _NODE = b"\x00", b"\x01"
 # A store caches the last peak at every multiple of this size, so a proof reads few records.
 CACHED_EVERY = 16
 
 
 def leaf_hash(data: bytes, hash_: Hash = blake3) -> bytes:
-    return hash_(b"\x00" + data).digest()
+    return hash_(_LEAF + data).digest()
 
 
 def node_hash(left: bytes, right: bytes, hash_: Hash = blake3) -> bytes:
-    return hash_(b"\x01" + left + right).digest()
+    return hash_(_NODE + left + right).digest()
 
 
 def append(peaks: Peaks, size: int, leaf: bytes, hash_: Hash = blake3) -> Peaks:
     """The peaks after adding `leaf` to a tree of `size` leaves."""
+    if not size & 1:
+        return peaks + (leaf,)  # noqa: RUF005 (unpacking builds a list first, on every event)
+    merged = 0
     while size & 1:
-        peaks, leaf, size = peaks[:-1], node_hash(peaks[-1], leaf, hash_), size >> 1
-    return peaks + (leaf,)  # noqa: RUF005 (unpacking builds a list first, on every event)
+        merged -= 1
+        leaf = hash_(_NODE + peaks[merged] + leaf).digest()
+        size >>= 1
+    return peaks[:merged] + (leaf,)  # noqa: RUF005
 
 
 def root(peaks: Sequence[bytes], hash_: Hash = blake3) -> bytes:

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import msgspec
 
-from sakshi.pipeline.store import merkle
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import MALFORMED, Count, Digest, Label, Time, Value, malformed
-from sakshi.pipeline.store.commitment import opens
+from sakshi.pipeline.store.commitment import SALT_SIZE, commit
+from sakshi.pipeline.store.merkle import append, leaf_hash, root
 
 MAX_RECORD_SIZE = 4 << 20
 MAX_ENTRY_SIZE = 32 << 20
@@ -42,7 +42,7 @@ class Chain(Value):
 
     @property
     def root(self) -> bytes:
-        return merkle.root(self.peaks)
+        return root(self.peaks)
 
 
 EMPTY_CHAIN = Chain(0, bytes(32), ())
@@ -52,35 +52,44 @@ _decode_record = msgspec.msgpack.Decoder(Record).decode
 
 def link(chain: Chain, entry: Entry) -> tuple[Chain, Record]:
     """Add an entry to the chain. A record's id is its leaf hash."""
-    record, size = open_entry(entry, chain), chain.size
-    identity = merkle.leaf_hash(entry.record)
-    return Chain(size + 1, identity, merkle.append(chain.peaks, size, identity)), record
-
-
-def open_entry(entry: Entry, after: Chain | None = None) -> Record:
-    """The entry's record, with its content checked and, given a chain, its place in it."""
-    if len(entry.record) > MAX_RECORD_SIZE:
-        raise Violation(Check.RECORD, f"the record is over {MAX_RECORD_SIZE >> 20} MiB")
-    try:
-        record = _decode_record(entry.record)
-    except MALFORMED as error:
-        raise malformed(Check.RECORD, "the record", error) from None
-    if after is not None and record.position != after.size:
+    record, size = _parsed(entry.record), chain.size
+    if record.position != size:
         raise Violation(
             Check.CHAIN, f"event {record.position} is in its place: events were dropped or moved"
         )
-    if after is not None and record.previous != after.last:
+    if record.previous != chain.last:
         raise Violation(Check.CHAIN, "it names another predecessor: it or that event was changed")
+    if entry.openings:
+        _check_openings(record, entry.openings)
+    identity = leaf_hash(entry.record)
+    return Chain(size + 1, identity, append(chain.peaks, size, identity)), record
+
+
+def open_entry(entry: Entry) -> Record:
+    """The record of an entry that stands alone, with its content checked."""
+    record = _parsed(entry.record)
     if entry.openings:
         _check_openings(record, entry.openings)
     return record
 
 
+def _parsed(stored: bytes) -> Record:
+    if len(stored) > MAX_RECORD_SIZE:
+        raise Violation(Check.RECORD, f"the record is over {MAX_RECORD_SIZE >> 20} MiB")
+    try:
+        return _decode_record(stored)
+    except MALFORMED as error:
+        raise malformed(Check.RECORD, "the record", error) from None
+
+
 def _check_openings(record: Record, openings: Openings) -> None:
-    if len(openings) != len(record.commitments):
+    commitments, room = record.commitments, MAX_ENTRY_SIZE - MAX_RECORD_SIZE - 1024
+    if len(openings) != len(commitments):
         raise Violation(Check.CONTENT, "its content has the wrong number of fields")
-    if sum(map(len, filter(None, openings))) > MAX_ENTRY_SIZE - MAX_RECORD_SIZE - 1024:
-        raise Violation(Check.CONTENT, "its content is too large for a receipt")
-    for opening, commitment in zip(openings, record.commitments, strict=True):
-        if opening is not None and not opens(opening, commitment):
+    for index, opening in enumerate(openings):
+        if opening is None:
+            continue
+        if (room := room - len(opening)) < 0:
+            raise Violation(Check.CONTENT, "its content is too large for a receipt")
+        if len(opening) <= SALT_SIZE or commit(opening) != commitments[index]:
             raise Violation(Check.CONTENT, "its content is not what the record committed to")

@@ -74,11 +74,11 @@ def _requested(calls: Calls, position: int, event: ModelRequested) -> Calls:
 
 
 def _answered(calls: Calls, event: ModelReplied | ModelFailed) -> Calls:
-    still_open = dict(calls.open)
+    still_open = {**calls.open}
     model = still_open.pop(event.call, None)
     if model is None:
         raise Violation(Check.MODEL_CALL, f"event {event.call} is not an open request")
-    if isinstance(event, ModelFailed):
+    if type(event) is ModelFailed:
         return Calls(calls.models, still_open, calls.hosted, calls.exact)
     exact = calls.models[model].exact is not None
     return Calls(calls.models, still_open, calls.hosted + (not exact), calls.exact + exact)
