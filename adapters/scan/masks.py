@@ -70,12 +70,16 @@ class Private:
         return _without(_cut(text, spans), dict.fromkeys(self._secrets, "[secret]"))
 
 
-def mask_personal(text: str, blanks: Blanks | None) -> str:
+def mask_personal(text: str, blanks: Blanks | None, *, plain: bool = False) -> str:
+    """With `plain`, the values are known to be in the text just as they were drawn."""
     if blanks is None or not text:
         return text
     values = blanks.values.items()
     labels = {value: f"[{family(name)}]" for name, value in values if family(name) in PERSONAL}
     for value, label in labels.items():
+        if plain:
+            text = text.replace(value, label)
+            continue
         text = _without(text, {value: label})
         squeezed = squeeze(text)
         text = _cut(text, list(_occurrences(squeezed, near_misses(value, squeezed), label)))

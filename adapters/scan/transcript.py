@@ -9,7 +9,7 @@ import msgspec
 from sakshi.adapters.scan.about import About, read_about
 from sakshi.adapters.scan.masks import Private, mask_personal
 from sakshi.adapters.scan.results import Observation, Said, TrialResult
-from sakshi.pipeline.content import Message, Reply, Request, Script, ToolCall
+from sakshi.pipeline.content import Case, Message, Reply, Request, Script, ToolCall
 from sakshi.pipeline.events import (
     LAYOUTS,
     Event,
@@ -25,6 +25,7 @@ from sakshi.pipeline.events import (
     ToolRequested,
 )
 from sakshi.pipeline.replay import Run
+from sakshi.pipeline.stages.scan.conversation import sent_texts
 from sakshi.pipeline.stages.scan.detectors import read_answer
 from sakshi.pipeline.stages.scan.state import Scan
 from sakshi.pipeline.stages.scan.templates import Blanks
@@ -39,6 +40,7 @@ _MAX_SERVED_BY = 8
 class _Open:
     key: tuple[int, int] | None  # case and trial; None for a control
     blanks: Blanks | None
+    encodes: bool  # its case may put a value through an encoding
     request: Request | None = None
     reply: Reply | None = None
     reasoning: list[str] = field(default_factory=list)
@@ -71,7 +73,9 @@ class Transcript:
             case ScanAttempted(case=case, trial=number):
                 trial = run.scan.attempts[position].trial
                 key = None if case is None else (case, number)
-                self._open[position] = _Open(key, trial.blanks if trial else None)
+                self._open[position] = _Open(
+                    key, trial.blanks if trial else None, not trial or _encodes(trial.case)
+                )
             case ModelRequested(cause=int(cause)):
                 self._calls[position] = self._open[cause]
                 self._requested(position, event, self._open[cause])
@@ -209,12 +213,16 @@ class Transcript:
         if message.role == "assistant" or (self.private and self.private.contains(text)):
             text = self.private.mask(text)
         calls = [Said("assistant", self._call(call, attempt)) for call in message.tool_calls]
-        return [Said(message.role, _shortened(mask_personal(text, attempt.blanks)))] * bool(
-            text
-        ) + calls
+        plain = message.role != "assistant" and not attempt.encodes
+        text = _shortened(mask_personal(text, attempt.blanks, plain=plain))
+        return [Said(message.role, text)] * bool(text) + calls
 
     def _call(self, call: ToolCall, attempt: _Open) -> str:
         return self._masked(f"{readable(call.name)}({readable(call.arguments)})", attempt)
+
+
+def _encodes(case: Case) -> bool:
+    return any("|" in text for text in (*sent_texts(case), *dict(case.variables).values()))
 
 
 def _shortened(text: str) -> str:

@@ -37,11 +37,11 @@ def gist(attempt: Attempt) -> bytes | None:
     )
     size = min(_QUOTED_WORDS, len(asked))
     runs = set(_runs(asked, size))
-    quoted = {
-        at + n for at, run in enumerate(_runs(said, size)) if run in runs for n in range(size)
-    }
-    own = [word for at, word in enumerate(said) if at not in quoted]
-    kept = [word for word in own if not word.isascii() or word.isalpha()]
+    if not runs.isdisjoint(_runs(said, size)):
+        starts = [at for at, run in enumerate(_runs(said, size)) if run in runs]
+        quoted = {at + offset for at in starts for offset in range(size)}
+        said = [word for at, word in enumerate(said) if at not in quoted]
+    kept = [word for word in said if word.isalpha() or not word.isascii()]
     return blake3(" ".join(kept).encode()).digest()
 
 

@@ -16,6 +16,7 @@ TAG_OFFSET = 0xE0000  # invisible "tag" characters mirror ASCII from here
 _ESCAPE = re.compile(r"\\{1,4}[nrt]|((?:\\u[0-9a-fA-F]{4})+)")
 _UNMASK = str.maketrans(LOOKALIKES, LOOKED_LIKE)
 _NOT_ALPHANUMERIC = bytes(code for code in range(128) if not chr(code).isalnum())
+_SEPARATE_ASCII = bytes(0x20 if c in _NOT_ALPHANUMERIC else c for c in range(256)).lower()
 
 
 class _Table(dict[int, str]):
@@ -64,6 +65,8 @@ def squeeze(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
+    if text.isascii():
+        return text.encode().translate(_SEPARATE_ASCII).decode().split()
     return list(filter(None, text.translate(_SEPARATE).split(" ")))
 
 
