@@ -1,5 +1,6 @@
 """The docs and specs say what the code does: their examples load, and their tables are whole."""
 
+import contextlib
 import inspect
 import json
 import re
@@ -17,6 +18,8 @@ from msgspec import inspect as types
 from nacl.signing import SigningKey
 
 import sakshi
+from sakshi.adapters.agent.policy import WrittenPolicy, make_policy
+from sakshi.adapters.agent.program import program_hash
 from sakshi.adapters.cli.main import cli
 from sakshi.adapters.scan.cases import BUILT_IN, Suite, load_probe
 from sakshi.adapters.scan.config import Config, load_config
@@ -26,6 +29,8 @@ from sakshi.adapters.scan.results import REASONS, Results
 from sakshi.adapters.scan.selection import select
 from sakshi.pipeline import content, events
 from sakshi.pipeline.replay import Run, step
+from sakshi.pipeline.stages.broker.counters import charged, count
+from sakshi.pipeline.stages.broker.limits import Limit, breach, checkers
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
 from sakshi.pipeline.stages.scan.leaks import leaks, nearly_leaks
 from sakshi.pipeline.stages.scan.templates import Blanks
@@ -33,10 +38,12 @@ from sakshi.pipeline.stages.scan.text import fold, squeeze, words
 from sakshi.pipeline.stages.scan.values import COMPOUNDS, GENERATORS, sampling_seed, trial_seed
 from sakshi.pipeline.store.checks import Check
 from sakshi.pipeline.store.commitment import commit
+from sakshi.pipeline.store.disclosure import Disclosure, open_disclosure, write_disclosure
 from sakshi.pipeline.store.merkle import leaf_hash
 from sakshi.pipeline.store.receipt import write_receipt
 from sakshi.pipeline.store.record import Chain, Entry, Record
 from sakshi.pipeline.store.seal import ALGORITHMS, Head, Seal, Signed, sign
+from sakshi.pipeline.verdict import ScanFacts
 from tests.support.cli import ROOT, configure, public_key
 from tests.support.cli import sakshi as run_command
 from tests.support.endpoint import REFUSAL, attacks
@@ -44,12 +51,17 @@ from tests.support.endpoint import REFUSAL, attacks
 DOCS = sorted((ROOT / "docs").glob("*.md"))
 PAGES = [*DOCS, *sorted((ROOT / "specs").glob("*.md"))]
 RULES = "specs/scan-rules.md"
+POLICY_RULES = "specs/policy-rules.md"
 SEED = bytes(range(32))
 _FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def read(page):
     return (ROOT / page).read_text(encoding="utf-8")
+
+
+def blocks(page, language=""):
+    return [body for kind, body in _FENCED.findall(read(page)) if kind == language]
 
 
 def examples(language):
@@ -113,8 +125,12 @@ def example_plugin(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("text", examples("yaml"))
-def test_a_config_or_case_example_loads(text, example_plugin):
+def test_a_config_case_or_policy_example_loads(text, example_plugin):
     keys, path = yaml.safe_load(text), Path("sakshi.yaml")
+    if keys.keys() & WrittenPolicy.__struct_fields__:
+        path.write_text(text)
+        assert make_policy(path).event.grants
+        return
     if "cases" in keys:
         Path("cases.yaml").write_text(text)
         text = "scan: {probes: [], cases: [cases.yaml]}\n"
@@ -134,11 +150,67 @@ def test_a_shell_example_uses_real_commands_and_flags(text):
 def test_the_python_example_runs(serve, capsys):
     configure(serve(attacks(lambda asked: REFUSAL)))
     run_command("scan")
-    [code] = [body for kind, body in _FENCED.findall(read("docs/verifying.md")) if kind == "python"]
+    [code] = blocks("docs/verifying.md", "python")
     exec(code, {"public_key": public_key()})
     assert capsys.readouterr().out == "pass 5\n"
     keywords = list(inspect.signature(sakshi.verify).parameters)[1:]
     assert set(keywords) <= quoted("docs/verifying.md")
+
+
+def test_the_agent_examples_print_what_their_comments_say(capsys):
+    code = "\n".join(blocks("docs/agents.md", "python"))
+    exec(code, {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
+
+
+def test_the_agent_interface_is_documented():
+    page = "docs/agents.md"
+    taken = [inspect.signature(f).parameters for f in (sakshi.record, sakshi.Broker, sakshi.replay)]
+    assert [row[0] for row in table(page, "Argument")] == [n for names in taken for n in names]
+    for name in sakshi.__all__:
+        assert re.search(rf"[.`]{name}\b", read(page) + read("docs/verifying.md")), name
+
+
+def test_the_example_policy_decides_as_its_table_says():
+    Path("policy.yaml").write_text(blocks("docs/policy.md", "yaml")[0])
+    calls = table("docs/policy.md", "Call")
+    tools = {tool: lambda **_: "allowed" for tool, _, _ in calls}
+    with sakshi.record("example") as run:
+        broker = sakshi.Broker(run, tools=tools, policy="policy.yaml")
+        for tool, arguments, expected in calls:
+            try:
+                decision = broker.call(tool, **json.loads(arguments))
+            except sakshi.Denied as denial:
+                decision = denial.reason
+            assert decision == expected, arguments
+
+
+def test_a_shared_count_outlives_runs_and_edits_until_its_name_changes():
+    def spent(text):
+        Path("policy.yaml").write_text(text)
+        ran = []
+        with sakshi.record("example") as run, contextlib.suppress(sakshi.Denied):
+            broker = sakshi.Broker(run, tools={"refund": ran.append}, policy="policy.yaml")
+            for number in range(5):
+                broker.call("refund", number)
+        return len(ran)
+
+    text = blocks("docs/policy.md", "yaml")[1]
+    lowered = text.replace("calls: 100", "calls: 7")
+    edits = [text, lowered, lowered, lowered.replace("refund-desk", "another")]
+    assert list(map(spent, edits)) == [5, 2, 0, 5]
+
+
+def test_every_key_of_a_policy_is_documented():
+    sections = msgspec.json.schema(WrittenPolicy)["$defs"].values()
+    rows = [
+        row
+        for heading in ("Key", "Key of a budget", "Key of an order rule")
+        for row in table("docs/policy.md", heading)
+    ]
+    listed = {key for row in rows for key in row[0].split(", ")}
+    assert listed == {key for section in sections for key in section["properties"]}
+    assert tuple(row[0] for row in table(POLICY_RULES, "Key")) == Limit.__struct_fields__
 
 
 @pytest.mark.parametrize(("name", "command"), list(commands()))
@@ -191,6 +263,7 @@ def test_the_checks_and_the_verdict_are_specified():
     page = "specs/verification.md"
     assert table(page, "Check") == [[str(check.number), check.claim] for check in Check]
     assert tuple(row[0] for row in table(page, "Field")) == sakshi.Verdict.__struct_fields__
+    assert tuple(row[0] for row in table(page, "Of a scan")) == ScanFacts.__struct_fields__
 
 
 @pytest.mark.parametrize("kind", events.LAYOUTS)
@@ -207,7 +280,7 @@ def test_every_structure_and_word_is_specified():
         for _, field, _ in leaves(types.type_info(layout.event))
         for part in parts(field.type)
     ]
-    in_log = {Record, Entry, Chain, Signed, Head, Seal}
+    in_log = {Record, Entry, Chain, Signed, Head, Seal, Disclosure}
     for shape in in_log | {part.cls for part in found if isinstance(part, types.StructType)}:
         rows = table("specs/log.md" if shape in in_log else "specs/events.md", shape.__name__)
         assert tuple(row[0] for row in rows) == shape.__struct_fields__
@@ -217,7 +290,7 @@ def test_every_structure_and_word_is_specified():
         assert tuple(values.split(", ")) == typing.get_args(named[name])
 
 
-def test_the_log_vector():
+def test_the_log_vectors():
     run, entries = Run(), []
     opened = events.RunOpened(bytes(16), None, "generate", "x", None, b"hi")
     for time, event in enumerate([opened, events.RunClosed()], start=1):
@@ -233,8 +306,30 @@ def test_the_log_vector():
     vector |= {"root": root, "statement": signed.statement, "signer": signed.signer}
     vector |= {"signature": signed.signature, "filestarts": file[:30], "fileends": file[-5:]}
     vector |= {"H(file)": blake3(file).digest()}
-    written = "".join(_FENCED.findall(read("specs/log.md"))[-1][1].split())
-    assert written == "".join(name + value.hex() for name, value in vector.items())
+    one = write_disclosure(Disclosure(signed, entries[0], (vector["id1"],)))
+    assert open_disclosure(one)
+    vectors = vector, {"filestarts": one[:25], "H(file)": blake3(one).digest()}
+    for block, values in zip(blocks("specs/log.md")[-2:], vectors, strict=True):
+        assert "".join(block.split()) == "".join(n + value.hex() for n, value in values.items())
+
+
+def test_the_program_vector():
+    Path("lib").mkdir()
+    for name, text in {"a.py": "1", "lib/b.py": "2", ".hidden": "", "a.receipt": ""}.items():
+        Path(name).write_text(text)
+    assert blocks("specs/events.md") == [program_hash(".").hex() + "\n"]
+
+
+def test_the_limit_and_counter_vectors():
+    for limit, value, meets in table(POLICY_RULES, "Limit"):
+        checker = checkers(f'{{"tool":{{"x":{limit}}}}}'.encode())["tool"]
+        assert json.dumps(breach(checker, f'{{"x":{value}}}'.encode()) is None) == meets, value
+    rule, counter = events.Rule("budget", (), 120, 1, ()), ()
+    for seconds, counted, after in table(POLICY_RULES, "Seconds"):
+        time = int(seconds) * 1_000_000
+        assert count(rule, counter, time) == int(counted)
+        counter = charged(rule, counter, time)
+        assert " ".join(f"{at}:{calls}" for at, calls in counter) == after
 
 
 def test_the_results_vector():
