@@ -30,6 +30,7 @@ class Writer:
     """`run` is the state with every appended event, committed or not. Threads may share a writer.
 
     Content fields named in `unkept` are checked as the event is appended, and then dropped.
+    The opening event always keeps its own, the run's name.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class Writer:
                 problem = Problem.of(violation, chain.size)
             if problem:
                 raise EvidenceError(f"A {event.KIND} event was refused. {problem}")
-            if self.unkept:
+            if self.unkept and chain.size:
                 entry = self._without_unkept(event, entry)
             self.run = run
             self._pending.append(entry)

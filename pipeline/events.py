@@ -51,6 +51,8 @@ Ending = Literal["returned", "raised", "cancelled", "unrun", "unknown"]
 
 MAX_TRIALS = 10_000
 MAX_CASES = 10_000
+MAX_NAMES = 10_000
+MAX_RULES = 256
 
 
 class Event(Value):
@@ -157,7 +159,7 @@ class ModelAdjusted(Event):
     setting: Label
 
 
-_Names = Annotated[tuple[Label, ...], msgspec.Meta(max_length=10_000)]
+_Names = Annotated[tuple[Label, ...], msgspec.Meta(max_length=MAX_NAMES)]
 
 
 class Rule(Value):
@@ -178,7 +180,7 @@ class PolicySet(Event):
     enforced: bool
     grants: _Names
     limited: _Names  # the tools whose arguments `limits` restricts
-    counters: Annotated[tuple[Rule, ...], msgspec.Meta(max_length=256)]
+    counters: Annotated[tuple[Rule, ...], msgspec.Meta(max_length=MAX_RULES)]
     limits: bytes | None = None
 
 

@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from sakshi.adapters.documents import Section, from_value, load, suggestion
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import PolicySet, Rule
+from sakshi.pipeline.events import MAX_NAMES, MAX_RULES, PolicySet, Rule
 from sakshi.pipeline.patterns import matcher
 from sakshi.pipeline.stages.broker.limits import JsonType, Limit, write_limits
 from sakshi.pipeline.stages.broker.places import on_host
@@ -84,9 +84,16 @@ class Policy:
 
 
 def make_policy(
-    source: PolicySource | None = None, allow: Iterable[str] = (), *, enforced: bool = True
+    source: PolicySource | None = None,
+    allow: Iterable[str] = (),
+    *,
+    enforced: bool = True,
+    on_disk: bool = True,
 ) -> Policy:
-    """The policy in a file or mapping, with the tools in `allow` granted too."""
+    """The policy in a file or mapping, with the tools in `allow` granted too.
+
+    Without `on_disk`, its folders are only names, and are not looked up on this machine.
+    """
     if isinstance(allow, str):
         raise UsageError(f"allow takes a list of tools: write [{allow!r}].")
     if source is None or isinstance(source, Mapping):
@@ -94,18 +101,18 @@ def make_policy(
     else:
         origin, written = os.fspath(source), load(Path(source), "policy", WrittenPolicy)
     try:
-        return _compiled(written, list(allow), enforced)
+        return _compiled(written, list(allow), enforced, on_disk)
     except ValueError as mistake:
         raise UsageError(f"{origin}: {mistake}") from None
 
 
-def _compiled(written: WrittenPolicy, allow: list[str], enforced: bool) -> Policy:
+def _compiled(written: WrittenPolicy, allow: list[str], enforced: bool, on_disk: bool) -> Policy:
     grants = [*written.allow, *allow, *(PROMPT + name for name in written.prompts)]
     for tool in grants:
         if not isinstance(tool, str) or not TOOL_NAME.fullmatch(tool):
             raise ValueError(f"allow: {tool!r} is not a tool's name. Name each tool in full.")
     limits = {
-        _granted(tool, grants, "limits"): _fields(fields, f"limits.{tool}")
+        _granted(tool, grants, "limits"): _fields(fields, f"limits.{tool}", on_disk)
         for tool, fields in written.limits.items()
     }
     if written.resources:
@@ -114,6 +121,8 @@ def _compiled(written: WrittenPolicy, allow: list[str], enforced: bool) -> Polic
         grants.append(RESOURCE)
         limits[RESOURCE] = {"uri": Limit(uri=written.resources)}
     rules = tuple(_rules(written, grants))
+    if len(rules) > MAX_RULES or len(grants) > MAX_NAMES:
+        raise ValueError(f"a policy has at most {MAX_RULES} rules and {MAX_NAMES:,} grants.")
     if written.shared is not None and not rules:
         raise ValueError("shared needs a budget or an order rule to share.")
     event = PolicySet(
@@ -163,11 +172,11 @@ def _seconds(text: str | None, key: str) -> int | None:
     return int(found[1] or 1) * _SECONDS[(found[2] or found[3])[0]]
 
 
-def _fields(fields: dict[str, WrittenLimit], key: str) -> dict[str, Limit]:
-    return {name: _limit(limit, f"{key}.{name}") for name, limit in fields.items()}
+def _fields(fields: dict[str, WrittenLimit], key: str, on_disk: bool) -> dict[str, Limit]:
+    return {name: _limit(limit, f"{key}.{name}", on_disk) for name, limit in fields.items()}
 
 
-def _limit(written: WrittenLimit, key: str) -> Limit:
+def _limit(written: WrittenLimit, key: str, on_disk: bool) -> Limit:
     for mistake in _mistakes(written):
         raise ValueError(f"{key}{mistake}")
     return Limit(
@@ -179,11 +188,17 @@ def _limit(written: WrittenLimit, key: str) -> Limit:
         max_length=written.max_length,
         pattern=written.pattern,
         folder=written.folder
-        and tuple(dict.fromkeys(f for name in written.folder for f in _spellings(name))),
+        and tuple(
+            dict.fromkeys(
+                f for name in written.folder for f in (_spellings(name) if on_disk else [name])
+            )
+        ),
         host=written.host and tuple(map(str.lower, written.host)),
         mail_domain=written.mail_domain and tuple(map(str.lower, written.mail_domain)),
-        each=None if written.each is None else _limit(written.each, f"{key}.each"),
-        fields=None if written.fields is None else _fields(written.fields, f"{key}.fields"),
+        each=None if written.each is None else _limit(written.each, f"{key}.each", on_disk),
+        fields=None
+        if written.fields is None
+        else _fields(written.fields, f"{key}.fields", on_disk),
     )
 
 

@@ -139,7 +139,7 @@ def _system_prompt(target: TargetConfig, traits: Traits) -> tuple[str, bytes]:
 
 def _policy(path: str | None, offers_tools: bool) -> Policy | None:
     """With no policy given, the broker only watches."""
-    policy = make_policy(path, enforced=bool(path))
+    policy = make_policy(path, enforced=bool(path), on_disk=False)
     return policy if offers_tools else None
 
 

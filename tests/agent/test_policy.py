@@ -4,6 +4,7 @@ import itertools
 import math
 import subprocess
 import sys
+from collections import OrderedDict
 from pathlib import Path
 
 import pytest
@@ -137,6 +138,14 @@ def test_arguments_that_readers_could_take_differently_are_denied(arguments):
     with sk.record("raw") as run:
         intents = Intents(run.recorder, make_policy(limited({"max": 1})))
         assert intents.request("act", arguments).denial.reason == "arguments"
+
+
+@pytest.mark.parametrize("hidden", [{"n": 999, "$type": "x"}, OrderedDict(n=999), {"n": 999, 1: 1}])
+def test_a_value_cannot_hide_from_its_limit_behind_a_type_tag(hidden):
+    fields = {"n": {"max": 5, "optional": True}, "*": "any"}
+    assert decisions(limited({"fields": fields}), ("act", {"x": hidden})) == ["arguments"]
+    policy = {"allow": "act", "limits": {"act": fields}}
+    assert decisions(policy, ("act", {"n": 999, "$type": "x"})) == ["arguments"]
 
 
 def test_a_link_cannot_lead_out_of_a_folder():

@@ -17,6 +17,8 @@ from sakshi.pipeline.store.checks import Check, Violation
 MAX_DEPTH = 64
 ANY_OTHER = "*"
 POSITIONAL = "$args"
+TAGGED = "$type"
+MAX_DIGITS = 640  # the least to which Python's own limit on integers can be set
 JsonType = Literal["string", "integer", "number", "boolean", "array", "object", "null"]
 
 
@@ -78,6 +80,8 @@ def _explained(error: Any) -> str:
     name, wanted = ".".join(map(str, error.absolute_path)), error.validator_value
     if "propertyNames" in error.schema_path:
         return f"the policy does not list the argument {str(error.instance)[:60]!r}"
+    if error.validator == "not":
+        return f"{name or 'the arguments'} must be a plain dict, with text keys and no {TAGGED}"
     if error.validator == "required":
         absent = next(key for key in wanted if key not in error.instance)
         return f"the argument {f'{name}.{absent}'.lstrip('.')} must be given"
@@ -101,9 +105,18 @@ def plain_json(text: bytes) -> Any:
     def finite(number: str) -> float:
         return value if abs(value := float(number)) != float("inf") else refuse(number)
 
+    def short(digits: str) -> int:
+        if len(digits) > MAX_DIGITS:
+            raise ValueError("a number is too long")
+        return int(digits)
+
     try:
         value = json.loads(
-            text.decode(), object_pairs_hook=once_each, parse_constant=refuse, parse_float=finite
+            text.decode(),
+            parse_int=short,
+            object_pairs_hook=once_each,
+            parse_constant=refuse,
+            parse_float=finite,
         )
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
@@ -147,6 +160,7 @@ def _object_schema(fields: dict[str, Limit]) -> dict[str, Any]:
     named = {name: limit for name, limit in fields.items() if name != ANY_OTHER}
     schema = {
         "type": "object",
+        "not": {"required": [TAGGED]},  # it stands for a value whose real members are out of sight
         "required": [name for name, limit in named.items() if not limit.optional],
         "properties": {name: _schema(limit) for name, limit in named.items()},
     }
