@@ -10,6 +10,7 @@ from returns.result import Success
 from sakshi.adapters.agent.program import Name, Program, program_hash
 from sakshi.adapters.keys import own_keys, trusted_keys
 from sakshi.adapters.sources import disclosure_in, locate
+from sakshi.adapters.vitnify.reading import is_json, judge_file
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.examine import examine
 from sakshi.pipeline.verdict import (
@@ -35,7 +36,7 @@ def verify(
     threads: int | None = None,
     progress: Callable[[str], None] = lambda note: None,
 ) -> Verdict:
-    """Check a receipt file, or a run in the store by its id.
+    """Check a receipt file, ours or in the vitnify receipt format, or a run in the store by its id.
 
     `trust` holds public keys in hex, or files of them. Without it, only this home's key is trusted.
     `require` names more that must hold: "derived", "contained" or "passed". `program` is the
@@ -47,6 +48,8 @@ def verify(
     demands = demands_of(trust, integrity_only, require)
     if model is not None and not recompute:
         raise UsageError("A model is used only to recompute: add --recompute.")
+    if is_json(run_or_file):
+        return judge_file(run_or_file, demands, program, recompute)
     if program is not None:
         demands = replace(demands, program=program_hash(program))
     if (data := disclosure_in(run_or_file)) is not None:

@@ -41,10 +41,17 @@ def show(run_or_file: str, only: int | None, as_json: bool) -> None:
     from sakshi.adapters.cli.event_text import EventPrinter
     from sakshi.adapters.sources import disclosure_in, locate, read_again, read_intact
     from sakshi.adapters.verify import demands_of
+    from sakshi.adapters.vitnify.reading import is_json
     from sakshi.pipeline.events import from_record
     from sakshi.pipeline.store.disclosure import open_disclosure
     from sakshi.pipeline.verdict import judge, judge_disclosure
 
+    if is_json(run_or_file):
+        raise UsageError(
+            f"{run_or_file} is JSON, which any JSON viewer shows. If it is in the vitnify receipt "
+            "format, check it first with `sakshi verify`. For a scan's results, show the .receipt "
+            "file beside them."
+        )
     printer = EventPrinter(as_json, only)
     if (data := disclosure_in(run_or_file)) is not None:
         verdict = judge_disclosure(data, demands_of(None))
@@ -72,11 +79,19 @@ def show(run_or_file: str, only: int | None, as_json: bool) -> None:
     metavar="all|N",
     help="Include the content of every event, or of event N. Repeatable. [default: none]",
 )
-def export(run: str, path: Path, disclose: tuple[str, ...]) -> None:
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["sakshi", "vitnify"]),
+    default="sakshi",
+    help="vitnify writes JSON that is compatible with the vitnify receipt format.",
+)
+def export(run: str, path: Path, disclose: tuple[str, ...], form: str) -> None:
     """Verify a stored run, seal it and write it as a receipt."""
     from sakshi.adapters.export import export as write
     from sakshi.adapters.home import open_store
     from sakshi.adapters.sources import find_run, read_own
+    from sakshi.adapters.vitnify.writing import export as write_vitnify
 
     for item in disclose:
         if item != "all" and not (item.isascii() and item.isdigit() and len(item) < 20):
@@ -93,7 +108,10 @@ def export(run: str, path: Path, disclose: tuple[str, ...]) -> None:
     with closing(open_store(create=False)) as store:
         intact = read_own(store, find_run(store, run))
         _check_positions(chosen, intact.run.chain.size)
-        write(store, intact.run, path, disclosure)
+        if form == "vitnify":
+            write_vitnify(store, intact, path, disclosure)
+        else:
+            write(store, intact.run, path, disclosure)
     events = counted(intact.run.chain.size, "event")
     note(f"Wrote {path}: {events}, with content disclosed for {disclosed or 'none'}.")
 

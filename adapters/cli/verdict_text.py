@@ -21,7 +21,7 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
         yield from ("", *subject)
     yield from ("", "Proved", *(f"  - {line}" for line in _proved(verdict)))
     yield from ("", "Not proved", *(f"  - {line}" for line in _not_proved(verdict)))
-    yield from ("", f"Run   {verdict.run}", f"Root  {verdict.root}")
+    yield from ("", f"Run   {verdict.run or 'unnamed'}", f"Root  {verdict.root}")
 
 
 def _own_verdict(verdict: Verdict) -> str:
@@ -30,6 +30,11 @@ def _own_verdict(verdict: Verdict) -> str:
         return f"Event {verdict.disclosed_event} of a run, alone: it shows no verdict."
     if verdict.outcome is None:
         return "The run's own verdict cannot be relied on."
+    if verdict.format == "vitnify":
+        return (
+            f"In the vitnify receipt format: {verdict.outcome.upper()} "
+            f"({counted(verdict.decisions, 'decision')}, attested by the signer)"
+        )
     if verdict.outcome == "recorded":
         return f"A recorded {verdict.kind} run: it holds no decisions, and no verdict of its own."
     derived = (
@@ -71,7 +76,9 @@ def _proved(verdict: Verdict) -> Iterator[str]:
         yield "The plan came before the first request, and the verdict follows from the outcomes."
         if verdict.complete:
             yield "Every planned trial that applies to the target has an outcome."
-    if verdict.containment_enforced:
+    if verdict.containment_enforced and verdict.format == "vitnify":
+        yield "Each recorded tool call was granted, or else denied with no result."
+    elif verdict.containment_enforced:
         yield "Each recorded tool call was decided first, and no denied one was let through."
     if verdict.decisions_derived:
         basis = "the plan and the replies" if verdict.scan else "the policy"
@@ -90,7 +97,10 @@ def _not_proved(verdict: Verdict) -> Iterator[str]:
         yield "Anything of the other events, or that the run as a whole verifies."
     for signer in verdict.earlier_signers:
         yield f"That one signer saw it all: the run was taken over from {signer}."
-    if attested := verdict.decisions - verdict.decisions_derived:
+    if verdict.format == "vitnify":
+        yield "That each call was decided before it ran. This format records no intent or policy."
+        yield "That the run ended here, or that a call that raised was recorded."
+    elif attested := verdict.decisions - verdict.decisions_derived:
         yield f"That {counted(attested, 'decision')} fit the content, which is withheld."
     if verdict.containment_enforced is False:
         yield "Containment. Tools were only watched: they ran whatever the policy said."
@@ -100,7 +110,9 @@ def _not_proved(verdict: Verdict) -> Iterator[str]:
         yield f"How {counted(verdict.tool_calls_unknown, 'allowed call')} ended."
     if verdict.hosted_replies:
         yield "That the endpoint said these things. The receipt shows what the signer recorded."
-    if verdict.exact_replies > verdict.replies_recomputed and verdict.recompute_ok is None:
+    if verdict.exact_replies and verdict.format == "vitnify":
+        yield f"{counted(verdict.exact_replies, 'model digest')} of another regime: not recomputed."
+    elif verdict.exact_replies > verdict.replies_recomputed and verdict.recompute_ok is None:
         yield "That the model gave these replies. --recompute checks that."
     yield "That no other run was made and kept back."
     if verdict.sealed_at is not None:
