@@ -1,0 +1,130 @@
+"""Recording calls to hosted chat models, for an agent's hook and for a wrapped model alike."""
+
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from langchain.agents.middleware import ModelResponse
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableBinding
+
+from sakshi.adapters.agent.models import NO_SAMPLING, declared
+from sakshi.adapters.agent.policy import make_policy
+from sakshi.adapters.agent.session import Gate, Line, Run
+from sakshi.adapters.agent.values import arguments_to_json, from_json
+from sakshi.adapters.langgraph.credentials import safe_to_record, without_credentials
+from sakshi.adapters.langgraph.faults import escalating
+from sakshi.adapters.langgraph.messages import answered, as_chat, provider_calls
+from sakshi.adapters.langgraph.offers import Tool, check_settings, offer_of
+from sakshi.adapters.langgraph.tool_calls import ToolCalls
+from sakshi.adapters.targets.chat_format import stored_messages
+from sakshi.adapters.targets.target import Answered
+from sakshi.pipeline.content import Request
+
+Response = ModelResponse[Any]
+
+
+@dataclass(frozen=True)
+class Absent:
+    """Stands for a model in a replay."""
+
+    description: dict[str, Any]
+
+
+def describe(model: Any) -> dict[str, Any]:
+    """LangChain's standard parameters: provider, name and sampling, and never a credential."""
+    if isinstance(model, Absent):
+        return model.description
+    if isinstance(model, RunnableBinding):
+        return describe(model.bound)
+    found = model._get_ls_params() if hasattr(model, "_get_ls_params") else {}
+    names = "provider", "model_name", "temperature", "max_tokens", "stop"
+    known = {name: found[key] for name in names if found.get(key := f"ls_{name}") is not None}
+    return {"provider": "", "model_name": type(model).__name__} | known
+
+
+@dataclass
+class Asking:
+    """One call. It keeps what the model really gave, so the agent gets that and not a copy."""
+
+    model: Any
+    messages: Sequence[BaseMessage]
+    tools: Sequence[Tool]
+    settings: dict[str, Any]
+    response: Response | None = None
+    error: Exception | None = None
+
+    def got(self, response: Response) -> Answered:
+        self.response = response
+        return answered(response.result, response.structured_response)
+
+    def all_settings(self) -> dict[str, Any]:
+        model, settings = self.model, self.settings
+        while isinstance(model, RunnableBinding):
+            settings = {**model.kwargs, **settings}
+            model = model.bound
+        return {**vars(model), **settings}
+
+    @contextmanager
+    def masking(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.error = error
+            if (safe := safe_to_record(error, self.all_settings())) is error:
+                raise
+            raise safe from None
+
+
+class ModelCalls:
+    def __init__(self, run: Run, tools: ToolCalls) -> None:
+        self._run, self._tools = run, tools
+        self._lines: dict[tuple[str, str], Line] = {}
+        self._ungated: Gate | None = None
+        self._lock = threading.Lock()
+
+    def call(self, asking: Asking, ask: Callable[[], Response]) -> Response:
+        def execute() -> Answered:
+            with asking.masking():
+                return asking.got(ask())
+
+        with self._opened(asking) as (line, request):
+            return self._response(asking, line.call(request, execute))
+
+    async def acall(self, asking: Asking, ask: Callable[[], Awaitable[Response]]) -> Response:
+        async def execute() -> Answered:
+            with asking.masking():
+                return asking.got(await ask())
+
+        with self._opened(asking) as (line, request):
+            return self._response(asking, await line.acall(request, execute))
+
+    @contextmanager
+    def _opened(self, asking: Asking) -> Iterator[tuple[Line, Request]]:
+        with escalating():
+            check_settings(asking.all_settings(), self._tools)
+            options = describe(asking.model).copy()
+            key = options.pop("model_name"), options.pop("provider")
+            with self._lock:
+                if key not in self._lines:
+                    self._lines[key] = self._run.line(declared("langchain", *key))
+            offers = tuple(filter(None, map(offer_of, asking.tools)))
+            written = arguments_to_json(without_credentials(options | asking.settings))
+            messages = stored_messages(as_chat(asking.messages))
+            try:
+                yield self._lines[key], Request(messages, offers, NO_SAMPLING, 0, written)
+            except Exception as recorded:
+                if asking.error in (None, recorded):
+                    raise
+                raise asking.error from asking.error.__cause__
+
+    def _response(self, asking: Asking, reply: Answered) -> Response:
+        response = asking.response or Response(*from_json(reply.reply.extra, self._run.types))
+        for name in provider_calls(response.result):
+            # It ran with no gate, so the run can no longer claim containment.
+            with self._lock:
+                self._ungated = self._ungated or self._run.gate(make_policy(enforced=False))
+            self._ungated.call(f"provider:{name}", {}, lambda _: None)
+        return response

@@ -1,0 +1,40 @@
+"""LangGraph's own values, in the log and back."""
+
+import dataclasses
+from typing import Any
+
+from langchain_core import messages
+from langchain_core.tools import ToolException
+from langgraph.errors import GraphInterrupt, ParentCommand
+from langgraph.types import Command, Interrupt, Overwrite, Send
+
+from sakshi.adapters.agent.values import class_name
+from sakshi.pipeline.errors import Denied
+
+
+@dataclasses.dataclass(frozen=True)
+class Sent:
+    """Stands in the log for a `Send`, which would be recorded only by its repr."""
+
+    node: str
+    arg: Any
+    timeout: Any
+
+
+_KINDS = (
+    *(messages.AIMessage, messages.AIMessageChunk, messages.ChatMessage, messages.HumanMessage),
+    *(messages.RemoveMessage, messages.SystemMessage, messages.ToolMessage),
+    *(Command, Interrupt, Overwrite, GraphInterrupt, ParentCommand, ToolException, Denied),
+)
+TYPES: dict[str, type] = {class_name(kind): kind for kind in _KINDS} | {class_name(Sent): Send}
+
+
+def recordable(result: Any) -> Any:
+    match result:
+        case Send():
+            return Sent(result.node, result.arg, getattr(result, "timeout", None))
+        case Command():
+            return dataclasses.replace(result, goto=recordable(result.goto))
+        case list() | tuple():
+            return type(result)(map(recordable, result))
+    return result

@@ -1,0 +1,14 @@
+"""Gating, recording and replaying LangGraph agents. It needs the extra `langgraph`."""
+
+try:
+    from sakshi.adapters.langgraph.chat import ExactChatModel
+    from sakshi.adapters.langgraph.gate import Gate
+except ModuleNotFoundError as error:
+    if not (error.name or "").startswith(("langchain", "langgraph", "pydantic")):
+        raise
+    raise ModuleNotFoundError(
+        "sakshi.langgraph needs LangGraph and LangChain: pip install 'sakshi[langgraph]'",
+        name=error.name,
+    ) from error
+
+__all__ = ["ExactChatModel", "Gate"]
