@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from sakshi import __version__
-from sakshi.adapters.cli import demo, generate, keys, report, runs, scan, verify
+from sakshi.adapters.cli import demo, generate, keys, proxy, report, runs, scan, verify
 from sakshi.adapters.cli.output import note
 from sakshi.pipeline.errors import SakshiError
 
@@ -50,6 +50,8 @@ for command in (
     runs.export,
     runs.disclose,
     generate.generate,
+    proxy.proxy,
+    proxy.accept,
     keys.key,
 ):
     cli.add_command(command)

@@ -1,0 +1,132 @@
+"""`sakshi proxy` and `accept`."""
+
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from sakshi.adapters.cli.output import PATH, counted, note, say
+from sakshi.pipeline.errors import UsageError
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--allow", multiple=True, metavar="TOOL", help="Grant a tool. Repeatable.")
+@click.option("--policy", type=PATH, help="A file of grants, limits, budgets and order rules.")
+@click.option("--watch", is_flag=True, help="Refuse nothing: record, and draft a policy.")
+@click.option("--draft", type=PATH, help="Where --watch writes it. [default: in the home]")
+@click.option("--receipt", type=PATH, help="Write a receipt here at each seal. {run} is the id.")
+@click.option("--name", help="What to call the server. Its pins then go by this name.")
+@click.option("--url", help="A streamable HTTP server, in place of COMMAND.")
+@click.option(
+    "--header",
+    multiple=True,
+    metavar="NAME=VARIABLE",
+    help="Send --url a header, whose value is in this environment variable. Repeatable.",
+)
+@click.option("--listen", metavar="[HOST:]PORT", help="Serve streamable HTTP, in place of stdio.")
+@click.option(
+    "--host",
+    multiple=True,
+    metavar="NAME",
+    help="A name besides localhost that --listen accepts as Host or Origin. Repeatable.",
+)
+@click.option("--token", metavar="VARIABLE", help="Holds the bearer token that --listen requires.")
+@click.option(
+    "--keep-bytes",
+    type=click.IntRange(0, 16 << 20),
+    default=256 << 10,
+    show_default=True,
+    help="Keep only the digest of a larger result.",
+)
+@click.option(
+    "--seal-every",
+    type=click.IntRange(1, 10**7),
+    default=300,
+    show_default=True,
+    metavar="SECONDS",
+    help="How often to seal a run that has grown.",
+)
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+def proxy(
+    allow: tuple[str, ...],
+    policy: Path | None,
+    watch: bool,
+    draft: Path | None,
+    receipt: Path | None,
+    name: str | None,
+    url: str | None,
+    header: tuple[str, ...],
+    listen: str | None,
+    host: tuple[str, ...],
+    token: str | None,
+    keep_bytes: int,
+    seal_every: int,
+    command: tuple[str, ...],
+) -> None:
+    """Gate and record an MCP server: sakshi proxy --allow TOOL -- COMMAND...
+
+    Whatever is not granted is hidden and refused.
+    """
+    from sakshi.adapters.agent.policy import make_policy
+    from sakshi.adapters.proxy.service import Keeping, Serve, run_proxy
+    from sakshi.adapters.proxy.stdio import serve_stdio
+    from sakshi.adapters.proxy.upstream import command_upstream, from_environment, url_upstream
+
+    if bool(command) == bool(url):
+        raise UsageError("Name one server: its command after --, or --url.")
+    for flag, given, needs, present in (
+        ("--draft", draft, "--watch", watch),
+        ("--header", header, "--url", url),
+        ("--host", host, "--listen", listen),
+        ("--token", token, "--listen", listen),
+    ):
+        if given and not present:
+            raise UsageError(f"{flag} needs {needs}.")
+    rules = make_policy(policy, allow, enforced=not watch)
+    secret = [token] if token else []
+    upstream = url_upstream(url, name, header) if url else command_upstream(command, name, secret)
+    serve: Serve = serve_stdio
+    if listen is not None:
+        from sakshi.adapters.proxy.listener import Listener
+
+        bearer = None if token is None else from_environment(token, "--token")
+        serve = Listener.at(listen, host, bearer).serve
+    if not (watch or rules.event.grants):
+        note("sakshi: nothing is granted. Add --allow TOOL, or try --watch to draft a policy.")
+    sys.exit(run_proxy(rules, upstream, serve, Keeping(keep_bytes, seal_every, receipt, draft)))
+
+
+@click.command()
+@click.argument("tools", nargs=-1, metavar="[TOOL]...")
+@click.option("--yes", is_flag=True, help="Accept without asking.")
+def accept(tools: tuple[str, ...], yes: bool) -> None:
+    """Show the tool definitions that have changed behind a proxy, and accept them."""
+    from sakshi.adapters.home import open_store
+    from sakshi.adapters.keys import signing_key
+    from sakshi.adapters.proxy.pins import Changes
+
+    with closing(open_store(create=False)) as store:
+        changes = Changes(store, signing_key())
+        waiting = [change for change in changes.waiting() if not tools or change.tool in tools]
+        if absent := set(tools) - {change.tool for change in waiting}:
+            raise UsageError(f"No change to {min(absent)!r} is waiting.")
+        if not waiting:
+            return say("No definition has changed.")
+        accepted = 0
+        for change in waiting:
+            say(f"{change.tool}, of {change.label}:", *change.diff())
+            if yes or _confirmed():
+                changes.accept(change)
+                accepted += 1
+    say(f"Accepted {accepted} of {counted(len(waiting), 'change')}.")
+    sys.exit(0 if accepted == len(waiting) else 1)
+
+
+def _confirmed() -> bool:
+    try:
+        return click.confirm("Accept it?")
+    except click.Abort as abort:
+        if isinstance(abort.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise UsageError("Nobody answered. To accept without being asked, add --yes.") from None

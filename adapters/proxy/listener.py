@@ -1,0 +1,219 @@
+"""Serving streamable HTTP, in both eras of the protocol."""
+
+import asyncio
+import hmac
+import ipaddress
+import os
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+
+from aiohttp import web
+from yarl import URL
+
+from sakshi.adapters.cli.output import note
+from sakshi.adapters.proxy import messages as rpc
+from sakshi.adapters.proxy.headers import SESSION
+from sakshi.adapters.proxy.messages import Json, Refused, dump, part, value_of
+from sakshi.adapters.proxy.peers import Client, Connect
+from sakshi.adapters.proxy.relay import Relay
+from sakshi.adapters.proxy.sessions import Session, Sessions
+from sakshi.adapters.proxy.streams import Stream
+from sakshi.pipeline.errors import UsageError
+
+PATH = "/mcp"
+_JSON = "application/json"
+_PING_S = 15
+_STALLED_S = 60  # a client that stops reading must not hold up those who share its server
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+# The 2026 protocol gives these errors an HTTP status too.
+_STATUS = {rpc.HEADER_MISMATCH: 400, -32021: 400, -32022: 400, rpc.NO_METHOD: 404}
+
+
+@dataclass(frozen=True)
+class Listener:
+    host: str
+    port: int
+    names: frozenset[str]  # what Host and Origin may say
+    token: str | None
+
+    @classmethod
+    def at(cls, address: str, names: Collection[str], token: str | None) -> "Listener":
+        host, _, port = address.rpartition(":")
+        host = host.strip("[]").lower() or "127.0.0.1"
+        if not (port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 65536):
+            raise UsageError("--listen takes PORT or HOST:PORT, such as 8000.")
+        local = host == "localhost"
+        with suppress(ValueError):
+            local = ipaddress.ip_address(host).is_loopback
+        if not local and token is None:
+            raise UsageError("To listen beyond this machine, give --token too.")
+        return cls(host, int(port), frozenset({host, *_LOOPBACK, *map(str.lower, names)}), token)
+
+    async def serve(
+        self, relay_for: Callable[[Client], Relay], connect: Connect, stop: asyncio.Event
+    ) -> int:
+        sessions = Sessions(relay_for, connect)
+
+        async def handle(request: web.Request) -> web.StreamResponse:
+            refusal = self._turned_away(request)
+            return await _respond(request, sessions) if refusal is None else refusal
+
+        app = web.Application(client_max_size=rpc.MAX_MESSAGE)
+        app.router.add_route("*", PATH, handle)
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, self.host, self.port).start()
+            url = URL.build(scheme="http", host=self.host, port=runner.addresses[0][1], path=PATH)
+            note(f"sakshi: listening on {url}")
+            await stop.wait()
+        finally:
+            await sessions.close()
+            await runner.cleanup()
+        return 0
+
+    def _turned_away(self, request: web.Request) -> web.Response | None:
+        """A web page can make a browser call this machine, but under the page's own name."""
+        headers = request.headers
+        if not self._is_ours(f"http://{headers.get('host', '')}"):
+            return _error(421, "The proxy does not answer to that Host. See --host.")
+        if not all(map(self._is_ours, headers.getall("origin", ()))):
+            return _error(403, "The proxy does not answer that Origin. See --host.")
+        given = headers.get("authorization", "").encode(errors="replace")
+        if self.token and not hmac.compare_digest(given, f"Bearer {self.token}".encode()):
+            return _error(401, "The proxy needs its bearer token.")
+        return None
+
+    def _is_ours(self, url: str) -> bool:
+        with suppress(ValueError):
+            return URL(url).host in self.names
+        return False
+
+
+async def _respond(request: web.Request, sessions: Sessions) -> web.StreamResponse:
+    named = request.headers.get(SESSION)
+    session = sessions.find(named) if named else None
+    if request.method == "POST":
+        if request.content_type != _JSON:
+            return _error(415, f"A message is sent as {_JSON}.")
+        message: Json = {}
+        try:
+            message = rpc.read_client(await request.read())
+            modern = rpc.version_of(message) is not None
+            if modern and "id" in message:
+                return await _shared_call(request, message, await sessions.start(shared=True))
+            if message.get("method") == "initialize":
+                return await _handshake(request, message, await sessions.start(shared=False))
+            if session:
+                return await _in_session(request, message, session)
+        except Refused as refusal:
+            return _json(400, refusal.reply(message.get("id")))
+        if not named and "id" not in message:  # with no session, it has nothing to refer to
+            return web.Response(status=202)
+    elif request.method not in ("GET", "DELETE") or not named:
+        return web.Response(status=405, headers={"allow": "POST"})
+    if session is None:
+        return _error(404, "No such session.") if named else _error(400, "Send initialize first.")
+    if request.method == "DELETE":
+        session.relay.end("The client has ended the session.")
+        return web.Response(status=204)
+    session.streams.deliver(b"", None, True)  # a new standing stream replaces the old
+    stream = session.streams.open(None)
+    try:
+        return await _events(request, stream, {}, (b"", False), bytes)
+    finally:
+        session.streams.close(None, stream)
+
+
+async def _handshake(request: web.Request, message: Json, session: Session) -> web.StreamResponse:
+    try:
+        response = await _call(request, message, session, bytes)
+    except BaseException:
+        session.relay.end("The client has gone.")
+        raise
+    if not session.relay.shook_hands:
+        session.relay.end("The handshake failed.")
+    return response
+
+
+async def _in_session(request: web.Request, message: Json, session: Session) -> web.StreamResponse:
+    if "method" in message and "id" in message:
+        return await _call(request, message, session, bytes)
+    session.relay.from_client(message)
+    await session.relay.drain()
+    return web.Response(status=202)
+
+
+async def _shared_call(request: web.Request, message: Json, session: Session) -> web.StreamResponse:
+    """Clients that share a server may pick the same id or progress token, so each gets an alias."""
+    alias, meta = os.urandom(16).hex(), part(message, "params", "_meta")
+    originals = {alias: message["id"]}
+    if "progressToken" in meta:
+        originals[f"p{alias}"], meta["progressToken"] = meta["progressToken"], f"p{alias}"
+
+    def restored(data: bytes) -> bytes:
+        for name, original in originals.items():
+            data = data.replace(dump(name), dump(original))
+        return data
+
+    try:
+        return await _call(request, message | {"id": alias}, session, restored)
+    finally:  # in this era, hanging up cancels. An answered request is not affected.
+        cancel = {"jsonrpc": "2.0", "method": rpc.CANCELLED, "params": {"requestId": alias}}
+        session.relay.from_client(cancel)
+
+
+async def _call(
+    request: web.Request, message: Json, session: Session, restored: Callable[[bytes], bytes]
+) -> web.StreamResponse:
+    key, streams = str(message["id"]), session.streams
+    if streams.is_open(key):
+        raise Refused(rpc.INVALID_REQUEST, "That id is still in use.")
+    stream, headers = streams.open(key), {SESSION: session.id} if session.id else {}
+    try:
+        session.relay.from_client(message, list(request.headers.items()))
+        data, final = await _next(stream)
+        if not (data and final):
+            return await _events(request, stream, headers, (data, final), restored)
+        code = part(value_of(rpc.members(data), "error")).get("code")
+        has_status = type(code) is int and (streams.shared or code == rpc.HEADER_MISMATCH)
+        return _json(_STATUS.get(code or 0, 200) if has_status else 200, restored(data), headers)
+    finally:
+        streams.close(key, stream)
+
+
+async def _next(stream: Stream) -> tuple[bytes, bool]:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PING_S):
+            return await stream.get()
+    return b"", False
+
+
+async def _events(
+    request: web.Request,
+    stream: Stream,
+    headers: dict[str, str],
+    first: tuple[bytes, bool],
+    restored: Callable[[bytes], bytes],
+) -> web.StreamResponse:
+    kind = {"content-type": "text/event-stream", "cache-control": "no-cache"}
+    response, (data, final) = web.StreamResponse(headers=headers | kind), first
+    with suppress(ConnectionError, TimeoutError):
+        await response.prepare(request)
+        while True:
+            event = b"event: message\ndata: %b\n\n" % restored(data) if data else b": ping\n\n"
+            async with asyncio.timeout(_STALLED_S):
+                await response.write(event)
+            if final:
+                break
+            data, final = await _next(stream)
+    return response
+
+
+def _json(status: int, body: bytes, headers: dict[str, str] | None = None) -> web.Response:
+    return web.Response(status=status, body=body, content_type=_JSON, headers=headers)
+
+
+def _error(status: int, text: str) -> web.Response:
+    return _json(status, rpc.error_reply(None, rpc.INVALID_REQUEST, text))

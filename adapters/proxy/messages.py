@@ -1,0 +1,185 @@
+"""JSON-RPC messages. No peer's bytes are passed on as they came, so both ends read what we read.
+
+A client's message is parsed strictly and written anew. A server's is taken apart only at its top
+level, so a large result costs little and keeps every digit.
+"""
+
+import json
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NoReturn
+
+import msgspec
+
+Json = dict[str, Any]
+Members = dict[str, msgspec.Raw]
+
+MAX_MESSAGE = 256 << 20
+PARSE_ERROR, INVALID_REQUEST, NO_METHOD, INVALID_PARAMS, INTERNAL = (
+    -32700,
+    -32600,
+    -32601,
+    -32602,
+    -32603,
+)
+CLOSED, HEADER_MISMATCH = -32000, -32020
+META = "io.modelcontextprotocol/"
+CANCELLED = "notifications/cancelled"
+
+ENVELOPE = ("jsonrpc", "id", "method", "params", "result", "error")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_BREAKS = {char.encode(): json.dumps(char)[1:-1].encode() for char in "\x85\u2028\u2029"}
+_decode_members = msgspec.json.Decoder(Members).decode
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Refused(Exception):  # noqa: N818
+    """A client's message goes no further, and gets this JSON-RPC error."""
+
+    def __init__(self, code: int, text: str, request_id: Any = None) -> None:
+        super().__init__(text)
+        self.code, self.request_id = code, request_id
+
+    def reply(self, request_id: Any = None) -> bytes:
+        known = self.request_id if request_id is None else request_id
+        return error_reply(known, self.code, str(self))
+
+
+def dump(value: Any) -> bytes:
+    """ASCII, so nothing in it can be taken for the end of a line."""
+    return _encode(value).encode()
+
+
+def error_reply(request_id: Any, code: int, text: str) -> bytes:
+    return dump({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": text}})
+
+
+def is_id(value: Any) -> bool:
+    """JavaScript would round a larger number into another id."""
+    return type(value) is str or (type(value) is int and abs(value) < 1 << 53)
+
+
+def part(value: Any, *path: str) -> Json:
+    """The object at this path, or an empty one."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def version_of(message: Json) -> str | None:
+    """From 2026 on, each request names its protocol version. Earlier ones share a handshake."""
+    version = part(message, "params", "_meta").get(META + "protocolVersion")
+    return version if isinstance(version, str) and message.get("method") != "initialize" else None
+
+
+def folded(key: str) -> str:
+    """Go's decoder ignores case, and reads every lone surrogate as the same character."""
+    return key.lower() if key.isascii() else _SURROGATE.sub("\ufffd", key).upper().casefold()
+
+
+def lookalikes(keys: Iterable[str], names: Collection[str]) -> list[str]:
+    """The keys that are none of these names to us, but one of them to a laxer reader."""
+
+    def loosely(key: str) -> str:
+        return folded(key).replace("_", "").replace("-", "")
+
+    others = [key for key in keys if key not in names]
+    taken = set(map(loosely, names)) if others else set()
+    return [key for key in others if loosely(key) in taken]
+
+
+def read_client(data: bytes) -> Json:
+    """One request, notification or response, which every JSON reader takes the same way."""
+    if len(data) > MAX_MESSAGE:
+        raise Refused(INVALID_REQUEST, f"The message is over {MAX_MESSAGE >> 20} MiB.")
+    try:
+        message = _strictly(data.decode())
+    except (ValueError, RecursionError) as error:
+        why = {UnicodeDecodeError: "it is not UTF-8", RecursionError: "it is nested too deeply"}
+        text = f"The message is not plain JSON: {why.get(type(error), error)}."
+        raise Refused(PARSE_ERROR, text, _id_in(data)) from None
+    if fault := _fault(message):
+        raise Refused(INVALID_REQUEST, fault, _id_in(data))
+    return dict(message)
+
+
+def _fault(message: Any) -> str | None:
+    if not isinstance(message, dict):
+        return "A message is one JSON object. Send the parts of a batch one by one."
+    if odd := lookalikes(message, ENVELOPE):
+        return f"The key {odd[0][:40]!r} could be taken for one of JSON-RPC's own."
+    if message.get("jsonrpc") != "2.0":
+        return 'A message needs "jsonrpc": "2.0".'
+    if sum(key in message for key in ("method", "result", "error")) != 1:
+        return "A message has exactly one of method, result and error."
+    if "method" not in message:
+        return None if "id" in message else "A response needs an id."
+    if not isinstance(message["method"], str):
+        return "A method is a string."
+    if "id" in message and not is_id(message["id"]):
+        return "An id is a string, or an integer below 2^53."
+    if "id" not in message and not message["method"].startswith("notifications/"):
+        return "A request needs an id."
+    return None if isinstance(message.get("params"), dict | None) else "params must be an object."
+
+
+def _id_in(data: bytes) -> Any:
+    """A refused request's id, if it can be made out, so that its sender need not wait."""
+    found = members(data)
+    request_id = value_of(found, "id") if found.keys().isdisjoint(("result", "error")) else None
+    return request_id if is_id(request_id) else None
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> Json:
+    if len(pairs) > 1 and len({folded(key) for key, _ in pairs}) < len(pairs):
+        raise ValueError("a key is repeated, or differs from another only in case")
+    return dict(pairs)
+
+
+def _not_finite(_: str) -> NoReturn:
+    raise ValueError("a number is not finite")
+
+
+def _finite(text: str) -> float:
+    return number if math.isfinite(number := float(text)) else _not_finite(text)
+
+
+_strictly = json.JSONDecoder(
+    object_pairs_hook=_once_each, parse_constant=_not_finite, parse_float=_finite
+).decode
+
+
+def members(data: bytes | msgspec.Raw) -> Members:
+    """An object's members, unparsed. Empty if it is no object."""
+    try:
+        return _decode_members(data)
+    except (ValueError, RecursionError):  # perhaps only a NaN, which a client may well accept
+        try:
+            return {key: raw(item) for key, item in part(_laxly(data)).items() if key.isascii()}
+        except RecursionError:
+            return {}
+
+
+def value_of(found: Members, key: str) -> Any:
+    return _laxly(found[key]) if key in found else None
+
+
+def _laxly(data: bytes | msgspec.Raw) -> Any:
+    try:
+        return json.loads(bytes(data).decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+
+
+def raw(value: Any) -> msgspec.Raw:
+    return msgspec.Raw(dump(value))
+
+
+def joined(found: Mapping[str, msgspec.Raw]) -> bytes:
+    """The members as one line, however the receiver splits lines."""
+    line = msgspec.json.encode(found).replace(b"\r", b" ").replace(b"\n", b" ")
+    if not line.isascii():
+        for char, escape in _BREAKS.items():
+            line = line.replace(char, escape)
+    return line

@@ -1,0 +1,156 @@
+"""What each MCP method needs of the policy. One that is not named here needs a grant of its own."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from sakshi.adapters.agent.policy import PROMPT, RESOURCE
+from sakshi.adapters.proxy.messages import (
+    CANCELLED,
+    INVALID_PARAMS,
+    META,
+    Json,
+    Refused,
+    dump,
+    lookalikes,
+    part,
+)
+from sakshi.pipeline.stages.broker.limits import ANY_OTHER, Limit
+
+Permits = Callable[[str, bytes | None], bool]
+
+METHOD = "mcp:method:"
+CALL, LIST = "tools/call", "tools/list"
+LISTEN, COMPLETE = "subscriptions/listen", "completion/complete"
+OPENINGS = ("initialize", "server/discover")
+# Each list, and the key under which its result has the items.
+LISTS = {
+    LIST: "tools",
+    "prompts/list": "prompts",
+    "resources/list": "resources",
+    "resources/templates/list": "resourceTemplates",
+}
+NOTIFICATIONS = {
+    CANCELLED,
+    "notifications/initialized",
+    "notifications/progress",
+    "notifications/roots/list_changed",
+}
+_UNGATED = {*OPENINGS, *LISTS, LISTEN, "ping", "logging/setLevel", "resources/unsubscribe"}
+_CHECKED = ("name", "arguments", "uri", "ref", "argument", "task", "notifications", "requestState")
+_LIST_CHANGES = ("toolsListChanged", "promptsListChanged", "resourcesListChanged")
+_EXPRESSION = re.compile(r"\{([/.;?&#]?)[^}]*\}")
+_UNGUESSABLE = os.urandom(8).hex()
+
+
+class Ask(NamedTuple):
+    """A request as the policy sees it. `tool` is the server's own name for one of its tools."""
+
+    name: str
+    arguments: Json
+    tool: str | None = None
+
+
+def ask_of(message: Json, permits: Permits) -> Ask | None:
+    """What a request asks of the policy, or None if it can neither act nor read."""
+    method, params = message["method"], part(message, "params")
+    if method in (CALL, "prompts/get"):
+        _check_keys(params, _CHECKED)
+        name, arguments = _text(params, "name"), params.get("arguments")
+        if not isinstance(arguments, dict | None):
+            raise Refused(INVALID_PARAMS, "arguments must be an object.")
+        if method == CALL:
+            return Ask(grant_for(name), arguments or {}, name)
+        return Ask(PROMPT + name, arguments or {})
+    if method in ("resources/read", "resources/subscribe"):
+        _check_keys(params, _CHECKED)
+        return Ask(RESOURCE, {"uri": _text(params, "uri")})
+    if method in (LISTEN, COMPLETE):
+        _check_keys(params, _CHECKED)
+    if method in _UNGATED or (method == COMPLETE and _may_complete(params, permits)):
+        return None
+    return Ask(METHOD + method, {key: item for key, item in params.items() if key != "_meta"})
+
+
+def grant_for(tool: str) -> str:
+    """A tool may not borrow the grant of a resource, a prompt or a method."""
+    return f"tool {tool}" if tool.startswith("mcp:") else tool
+
+
+def check_spelling(value: Any, limit: Limit) -> None:
+    """Where a policy lets other arguments by, none may pass for one that it limits."""
+    if limit.fields is not None and isinstance(value, dict):
+        if ANY_OTHER in limit.fields:
+            _check_keys(value, tuple(limit.fields))
+        for key, item in value.items():
+            check_spelling(item, limit.fields.get(key) or limit.fields.get(ANY_OTHER) or Limit())
+    elif limit.each and isinstance(value, list):
+        for item in value:
+            check_spelling(item, limit.each)
+
+
+def narrow(message: Json, permits: Permits) -> None:
+    """Take out of a request what would get round the gate."""
+    params = part(message, "params")
+    if message["method"] == LISTEN:
+        asked = part(params, "notifications")
+        kept = {key: asked[key] for key in _LIST_CHANGES if key in asked}
+        if isinstance(uris := asked.get("resourceSubscriptions"), list):
+            kept["resourceSubscriptions"] = [uri for uri in uris if may_read(uri, permits)]
+        params["notifications"] = kept
+    if not permits(METHOD + "tasks/get", None):
+        # A task would end out of our sight. Unasked for one, a server answers in the plain way.
+        if message["method"] == CALL:
+            params.pop("task", None)
+        offered = params.get("capabilities") or part(params, "_meta", META + "clientCapabilities")
+        without_tasks(offered)
+
+
+def without_tasks(capabilities: Any) -> None:
+    part(capabilities).pop("tasks", None)
+    part(capabilities, "extensions").pop(META + "tasks", None)
+
+
+def may_list(method: str, item: Json, permits: Permits) -> bool:
+    if method == "resources/list":
+        return may_read(item.get("uri"), permits)
+    if method == "resources/templates/list":
+        return _may_fill(item.get("uriTemplate"), "", permits)
+    name = item.get("name")
+    return isinstance(name, str) and permits(
+        grant_for(name) if method == LIST else PROMPT + name, None
+    )
+
+
+def may_read(uri: Any, permits: Permits) -> bool:
+    return permits(RESOURCE, dump({"uri": uri}))
+
+
+def _may_fill(template: Any, start: str, permits: Permits) -> bool:
+    """Whether a template stays within the grants, whatever its blanks go on to hold."""
+    if not isinstance(template, str):
+        return False
+    return may_read(_EXPRESSION.sub(lambda m: m[1] + start + _UNGUESSABLE, template), permits)
+
+
+def _may_complete(params: Json, permits: Permits) -> bool:
+    ref, typed = part(params, "ref"), part(params, "argument").get("value")
+    _check_keys(ref, ("type", "name", "uri"))
+    if ref.get("type") == "ref/prompt":
+        return "uri" not in ref and may_list("prompts/list", ref, permits)
+    if ref.get("type") != "ref/resource" or "name" in ref or not isinstance(typed, str):
+        return False
+    others = part(params, "context", "arguments").values()
+    return all(_may_fill(ref.get("uri"), str(start), permits) for start in ("", typed, *others))
+
+
+def _text(params: Json, key: str) -> str:
+    if not isinstance(text := params.get(key), str):
+        raise Refused(INVALID_PARAMS, f"{key} must be a string.")
+    return text
+
+
+def _check_keys(given: Mapping[str, Any], names: tuple[str, ...]) -> None:
+    if odd := lookalikes(given, names):
+        raise Refused(INVALID_PARAMS, f"The key {odd[0][:40]!r} could be taken for another.")

@@ -1,0 +1,35 @@
+"""What a relay needs of the transports on its two sides."""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from sakshi.adapters.proxy.messages import Json
+
+
+class Client(Protocol):
+    def deliver(self, data: bytes, about: str | None, final: bool) -> None:
+        """Pass a message on. `about` is the request that it belongs to, and `final` ends that."""
+
+    async def drain(self) -> None:
+        """Wait while the client is far behind in its reading."""
+
+
+class Inbox(Protocol):
+    async def from_server(self, data: bytes, about: str | None = None) -> None: ...
+
+    def lost(self, request: str, why: str, *, sent: bool = True) -> None:
+        """No reply will come to this request, if none has."""
+
+    def end(self, why: str) -> None: ...
+
+
+class Server(Protocol):
+    def send(self, message: Json, definition: Json | None = None) -> None:
+        """`definition` is that of the tool which the message calls."""
+
+    async def drain(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+Connect = Callable[[Inbox], Awaitable[Server]]

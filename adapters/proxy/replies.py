@@ -1,0 +1,56 @@
+"""What a client is told: refusals, and lists without what it may not use."""
+
+from sakshi.adapters.proxy import methods
+from sakshi.adapters.proxy.catalogue import Catalogue
+from sakshi.adapters.proxy.gate import Gate
+from sakshi.adapters.proxy.messages import (
+    INVALID_PARAMS,
+    META,
+    NO_METHOD,
+    Json,
+    dump,
+    error_reply,
+    lookalikes,
+    part,
+    version_of,
+)
+from sakshi.pipeline.errors import Denied
+
+TOOLS_CHANGED = "notifications/tools/list_changed"
+SUBSCRIPTION = META + "subscriptionId"
+
+
+def denied(request: Json, denial: Denied) -> bytes:
+    """A refused tool call is a result, which clients show to the model, and not an error."""
+    if request["method"] != methods.CALL:
+        unknown = denial.tool.startswith(methods.METHOD) and request["method"] != methods.COMPLETE
+        return error_reply(request["id"], NO_METHOD if unknown else INVALID_PARAMS, str(denial))
+    text = f"{denial} The tool did not run."
+    result: Json = {"content": [{"type": "text", "text": text}], "isError": True}
+    if version_of(request):
+        result["resultType"] = "complete"
+    return dump({"jsonrpc": "2.0", "id": request["id"], "result": result})
+
+
+def granted(method: str, result: Json, permits: methods.Permits) -> list[Json]:
+    items = result.get(methods.LISTS[method])
+    listed = map(part, items) if isinstance(items, list) else ()
+    return [item for item in listed if methods.may_list(method, item, permits)]
+
+
+def shown(method: str, result: Json, gate: Gate, catalogue: Catalogue) -> Json:
+    """The result of an opening request, or one page of a list."""
+    if method in methods.OPENINGS:
+        if not gate.permits(methods.METHOD + "tasks/get", None):
+            methods.without_tasks(result.get("capabilities"))
+        return result
+    key, items = methods.LISTS[method], granted(method, result, gate.permits)
+    if method == methods.LIST:
+        catalogue.learn(items)
+        items = [tool for tool in items if tool["name"] not in catalogue.changed]
+    if not gate.enforced:
+        return result
+    if catalogue.changed and "ttlMs" in result:
+        result["ttlMs"] = 0  # a cached list would outlast `sakshi accept`
+    odd = lookalikes(result, (key,))
+    return {name: value for name, value in result.items() if name not in odd} | {key: items}

@@ -1,0 +1,74 @@
+"""The connections behind an HTTP endpoint.
+
+A client that shakes hands gets a server to itself. Clients of the 2026 protocol have no session,
+so they share one, which is started again if it stops.
+"""
+
+import asyncio
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sakshi.adapters.cli.output import note
+from sakshi.adapters.proxy.messages import INTERNAL, Refused
+from sakshi.adapters.proxy.peers import Client, Connect
+from sakshi.adapters.proxy.relay import Relay
+from sakshi.adapters.proxy.streams import Streams
+from sakshi.pipeline.errors import UsageError
+
+MAX_SESSIONS = 64
+IDLE_S = 1800
+_SHARED = ""
+
+
+class Session(NamedTuple):
+    id: str
+    relay: Relay
+    streams: Streams
+
+
+class Sessions:
+    def __init__(self, relay_for: Callable[[Client], Relay], connect: Connect) -> None:
+        self._relay_for, self._connect = relay_for, connect
+        self._live: dict[str, Session] = {}
+        self._tending: set[asyncio.Task[None]] = set()
+        self._starting, self._closed = asyncio.Lock(), False
+
+    def find(self, session_id: str) -> Session | None:
+        session = self._live.get(session_id)
+        return None if session is None or session.relay.ended.done() else session
+
+    async def start(self, *, shared: bool) -> Session:
+        session_id = _SHARED if shared else os.urandom(16).hex()
+        async with self._starting:
+            if session := self.find(session_id):
+                return session
+            if self._closed or (not shared and len(self._live) >= MAX_SESSIONS):
+                raise Refused(INTERNAL, "The proxy can take no more sessions.")
+            streams = Streams(shared=shared)
+            session = Session(session_id, self._relay_for(streams), streams)
+            try:
+                await session.relay.open(self._connect)
+            except UsageError as error:
+                note(f"sakshi: {error}")
+                raise Refused(INTERNAL, "The proxy cannot start the server.") from None
+            self._live[session_id] = session
+            self._tending.add(task := asyncio.create_task(self._tend(session)))
+            task.add_done_callback(self._tending.discard)
+            return session
+
+    async def close(self) -> None:
+        async with self._starting:
+            self._closed = True
+        for session in self._live.values():
+            session.relay.end("The proxy is stopping.")
+        await asyncio.gather(*self._tending)
+
+    async def _tend(self, session: Session) -> None:
+        _, relay, streams = session
+        while not relay.ended.done() and streams.idle_s < IDLE_S:
+            await asyncio.wait([relay.ended], timeout=IDLE_S / 10)
+        if self._live.get(session.id) is session:
+            del self._live[session.id]
+        streams.deliver(b"", None, True)
+        await relay.close("The session was idle for too long.")

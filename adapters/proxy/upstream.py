@@ -1,0 +1,63 @@
+"""Which server a proxy stands before. Its arguments, path and headers go no further than here."""
+
+import os
+import shutil
+from collections.abc import Collection, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from blake3 import blake3
+
+from sakshi.adapters.keys import KEY_VARIABLE
+from sakshi.adapters.proxy.child import Child
+from sakshi.adapters.proxy.headers import TOKEN
+from sakshi.adapters.proxy.messages import dump
+from sakshi.adapters.proxy.peers import Connect
+from sakshi.pipeline.errors import UsageError
+
+
+class Upstream(NamedTuple):
+    label: str  # fit to be shown
+    identity: str  # whose pins apply
+    connect: Connect
+
+
+def command_upstream(command: Sequence[str], name: str | None, secret: Collection[str]) -> Upstream:
+    """The variables in `secret` are the proxy's own, and the server does not get them."""
+    if (program := shutil.which(command[0])) is None:
+        if "=" in command[0] or len(command[0].split()) > 1:  # it may hold a secret
+            raise UsageError("The server's command is no program. Give each word by itself.")
+        raise UsageError(f"Cannot find the server's program {command[0]!r}.")
+    connect = partial(Child.start, [program, *command[1:]], {KEY_VARIABLE, *secret})
+    return Upstream(name or Path(command[0]).name, _identity(name or list(command)), connect)
+
+
+def url_upstream(url: str, name: str | None, headers: Sequence[str]) -> Upstream:
+    from sakshi.adapters.proxy.remote import Remote
+    from sakshi.adapters.targets.wire import checked_url, host_of
+
+    parsed = checked_url(url, "--url")
+    connect = partial(Remote.start, parsed, dict(map(_header, headers)))
+    # A query or a password is often a token, and pins must outlast its renewal.
+    place = {"url": f"{parsed.scheme}://{host_of(parsed)}{parsed.path}"}
+    return Upstream(name or host_of(parsed), _identity(name or place), connect)
+
+
+def from_environment(variable: str, flag: str) -> str:
+    """The name is not quoted: the secret itself may have been given in its place."""
+    value = os.environ.get(variable, "").strip()
+    if not value or not (value.isascii() and value.isprintable()):
+        raise UsageError(f"{flag} must name an environment variable that holds one line of ASCII.")
+    return value
+
+
+def _header(given: str) -> tuple[str, str]:
+    name, _, variable = given.partition("=")
+    if not TOKEN.fullmatch(name) or not variable:
+        raise UsageError("--header takes NAME=VARIABLE, such as Authorization=MCP_AUTH.")
+    return name.lower(), from_environment(variable, f"--header {name}")
+
+
+def _identity(server: object) -> str:
+    return blake3(dump(server), derive_key_context="sakshi proxy server").hexdigest()
