@@ -1,0 +1,66 @@
+"""A server with no SDK to tidy what it gets. It logs each line, and reads its tools from a file."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+STUBBORN = (
+    "import signal, time; signal.signal(15, signal.SIG_IGN); print(flush=True); time.sleep(60)"
+)
+LISTS = {
+    "initialize": {"capabilities": {"tools": {}, "tasks": {"list": {}}}, "novel": 1},
+    "prompts/list": {"prompts": [{"name": "open"}, {"name": "closed"}]},
+    "resources/list": {"resources": [{"uri": "doc://open/a"}, {"uri": "doc://closed/a"}]},
+    "resources/templates/list": {
+        "resourceTemplates": [{"uriTemplate": "doc://open/{x}"}, {"uriTemplate": "doc://{x}/a"}]
+    },
+}
+
+
+def say(**message):
+    print(json.dumps({"jsonrpc": "2.0"} | message), flush=True)
+
+
+def result_of(request):
+    params = request.get("params") or {}
+    if request["method"] == "tools/list":
+        tools, start = json.loads(Path("tools.json").read_text()), int(params.get("cursor", 0))
+        more = {"nextCursor": str(start + 2)} if len(tools) > start + 2 else {}
+        return {"tools": tools[start : start + 2]} | more
+    arguments = params.get("arguments") or {}
+    for line in arguments.get("say", ()):
+        print(line, flush=True)
+    match arguments.get("do"):
+        case "hang":
+            return None
+        case "die":
+            os._exit(3)
+        case "ask" if "requestState" not in params:
+            return {"resultType": "input_required", "requestState": "state"}
+        case "large":
+            return {"text": "x" * arguments["size"]}
+        case "environ":
+            return dict(os.environ)
+        case "spawn":
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            grandchild = subprocess.Popen([sys.executable, "-c", STUBBORN], stdout=subprocess.PIPE)
+            grandchild.stdout.readline()
+            return {"pids": [os.getpid(), grandchild.pid]}
+        case "parricide":
+            os.kill(os.getppid(), signal.SIGKILL)
+            os._exit(0)
+    return LISTS.get(request["method"], {"content": [], "structuredContent": arguments})
+
+
+for line in sys.stdin.buffer:
+    with Path("received.jsonl").open("ab") as log:
+        log.write(line)
+    request = json.loads(line)
+    if "method" in request and "id" in request and (result := result_of(request)) is not None:
+        say(id=request["id"], result=result)
+if signal.getsignal(signal.SIGTERM) == signal.SIG_IGN:
+    time.sleep(60)

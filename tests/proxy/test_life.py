@@ -1,0 +1,159 @@
+"""Starting, sealing, stopping and dying."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sakshi.adapters.agent.policy import make_policy
+from tests.proxy.wire import SCRIPTED, call, decisions, endings, received, request, until
+from tests.support.cli import all_bytes, public_key, sakshi, verdict
+
+# The proxy, on a store that notes each sync and fails while the file `full` exists.
+SPIED = """
+import pathlib, sys
+from sakshi.adapters.cli.main import main
+from sakshi.adapters.storage.sqlite import SqliteStore
+from sakshi.pipeline.errors import StoreError
+append = SqliteStore.append
+def spied(self, run, commit, *, sync):
+    if pathlib.Path("full").exists():
+        raise StoreError("The disk is full.")
+    print("synced" * sync, file=sys.stderr, flush=True)
+    return append(self, run, commit, sync=sync)
+SqliteStore.append = spied
+main()
+"""
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return state.stdout.strip()[:1] not in ("", "Z")
+
+
+@pytest.mark.parametrize(
+    ("cause", "code"), [("client", 0), ("server", 1), (signal.SIGTERM, 143), (signal.SIGINT, 130)]
+)
+def test_however_it_stops_calls_are_answered_the_run_sealed_and_no_child_left(proxy, cause, code):
+    client = proxy("--allow", "echo", "--receipt", "run.receipt")
+    pids = client.ask(call("echo", do="spawn"))["result"]["pids"]
+    assert all(map(is_running, pids))
+    client.send(call("echo", 2, do="die" if cause == "server" else "hang"))
+    until(lambda: len(received("tools/call")) == 2)
+    if cause == "client":
+        client.stop()
+    elif cause != "server":
+        client.process.send_signal(cause)
+    reply = client.receive()
+    assert (reply["id"], reply["error"]["code"], client.process.wait(30)) == (2, -32000, code)
+    until(lambda: not any(map(is_running, pids)))
+    found = verdict("run.receipt")
+    assert (found["complete"], found["tool_calls_unknown"]) == (True, 1)
+
+
+def test_a_script_that_hangs_up_at_once_still_gets_its_answers(proxy):
+    client = proxy("--allow", "echo")
+    client.send(call("echo", n=1))
+    assert client.stop() == 0
+    assert client.receive()["result"]["structuredContent"] == {"n": 1}
+
+
+def test_a_killed_proxy_has_its_intent_stored_and_is_closed_by_the_next(proxy, home):
+    living, killed = proxy("--allow", "echo"), proxy("--allow", "echo")
+    living.ask(call("echo"))
+    killed.send(call("echo", do="parricide"))
+    killed.process.wait(30)
+    assert (decisions(killed.run), endings(killed.run)) == ([("echo", "allowed")], [])
+    assert proxy("--allow", "echo").stop() == 0
+    found = verdict(killed.run, exits=None)
+    assert (found["interrupted"], found["complete"], found["tool_calls_unknown"]) == (True, True, 1)
+    assert "isError" not in living.ask(call("echo"))["result"]
+    living.stop()
+    assert verdict(living.run)["interrupted"] is False
+    assert list((home / "proxies").iterdir()) == []
+
+
+def test_calls_share_a_sync_and_none_is_forwarded_without_one(proxy):
+    client = proxy("--allow", "echo", program=[sys.executable, "-c", SPIED, "proxy"])
+    client.ask(call("echo"))
+    before = client.stderr.count("synced")
+    client.send(*(call("echo", n, n=n) for n in range(20)))
+    assert [client.receive()["result"]["structuredContent"]["n"] for _ in range(20)] == [*range(20)]
+    assert client.stderr.count("synced") == before + 1
+
+    Path("full").touch()
+    for _ in range(3):
+        assert "cannot record" in client.ask(call("echo"))["error"]["message"]
+    assert "result" in client.ask(request("ping"))
+    Path("full").unlink()
+    assert "result" in client.ask(call("echo"))
+    assert len(received("tools/call")) == 22
+    assert endings()[-2:] == ["unrun", "returned"]
+
+
+def test_a_running_proxy_seals_and_writes_its_receipt(proxy):
+    client = proxy("--allow", "echo", "--seal-every", 1, "--receipt", "{run}.receipt")
+    client.ask(call("echo"))
+    receipt = f"{client.run[:12]}.receipt"
+    until(lambda: verdict(receipt, exits=3)["tool_calls"] == 1)
+    assert verdict(receipt, exits=3)["integrity_ok"]
+
+
+def test_watching_refuses_nothing_claims_nothing_and_drafts_a_policy(proxy):
+    client = proxy("--watch", "--draft", "draft.yaml")
+    assert len(client.ask(request("tools/list"))["result"]["tools"]) == 2
+    client.ask(call("absent"))
+    used = [call("wipe"), request("prompts/get", name="no"), request("resources/read", uri="a://b")]
+    assert all("content" in client.ask(message)["result"] for message in used)
+    client.stop()
+    assert verdict(client.run)["containment_enforced"] is False
+    assert make_policy("draft.yaml").event.grants == ("mcp:prompt:no", "mcp:resource", "wipe")
+    held = proxy("--policy", "draft.yaml")
+    assert all("structuredContent" in held.ask(message)["result"] for message in used)
+    assert held.ask(call("echo"))["result"]["isError"]
+
+
+def test_secrets_are_neither_recorded_nor_printed_nor_passed_on(proxy, home, monkeypatch):
+    key = sakshi("key", "new").stdout.strip()
+    monkeypatch.setenv("SAKSHI_SIGNING_KEY", key)
+    monkeypatch.setenv("SHOP_TOKEN", "variable-hush")
+    flags = "--allow", "echo", "--keep-bytes", 0, "--receipt", "out/r"
+    client = proxy(*flags, server=[*SCRIPTED, "--key=argument-hush"])
+    environ = client.ask(call("echo", do="environ"))["result"]
+    assert (environ["SHOP_TOKEN"], "SAKSHI_SIGNING_KEY" in environ) == ("variable-hush", False)
+    client.stop()
+    assert b"-hush" not in all_bytes(home, "out") + client.stderr.encode()
+    assert verdict("out/r", "--trust", public_key())["ok"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (["--policy", "policy.yaml", "--", *SCRIPTED], "limits names 'ecoh'"),
+        (["--allow", "*", "--", *SCRIPTED], "not a tool's name"),
+        (["--", "no-such-program"], "no-such-program"),
+        (["--", "server --key=hush"], "each word"),
+        ([], "Name one server"),
+        (["--url", "ftp://127.0.0.1/hush"], "--url must be"),
+        (["--url", "http://127.0.0.1", "--header", "Authorization: hush"], "NAME=VARIABLE"),
+        (["--url", "http://127.0.0.1", "--header", "Authorization=hush"], "environment variable"),
+        (["--listen", "0.0.0.0:0", "--", *SCRIPTED], "--token"),
+        (["--listen", "http", "--", *SCRIPTED], "PORT"),
+        (["--draft", "d", "--", *SCRIPTED], "--watch"),
+    ],
+)
+def test_a_mistake_stops_start_up_and_is_named(arguments, named, home):
+    Path("policy.yaml").write_text("allow: [echo]\nlimits: {ecoh: {n: any}}")
+    result = sakshi("proxy", *arguments, exits=2)
+    assert named in result.stderr and "hush" not in result.stderr
+    assert not result.stdout and not home.exists()
+
+
+def test_start_up_on_stdio_imports_nothing_heavy(proxy, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    client = proxy("--allow", "echo")
+    client.ask(call("echo"))
+    imported = {line.rpartition("|")[2].strip() for line in client.stderr.splitlines()}
+    assert "apsw" in imported and not imported & {"numba", "numpy", "aiohttp", "mcp"}
