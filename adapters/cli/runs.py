@@ -47,10 +47,10 @@ def show(run_or_file: str, only: int | None, as_json: bool) -> None:
     from sakshi.pipeline.verdict import judge, judge_disclosure
 
     if is_json(run_or_file):
-        raise UsageError(
-            f"{run_or_file} is JSON, which any JSON viewer shows. If it is in the vitnify receipt "
-            "format, check it first with `sakshi verify`. For a scan's results, show the .receipt "
-            "file beside them."
+        raise EvidenceError(
+            f"{run_or_file} is JSON, not a sakshi receipt. If it is in the vitnify receipt format, "
+            "check it with `sakshi verify`, and read its `log` in any JSON viewer. For a scan's "
+            "results, show the .receipt file beside them."
         )
     printer = EventPrinter(as_json, only)
     if (data := disclosure_in(run_or_file)) is not None:

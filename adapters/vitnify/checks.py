@@ -62,7 +62,7 @@ def _parts(data: bytes) -> tuple[Certificate, list[Any]]:
     if not (isinstance(top, dict) and top.keys() >= {"certificate", "log"}):
         raise Violation(
             Check.FILE,
-            "it is JSON with no `certificate` and `log`, so it is not a receipt. "
+            "it is not a sakshi receipt, and it has no `certificate` and `log` as vitnify's do. "
             "For a scan's results, verify the .receipt file beside them",
         )
     certificate = _shaped(top["certificate"], Certificate, Check.FILE, "its certificate")

@@ -128,4 +128,4 @@ def test_a_huge_file_or_a_later_version_is_not_established():
 
 def test_show_says_what_to_do():
     issue(ALLOWED)
-    assert "sakshi verify" in command("show", FILE, exits=2).stderr
+    assert "sakshi verify" in command("show", FILE, exits=1).stderr
