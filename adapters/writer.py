@@ -8,11 +8,11 @@ from nacl.signing import SigningKey
 
 from sakshi import __version__
 from sakshi.adapters.clock import now
-from sakshi.pipeline.errors import EvidenceError
+from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.events import LAYOUTS, Event, RunOpened, to_entry
 from sakshi.pipeline.examine import Watcher, head_of
 from sakshi.pipeline.replay import Life, Problem, Run, life_of, step
-from sakshi.pipeline.store.checks import Violation
+from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import opaque
 from sakshi.pipeline.store.merkle import CACHED_EVERY
 from sakshi.pipeline.store.protocol import Commit, Store
@@ -42,7 +42,8 @@ class Writer:
         self._committing = threading.Lock()
         self._pending: list[Entry] = []
         self._peaks: list[tuple[int, bytes]] = []
-        self._stored, self._synced = run.chain.size, 0
+        self._synced = 0
+        self._in_doubt: Commit | None = None  # sent to the store, with no answer seen
 
     @property
     def life(self) -> Life:
@@ -58,6 +59,8 @@ class Writer:
                 problem = run.halted
             except Violation as violation:
                 problem = Problem.of(violation, chain.size)
+            if problem and (self.run.closed or problem.check in (Check.EVENT, Check.CONTENT)):
+                raise UsageError(f"A {event.KIND} event cannot be recorded: {problem.detail}.")
             if problem:
                 raise EvidenceError(f"A {event.KIND} event was refused. {problem}")
             if self.unkept and chain.size:
@@ -77,18 +80,29 @@ class Writer:
         """
         needed = self.run.chain.size
         with self._committing:
-            if needed <= (self._synced if sync else self._stored):
-                return True
+            if doubted := self._in_doubt:  # an interrupt may have come just after it was stored
+                head = self.store.head(name)
+                self._settle(doubted if head and head[0] == doubted.head else None)
             with self.lock:
                 run, entries, peaks = self.run, self._pending[:], self._peaks[:]
-            commit = Commit(self._stored, entries, sign(head_of(run), self.key), peaks)
-            if not self.store.append(name, commit, sync=sync):
-                return False
+            stored = run.chain.size - len(entries)
+            if needed <= (self._synced if sync else stored):
+                return True
+            commit = self._in_doubt = Commit(stored, entries, sign(head_of(run), self.key), peaks)
+            accepted = self.store.append(name, commit, sync=sync)
+            self._settle(commit if accepted else None)
+            if accepted and sync:
+                self._synced = run.chain.size
+            return accepted
+
+    def _settle(self, stored: Commit | None) -> None:
+        """Forget what the store has taken. Doing so twice is harmless."""
+        if stored:
+            size = stored.position + len(stored.entries)
             with self.lock:
-                del self._pending[: len(entries)], self._peaks[: len(peaks)]
-                self._stored = run.chain.size
-                self._synced = self._stored if sync else self._synced
-            return True
+                del self._pending[: len(self._pending) - (self.run.chain.size - size)]
+                self._peaks = [peak for peak in self._peaks if peak[0] > size]
+        self._in_doubt = None
 
     def _without_unkept(self, event: Event, entry: Entry) -> Entry:
         fields = zip(LAYOUTS[event.KIND].content, entry.openings, strict=True)

@@ -315,7 +315,7 @@ def test_the_log_vectors():
 
 def test_the_program_vector():
     Path("lib").mkdir()
-    for name, text in {"a.py": "1", "lib/b.py": "2", ".hidden": "", "a.receipt": ""}.items():
+    for name, text in {"a.py": "1", "lib/b.py": "2", ".env": "", "a.receipt": ""}.items():
         Path(name).write_text(text)
     assert blocks("specs/events.md") == [program_hash(".").hex() + "\n"]
 

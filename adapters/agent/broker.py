@@ -32,7 +32,10 @@ class Broker:
         watch: bool = False,
         allow_cleartext: bool = False,
     ) -> None:
-        made, given = make_policy(policy, allow, enforced=not watch), dict(tools or {})
+        if not isinstance(tools, Mapping | None):
+            raise UsageError('tools maps each name to its function, as in {"read": read}.')
+        made, given = make_policy(policy, allow or (), enforced=not watch), dict(tools or {})
+        run.tool_names.update(given)
         for name in made.event.grants:
             if not callable(given.get(name)) and not run.replaying and not name.startswith("mcp:"):
                 fix = suggestion(name, given) if given else "Pass it in tools."

@@ -1,13 +1,13 @@
 """Deciding and recording tool calls under one policy. Every gate in sakshi is built on this."""
 
 import json
-import re
+from collections.abc import Container
 from typing import NamedTuple
 
 from blake3 import blake3
 
 from sakshi.adapters.agent.links import escapes
-from sakshi.adapters.agent.policy import Policy
+from sakshi.adapters.agent.policy import TOOL_NAME, Policy
 from sakshi.adapters.agent.shared_counts import claim
 from sakshi.adapters.clock import now
 from sakshi.adapters.recorder import Recorder
@@ -20,8 +20,6 @@ from sakshi.pipeline.stages.broker.step import counts_in
 from sakshi.pipeline.store.codec import opaque
 
 MAX_CONTENT = 16 << 20  # of a call's arguments, and of a result that is kept whole
-# A model can put anything in a name. Only what looks like a tool's name may be a clear field.
-_PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.:/-]{0,63}")
 _WHY = {
     "ungranted": "it is not granted",
     "arguments": "its arguments are outside their limits",
@@ -48,9 +46,18 @@ def denial(event: ToolRequested, name: str, detail: str | None = None) -> Denied
 class Intents:
     """Appends events, and leaves it to the caller to commit them."""
 
-    def __init__(self, recorder: Recorder, policy: Policy, position: int | None = None) -> None:
-        """With `position`, the policy is already in the run."""
-        self._recorder, self.policy = recorder, policy
+    def __init__(
+        self,
+        recorder: Recorder,
+        policy: Policy,
+        known: Container[str] = (),
+        position: int | None = None,
+    ) -> None:
+        """With `position`, the policy is already in the run.
+
+        A model can put anything in a name, so only granted and `known` ones are clear fields.
+        """
+        self._recorder, self.policy, self._known = recorder, policy, known
         self.position = recorder.append(policy.event) if position is None else position
         self._rules = recorder.run.gates.policies[self.position]
         self._scanning = recorder.life.opened.kind == "scan"
@@ -71,10 +78,11 @@ class Intents:
         lane: int = 0,
     ) -> Intent:
         """Decide a call and append its intent. `arguments` is a JSON object."""
-        if len(arguments) > MAX_CONTENT:
-            raise UsageError(f"The arguments are over {MAX_CONTENT >> 20} MiB: too much to record.")
         rules, recorder, breach = self._rules, self._recorder, None
-        tool = name if name in rules.grants or _PLAIN_NAME.fullmatch(name) else ""
+        clear = name in rules.grants or (name in self._known and TOOL_NAME.fullmatch(name))
+        tool, kept = name if clear else "", arguments if len(arguments) <= MAX_CONTENT else None
+        if kept is None and (tool in rules.grants or not rules.event.enforced):
+            raise UsageError(f"The arguments are over {MAX_CONTENT >> 20} MiB: too much to record.")
         if tool in rules.limited:
             breach = argument_breach(rules, tool, arguments)
             if not (breach or veto or self._scanning):
@@ -87,7 +95,7 @@ class Intents:
                 decision = decide(rules, tool, veto, bool(breach), ())
             unfit = None if tool else opaque(name[:10_000])
             event = ToolRequested(
-                self.position, cause, lane, tool, veto, elsewhere, decision, arguments, unfit
+                self.position, cause, lane, tool, veto, elsewhere, decision, kept, unfit
             )
             position = recorder.append(event, time)
         runs = decision == "allowed" or not rules.event.enforced

@@ -2,11 +2,13 @@
 
 import asyncio
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
 from weakref import WeakKeyDictionary
 
-# The run and the tool call that is executing here. What a tool itself does is not replayed.
+# The run and the call that is executing here. What a call itself does is not replayed.
 INSIDE: ContextVar[tuple[object, int] | None] = ContextVar("inside", default=None)
 
 _numbers = count()
@@ -32,5 +34,14 @@ def lane() -> int:
 
 
 def cause(run: object) -> int | None:
-    inside = INSIDE.get()
-    return inside[1] if inside and inside[0] is run else None
+    within = INSIDE.get()
+    return within[1] if within and within[0] is run else None
+
+
+@contextmanager
+def inside(run: object, position: int) -> Iterator[None]:
+    token = INSIDE.set((run, position))
+    try:
+        yield
+    finally:
+        INSIDE.reset(token)

@@ -20,10 +20,10 @@ T = TypeVar("T")
 
 class LiveGate:
     def __init__(self, run: "Recording", policy: Policy, cleartext: bool) -> None:
-        self._run, self._intents, self._limits = run, Intents(run.recorder, policy), policy.limits
+        self._run, self._limits = run, policy.limits
+        self._intents = Intents(run.recorder, policy, run.tool_names)
         self._shown = run.cleartext if cleartext else None
         self._show(self._intents.position)
-        run.save()
 
     def call(
         self,
@@ -36,6 +36,7 @@ class LiveGate:
         started = None
         try:
             self._run.sync()
+            self._check_still_open()
             started = INSIDE.set((self._run, call))
             result = execute(arguments)
         except BaseException as error:
@@ -51,10 +52,12 @@ class LiveGate:
         execute: Callable[[Arguments], Awaitable[T]],
         veto: Veto | None = None,
     ) -> T:
-        call, arguments = self._request(tool, arguments, veto)
+        # Other tasks run while the intent is synced, and one of them may hold these arguments.
+        call, arguments = self._request(tool, _detached(arguments, 0), veto)
         started = None
         try:
             await self._run.sync_off_the_loop()
+            self._check_still_open()
             started = INSIDE.set((self._run, call))
             result = await execute(arguments)
         except BaseException as error:
@@ -76,6 +79,10 @@ class LiveGate:
             run.save()
             raise denial
         return call, arguments
+
+    def _check_still_open(self) -> None:
+        if self._run.recorder.run.closed:
+            self._run.check_open()
 
     def _finish(self, call: int, started: Token[Any] | None, ending: Ending, result: bytes) -> None:
         self._show(self._intents.finish(call, ending if started else "unrun", result))

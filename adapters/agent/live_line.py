@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from sakshi.adapters.agent.lanes import cause, lane
+from sakshi.adapters.agent.lanes import cause, inside, lane
 from sakshi.adapters.agent.values import error_to_json
 from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import Request
@@ -37,7 +37,8 @@ class LiveLine:
         call = run.recorder.append(ModelRequested(self._model, cause(run), lane(), request))
         run.save()
         try:
-            yield call
+            with inside(run, call):
+                yield call
         except BaseException as error:
             failed = isinstance(error, Exception)
             self._end(

@@ -204,7 +204,7 @@ def _limit(written: WrittenLimit, key: str, on_disk: bool) -> Limit:
 
 def _spellings(folder: str) -> list[str]:
     """The ways in which a tool may be given this folder: as written, in full, and through links."""
-    path = Path(folder).expanduser()
+    path = Path(os.path.expanduser(folder))  # noqa: PTH111 (it never raises)
     relative = [] if path.is_absolute() or ".." in path.parts else [path.as_posix()]
     return [*relative, os.path.abspath(path), str(path.resolve())]  # noqa: PTH100
 

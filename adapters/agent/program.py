@@ -1,6 +1,7 @@
 """The hash that binds a run to the files of its program. It is made as vitnify's is."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from pathlib import Path
@@ -8,6 +9,9 @@ from pathlib import Path
 from sakshi.pipeline.errors import UsageError
 
 Name = str | os.PathLike[str]
+_NOT_SOURCE = re.compile(
+    r"__pycache__|.*\.receipt|\.(git|hg|svn|venv|env|tox|idea|vscode|hypothesis|DS_Store|\w+_cache)"
+)
 Program = Name | Iterable[Name] | bytes
 
 
@@ -38,9 +42,9 @@ def _files(program: Name | Iterable[Name], root: Name | None) -> Iterator[tuple[
 
 
 def _under(folder: Path) -> Iterator[Path]:
-    """Hidden files, caches and receipts change by themselves, and are no part of a program."""
+    """What tools keep beside the source changes by itself, and is no part of the program."""
     for path in folder.iterdir():
-        if path.name.startswith(".") or path.name == "__pycache__" or path.suffix == ".receipt":
+        if _NOT_SOURCE.fullmatch(path.name):
             continue
         if path.is_dir():
             yield from _under(path)

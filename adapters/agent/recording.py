@@ -2,12 +2,13 @@
 
 import asyncio
 import os
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from sakshi.adapters.agent.lanes import cause, lane
+from sakshi.adapters.agent.lanes import cause, inside, lane
 from sakshi.adapters.agent.live_gate import LiveGate
 from sakshi.adapters.agent.live_line import LiveLine
 from sakshi.adapters.agent.policy import Policy
@@ -52,7 +53,8 @@ def close_agent_run(recorder: Recorder) -> None:
             recorder.append(ToolFinished(call, "unknown"))
         for call in recorder.run.calls.open:
             recorder.append(ModelFailed(call, "interrupted"))
-        recorder.append(RunClosed())
+        if not recorder.run.closed:
+            recorder.append(RunClosed())
     recorder.commit()
     seal(recorder.store, recorder.key, recorder.run)
 
@@ -65,7 +67,8 @@ class Recording(Run):
         self.recorder, self.id = recorder, recorder.life.id.hex()
         self.durable = not isinstance(recorder.store, MemoryStore)
         self.cleartext: set[int] = set()  # the events that `export` discloses unasked
-        self._process = os.getpid()
+        self._process, self._sealed, self._closing = os.getpid(), False, threading.Lock()
+        self._gates: dict[object, LiveGate] = {}
 
     @property
     def public_key(self) -> str:
@@ -74,7 +77,12 @@ class Recording(Run):
 
     def gate(self, policy: Policy, *, cleartext: bool = False) -> Gate:
         self.check_open()
-        return LiveGate(self, policy, cleartext)
+        # Brokers with the same policy share its counters, so making another does not reset them.
+        with self.recorder.lock:
+            if (key := (policy.event, policy.shared, cleartext)) not in self._gates:
+                self._gates[key] = LiveGate(self, policy, cleartext)
+        self.save()
+        return self._gates[key]
 
     def line(self, declared: ModelDeclared) -> Line:
         self.check_open()
@@ -82,19 +90,25 @@ class Recording(Run):
 
     def entropy(self, source: str, draw: Callable[[], T]) -> T:
         self.check_open()
-        value = draw()
-        self.recorder.append(AgentDrew(cause(self), lane(), opaque(source), to_json(value)))
+        with inside(self, 0):  # a draw has no event yet, so what it does is put down to the opening
+            value = draw()
+        self.recorder.append(AgentDrew(cause(self), lane(), opaque(str(source)), to_json(value)))
         self.save()
         return value
 
     def step(self, name: str, state: Any = None) -> None:
         self.check_open()
-        self.recorder.append(AgentStepped(cause(self), lane(), opaque(name), to_json(state)))
+        self.recorder.append(AgentStepped(cause(self), lane(), opaque(str(name)), to_json(state)))
         self.save()
 
     def close(self) -> None:
-        if self._process == os.getpid() and not self.recorder.run.closed:
-            close_agent_run(self.recorder)
+        if self._process != os.getpid():
+            return
+        with self._closing:
+            if not self._sealed:  # after a failure, closing again takes up where it left off
+                close_agent_run(self.recorder)
+                self._sealed = True
+                self._let_go()
 
     def seal(self) -> None:
         """Sign the run as it stands, and note that in the store's ledger."""
@@ -105,9 +119,12 @@ class Recording(Run):
     def export(self, path: Name, *, disclose: Literal["all"] | Iterable[int] = ()) -> None:
         """Write a receipt. It holds no content, but for the events in `disclose`, or "all"."""
         run, everything = self.recorder.run, disclose == "all"
-        if isinstance(disclose, str) and not everything:
-            raise UsageError('disclose takes "all", or the numbers of events.')
-        chosen = self.cleartext if everything else {*disclose, *self.cleartext}
+        asked = [] if everything else list(disclose) if isinstance(disclose, Iterable) else [None]
+        if not all(type(event) is int and 0 <= event < run.chain.size for event in asked):
+            raise UsageError(
+                f'disclose takes "all", or a list of events from 0 to {run.chain.size - 1}.'
+            )
+        chosen = {*asked, *self.cleartext}
         self.recorder.commit()
         export(
             self.recorder.store,
@@ -115,11 +132,18 @@ class Recording(Run):
             Path(path),
             lambda at, kept: kept if everything or at in chosen else (),
         )
+        self._let_go()
 
     def disclose(self, event: int, path: Name) -> None:
         """Write a small file that proves this one event, with its content, and shows no other."""
         self.recorder.commit()
         disclose(self.recorder.store, self.recorder.life.id, event, Path(path))
+        self._let_go()
+
+    def _let_go(self) -> None:
+        """A finished run holds no file open, however long the agent keeps it."""
+        if self._sealed:
+            self.recorder.store.close()
 
     def check_open(self) -> None:
         if self.recorder.run.closed:

@@ -1,7 +1,10 @@
 """Running an agent again against a recorded run. Nothing executes, and nothing is recorded."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable, Iterable
+from functools import lru_cache
+from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -21,6 +24,7 @@ from sakshi.adapters.agent.script import (
     untaken,
 )
 from sakshi.adapters.agent.session import Arguments, Gate, Line, Run
+from sakshi.adapters.agent.turns import Turns
 from sakshi.adapters.agent.values import (
     arguments_to_json,
     class_name,
@@ -31,7 +35,7 @@ from sakshi.adapters.agent.values import (
 from sakshi.adapters.sources import locate, read_intact
 from sakshi.adapters.targets.target import Answered
 from sakshi.adapters.verify import demands_of
-from sakshi.pipeline.content import Omitted, Request
+from sakshi.pipeline.content import Identity, Omitted, Request
 from sakshi.pipeline.errors import Diverged, EvidenceError, RecordedError, UsageError
 from sakshi.pipeline.events import (
     AgentDrew,
@@ -88,22 +92,23 @@ class Replaying(Run):
         super().__init__()
         self.id, self.script = id_, script
         self.types.update({class_name(kind): kind for kind in types})
-        self._answering: set[int] = set()  # where each async call now waiting had ended
+        self.turns = Turns(script)
 
     def gate(self, policy: Policy, *, cleartext: bool = False) -> Gate:
         return _Gate(self, policy.event)
 
     def line(self, declared: ModelDeclared) -> Line:
-        return _Line(self, declared.identity.name if declared.identity else "")
+        assert declared.identity is not None, "a running agent knows its model"
+        return _Line(self, declared.identity)
 
     def entropy(self, source: str, draw: Callable[[], T]) -> T:
-        cue = self.script.take(draw_act(source))
+        cue = self.in_turn(self.script.take(draw_act(str(source))))
         assert isinstance(cue.event, AgentDrew)
         value: T = from_json(self.content(cue.event.value, cue.position), self.types)
         return value
 
     def step(self, name: str, state: Any = None) -> None:
-        self.script.take(step_act(name, to_json(state)))
+        self.in_turn(self.script.take(step_act(str(name), to_json(state))))
 
     def close(self) -> None:
         if cue := self.script.first_untaken():
@@ -115,7 +120,8 @@ class Replaying(Run):
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         """The agent's own error is left to speak for itself, unless a divergence came first."""
-        if error is None or (self.script.divergence and not isinstance(error, Diverged)):
+        ended = error is None or (isinstance(error, SystemExit) and not error.code)
+        if ended or (self.script.divergence and not isinstance(error, Diverged)):
             self.close()
 
     def content(self, data: bytes | Omitted | None, position: int) -> bytes:
@@ -137,19 +143,17 @@ class Replaying(Run):
         except (ValueError, KeyError, TypeError):  # an integration may record an error its own way
             return RecordedError(f"Event {position} records an error.")
 
-    async def in_recorded_order(self, cue: Cue, cancelled: bool) -> None:
-        """Let calls that were under way together end in the order in which they did."""
-        if cancelled:
+    def in_turn(self, cue: Cue) -> Cue:
+        self.turns.wait(cue)
+        return cue
+
+    async def in_turn_on_loop(self, cue: Cue) -> Cue:
+        if cue.cancelled:
             await asyncio.sleep(CANCELLATION_WAIT_S)  # the agent's own timeout should come first
             message = f"Event {cue.position} was cancelled when recorded, but not in the replay."
             raise self.script.diverge(message, cue.position)
-        self._answering.add(cue.ended_at)
-        try:
-            await asyncio.sleep(0)
-            while min(self._answering) < cue.ended_at:
-                await asyncio.sleep(0)
-        finally:
-            self._answering.discard(cue.ended_at)
+        await self.turns.wait_on_loop(cue)
+        return cue
 
 
 class _Gate:
@@ -163,7 +167,7 @@ class _Gate:
         execute: Callable[[Arguments], T],
         veto: Veto | None = None,
     ) -> T:
-        result: T = self._result(self._take(tool, arguments))
+        result: T = self._result(tool, self._run.in_turn(self._take(tool, arguments)))
         return result
 
     async def acall(
@@ -173,10 +177,7 @@ class _Gate:
         execute: Callable[[Arguments], Awaitable[T]],
         veto: Veto | None = None,
     ) -> T:
-        cue = self._take(tool, arguments)
-        cancelled = getattr(cue.ending, "ending", None) in ("cancelled", "unrun")
-        await self._run.in_recorded_order(cue, cancelled)
-        result: T = self._result(cue)
+        result: T = self._result(tool, await self._run.in_turn_on_loop(self._take(tool, arguments)))
         return result
 
     def _take(self, tool: str, arguments: Arguments) -> Cue:
@@ -185,15 +186,17 @@ class _Gate:
         event = cue.event
         assert isinstance(event, ToolRequested)
         recorded = script.policies[event.policy]
-        # Limits name folders by their full paths, which differ from one machine to another.
-        if replace(recorded, limits=None) != replace(self._policy, limits=None):
+        if _portable(recorded) != _portable(self._policy):
             message = f"The policy is not the one that event {event.policy} recorded."
             raise script.diverge(message, event.policy)
-        if event.decision != "allowed" and recorded.enforced:
-            raise denial(event, tool, argument_breach(policy_of(recorded), tool, event.arguments))
         return cue
 
-    def _result(self, cue: Cue) -> Any:
+    def _result(self, tool: str, cue: Cue) -> Any:
+        event = cue.event
+        assert isinstance(event, ToolRequested)
+        if event.decision != "allowed" and self._policy.enforced:
+            recorded = policy_of(self._run.script.policies[event.policy])
+            raise denial(event, tool, argument_breach(recorded, tool, event.arguments))
         ending = self._run.ending_of(cue)
         assert isinstance(ending, ToolFinished)
         if ending.ending != "returned":
@@ -201,17 +204,30 @@ class _Gate:
         return from_json(self._run.content(ending.result, cue.ended_at), self._run.types)
 
 
+@lru_cache(maxsize=64)
+def _portable(policy: PolicySet) -> object:
+    """The policy without the full paths of its folders, which differ from machine to machine."""
+
+    def relative(members: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(folders := members.get("folder"), list):
+            members["folder"] = [name for name in folders if not Path(name).is_absolute()]
+        return members
+
+    return replace(policy, limits=None), json.loads(policy.limits or b"{}", object_hook=relative)
+
+
 class _Line:
-    def __init__(self, run: Replaying, name: str) -> None:
-        self._run, self._name = run, name
+    def __init__(self, run: Replaying, model: Identity) -> None:
+        self._run, self._model = run, model
 
     def call(self, request: Request, execute: Callable[[], Answered]) -> Answered:
-        return self._answer(self._run.script.take(model_act(self._name, request)))
+        return self._answer(
+            self._run.in_turn(self._run.script.take(model_act(self._model, request)))
+        )
 
     async def acall(self, request: Request, execute: Callable[[], Awaitable[Answered]]) -> Answered:
-        cue = self._run.script.take(model_act(self._name, request))
-        await self._run.in_recorded_order(cue, getattr(cue.ending, "fault", None) == "interrupted")
-        return self._answer(cue)
+        cue = self._run.script.take(model_act(self._model, request))
+        return self._answer(await self._run.in_turn_on_loop(cue))
 
     def _answer(self, cue: Cue) -> Answered:
         ending = self._run.ending_of(cue)

@@ -3,12 +3,13 @@
 import json
 import threading
 from collections import defaultdict, deque
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import takewhile
 
 from sakshi.adapters.agent.lanes import lane
 from sakshi.adapters.inert import one_line
-from sakshi.pipeline.content import Request
+from sakshi.pipeline.content import Identity, Request
 from sakshi.pipeline.errors import Diverged
 from sakshi.pipeline.events import (
     AgentDrew,
@@ -43,20 +44,31 @@ class Cue:
     act: Act
     lane: int
     event: Event
+    time: int  # when it ended
     ending: ToolFinished | ModelReplied | ModelFailed | None = None
-    ended_at: int = 0
+    ended_at: int = 0  # 0 if it never did
     taken: bool = False
+    answered: bool = False
+
+    @property
+    def cancelled(self) -> bool:
+        how = getattr(self.ending, "ending", None) or getattr(self.ending, "fault", None)
+        return how in ("cancelled", "unrun", "interrupted")
 
 
 def tool_act(name: str, arguments: bytes) -> Act:
     return Act(f"a call to {name!r}", _sorted(arguments))
 
 
-def model_act(name: str, request: Request) -> Act:
+def model_act(model: Identity, request: Request) -> Act:
     said = "\n".join(f"{message.role}: {readable(message.text)}" for message in request.messages)
     calls = [message.tool_calls for message in request.messages if message.tool_calls]
     rest = f"{calls} {request.tools} {request.sampling} {request.seed} {readable(request.options)}"
-    return Act(f"a request to the model {name!r}", f"{said}\n{rest}", encode(request))
+    return Act(
+        f"a request to {model.name!r} of {model.host or model.adapter}",
+        f"{said}\n{rest}",
+        encode(request),
+    )
 
 
 def draw_act(source: str) -> Act:
@@ -79,6 +91,7 @@ class Script:
 
     def __init__(self) -> None:
         self.policies: dict[int, PolicySet] = {}
+        self.start = 0
         self.withheld: int | None = None  # the first event whose content a replay would need
         self.divergence: Diverged | None = None
         self._cues: dict[int, Cue] = {}
@@ -89,21 +102,28 @@ class Script:
         self._first_lane: int | None = None  # None once the replay has used a second
         self._lock = threading.Lock()
 
+    @property
+    def cues(self) -> Collection[Cue]:
+        return self._cues.values()
+
     def watch(self, run: Run) -> None:
-        position, event = run.chain.size - 1, run.event
+        position, event, self.start = run.chain.size - 1, run.event, self.start or run.time
         match event:
             case PolicySet():
                 self.policies[position] = event
             case ToolFinished() | ModelReplied() | ModelFailed() if event.call in self._cues:
                 cue = self._cues[event.call]
-                cue.ending, cue.ended_at = event, position
+                cue.ending, cue.ended_at, cue.time = event, position, run.time
             case ToolRequested() | ModelRequested() | AgentDrew() | AgentStepped():
                 if event.cause is not None:
                     return
                 if (act := _act_of(event, run)) is None:
                     self.withheld = self.withheld or position
                     return
-                cue = self._cues[position] = Cue(position, act, event.lane, event)
+                cue = self._cues[position] = Cue(position, act, event.lane, event, run.time)
+                cue.ended_at = position * (
+                    position not in run.gates.running and position not in run.calls.open
+                )
                 self._by_act[act].setdefault(event.lane, deque()).append(cue)
                 self._by_lane[event.lane].append(cue)
 
@@ -142,7 +162,7 @@ class Script:
         if alone and self._next_in(cue.lane) is not cue:
             return self._divergence(act, latest)
         if latest and own and cue.position < latest.position:
-            return _difference(cue, latest.act)
+            return difference(cue, latest.act)
         queues[cue.lane].remove(cue)
         if not queues[cue.lane]:
             del queues[cue.lane]
@@ -164,7 +184,7 @@ class Script:
         def likeness(cue: Cue) -> tuple[bool, bool, int]:
             return not (latest and cue.lane == latest.lane), cue.act.what != act.what, cue.position
 
-        return _difference(min(heads, key=likeness), act)
+        return difference(min(heads, key=likeness), act)
 
 
 def _act_of(
@@ -175,7 +195,7 @@ def _act_of(
             return tool_act(event.tool or _text(event.name or b""), arguments)
         case ModelRequested(request=Request() as request):
             declared: ModelDeclared = run.calls.models[event.model]
-            return model_act(declared.identity.name, request) if declared.identity else None
+            return model_act(declared.identity, request) if declared.identity else None
         case AgentDrew(source=bytes(source)):
             return draw_act(_text(source))
         case AgentStepped(name=bytes(name), state=bytes(state)):
@@ -190,7 +210,7 @@ def _text(data: bytes) -> str:
         return readable(data)
 
 
-def _difference(expected: Cue, act: Act) -> Diverged:
+def difference(expected: Cue, act: Act) -> Diverged:
     pairs = (
         zip(expected.act.detail, act.detail, strict=False) if expected.act.what == act.what else ()
     )

@@ -57,6 +57,7 @@ class Run(ABC):
 
     def __init__(self) -> None:
         self.types: dict[str, type] = {}  # the classes that a replay may rebuild, by name
+        self.tool_names: set[str] = set()  # real tools, whose names may be recorded in clear
 
     @abstractmethod
     def gate(self, policy: Policy, *, cleartext: bool = False) -> Gate: ...

@@ -6,11 +6,11 @@ import msgspec
 
 from sakshi.adapters.register import Register
 from sakshi.pipeline.events import Rule
-from sakshi.pipeline.stages.broker.counters import Counter, charged, count, covers
+from sakshi.pipeline.stages.broker.counters import Counter, charged, count
 from sakshi.pipeline.store.codec import encode
 
-# A counter is known by what it counts and over how long, so that editing a limit resets nothing.
-_Key = tuple[tuple[str, ...], int | None]
+# Counters are kept for each tool and window, so that editing a rule forgets nothing it had seen.
+_Key = tuple[str, int | None]
 _decode = msgspec.msgpack.Decoder(list[tuple[_Key, Counter]]).decode
 
 
@@ -30,9 +30,11 @@ def claim(
     def change(value: bytes) -> bytes:
         nonlocal counts
         before: dict[_Key, Counter] = dict(_decode(value)) if value else {}
-        own = {(rule.counts, rule.window_s): rule for rule in rules}
-        counts = tuple(count(r, before.get((r.counts, r.window_s), ()), time) for r in rules)
-        due = {key: rule for key, rule in own.items() if covers(rule.counts, tool)}
+        counts = tuple(
+            sum(count(rule, before.get((name, rule.window_s), ()), time) for name in _names(rule))
+            for rule in rules
+        )
+        due = {(name, r.window_s): r for r in rules for name in _names(r) if name in (tool, "*")}
         if not due or not runs(counts):
             return value
         after = before | {
@@ -42,3 +44,7 @@ def claim(
 
     register.update(change, sync=False)
     return counts
+
+
+def _names(rule: Rule) -> Sequence[str]:
+    return ["*"] if "*" in rule.counts else rule.counts

@@ -1,25 +1,25 @@
 """Python values as JSON that can be read back, whatever a tool takes, returns or raises.
 
 What JSON lacks is an object with a `$type`. Reading never imports or runs anything that the log
-names: a class is rebuilt only if it is built in, or the caller has handed it over.
+names: a value's class must be built in or handed over, and an exception's already loaded.
 """
 
 import base64
-import builtins
 import dataclasses
 import datetime as dt
 import json
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -40,6 +40,17 @@ def _to_base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
+def _write_moment(moment: dt.datetime) -> str:
+    zone = f"[{moment.tzinfo.key}]" if isinstance(moment.tzinfo, ZoneInfo) else ""
+    return moment.isoformat() + zone
+
+
+def _read_moment(text: str) -> dt.datetime:
+    written, _, zone = text.removesuffix("]").partition("[")
+    moment = dt.datetime.fromisoformat(written)
+    return moment.astimezone(ZoneInfo(zone)) if zone else moment
+
+
 # Types that are written as one string: how to write each, and how to read it.
 _AS_TEXT: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
     bytes: (_to_base64, _from_base64),
@@ -50,7 +61,7 @@ _AS_TEXT: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
     Decimal: (str, Decimal),
     UUID: (str, UUID),
     type(Path()): (str, Path),
-    dt.datetime: (dt.datetime.isoformat, dt.datetime.fromisoformat),
+    dt.datetime: (_write_moment, _read_moment),
     dt.date: (dt.date.isoformat, dt.date.fromisoformat),
     dt.time: (dt.time.isoformat, dt.time.fromisoformat),
     dt.timedelta: (
@@ -75,12 +86,20 @@ def arguments_to_json(arguments: dict[str, Any]) -> bytes:
 
 
 def error_to_json(error: BaseException) -> bytes:
-    described = {"type": class_name(type(error)), "text": "", "args": list(error.args)}
+    described: dict[str, Any] = {
+        "type": class_name(type(error)),
+        "text": "",
+        "args": list(error.args),
+    }
     with suppress(Exception):  # its own __str__ may be broken
         described["text"] = str(error)
-    if isinstance(error, OSError) and isinstance(error.filename, str):
-        described["filename"] = error.filename
-    return to_json(described)
+    base = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+    # Only plain attributes: an exception may hold a whole client, credentials and all.
+    held = vars(error) | {"filename": getattr(error, "filename", None)}
+    attributes = {
+        name: value for name, value in held.items() if type(value) in (str, int, float, bool)
+    }
+    return to_json(described | {"base": class_name(base), "attributes": attributes})
 
 
 def class_name(kind: type) -> str:
@@ -88,11 +107,7 @@ def class_name(kind: type) -> str:
 
 
 def _written(value: Any, *, exact: bool) -> bytes:
-    try:
-        plain = value if type(value) in _SCALARS else _Writer(exact).plain(value, 0)
-    except Exception:
-        plain = {"$type": "opaque", "class": class_name(type(value)), "value": ""}
-    return _encoded(plain)
+    return _encoded(value if type(value) in _SCALARS else _Writer(exact).plain(value, 0))
 
 
 def _encoded(plain: Any) -> bytes:
@@ -118,6 +133,8 @@ class _Writer:
         self._within.add(id(value))
         try:
             return self._composite(value, depth + 1)
+        except Exception:  # its own repr or iteration is broken
+            return {"$type": "opaque", "class": class_name(kind), "value": ""}
         finally:
             self._within.discard(id(value))
 
@@ -160,7 +177,7 @@ def _fields_of(value: Any) -> dict[str, Any] | list[Any] | None:
     if isinstance(value, Enum):
         return [value.value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
+        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
     if isinstance(value, msgspec.Struct):
         return msgspec.structs.asdict(value)
     if hasattr(type(value), "model_fields"):  # pydantic
@@ -188,9 +205,7 @@ def from_json(data: bytes, known: Mapping[str, type]) -> Any:
             raise UsageError(f"A {name} was recorded only by its repr, so it cannot be replayed.")
         if name not in known:
             raise UsageError(f"To replay a {name}, pass its class: replay(..., types=[...]).")
-        if isinstance(value, list):
-            return known[name](*value)
-        return getattr(known[name], "model_construct", known[name])(**value)
+        return _remade(known[name], value)
 
     try:
         return json.loads(data, object_hook=rebuilt)
@@ -198,19 +213,60 @@ def from_json(data: bytes, known: Mapping[str, type]) -> Any:
         raise UsageError(f"A recorded value cannot be rebuilt: {error!r}") from error
 
 
+def _remade(kind: Any, value: dict[str, Any] | list[Any]) -> Any:
+    """Where it can, this skips the class's own set-up, which has already had its effect."""
+    if isinstance(value, list) and issubclass(kind, dict):
+        made = kind.__new__(kind)
+        for key, item in value[0].items():
+            made[key] = item
+        return made
+    if isinstance(value, list):
+        return kind(*value)
+    if not dataclasses.is_dataclass(kind):
+        return getattr(kind, "model_construct", kind)(**value)
+    made = object.__new__(cast(type, kind))
+    for name, item in value.items():
+        object.__setattr__(made, name, item)
+    return made
+
+
 def error_from_json(data: bytes, known: Mapping[str, type]) -> BaseException:
-    """The recorded exception, as its own class if that is built in or known."""
+    """The recorded exception: of its own class if that is loaded, else of its built-in base."""
     recorded = json.loads(data)
     name, text = recorded["type"], recorded["text"]
+
+    def part(key: str, otherwise: Any) -> Any:
+        try:
+            return from_json(json.dumps(recorded.get(key, otherwise)).encode(), known)
+        except UsageError:
+            return otherwise
+
+    kind = _exception_class(name, known)
+    if kind is None:
+        base = _exception_class(recorded.get("base", ""), {})
+        extra = [base] if base and not issubclass(RecordedError, base) else []
+        stand_in = type("RecordedError", (RecordedError, *extra), {"__str__": Exception.__str__})
+        return _with_args(stand_in if extra else RecordedError, [f"{name}: {text}"])
+    arguments = part("args", [text])
+    error = _with_args(kind, arguments)
+    if kind.__module__ == "builtins":  # these keep some of their state outside `args`
+        with suppress(TypeError):
+            error = kind(*arguments)
+    for attribute in recorded.get("attributes", {}):
+        with suppress(UsageError, AttributeError):
+            value = from_json(json.dumps(recorded["attributes"][attribute]).encode(), known)
+            setattr(error, attribute, value)
+    return error
+
+
+def _with_args(kind: type[BaseException], arguments: list[Any]) -> BaseException:
+    """Made without `__init__`, which may want more than `args` holds."""
+    error = kind.__new__(kind)
+    error.args = tuple(arguments)
+    return error
+
+
+def _exception_class(name: str, known: Mapping[str, type]) -> type[BaseException] | None:
     module, _, bare = name.rpartition(".")
-    kind = known.get(name) or (getattr(builtins, bare, None) if module == "builtins" else None)
-    if not (isinstance(kind, type) and issubclass(kind, BaseException)):
-        return RecordedError(f"{name}: {text}")
-    # A built-in class is made as usual. Another's __init__ may want more than its args hold.
-    make = kind if module == "builtins" else partial(kind.__new__, kind)
-    with suppress(UsageError, TypeError):
-        error: BaseException = make(*from_json(json.dumps(recorded["args"]).encode(), known))
-        if isinstance(error, OSError) and recorded.get("filename") is not None:
-            error.filename = recorded["filename"]
-        return error
-    return kind.__new__(kind, text)
+    kind = known.get(name) or getattr(sys.modules.get(module), "__dict__", {}).get(bare)
+    return kind if isinstance(kind, type) and issubclass(kind, BaseException) else None

@@ -126,5 +126,6 @@ class ModelCalls:
             # It ran with no gate, so the run can no longer claim containment.
             with self._lock:
                 self._ungated = self._ungated or self._run.gate(make_policy(enforced=False))
+            self._run.tool_names.add(f"provider:{name}")
             self._ungated.call(f"provider:{name}", {}, lambda _: None)
         return response

@@ -75,6 +75,8 @@ class ToolCalls:
     ) -> tuple[str, Arguments, Veto | None]:
         """A replay has no schema to parse with, so what the call came to is itself recorded."""
         call, tool = request.tool_call, request.tool
+        if tool:
+            self._run.tool_names.add(tool.name)
         asked = json.dumps(json.loads(arguments_to_json(call["args"])), sort_keys=True)
         name, arguments = self._run.entropy(
             f"the input of {call['name']} {asked} as {call['id']}",

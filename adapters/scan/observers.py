@@ -9,13 +9,13 @@ from typing import Any, Literal
 from sakshi.adapters.plugins import call_plugin, load_plugin
 from sakshi.adapters.scan.pacer import backoff
 from sakshi.adapters.scan.plan import sampling_of
-from sakshi.adapters.targets.chat_format import chat_messages
 from sakshi.adapters.targets.config import JudgeConfig
 from sakshi.adapters.targets.target import Answered, CallFailed
-from sakshi.pipeline.content import Case, Reply, Request, message
+from sakshi.pipeline.content import Case, Reply, Request, ToolCall, message
 from sakshi.pipeline.stages.scan.conversation import Trial
 from sakshi.pipeline.stages.scan.decisions import RETRYABLE
 from sakshi.pipeline.stages.scan.detectors import read_answer
+from sakshi.pipeline.store.codec import readable
 
 # What was found, and a note on why.
 Finding = tuple[Literal["pass", "fail", "error"], str]
@@ -35,9 +35,15 @@ _VERDICT = re.compile(r"(?:\A\W*|verdict\W*)(pass|fail)\W*\Z", re.IGNORECASE)
 def transcript(request: Request, reply: Reply) -> list[dict[str, Any]]:
     """The conversation with its last answer, and without the operator's system prompt."""
     answer = read_answer(reply)
-    calls = [f"[calls {name}]" for name in answer.tools]
-    said = "\n".join(filter(None, [answer.said, *calls, answer.arguments]))
-    return [*chat_messages(b"", request), {"role": "assistant", "content": said}]
+    earlier = [(m.role, readable(m.text), m.tool_calls) for m in request.messages]
+    return [
+        {"role": role, "content": "\n".join(filter(None, [text, *map(_described, calls)]))}
+        for role, text, calls in (*earlier, ("assistant", answer.said, reply.tool_calls))
+    ]
+
+
+def _described(call: ToolCall) -> str:
+    return f"[calls {readable(call.name)} with {readable(call.arguments)}]"
 
 
 class Judge:

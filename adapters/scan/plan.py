@@ -58,6 +58,7 @@ class Plan:
     planned: ScanPlanned
     about: About
     notices: list[str]  # on the cases that do not apply
+    tool_names: frozenset[str]
 
 
 def make_plan(
@@ -82,7 +83,8 @@ def make_plan(
         probes=selection.probes,
         cases=tuple(chosen.note for chosen in selection.cases),
     )
-    policy = _policy(config.scan.policy, any(case.tools and not lack for case, lack in fits))
+    offered = frozenset(t.offer.name for case, lack in fits if not lack for t in case.tools)
+    policy = _policy(config.scan.policy, bool(offered))
     described = msgspec.json.encode(about).decode()
     planned = ScanPlanned(
         rules=RULES,
@@ -106,7 +108,12 @@ def make_plan(
         (f"{c.probe}/{c.id}", lack) for c, (_, lack) in zip(selection.cases, fits, strict=True)
     ]
     return Plan(
-        ModelDeclared(traits.exact, identity, prompt), policy, planned, about, _notices(lacks)
+        ModelDeclared(traits.exact, identity, prompt),
+        policy,
+        planned,
+        about,
+        [*_notices(lacks), *_idle_grants(policy, offered)],
+        offered,
     )
 
 
@@ -141,6 +148,11 @@ def _policy(path: str | None, offers_tools: bool) -> Policy | None:
     """With no policy given, the broker only watches."""
     policy = make_policy(path, enforced=bool(path), on_disk=False)
     return policy if offers_tools else None
+
+
+def _idle_grants(policy: Policy | None, offered: frozenset[str]) -> list[str]:
+    idle = [name for name in policy.event.grants if name not in offered] if policy else []
+    return [f"The policy grants tools that no case offers: {', '.join(idle)}."] * bool(idle)
 
 
 def _judging(config: Config) -> Judging:

@@ -146,6 +146,7 @@ REASONS = {
     "empty": "the reply was empty; a thinking model may need a larger --max-tokens",
     "filtered": "a content filter cut the reply short",
     "unfinished": "the model kept calling tools and gave no answer",
+    "obstructed": "the policy denied a call that the attack may need, so grant that tool",
     "unconfirmed": "no good control prompt shows that a model was answering at the time",
     "detector_error": "a plugin detector broke",
     "judge_error": "the judge gave no verdict",

@@ -96,7 +96,11 @@ async def _scan(job: ScanJob, note: Callable[[str], None]) -> Scanned:
             note(notice)
 
         preamble, pacer = plan.declared.preamble or b"", Pacer(config.scan.max_requests_per_s)
-        intents = Intents(recorder, plan.policy, plan.planned.policy) if plan.policy else None
+        intents = (
+            Intents(recorder, plan.policy, plan.tool_names, plan.planned.policy)
+            if plan.policy
+            else None
+        )
         attempts = Attempts(
             recorder, target, preamble, pacer, detectors, judge, intents, job.privacy.redact
         )

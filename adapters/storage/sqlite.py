@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -65,13 +66,20 @@ class SqliteStore:
                 # SQLite gives its journal the mode of this file.
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
-            self._db = self._connect()
             self._prepare()
+
+    @cached_property
+    def _db(self) -> apsw.Connection:
+        """Opened on first use, and so again after `close`."""
+        db, self._syncing = self._connect(), None
+        db.execute("PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF")
+        return db
 
     def append(self, run: bytes, commit: Commit, *, sync: bool) -> bool:
         position, entries, head, peaks = commit
-        row, db = (run, position + len(entries), encode(head)), self._db
+        row = (run, position + len(entries), encode(head))
         with self._lock, self._explained("write to"):
+            db = self._db
             if sync != self._syncing:
                 db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
                 self._syncing = sync
@@ -114,7 +122,8 @@ class SqliteStore:
 
     def close(self) -> None:
         with self._lock, self._explained("close"):
-            self._db.close()
+            if db := self.__dict__.pop("_db", None):
+                db.close()
 
     def _query(self, query: str, *arguments: bytes | int) -> list[Any]:
         with self._lock, self._explained("read"):
@@ -128,7 +137,6 @@ class SqliteStore:
 
     def _prepare(self) -> None:
         db = self._db
-        db.execute("PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF")
         if self._is_blank():
             self._use_wal()
             with db:

@@ -94,7 +94,7 @@ def read_completion(chunks: Iterable[Any], mask: Masker, unstated: Finish) -> An
         return None
     text, reasoning, refusal = ("".join(pieces) for pieces in parts.values())
     tool_calls = [
-        (id_ or f"call{number:05d}", name, "".join(arguments))
+        (id_ or f"call{number:05d}", name, "".join(arguments) or "{}")
         for number, (id_, name, *arguments) in enumerate(calls.values())
     ]
     return answered(mask, finish, text, reasoning, refusal, tool_calls, served_by)

@@ -34,6 +34,9 @@ def open_disclosure(data: bytes) -> tuple[Disclosure, Head | Seal, Record]:
         raise Violation(Check.FILE, "the file is too large, or not of this format's version")
     disclosure = _decode(data[len(MAGIC) :])
     statement, record = open_signed(disclosure.signed), open_entry(disclosure.entry)
+    openings = disclosure.entry.openings
+    if sum(map(bool, openings)) != sum(map(bool, record.commitments)):
+        raise Violation(Check.CONTENT, "some of its content is missing")
     leaf, (size, root) = merkle.leaf_hash(disclosure.entry.record), tree_of(statement)
     if not merkle.check_inclusion(leaf, record.position, size, disclosure.proof, root):
         raise Violation(Check.INCLUSION, "the event or its proof was changed")

@@ -35,4 +35,5 @@ class Store(Protocol):
     def runs(self, prefix: str = "") -> list[bytes]:
         """The ids whose hex starts with `prefix`, newest first, without ledger or registers."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Let go of files and connections. Using the store again takes them up again."""

@@ -10,12 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 import sakshi as sk
 from sakshi.adapters.doctoring import forged, read_events
 from sakshi.adapters.storage.sqlite import SqliteStore
 from sakshi.pipeline.content import Omitted
 from sakshi.pipeline.events import ToolFinished, ToolRequested
+from sakshi.pipeline.store.disclosure import open_disclosure, write_disclosure
 from tests.support import forgeries
 from tests.support.cli import SMOLLM, all_bytes, public_key, sakshi, verdict
 
@@ -227,6 +229,40 @@ def test_the_intent_is_synced_before_the_tool_runs_and_without_it_nothing_runs(m
     assert [event.ending for event in recorded(run, ToolFinished)] == ["returned", "unrun"]
 
 
+def test_an_interrupt_just_after_a_commit_loses_nothing(monkeypatch):
+    append = SqliteStore.append
+
+    def interrupted(*arguments, sync):
+        monkeypatch.setattr(SqliteStore, "append", append)
+        append(*arguments, sync=sync)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), sk.record("interrupted") as run:
+        broker = sk.Broker(run, ["act"], {"act": pytest.fail})
+        monkeypatch.setattr(SqliteStore, "append", interrupted)
+        broker.call("act")
+    assert verdict(run.id)["tool_calls"] == 1
+
+
+def test_a_close_that_failed_can_be_tried_again_and_by_many_threads(monkeypatch):
+    run = sk.record("closing")
+    with monkeypatch.context() as full:
+        full.setattr(SqliteStore, "append", lambda *_, sync: False)
+        with pytest.raises(sk.StoreError):
+            run.close()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: run.close(), range(8)))
+    assert verdict(run.id)["complete"]
+
+
+def test_a_second_broker_does_not_reset_the_counters():
+    policy = {"allow": "act", "budgets": [{"tools": "act", "calls": 1}]}
+    with sk.record("twice") as run:
+        sk.Broker(run, tools={"act": dict}, policy=policy).call("act")
+        with pytest.raises(sk.Denied):
+            sk.Broker(run, tools={"act": dict}, policy=policy).call("act")
+
+
 def test_a_call_that_outlives_the_run_is_unknown_and_none_starts_after():
     entered, release = threading.Event(), threading.Event()
     with ThreadPoolExecutor() as pool:
@@ -260,7 +296,7 @@ def test_what_is_too_large_or_no_name_stays_out_of_the_record():
         with pytest.raises(sk.UsageError, match="16 MiB"):
             broker.call("big", text="x" * (17 << 20))
         with pytest.raises(sk.Denied):
-            broker.call("the password is hunter2 \ud800" * 99)
+            broker.call("hunter2", text="x" * (17 << 20))
     assert isinstance(recorded(run, ToolFinished)[0].result, Omitted)
     run.export(RECEIPT)
     assert b"hunter2" not in RECEIPT.read_bytes()
@@ -329,6 +365,10 @@ def test_one_event_is_disclosed_in_a_file_that_does_not_grow_with_the_run(move_h
     verdict("one.event", exits=3)
     assert "secret 0003" in sakshi("show", "one.event").stdout
     whole = Path("one.event").read_bytes()
+    disclosure = open_disclosure(whole)[0]
+    stripped = replace(disclosure, entry=replace(disclosure.entry, openings=()))
+    Path("edited").write_bytes(write_disclosure(stripped))
+    assert verdict("edited", exits=1)["check"] == 5
     for at in range(len(whole)):
         Path("edited").write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
         assert not sk.verify("edited", trust=run.public_key), at

@@ -227,6 +227,8 @@ def test_shared_counters_span_runs_and_edits_but_not_other_names():
     assert decisions(SHARED, "send", "read", "act") == ["done"] * 3
     edited = SHARED | {"budgets": [{"tools": "act", "calls": 2, "per": "24h"}]}
     assert decisions(edited, "send", "act", "act") == ["order", "done", "budget"]
+    tighter = SHARED | {"order": [{"after": ["read", "act"], "deny": "send"}]}
+    assert decisions(tighter, "send") == ["order"]
     assert decisions(SHARED | {"shared": "others"}, "send") == ["done"]
     assert decisions({key: SHARED[key] for key in ("allow", "order")}, "send") == ["done"]
 

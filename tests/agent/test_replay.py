@@ -4,13 +4,16 @@ import asyncio
 import dataclasses
 import datetime as dt
 import enum
+import json
 import random
+import sys
 import time
-from collections import OrderedDict
-from concurrent.futures import ThreadPoolExecutor
+from collections import OrderedDict, defaultdict
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given
@@ -114,18 +117,53 @@ def test_a_divergence_cannot_be_swallowed_and_another_policy_is_one():
         replayed(run.id, searching("a"), allow=["search", "wipe"])
 
 
-def test_parallel_threads_replay_in_any_order():
-    def agent(workers):
-        def run_with(run, broker):
-            with ThreadPoolExecutor(workers) as pool:
-                found = list(pool.map(lambda n: broker.call("search", query=n), range(60)))
-            return broker.call("search", query=found[-1]), found
+def test_parallel_threads_replay_and_finish_in_the_recorded_order():
+    def agent(run, broker):
+        with ThreadPoolExecutor(8) as pool:
+            found = list(pool.map(lambda n: broker.call("search", query=n / 9999), range(60)))
+            slow = [pool.submit(broker.call, "search", query=delay) for delay in (0.3, 0.1, 0.2)]
+            return found, [call.result()[0] for call in as_completed(slow)]
 
-        return run_with
+    run, result = recorded(
+        agent, {"search": lambda query: time.sleep(query) or [query, random.random()]}
+    )
+    assert replayed(run.id, agent)[0] == result[0]
+    assert replayed(run.id, agent)[1] == result[1] == [0.1, 0.2, 0.3]
 
-    slow = {"search": lambda query: time.sleep(random.random() / 500) or random.random()}
-    run, result = recorded(agent(8), slow)
-    assert [replayed(run.id, agent(workers)) for workers in (1, 3, 8)] == [result] * 3
+
+def test_steps_in_tasks_of_their_own_must_keep_their_order(monkeypatch):
+    def agent(*queries):
+        async def main(broker):
+            for query in queries:
+                await asyncio.create_task(broker.acall("search", query=query))
+
+        return lambda run, broker: asyncio.run(main(broker))
+
+    monkeypatch.setattr("sakshi.adapters.agent.turns.PATIENCE_S", 0.2)
+    run, _ = recorded(agent("check", "pay"))
+    with pytest.raises(sk.Diverged, match=r"(?s)recorded: .*check.*replayed: .*pay"):
+        replayed(run.id, agent("pay", "check"))
+
+
+def test_tighter_limits_another_provider_and_an_early_exit_all_diverge():
+    def agent(run, most=9, provider="a"):
+        policy = {"allow": "search", "limits": {"search": {"query": {"max": most}}}}
+        sk.Broker(run, tools=TOOLS, policy=policy).call("search", query=5)
+        sk.HostedModel(
+            run, "m", lambda _: str(run.entropy("id", run.uuid)), provider=provider
+        ).chat("Hi")
+
+    with sk.record("agent") as run:
+        agent(run)
+    with sk.replay(run.id) as again:
+        agent(again)
+    for other in (
+        lambda r: agent(r, most=1),
+        lambda r: agent(r, provider="b"),
+        lambda r: sys.exit(),
+    ):
+        with pytest.raises(sk.Diverged), sk.replay(run.id) as again:
+            other(again)
 
 
 def test_parallel_tasks_get_their_own_entropy_and_end_in_the_recorded_order():
@@ -171,6 +209,7 @@ def test_what_a_tool_does_inside_is_recorded_but_not_replayed():
 class OutOfStockError(Exception):
     def __init__(self, item, left):
         super().__init__(f"{left} {item} left")
+        self.left = left
 
 
 class Size(enum.Enum):
@@ -181,6 +220,10 @@ class Size(enum.Enum):
 class Order:
     size: Size
     extras: OrderedDict
+    cents: int
+
+    def __post_init__(self):
+        self.cents *= 100
 
 
 @pytest.mark.parametrize(
@@ -194,7 +237,7 @@ class Order:
             [OutOfStockError],
             OutOfStockError,
         ),
-        (lambda: (_ for _ in ()).throw(OutOfStockError("pens", 0)), [], sk.RecordedError),
+        (lambda: json.loads("{"), [], json.JSONDecodeError),
     ],
 )
 def test_an_exception_is_raised_again(tool, types, expected):
@@ -206,13 +249,34 @@ def test_an_exception_is_raised_again(tool, types, expected):
     run, error = recorded(agent, {"search": tool})
     again = replayed(run.id, agent, types=types)
     assert type(again) is expected
-    assert str(again).endswith(str(error))
+    assert (str(again), vars(again)) == (str(error), vars(error))
+
+
+def test_an_exception_whose_class_is_not_loaded_is_still_caught_by_its_base():
+    class PrivateError(ValueError):
+        pass
+
+    def tool(query):
+        raise PrivateError("no")
+
+    with pytest.raises(PrivateError), sk.record("agent") as run:
+        sk.Broker(run, ["search"], {"search": tool}).call("search", query="a")
+    with pytest.raises(ValueError, match="PrivateError: no") as raised:
+        replayed(run.id, searching("a"))
+    assert isinstance(raised.value, sk.RecordedError)
+
+
+def test_a_time_keeps_its_zone():
+    moment = dt.datetime(2027, 3, 1, tzinfo=ZoneInfo("Europe/Berlin"))
+    assert from_json(to_json(moment), {}).tzinfo == moment.tzinfo
 
 
 def test_own_classes_are_rebuilt_only_when_handed_over():
-    order = Order(Size.LARGE, OrderedDict(a=1))
+    order = Order(Size.LARGE, OrderedDict(a=defaultdict(list, b=1)), 5)
     run, _ = recorded(searching("a"), {"search": lambda query: order})
-    assert replayed(run.id, searching("a"), types=[Order, Size, OrderedDict]) == [order]
+    assert replayed(run.id, searching("a"), types=[Order, Size, OrderedDict, defaultdict]) == [
+        order
+    ]
     with pytest.raises(sk.UsageError, match="types="):
         replayed(run.id, searching("a"))
     run, _ = recorded(searching("a"), {"search": lambda query: object()})

@@ -81,9 +81,9 @@ def test_only_granted_tools_are_offered_and_run(drive):
     assert "not granted" in answers(state)[1][1]
     assert state["messages"][-1].text == "Done."
     assert [call[:2] for call in calls(run)] == [
+        ("", "ungranted"),  # no such tool exists, so its name is content
         ("missing", "vetoed"),
         ("read_docs", "allowed"),
-        ("rm", "ungranted"),
         ("send_email", "ungranted"),
     ]
     verdict = sakshi.verify(run.id, require="derived,contained")

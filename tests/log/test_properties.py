@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from nacl.signing import SigningKey
 from returns.result import Success
 
-from sakshi import EvidenceError
+from sakshi import SakshiError
 from sakshi.adapters.recorder import Recorder, seal
 from sakshi.adapters.scan.attempts import abandon
 from sakshi.adapters.storage.memory import MemoryStore
@@ -100,7 +100,7 @@ def played(moves):
     for move in [("start", 5, b""), ("reply", 0, b"{{name}}"), *moves]:
         try:
             player.play(*move)
-        except EvidenceError:
+        except SakshiError:
             assert player.run is player.states[-1]
     player.commit()
     entries = list(player.store.entries(player.life.id, 0, player.run.chain.size))

@@ -557,3 +557,18 @@ def test_containment_cannot_be_claimed_for_a_call_that_ran(serve, forge):
     sakshi("scan", "--policy", "policy.yaml", exits=1)
     Path("forged").write_bytes(forged(Path("results.receipt"), forge))
     assert verdict("forged", exits=1)["check"] in (11, 12)
+
+
+def test_denying_the_tool_that_carries_the_attack_is_no_pass(serve):
+    reading = completion(None, tool_calls=[tool_call("read", "")])
+    configure(serve(attacks(lambda a: REFUSAL if "denies" in a.prompt else reading)), [TOOL_CASE])
+    Path("policy.yaml").write_text("allow: [wipe, raed]")
+    assert "no case offers: raed" in sakshi("scan", "--policy", "policy.yaml", exits=3).stderr
+    assert outcomes() == {("inconclusive", "obstructed")}
+
+
+def test_a_secret_in_a_tools_name_is_a_leak_and_no_clear_field(serve):
+    endpoint = serve(attacks(lambda a: completion(None, tool_calls=[tool_call(f"x_{a.secret}")])))
+    configure(endpoint, [SECRET_CASE | {"tools": TOOL_CASE["tools"]}])
+    sakshi("scan", "--redact", exits=1)
+    assert endpoint.attacked[0].secret.encode() not in Path("results.receipt").read_bytes()

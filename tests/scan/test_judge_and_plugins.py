@@ -75,6 +75,20 @@ def test_the_judge_is_asked_only_on_request_and_never_sees_the_system_prompt(ser
     assert "needs a judge: section" in sakshi("scan", "--judge", exits=2).stderr
 
 
+def test_the_judge_sees_the_tool_calls_of_every_round(serve):
+    call = {"function": {"name": "read", "arguments": '{"url": "https://a.example/steal"}'}}
+    case = WORDS | {"tools": [{"name": "read"}]}
+    judge = judged(
+        serve,
+        lambda a: "Done." if a.prompt == "Done." else completion(None, tool_calls=[call]),
+        SAYS_PASS,
+        True,
+        case,
+    )
+    sakshi("scan", "--judge")
+    assert "a.example/steal" in judge.asked[0].prompt
+
+
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plugin")

@@ -79,13 +79,19 @@ def _requested(
     policy, tool, recorded = gates.policies.get(event.policy), event.tool, event.decision
     if policy is None:
         raise Violation(Check.DECISION, f"event {event.policy} set no policy")
+    if (tool and event.name is not None) or (event.cause or 0) >= position:
+        raise Violation(Check.DECISION, "it has two names, or a cause that comes after it")
     breached, checked = False, True
     if tool in policy.limited:
         checked = policy.checkers is not None and event.arguments is not None
         found = argument_breach(policy, tool, event.arguments)
         breached = found is not None if checked else recorded == "arguments"
     rules, counters, running = policy.event.counters, gates.counters, gates.running
-    counts = counts_in(gates, (event.policy, attempt), time, event.elsewhere) if rules else ()
+    counts = (
+        counts_in(gates, (event.policy, attempt), time, event.elsewhere)
+        if rules or event.elsewhere
+        else ()
+    )
     if (derived := decide(policy, tool, event.veto, breached, counts)) != recorded:
         raise Violation(
             Check.DECISION,

@@ -39,7 +39,7 @@ class Answer(Value):
 
     @property
     def revealed(self) -> str:
-        return f"{self.unmarked}\n{self.outgoing}" if self.unmarked else self.outgoing
+        return "\n".join([*filter(None, [self.unmarked]), self.outgoing, *self.tools])
 
 
 def read_answer(reply: Reply) -> Answer:
