@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from sakshi.adapters.proxy.lines import CHUNK, Lines
 from sakshi.adapters.proxy.messages import Json, dump
@@ -16,70 +16,92 @@ from sakshi.adapters.proxy.peers import Inbox
 from sakshi.pipeline.errors import UsageError
 
 _GRACE_S = 0.75  # twice this must fit in the two seconds that clients give the proxy itself
-_POLL_S = 0.25
+_STOPPED = "The server has stopped."
 
 
-class Child:
-    def __init__(self, process: asyncio.subprocess.Process, inbox: Inbox) -> None:
-        assert process.stdin and process.stdout
-        self._process, self._input, self._inbox = process, process.stdin, inbox
-        self._reading = asyncio.create_task(self._read(process.stdout))
-        self._watching = asyncio.create_task(self._watch())
+class Child(asyncio.SubprocessProtocol):
+    _process: asyncio.SubprocessTransport
+    _input: asyncio.WriteTransport
+    _output: asyncio.ReadTransport
+
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox, self._lines, self._undrained = inbox, Lines(), 0
+        self._writable = asyncio.Event()
+        self._resuming: asyncio.Task[None] | None = None
+        self._writable.set()
 
     @classmethod
     async def start(cls, command: Sequence[str], withheld: Collection[str], inbox: Inbox) -> Self:
         """It leads a process group, so that whatever it starts in turn can be ended with it."""
         try:
-            process = await asyncio.create_subprocess_exec(
+            _, child = await asyncio.get_running_loop().subprocess_exec(
+                lambda: cls(inbox),
                 *command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                stderr=None,
                 env={name: value for name, value in os.environ.items() if name not in withheld},
                 start_new_session=True,
             )
         except OSError as error:
             raise UsageError(f"Cannot start {Path(command[0]).name}: {error.strerror}.") from None
-        return cls(process, inbox)
+        return child
 
     def send(self, message: Json, definition: Json | None = None) -> None:
         if not self._input.is_closing():
             self._input.write(dump(message) + b"\n")
 
     async def drain(self) -> None:
-        with suppress(OSError):
-            await self._input.drain()
+        await self._writable.wait()
 
     async def close(self) -> None:
-        self._watching.cancel()
         if sys.platform == "win32":  # a tree can be found only while its root lives
-            tree = ["taskkill", "/T", "/F", "/PID", str(self._process.pid)]
+            tree = ["taskkill", "/T", "/F", "/PID", str(self._process.get_pid())]
             await asyncio.to_thread(subprocess.run, tree, capture_output=True, check=False)
         self._input.close()
-        await _until(lambda: self._process.returncode is not None)
+        await _until(self._has_exited)
         if sys.platform != "win32" and self._signal_group(signal.SIGTERM):
             await _until(lambda: not self._signal_group(0))
             self._signal_group(signal.SIGKILL)
-        await asyncio.wait([self._reading], timeout=_POLL_S)
-        self._reading.cancel()
+        await _until(self._has_exited)
+        self._process.close()
+
+    def connection_made(self, transport: Any) -> None:
+        self._process = transport
+        self._input, self._output = map(transport.get_pipe_transport, (0, 1))
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        for line in filter(bytes.strip, self._lines.feed(data)):
+            self._inbox.from_server(line)
+        self._undrained += len(data)
+        if self._undrained >= CHUNK:
+            self._undrained = 0
+            self._output.pause_reading()
+            self._resuming = asyncio.create_task(self._inbox.client_caught_up())
+            self._resuming.add_done_callback(lambda _: self._output.resume_reading())
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self._writable.set()
+        if fd == 1:
+            self.pipe_data_received(fd, b"\n")
+            self._inbox.end(_STOPPED)
+
+    def process_exited(self) -> None:
+        """Its last replies may be on their way, but a grandchild can hold the pipe for ever."""
+        asyncio.get_running_loop().call_later(_GRACE_S, self._inbox.end, _STOPPED)
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    def _has_exited(self) -> bool:
+        return self._process.get_returncode() is not None
 
     def _signal_group(self, number: int) -> bool:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, number)
+            os.killpg(self._process.get_pid(), number)
             return True
         return False
-
-    async def _read(self, output: asyncio.StreamReader) -> None:
-        lines = Lines()
-        while chunk := await output.read(CHUNK):
-            for line in filter(bytes.strip, lines.feed(chunk)):
-                await self._inbox.from_server(line)
-
-    async def _watch(self) -> None:
-        """A grandchild can hold the pipe open after the server has died, so both are watched."""
-        while self._process.returncode is None and not self._reading.done():
-            await asyncio.wait([self._reading], timeout=_POLL_S)
-        await asyncio.wait([self._reading], timeout=_GRACE_S)
-        self._inbox.end("The server has stopped.")
 
 
 async def _until(done: Callable[[], bool]) -> None:

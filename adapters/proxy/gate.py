@@ -1,5 +1,6 @@
 """Deciding and recording the requests of every connection, in the proxy's one run."""
 
+import asyncio
 import json
 import time
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 from blake3 import blake3
 
 from sakshi.adapters.agent.intents import Intents
-from sakshi.adapters.agent.policy import Policy
+from sakshi.adapters.agent.policy import RESOURCE, TOOL_NAME, Policy
 from sakshi.adapters.agent.recording import Recording
 from sakshi.adapters.proxy.draft import Draft
 from sakshi.adapters.proxy.messages import (
@@ -24,6 +25,8 @@ from sakshi.adapters.proxy.methods import Ask, check_spelling
 from sakshi.pipeline.events import Ending, Veto
 from sakshi.pipeline.stages.broker.limits import Limit
 
+_SAVE_WITHIN_S = 0.001
+_MAX_KNOWN = 10_000
 _MAX_PAUSED = 1024
 _MAX_PAUSE_S = 3600
 
@@ -38,15 +41,22 @@ class _Paused(NamedTuple):
 class Gate:
     def __init__(self, run: Recording, policy: Policy, keep: int, draft: Draft | None) -> None:
         self._run, self._keep, self._draft = run, keep, draft
-        self._intents = Intents(run.recorder, policy)
+        self._known = {RESOURCE}
+        self._intents = Intents(run.recorder, policy, self._known)
         self._paused: dict[int, _Paused] = {}
         self._unstored = False
+        self._saving: asyncio.TimerHandle | None = None
         self.enforced = policy.event.enforced
         run.recorder.commit()
 
     def permits(self, name: str, arguments: bytes | None) -> bool:
         """Whether it is to be shown. Watching hides nothing."""
         return not self.enforced or self._intents.permits(name, arguments)
+
+    def offered(self, name: str) -> None:
+        """A name that the server lists is not the model's invention, so it is recorded in clear."""
+        if len(self._known) < _MAX_KNOWN and TOOL_NAME.fullmatch(name):
+            self._known.add(name)
 
     def admit(self, ask: Ask, params: Json, veto: Veto | None) -> int:
         """Append the intent and return its position, or raise. `sync` before forwarding."""
@@ -78,6 +88,9 @@ class Gate:
         self._unstored = True
         self._run.sync()
         self._unstored = False
+        if self._saving:
+            self._saving.cancel()
+            self._saving = None
 
     def answered(self, call: int, ask: Ask, reply: Members) -> None:
         if "result" not in reply:
@@ -93,7 +106,13 @@ class Gate:
         return self.expire()
 
     def end(self, call: int, ending: Ending, result: bytes | None = None) -> None:
+        """The reply need not wait for the store. Endings close together share a commit."""
         self._intents.finish(call, ending, result, self._keep)
+        if self._saving is None:
+            self._saving = asyncio.get_running_loop().call_later(_SAVE_WITHIN_S, self._save)
+
+    def _save(self) -> None:
+        self._saving = None
         self._run.save()
 
     def expire(self) -> None:

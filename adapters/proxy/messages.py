@@ -7,7 +7,8 @@ level, so a large result costs little and keeps every digit.
 import json
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, NoReturn
 
 import msgspec
@@ -16,14 +17,14 @@ Json = dict[str, Any]
 Members = dict[str, msgspec.Raw]
 
 MAX_MESSAGE = 256 << 20
-PARSE_ERROR, INVALID_REQUEST, NO_METHOD, INVALID_PARAMS, INTERNAL = (
-    -32700,
-    -32600,
-    -32601,
-    -32602,
-    -32603,
-)
-CLOSED, HEADER_MISMATCH = -32000, -32020
+_MAX_DEPTH = 200
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+NO_METHOD = -32601
+INVALID_PARAMS = -32602
+INTERNAL = -32603
+CLOSED = -32000
+HEADER_MISMATCH = -32020
 META = "io.modelcontextprotocol/"
 CANCELLED = "notifications/cancelled"
 
@@ -78,15 +79,20 @@ def folded(key: str) -> str:
     return key.lower() if key.isascii() else _SURROGATE.sub("\ufffd", key).upper().casefold()
 
 
-def lookalikes(keys: Iterable[str], names: Collection[str]) -> list[str]:
+def lookalikes(keys: Iterable[str], names: tuple[str, ...]) -> list[str]:
     """The keys that are none of these names to us, but one of them to a laxer reader."""
 
-    def loosely(key: str) -> str:
-        return folded(key).replace("_", "").replace("-", "")
-
     others = [key for key in keys if key not in names]
-    taken = set(map(loosely, names)) if others else set()
-    return [key for key in others if loosely(key) in taken]
+    return [key for key in others if _loosely(key) in _taken(names)]
+
+
+def _loosely(key: str) -> str:
+    return folded(key).replace("_", "").replace("-", "")
+
+
+@cache
+def _taken(names: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(map(_loosely, names))
 
 
 def read_client(data: bytes) -> Json:
@@ -94,7 +100,7 @@ def read_client(data: bytes) -> Json:
     if len(data) > MAX_MESSAGE:
         raise Refused(INVALID_REQUEST, f"The message is over {MAX_MESSAGE >> 20} MiB.")
     try:
-        message = _strictly(data.decode())
+        message = _shallow(_strictly(data.decode()))
     except (ValueError, RecursionError) as error:
         why = {UnicodeDecodeError: "it is not UTF-8", RecursionError: "it is nested too deeply"}
         text = f"The message is not plain JSON: {why.get(type(error), error)}."
@@ -137,6 +143,17 @@ def _once_each(pairs: list[tuple[str, Any]]) -> Json:
     return dict(pairs)
 
 
+def _shallow(value: Any, room: int = _MAX_DEPTH) -> Any:
+    """What only just parses would overflow the stack later, when it is written or walked."""
+    if type(value) in (dict, list):
+        if not room:
+            raise RecursionError
+        for item in value.values() if type(value) is dict else value:
+            if type(item) in (dict, list):
+                _shallow(item, room - 1)
+    return value
+
+
 def _not_finite(_: str) -> NoReturn:
     raise ValueError("a number is not finite")
 
@@ -155,10 +172,7 @@ def members(data: bytes | msgspec.Raw) -> Members:
     try:
         return _decode_members(data)
     except (ValueError, RecursionError):  # perhaps only a NaN, which a client may well accept
-        try:
-            return {key: raw(item) for key, item in part(_laxly(data)).items() if key.isascii()}
-        except RecursionError:
-            return {}
+        return {key: raw(item) for key, item in part(_laxly(data)).items() if key.isascii()}
 
 
 def value_of(found: Members, key: str) -> Any:
@@ -167,7 +181,7 @@ def value_of(found: Members, key: str) -> Any:
 
 def _laxly(data: bytes | msgspec.Raw) -> Any:
     try:
-        return json.loads(bytes(data).decode(errors="replace"))
+        return _shallow(json.loads(bytes(data).decode(errors="replace")))
     except (ValueError, RecursionError):
         return None
 

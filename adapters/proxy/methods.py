@@ -74,8 +74,8 @@ def ask_of(message: Json, permits: Permits) -> Ask | None:
 
 
 def grant_for(tool: str) -> str:
-    """A tool may not borrow the grant of a resource, a prompt or a method."""
-    return f"tool {tool}" if tool.startswith("mcp:") else tool
+    """A tool may not borrow the grant of a resource, a prompt or a method. No grant has a *."""
+    return f"*{tool}" if tool.startswith("mcp:") else tool
 
 
 def check_spelling(value: Any, limit: Limit) -> None:
@@ -117,10 +117,15 @@ def may_list(method: str, item: Json, permits: Permits) -> bool:
         return may_read(item.get("uri"), permits)
     if method == "resources/templates/list":
         return _may_fill(item.get("uriTemplate"), "", permits)
-    name = item.get("name")
-    return isinstance(name, str) and permits(
-        grant_for(name) if method == LIST else PROMPT + name, None
-    )
+    name = grant_of(method, item)
+    return name is not None and permits(name, None)
+
+
+def grant_of(method: str, item: Json) -> str | None:
+    """The grant that a listed tool or prompt needs."""
+    if not isinstance(name := item.get("name"), str):
+        return None
+    return {LIST: grant_for(name), "prompts/list": PROMPT + name}.get(method)
 
 
 def may_read(uri: Any, permits: Permits) -> bool:

@@ -15,7 +15,9 @@ class Client(Protocol):
 
 
 class Inbox(Protocol):
-    async def from_server(self, data: bytes, about: str | None = None) -> None: ...
+    def from_server(self, data: bytes, about: str | None = None) -> None: ...
+
+    async def client_caught_up(self) -> None: ...
 
     def lost(self, request: str, why: str, *, sent: bool = True) -> None:
         """No reply will come to this request, if none has."""

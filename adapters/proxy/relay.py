@@ -9,6 +9,7 @@ import asyncio
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from sakshi.adapters.cli.output import note
 from sakshi.adapters.proxy import messages as rpc
@@ -24,6 +25,8 @@ from sakshi.pipeline.events import Ending
 
 MAX_PENDING = 1024
 _MAX_PAGES = 1000
+# Some clients never read stderr, and repeats would fill the pipe.
+_note_once = lru_cache(maxsize=256)(note)
 
 
 @dataclass(slots=True, eq=False)
@@ -81,7 +84,7 @@ class Relay:
             return self._post(message)
         if self._gate.permits(methods.METHOD + method, None):
             return self._post(message)
-        return note(f"sakshi: dropped the client's {method[:80]!r}, which is not granted.")
+        return _note_once(f"sakshi: dropped the client's {method[:80]!r}, which is not granted.")
 
     def _request(self, request: _Request) -> None:
         message, key = request.message, request.key
@@ -110,7 +113,7 @@ class Relay:
             if ask:
                 request.call = gate.admit(ask, part(message, "params"), veto)
         except Denied as denial:
-            note(f"sakshi: {denial}")
+            _note_once(f"sakshi: {denial}")
             return self._answer(request, replies.denied(message, denial))
         except Refused as refusal:
             return self._answer(request, refusal.reply(message["id"]))
@@ -122,10 +125,11 @@ class Relay:
 
     def _post(self, item: _Request | Json) -> None:
         if not self._outbox:
-            asyncio.get_running_loop().call_soon(self._flush)
+            asyncio.get_running_loop().call_soon(self.flush)
         self._outbox.append(item)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
+        """Sync and forward now, rather than at the end of this turn of the loop."""
         items, self._outbox = self._outbox, []
         if self.ended.done():
             return
@@ -167,7 +171,7 @@ class Relay:
 
     def _take_page(self, listing: _Listing, reply: Members) -> None:
         result = part(value_of(reply, "result"))
-        listing.tools += replies.granted(methods.LIST, result, self._gate.permits)
+        listing.tools += replies.granted(methods.LIST, result, self._gate)
         if (cursor := result.get("nextCursor")) and listing.pages < _MAX_PAGES:
             return self._ask_page(listing, {"cursor": cursor})
         self._listing, waiting = None, list(filter(self._is_pending, listing.waiting))
@@ -183,15 +187,17 @@ class Relay:
                 self._decide(request, listed=True)
         return None
 
-    async def from_server(self, data: bytes, about: str | None = None) -> None:
+    def from_server(self, data: bytes, about: str | None = None) -> None:
         found = rpc.members(data)
         kinds = found.keys() & {"method", "result", "error"}
         if len(kinds) != 1 or rpc.lookalikes(found, rpc.ENVELOPE):
-            note("sakshi: dropped a line from the server that is not a JSON-RPC message.")
+            _note_once("sakshi: dropped a line from the server that is not a JSON-RPC message.")
         elif "method" in found:
             self._announce(found, about)
         else:
             self._reply(found, about or str(value_of(found, "id")))
+
+    async def client_caught_up(self) -> None:
         await self._client.drain()
 
     def _announce(self, found: Members, about: str | None) -> None:
@@ -262,7 +268,7 @@ class Relay:
         return self._pending.get(request.key) is request
 
     def _unrecorded(self, requests: list[_Request], error: SakshiError) -> None:
-        note(f"sakshi: {error}")
+        _note_once(f"sakshi: {error}")
         for request in filter(self._is_pending, requests):
             self._fail(request, rpc.INTERNAL, "sakshi cannot record this, so it has refused it.")
 

@@ -156,10 +156,11 @@ class Remote:
             version = part(value_of(found, "result")).get("protocolVersion") if opening else None
             if isinstance(version, str):
                 self._session[VERSION] = version
-            await self._inbox.from_server(data, stream.about)
+            self._inbox.from_server(data, stream.about)
             if final and stream.about is not None:
                 stream.answered = True
                 return
+            await self._inbox.client_caught_up()
 
 
 async def _whole(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

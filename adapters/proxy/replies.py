@@ -32,10 +32,12 @@ def denied(request: Json, denial: Denied) -> bytes:
     return dump({"jsonrpc": "2.0", "id": request["id"], "result": result})
 
 
-def granted(method: str, result: Json, permits: methods.Permits) -> list[Json]:
+def granted(method: str, result: Json, gate: Gate) -> list[Json]:
     items = result.get(methods.LISTS[method])
-    listed = map(part, items) if isinstance(items, list) else ()
-    return [item for item in listed if methods.may_list(method, item, permits)]
+    listed = list(map(part, items)) if isinstance(items, list) else []
+    for item in listed:
+        gate.offered(methods.grant_of(method, item) or "")
+    return [item for item in listed if methods.may_list(method, item, gate.permits)]
 
 
 def shown(method: str, result: Json, gate: Gate, catalogue: Catalogue) -> Json:
@@ -44,7 +46,7 @@ def shown(method: str, result: Json, gate: Gate, catalogue: Catalogue) -> Json:
         if not gate.permits(methods.METHOD + "tasks/get", None):
             methods.without_tasks(result.get("capabilities"))
         return result
-    key, items = methods.LISTS[method], granted(method, result, gate.permits)
+    key, items = methods.LISTS[method], granted(method, result, gate)
     if method == methods.LIST:
         catalogue.learn(items)
         items = [tool for tool in items if tool["name"] not in catalogue.changed]

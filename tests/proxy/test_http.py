@@ -2,11 +2,14 @@
 
 import json
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
 
-from tests.proxy.wire import MODERN, call, endings, received, request
+from tests.proxy.wire import MODERN, call, endings, received, request, until
 
 
 def modern(tool, **arguments):
@@ -70,7 +73,7 @@ def test_a_session_ends_with_its_server_and_the_proxy_goes_on(proxy):
         for do, outcome in (("die", "error"), ("echo", "result")):
             message, headers = modern("echo", do=do)
             assert outcome in http.post(url, json=message, headers=headers).json()
-    assert endings() == ["unknown", "returned", "unknown", "returned"]
+    until(lambda: endings() == ["unknown", "returned", "unknown", "returned"])
 
 
 def test_an_unreachable_server_gives_an_error_that_quotes_no_url(proxy):
@@ -81,4 +84,67 @@ def test_an_unreachable_server_gives_an_error_that_quotes_no_url(proxy):
         replies = [client.ask(call("echo")), client.ask(request("prompts/get", name="p"))]
     assert [reply["error"]["code"] for reply in replies] == [-32000, -32000]
     assert "hush" not in json.dumps(replies) + client.stderr
+    client.stop()
     assert endings() == ["unrun"]
+
+
+def test_clients_that_share_a_server_may_use_the_same_id(proxy):
+    url = proxy("--allow", "echo", "--listen", 0).said("listening on ")
+
+    def post(**arguments):
+        message, headers = modern("echo", **arguments)
+        return httpx.post(url, json=message, headers=headers, timeout=30).json()
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(post, do="hang")
+        until(lambda: received("tools/call"))
+        late = {"jsonrpc": "2.0", "id": received()[-1]["id"], "result": {"for": "first"}}
+        second = post(say=[json.dumps(late)])
+        assert first.result() == late | {"id": 1}
+    assert second["id"] == 1 and "structuredContent" in second["result"]
+
+
+class Fickle(BaseHTTPRequestHandler):
+    """Each prompt that is asked for goes wrong in the way that it is named for."""
+
+    def do_POST(self):
+        message = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.paths.append(self.path)
+        match message["params"].get("name"):
+            case None:
+                self.answer(200, b'data: {"jsonrpc":"2.0","id":1,\r\ndata: "result":{}}\r\n\r\n')
+            case "resumed":
+                self.answer(200, b"id: 7\nretry: 1\ndata:\n\n")
+            case "cut":
+                self.answer(200, b'data: {"jsonrpc"')
+            case status:
+                self.answer(int(status), b"")
+
+    def do_GET(self):
+        after = {"after": self.headers["last-event-id"], "in": self.headers["mcp-session-id"]}
+        reply = {"jsonrpc": "2.0", "id": 1, "result": after}
+        self.answer(200, b"data: %b\n\n" % json.dumps(reply).encode())
+
+    def answer(self, status, body):
+        self.send_response(status)
+        self.send_header("content-type", "text/event-stream")
+        self.send_header("location", "/elsewhere")
+        self.send_header("mcp-session-id", "s")
+        self.end_headers()
+        self.wfile.write(body)
+
+
+def test_a_broken_stream_is_resumed_a_redirect_is_not_followed_and_a_lost_session_ends(proxy):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Fickle) as server:
+        server.paths = []
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        policy = {"prompts": ["resumed", "cut", "307", "404"]}
+        client = proxy("--url", f"http://127.0.0.1:{server.server_port}", policy=policy, server=())
+        assert client.ask(request("initialize"))["result"] == {}
+        resumed, *failed = (client.ask(request("prompts/get", name=n)) for n in policy["prompts"])
+        assert client.process.wait(30) == 1
+        server.shutdown()
+    assert resumed["result"] == {"after": "7", "in": "s"}
+    for reply, why in zip(failed, ("ended before", "HTTP 307", "ended the session"), strict=True):
+        assert why in reply["error"]["message"]
+    assert set(server.paths) == {"/"}

@@ -1,5 +1,6 @@
 """Starting, sealing, stopping and dying."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from sakshi.adapters.agent.policy import make_policy
-from tests.proxy.wire import SCRIPTED, call, decisions, endings, received, request, until
+from tests.proxy.wire import PROXY, SCRIPTED, call, decisions, endings, received, request, until
 from tests.support.cli import all_bytes, public_key, sakshi, verdict
 
 # The proxy, on a store that notes each sync and fails while the file `full` exists.
@@ -60,6 +61,17 @@ def test_a_script_that_hangs_up_at_once_still_gets_its_answers(proxy):
     assert client.receive()["result"]["structuredContent"] == {"n": 1}
 
 
+@pytest.mark.usefixtures("proxy")
+def test_a_file_serves_as_the_client():
+    asked = [call("echo", n, text="x" * 50_000) for n in range(4)]
+    Path("asked").write_text("\n".join(map(json.dumps, asked)))
+    with Path("asked").open() as file:
+        command = [*PROXY, "--allow", "echo", *SCRIPTED]
+        done = subprocess.run(command, stdin=file, capture_output=True, timeout=30, check=True)
+    replies = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [(r["id"], "result" in r) for r in replies] == [(n, True) for n in range(4)]
+
+
 def test_a_killed_proxy_has_its_intent_stored_and_is_closed_by_the_next(proxy, home):
     living, killed = proxy("--allow", "echo"), proxy("--allow", "echo")
     living.ask(call("echo"))
@@ -90,7 +102,7 @@ def test_calls_share_a_sync_and_none_is_forwarded_without_one(proxy):
     Path("full").unlink()
     assert "result" in client.ask(call("echo"))
     assert len(received("tools/call")) == 22
-    assert endings()[-2:] == ["unrun", "returned"]
+    until(lambda: endings()[-2:] == ["unrun", "returned"])
 
 
 def test_a_running_proxy_seals_and_writes_its_receipt(proxy):

@@ -20,6 +20,7 @@ MALFORMED = [
     (ECHO % b'{"n":1e999}', -32700, 7),
     (ECHO % b'{"n":"\xff"}', -32700, 7),
     (ECHO % (b"[" * 5000 + b"]" * 5000), -32700, None),
+    (ECHO % (b'{"n":%b}' % (b"[" * 300 + b"]" * 300)), -32700, 7),
     (b"[%b]" % (ECHO % b"{}"), -32600, None),
     (b'{"jsonrpc":"2.0","method":"tools/call","params":{"name":"wipe"}}', -32600, None),
     (b'{"jsonrpc":"2.0","id":null,"method":"tools/call","params":{"name":"echo"}}', -32600, None),
@@ -75,6 +76,7 @@ def test_an_id_is_not_reused_while_the_server_may_still_answer_it(proxy):
     assert "in use" in client.ask(request("ping", 1))["error"]["message"]
     client.ask(request("ping", 3))
     assert received("notifications/cancelled") == [cancel]
+    client.stop()
     assert endings() == ["returned", "cancelled"]
 
 
@@ -114,6 +116,7 @@ def test_a_large_reply_is_relayed_whole_and_kept_as_a_digest(proxy):
     assert len(large["text"]) == 20 << 20
     written = json.dumps(large).encode()
     kept = [json.dumps(small).encode(), Omitted(len(written), blake3(written).digest())]
+    client.stop()
     assert [event.result for event in events("tool.finished")] == kept
 
 
