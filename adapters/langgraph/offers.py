@@ -65,7 +65,8 @@ def refuse_provider_tool(name: str, calls: ToolCalls) -> None:
 
 def available(run: Run, tools: Iterable[Tool], calls: ToolCalls) -> list[Tool]:
     """The granted tools. Their definitions are recorded, so a replay can do without them."""
-    made = (t if isinstance(t, BaseTool | dict) else make_tool(t) for t in tools)
+    made = [t if isinstance(t, BaseTool | dict) else make_tool(t) for t in tools]
+    run.tool_names.update(tool.name for tool in made if isinstance(tool, BaseTool))
     kept = offered(made, calls)
     recorded = run.entropy("the tools' definitions", lambda: list(map(_definition, kept)))
     if not run.replaying:
