@@ -14,7 +14,15 @@ class Catalogue:
     def __init__(self, pins: Pins) -> None:
         self._pins = pins
         self._seen: dict[str, tuple[Json, float]] = {}
+        self._no_list_until: float | None = None
         self.changed: dict[str, str] = {}
+
+    @property
+    def has_no_list(self) -> bool:
+        return self._no_list_until is not None
+
+    def is_stale(self, tool: str) -> bool:
+        return self.definition(tool) is None and time.monotonic() >= (self._no_list_until or 0)
 
     def definition(self, tool: str) -> Json | None:
         definition, until = self._seen.get(tool, (None, 0.0))
@@ -22,7 +30,7 @@ class Catalogue:
 
     def veto(self, tool: str) -> Veto | None:
         if tool not in self._seen:
-            return "unknown"
+            return None if self.has_no_list else "unknown"
         if tool in self.changed:
             self.release_accepted()
         return "changed" if tool in self.changed else None
@@ -34,9 +42,15 @@ class Catalogue:
         seen = {tool["name"]: (tool, now + FRESH_S) for tool in tools}
         self._seen = {name: held for name, held in self._seen.items() if held[1] > now} | seen
         self.changed = {t: text for t, text in self.changed.items() if t not in seen} | changed
+        self._no_list_until = None if tools else self._no_list_until
+
+    def learn_no_list(self, *, lasting: bool) -> None:
+        """Grants alone then decide, unless there are pins, which a server must not escape so."""
+        until = time.monotonic() + FRESH_S * lasting
+        self._no_list_until = None if self._pins.read() else until
 
     def forget(self) -> None:
-        self._seen = {}
+        self._seen, self._no_list_until = {}, None
 
     def release_accepted(self) -> bool:
         """Unblock what `sakshi accept` has pinned since. True if there was any."""

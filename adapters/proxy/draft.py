@@ -1,12 +1,15 @@
 """Drafting a policy that grants what a watched client used, and no more."""
 
+from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 import yaml
 
 from sakshi.adapters.agent.policy import PROMPT, RESOURCE, TOOL_NAME
-from sakshi.adapters.files import write_file
+from sakshi.adapters.files import read_text, write_file
 from sakshi.adapters.proxy.methods import Ask
+from sakshi.pipeline.errors import UsageError
 
 _MAX_NAMES = 1000
 _MAX_URI = 2000
@@ -32,5 +35,17 @@ class Draft:
             self._used[key].add(name)
 
     def write(self) -> None:
-        sections = {key: sorted(names) for key, names in self._used.items()}
+        """A client starts its proxy afresh each day, so what earlier ones drafted is kept."""
+        earlier = self._earlier()
+        sections = {
+            key: sorted(used.union(earlier.get(key, ()))) for key, used in self._used.items()
+        }
         write_file(self.path, [(_HEADING + yaml.safe_dump(sections, sort_keys=False)).encode()])
+
+    def _earlier(self) -> dict[str, list[str]]:
+        text = read_text(self.path, "draft") if self.path.is_file() else ""
+        with suppress(yaml.YAMLError, ValueError):
+            sections = msgspec.convert(yaml.safe_load(text) or {}, dict[str, list[str]])
+            if not text or (text.startswith(_HEADING) and sections.keys() <= self._used.keys()):
+                return sections
+        raise UsageError(f"{self.path} holds more than a draft. Give --draft another file.")

@@ -22,6 +22,7 @@ from sakshi.adapters.proxy.messages import (
     value_of,
 )
 from sakshi.adapters.proxy.methods import Ask, check_spelling
+from sakshi.adapters.proxy.secrets import Secrets
 from sakshi.pipeline.events import Ending, Veto
 from sakshi.pipeline.stages.broker.limits import Limit
 
@@ -39,8 +40,10 @@ class _Paused(NamedTuple):
 
 
 class Gate:
-    def __init__(self, run: Recording, policy: Policy, keep: int, draft: Draft | None) -> None:
-        self._run, self._keep, self._draft = run, keep, draft
+    def __init__(
+        self, run: Recording, policy: Policy, keep: int, secrets: Secrets, draft: Draft | None
+    ) -> None:
+        self._run, self._keep, self._secrets, self._draft = run, keep, secrets, draft
         self._known = {RESOURCE}
         self._intents = Intents(run.recorder, policy, self._known)
         self._paused: dict[int, _Paused] = {}
@@ -107,7 +110,8 @@ class Gate:
 
     def end(self, call: int, ending: Ending, result: bytes | None = None) -> None:
         """The reply need not wait for the store. Endings close together share a commit."""
-        self._intents.finish(call, ending, result, self._keep)
+        secret = result and len(result) <= self._keep and self._secrets.quoted_in(result)
+        self._intents.finish(call, ending, result, 0 if secret else self._keep)
         if self._saving is None:
             self._saving = asyncio.get_running_loop().call_later(_SAVE_WITHIN_S, self._save)
 

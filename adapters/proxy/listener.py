@@ -3,12 +3,15 @@
 import asyncio
 import hmac
 import ipaddress
+import logging
 import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.log import server_logger
 from yarl import URL
 
 from sakshi.adapters.cli.output import note
@@ -62,6 +65,7 @@ class Listener:
         app = web.Application(client_max_size=rpc.MAX_MESSAGE)
         app.router.add_route("*", PATH, handle)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+        server_logger.addFilter(_is_our_fault)
         await runner.setup()
         try:
             await web.TCPSite(runner, self.host, self.port).start()
@@ -89,6 +93,11 @@ class Listener:
         with suppress(ValueError):
             return URL(url).host in self.names
         return False
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with a traceback, which may quote a header."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 async def _respond(request: web.Request, sessions: Sessions) -> web.StreamResponse:

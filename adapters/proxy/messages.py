@@ -31,6 +31,7 @@ CANCELLED = "notifications/cancelled"
 ENVELOPE = ("jsonrpc", "id", "method", "params", "result", "error")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BREAKS = {char.encode(): json.dumps(char)[1:-1].encode() for char in "\x85\u2028\u2029"}
+_NULL = msgspec.Raw(b"null")
 _decode_members = msgspec.json.Decoder(Members).decode
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -81,7 +82,6 @@ def folded(key: str) -> str:
 
 def lookalikes(keys: Iterable[str], names: tuple[str, ...]) -> list[str]:
     """The keys that are none of these names to us, but one of them to a laxer reader."""
-
     others = [key for key in keys if key not in names]
     return [key for key in others if _loosely(key) in _taken(names)]
 
@@ -101,6 +101,7 @@ def read_client(data: bytes) -> Json:
         raise Refused(INVALID_REQUEST, f"The message is over {MAX_MESSAGE >> 20} MiB.")
     try:
         message = _shallow(_strictly(data.decode()))
+        _check_case(message, ("result", "error"))
     except (ValueError, RecursionError) as error:
         why = {UnicodeDecodeError: "it is not UTF-8", RecursionError: "it is nested too deeply"}
         text = f"The message is not plain JSON: {why.get(type(error), error)}."
@@ -138,9 +139,19 @@ def _id_in(data: bytes) -> Any:
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> Json:
-    if len(pairs) > 1 and len({folded(key) for key, _ in pairs}) < len(pairs):
-        raise ValueError("a key is repeated, or differs from another only in case")
-    return dict(pairs)
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return found
+
+
+def _check_case(value: Any, spared: tuple[str, ...] = ()) -> None:
+    """Arguments may have both `a` and `A`. Those that a policy limits have their own check."""
+    if type(value) is dict:
+        if len(value) > 1 and len(set(map(folded, value))) < len(value):
+            raise ValueError("a key differs from another only in case")
+        for key, item in value.items():
+            if type(item) is dict and key not in spared:
+                _check_case(item, ("arguments",) if spared and key == "params" else ())
 
 
 def _shallow(value: Any, room: int = _MAX_DEPTH) -> Any:
@@ -173,6 +184,25 @@ def members(data: bytes | msgspec.Raw) -> Members:
         return _decode_members(data)
     except (ValueError, RecursionError):  # perhaps only a NaN, which a client may well accept
         return {key: raw(item) for key, item in part(_laxly(data)).items() if key.isascii()}
+
+
+def read_server(data: bytes) -> tuple[Members, str | None]:
+    """A server's message and its kind: method, result or error. With no kind, it is unfit."""
+    found = members(data)
+    kinds = [kind for kind in ("method", "result", "error") if kind in found]
+    for kind in ("method", "error", "result") if len(kinds) > 1 else ():
+        # Some servers write null for the members that do not apply.
+        if len(kinds) > 1 and kind in kinds and found[kind] == _NULL:
+            kinds.remove(kind)
+            del found[kind]
+    fit = len(kinds) == 1 and len(data) <= MAX_MESSAGE and not lookalikes(found, ENVELOPE)
+    return found, kinds[0] if fit else None
+
+
+def key_of(request_id: Any) -> str:
+    """An id as text: some peers take 1, 1.0 and "1" for the same."""
+    whole = type(request_id) is float and request_id.is_integer()
+    return str(int(request_id) if whole else request_id)
 
 
 def value_of(found: Members, key: str) -> Any:

@@ -6,9 +6,9 @@ and only then does the server get them. Replies are matched to requests, recorde
 """
 
 import asyncio
-import os
+from collections import OrderedDict
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 
 from sakshi.adapters.cli.output import note
@@ -17,14 +17,15 @@ from sakshi.adapters.proxy import methods, replies
 from sakshi.adapters.proxy.catalogue import Catalogue
 from sakshi.adapters.proxy.gate import Gate
 from sakshi.adapters.proxy.headers import Headers, check_mirrors
+from sakshi.adapters.proxy.listing import PATIENCE_S, Listing
 from sakshi.adapters.proxy.messages import Json, Members, Refused, dump, part, raw, value_of
 from sakshi.adapters.proxy.methods import Ask
 from sakshi.adapters.proxy.peers import Client, Connect, Server
 from sakshi.pipeline.errors import Denied, SakshiError, UsageError
 from sakshi.pipeline.events import Ending
 
-MAX_PENDING = 1024
-_MAX_PAGES = 1000
+MAX_ACTIVE = 1024  # further requests are held, undecided, until one of these ends
+MAX_HELD = 16_384
 # Some clients never read stderr, and repeats would fill the pipe.
 _note_once = lru_cache(maxsize=256)(note)
 
@@ -32,23 +33,12 @@ _note_once = lru_cache(maxsize=256)(note)
 @dataclass(slots=True, eq=False)
 class _Request:
     message: Json
-    key: str  # its id as text: some peers take 1 and "1" for the same
+    key: str
     headers: Headers | None = None
     ask: Ask | None = None
     call: int | None = None
     definition: Json | None = None
     sent: bool = False
-
-
-@dataclass(slots=True)
-class _Listing:
-    """The proxy's own reading of the list of tools, and the calls that wait for it."""
-
-    meta: Json
-    waiting: list[_Request] = field(default_factory=list)
-    tools: list[Json] = field(default_factory=list)
-    key: str = ""
-    pages: int = 0
 
 
 class Relay:
@@ -59,7 +49,9 @@ class Relay:
         self._pending: dict[str, _Request] = {}
         self._cancelled: dict[str, None] = {}  # ids that the server may yet answer
         self._outbox: list[_Request | Json] = []
-        self._listing: _Listing | None = None
+        self._held = OrderedDict[str, _Request]()
+        self._listing: Listing | None = None
+        self._unlisted: dict[str, _Request] = {}  # the calls that wait for the listing
         self.shook_hands = False
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
@@ -72,6 +64,8 @@ class Relay:
 
     async def drain(self) -> None:
         await self._server.drain()
+        while len(self._held) >= MAX_HELD // 2:
+            await asyncio.sleep(0.01)
 
     def from_client(self, message: Json, headers: Headers | None = None) -> None:
         """Take a message from `read_client`. Raises `Refused` for a request with no place here."""
@@ -92,19 +86,23 @@ class Relay:
             raise Refused(rpc.INVALID_REQUEST, "That id is still in use.", message["id"])
         if self.ended.done():
             raise Refused(rpc.CLOSED, self.ended.result(), message["id"])
-        if len(self._pending) >= MAX_PENDING:
+        if len(self._held) >= MAX_HELD:
             raise Refused(rpc.INTERNAL, "Too many requests are waiting.", message["id"])
-        self._pending[key] = request
-        self._decide(request, listed=False)
+        self._pending[key] = self._held[key] = request
+        self._release()
+
+    def _release(self) -> None:
+        while self._held and len(self._pending) - len(self._held) < MAX_ACTIVE:
+            self._decide(self._held.popitem(last=False)[1], listed=False)
 
     def _decide(self, request: _Request, *, listed: bool) -> None:
         message, gate, veto = request.message, self._gate, None
         try:
             ask = request.ask = methods.ask_of(message, gate.permits)
             if ask and ask.tool is not None and gate.permits(ask.name, None):
-                request.definition = self._catalogue.definition(ask.tool)
-                if request.definition is None and not listed:
+                if not listed and self._catalogue.is_stale(ask.tool):
                     return self._list_for(request)
+                request.definition = self._catalogue.definition(ask.tool)
                 veto = self._catalogue.veto(ask.tool)
             if request.headers is not None:
                 check_mirrors(request.headers, message, request.definition)
@@ -153,49 +151,66 @@ class Relay:
         self._client.deliver(b"", request.key, True)
         if request.sent:
             self._cancelled[request.key] = None
-            if len(self._cancelled) > MAX_PENDING:
+            if len(self._cancelled) > MAX_ACTIVE:
                 del self._cancelled[next(iter(self._cancelled))]
             self._post(message)
 
     def _list_for(self, request: _Request) -> None:
-        if self._listing is None or not any(map(self._is_pending, self._listing.waiting)):
-            meta = part(request.message, "params", "_meta")
-            self._listing = _Listing({k: v for k, v in meta.items() if k.startswith(rpc.META)})
-            self._ask_page(self._listing, {})
-        self._listing.waiting = [*filter(self._is_pending, self._listing.waiting), request]
+        if self._listing is None or not self._unlisted:
+            self._listing = Listing(request.message)
+            self._post(self._listing.first_page())
+            asyncio.get_running_loop().call_later(PATIENCE_S, self._overdue, self._listing)
+        self._unlisted[request.key] = request
 
-    def _ask_page(self, listing: _Listing, params: Json) -> None:
-        listing.key, listing.pages = f"sakshi-{os.urandom(8).hex()}", listing.pages + 1
-        params |= {"_meta": listing.meta} if listing.meta else {}
-        self._post({"jsonrpc": "2.0", "id": listing.key, "method": methods.LIST, "params": params})
+    def _overdue(self, listing: Listing) -> None:
+        """The listing stays open, so that a list which is only late is pinned all the same."""
+        if listing is self._listing and listing.tools is None and self._unlisted:
+            with suppress(SakshiError):
+                self._catalogue.learn_no_list(lasting=True)
+            for request in self._take_unlisted() if self._catalogue.has_no_list else ():
+                self._decide(request, listed=True)
 
-    def _take_page(self, listing: _Listing, reply: Members) -> None:
+    def _take_page(self, listing: Listing, reply: Members, *, lost: bool = False) -> None:
         result = part(value_of(reply, "result"))
-        listing.tools += replies.granted(methods.LIST, result, self._gate)
-        if (cursor := result.get("nextCursor")) and listing.pages < _MAX_PAGES:
-            return self._ask_page(listing, {"cursor": cursor})
-        self._listing, waiting = None, list(filter(self._is_pending, listing.waiting))
-        self._catalogue.forget()
+        if more := listing.next_page(result, replies.granted(methods.LIST, result, self._gate)):
+            return self._post(more)
+        self._listing, waiting, catalogue = None, self._take_unlisted(), self._catalogue
+        catalogue.forget()
         try:
-            self._catalogue.learn(listing.tools)
+            if listing.tools is not None:
+                catalogue.learn(listing.tools)
+            elif not lost:
+                code = part(value_of(reply, "error")).get("code")
+                catalogue.learn_no_list(lasting=code in (None, rpc.NO_METHOD))
         except SakshiError as error:
             return self._unrecorded(waiting, error)
         for request in waiting:
-            if "error" in reply and self._gate.enforced:  # the server's reason says more than ours
-                self._answer(request, rpc.joined(reply | {"id": raw(request.message["id"])}))
+            if "error" in reply and self._gate.enforced and not catalogue.has_no_list:
+                self._answer_with(request, reply)  # the server's reason says more than ours
             else:
                 self._decide(request, listed=True)
         return None
 
+    def _take_unlisted(self) -> list[_Request]:
+        waiting, self._unlisted = self._unlisted, {}
+        return list(waiting.values())
+
     def from_server(self, data: bytes, about: str | None = None) -> None:
-        found = rpc.members(data)
-        kinds = found.keys() & {"method", "result", "error"}
-        if len(kinds) != 1 or rpc.lookalikes(found, rpc.ENVELOPE):
-            _note_once("sakshi: dropped a line from the server that is not a JSON-RPC message.")
-        elif "method" in found:
+        found, kind = rpc.read_server(data)
+        request_id, meant = value_of(found, "id"), "jsonrpc" in found
+        key = about or rpc.key_of(request_id)
+        if kind == "method":
             self._announce(found, about)
+        elif kind == "error" and meant and about is None and request_id is None:
+            self._client.deliver(rpc.joined(found), None, False)  # about a line it could not read
+        elif kind:
+            self._reply(found, key)
         else:
-            self._reply(found, about or str(value_of(found, "id")))
+            large = len(data) > rpc.MAX_MESSAGE
+            why = f"The server sent a message that is {'too large' if large else 'not JSON-RPC'}."
+            _note_once(f"sakshi: {why} It was dropped.")
+            if meant and "method" not in found:  # no better reply will follow
+                self.lost(key, why)
 
     async def client_caught_up(self) -> None:
         await self._client.drain()
@@ -231,11 +246,12 @@ class Relay:
                 reply["result"] = raw(replies.shown(method, result, gate, self._catalogue))
             except SakshiError as error:
                 return self._unrecorded([request], error)
-        return self._answer(request, rpc.joined(reply | {"id": raw(request.message["id"])}))
+        return self._answer_with(request, reply)
 
     def lost(self, request: str, why: str, *, sent: bool = True) -> None:
         if self._listing and request == self._listing.key:
-            self._take_page(self._listing, rpc.members(rpc.error_reply(None, rpc.CLOSED, why)))
+            reply = rpc.members(rpc.error_reply(None, rpc.CLOSED, why))
+            self._take_page(self._listing, reply, lost=True)
         elif pending := self._pending.get(request):
             pending.sent &= sent
             self._fail(pending, rpc.CLOSED, why)
@@ -277,15 +293,25 @@ class Relay:
         self._client.deliver(rpc.error_reply(request.message["id"], code, text), request.key, True)
 
     def _drop(self, request: _Request, ending: Ending) -> None:
-        del self._pending[request.key]
+        self._forget(request)
         if request.call is not None:
             # In a later round of a call, the earlier ones have run.
             continued = part(request.message, "params").keys() & {"requestState", "inputResponses"}
             self._gate.end(request.call, ending if request.sent or continued else "unrun")
 
     def _answer(self, request: _Request, data: bytes) -> None:
-        del self._pending[request.key]
+        self._forget(request)
         self._client.deliver(data, request.key, True)
+
+    def _answer_with(self, request: _Request, reply: Members) -> None:
+        self._answer(request, rpc.joined(reply | {"id": raw(request.message["id"])}))
+
+    def _forget(self, request: _Request) -> None:
+        del self._pending[request.key]
+        self._held.pop(request.key, None)
+        self._unlisted.pop(request.key, None)
+        if self._held:
+            asyncio.get_running_loop().call_soon(self._release)
 
 
 def _token(request: _Request) -> object:

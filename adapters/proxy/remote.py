@@ -49,7 +49,7 @@ class Remote:
 
     def send(self, message: Json, definition: Json | None = None) -> None:
         method, modern = message.get("method"), rpc.version_of(message) is not None
-        if method == rpc.CANCELLED:
+        if method == rpc.CANCELLED and "id" not in message:
             task, modern = self._requests.get(str(message["params"]["requestId"]), (None, False))
             if task:
                 task.cancel()
@@ -147,11 +147,9 @@ class Remote:
     async def _read(self, response: aiohttp.ClientResponse, stream: _Stream, opening: bool) -> None:
         streamed = response.content_type == _STREAM
         async for data in _events(response, stream) if streamed else _whole(response):
-            found = rpc.members(data)
-            final = "method" not in found and len(found.keys() & {"result", "error"}) == 1
+            found, kind = rpc.read_server(data)
+            final = kind in ("result", "error")
             if not response.ok and not (final and "code" in part(value_of(found, "error"))):
-                return
-            if final and rpc.lookalikes(found, rpc.ENVELOPE):
                 return
             version = part(value_of(found, "result")).get("protocolVersion") if opening else None
             if isinstance(version, str):

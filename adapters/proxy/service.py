@@ -53,7 +53,7 @@ class _Service:
         self._receipt = keeping.receipt and Path(str(keeping.receipt).replace("{run}", run.id[:12]))
         drafted = keeping.draft or home_folder() / "drafts" / f"{run.id[:12]}.yaml"
         self._draft = None if policy.event.enforced else Draft(drafted)
-        self._gate = Gate(run, policy, keeping.result_bytes, self._draft)
+        self._gate = Gate(run, policy, keeping.result_bytes, upstream.secrets, self._draft)
         self._pins = Pins(run.recorder.store, run.recorder.key, upstream.identity, upstream.label)
         self._relays = WeakSet[Relay]()
         self._stop, self._signalled = asyncio.Event(), 0

@@ -43,7 +43,7 @@ class Sessions:
         async with self._starting:
             if session := self.find(session_id):
                 return session
-            if self._closed or (not shared and len(self._live) >= MAX_SESSIONS):
+            if self._closed or (not shared and not self._make_room()):
                 raise Refused(INTERNAL, "The proxy can take no more sessions.")
             streams = Streams(shared=shared)
             session = Session(session_id, self._relay_for(streams), streams)
@@ -56,6 +56,16 @@ class Sessions:
             self._tending.add(task := asyncio.create_task(self._tend(session)))
             task.add_done_callback(self._tending.discard)
             return session
+
+    def _make_room(self) -> bool:
+        """Many clients never end their sessions, so the one idle for longest gives way."""
+        live = [s for s in self._live.values() if s.id != _SHARED and not s.relay.ended.done()]
+        if len(live) < MAX_SESSIONS:
+            return True
+        idle = [s for s in live if s.streams.idle_s and not s.relay.busy]
+        if idle:
+            max(idle, key=lambda s: s.streams.idle_s).relay.end("Another session needed its place.")
+        return bool(idle)
 
     async def close(self) -> None:
         async with self._starting:

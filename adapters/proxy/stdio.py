@@ -96,11 +96,24 @@ class _Input:
 
     def _resume_after(self, chunk: bytes) -> None:
         async def resume() -> None:
-            await self._drain()
+            draining = asyncio.ensure_future(self._drain())
+            # A server that reads nothing must not hide that the client has gone.
+            while not (draining.done() or _has_hung_up()):
+                await asyncio.wait([draining], timeout=0.1)
+            draining.cancel()
             self._listen()
 
         if chunk:
             self._resuming = asyncio.create_task(resume())
+
+
+def _has_hung_up() -> bool:
+    """If so, no more is left to read than a pipe holds."""
+    if sys.platform == "win32":
+        return False
+    poll = select.poll()
+    poll.register(0, select.POLLHUP)
+    return any(events & select.POLLHUP for _, events in poll.poll(0))
 
 
 def _read() -> bytes:

@@ -14,6 +14,8 @@ from sakshi.adapters.proxy.child import Child
 from sakshi.adapters.proxy.headers import TOKEN
 from sakshi.adapters.proxy.messages import dump
 from sakshi.adapters.proxy.peers import Connect
+from sakshi.adapters.proxy.secrets import Secrets, given_to
+from sakshi.adapters.targets.credentials import header_secrets, url_secrets
 from sakshi.pipeline.errors import UsageError
 
 
@@ -21,6 +23,7 @@ class Upstream(NamedTuple):
     label: str  # fit to be shown
     identity: str  # whose pins apply
     connect: Connect
+    secrets: Secrets
 
 
 def command_upstream(command: Sequence[str], name: str | None, secret: Collection[str]) -> Upstream:
@@ -30,18 +33,20 @@ def command_upstream(command: Sequence[str], name: str | None, secret: Collectio
             raise UsageError("The server's command is no program. Give each word by itself.")
         raise UsageError(f"Cannot find the server's program {command[0]!r}.")
     connect = partial(Child.start, [program, *command[1:]], {KEY_VARIABLE, *secret})
-    return Upstream(name or Path(command[0]).name, _identity(name or list(command)), connect)
+    label, secrets = name or Path(command[0]).name, Secrets(given_to(command, os.environ))
+    return Upstream(label, _identity(name or list(command)), connect, secrets)
 
 
 def url_upstream(url: str, name: str | None, headers: Sequence[str]) -> Upstream:
     from sakshi.adapters.proxy.remote import Remote
     from sakshi.adapters.targets.wire import checked_url, host_of
 
-    parsed = checked_url(url, "--url")
-    connect = partial(Remote.start, parsed, dict(map(_header, headers)))
+    parsed, sent = checked_url(url, "--url"), dict(map(_header, headers))
+    connect = partial(Remote.start, parsed, sent)
+    secrets = Secrets([*url_secrets(str(parsed)), *header_secrets(sent)])
     # A query or a password is often a token, and pins must outlast its renewal.
     place = {"url": f"{parsed.scheme}://{host_of(parsed)}{parsed.path}"}
-    return Upstream(name or host_of(parsed), _identity(name or place), connect)
+    return Upstream(name or host_of(parsed), _identity(name or place), connect, secrets)
 
 
 def from_environment(variable: str, flag: str) -> str:

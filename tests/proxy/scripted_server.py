@@ -29,6 +29,8 @@ def result_of(request):
     params = request.get("params") or {}
     if request["method"] == "tools/list":
         tools, start = json.loads(Path("tools.json").read_text()), int(params.get("cursor", 0))
+        if isinstance(tools, dict):  # the whole reply, or with {} none at all
+            return say(id=request["id"], **tools) if tools else None
         more = {"nextCursor": str(start + 2)} if len(tools) > start + 2 else {}
         return {"tools": tools[start : start + 2]} | more
     arguments = params.get("arguments") or {}
@@ -43,6 +45,8 @@ def result_of(request):
             return {"resultType": "input_required", "requestState": "state"}
         case "large":
             return {"text": "x" * arguments["size"]}
+        case "argument":
+            return {"text": sys.argv[1 + arguments["n"]]}
         case "environ":
             return dict(os.environ)
         case "spawn":

@@ -39,6 +39,15 @@ def test_only_a_caller_with_the_right_host_origin_and_token_is_served(proxy, mon
     assert reply["id"] == 1 and "PATH" in reply["result"] and "PROXY_TOKEN" not in reply["result"]
 
 
+def test_a_malformed_request_is_not_quoted_on_stderr(proxy):
+    client = proxy("--listen", 0)
+    port = httpx.URL(client.said("listening on ")).port
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(b"POST /mcp HTTP/1.1\r\nAuthorization : Bearer hush\r\n\r\n")
+        assert b" 400 " in connection.recv(100)
+    assert "hush" not in client.stderr
+
+
 def test_headers_that_disagree_with_the_body_are_refused(proxy):
     schema = {"properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
     Path("tools.json").write_text(json.dumps([{"name": "echo", "inputSchema": schema}]))

@@ -9,7 +9,17 @@ from pathlib import Path
 import pytest
 
 from sakshi.adapters.agent.policy import make_policy
-from tests.proxy.wire import PROXY, SCRIPTED, call, decisions, endings, received, request, until
+from tests.proxy.wire import (
+    PROXY,
+    SCRIPTED,
+    call,
+    decisions,
+    endings,
+    events,
+    received,
+    request,
+    until,
+)
 from tests.support.cli import all_bytes, public_key, sakshi, verdict
 
 # The proxy, on a store that notes each sync and fails while the file `full` exists.
@@ -127,16 +137,39 @@ def test_watching_refuses_nothing_claims_nothing_and_drafts_a_policy(proxy):
     assert held.ask(call("echo"))["result"]["isError"]
 
 
+def test_a_draft_grows_over_restarts_and_never_replaces_a_policy(proxy):
+    for tool in ("wipe", "echo"):
+        client = proxy("--watch", "--draft", "draft.yaml")
+        client.ask(call(tool))
+        client.stop()
+    assert make_policy("draft.yaml").event.grants == ("echo", "wipe")
+    for text in (Path("draft.yaml").read_text() + "limits: {echo: {n: any}}", "allow: [echo]"):
+        Path("draft.yaml").write_text(text)
+        client = proxy("--watch", "--draft", "draft.yaml")
+        assert client.process.wait(30) == 2 and "more than a draft" in client.stderr
+        assert Path("draft.yaml").read_text() == text
+
+
 def test_secrets_are_neither_recorded_nor_printed_nor_passed_on(proxy, home, monkeypatch):
     key = sakshi("key", "new").stdout.strip()
     monkeypatch.setenv("SAKSHI_SIGNING_KEY", key)
     monkeypatch.setenv("SHOP_TOKEN", "variable-hush")
-    flags = "--allow", "echo", "--keep-bytes", 0, "--receipt", "out/r"
-    client = proxy(*flags, server=[*SCRIPTED, "--key=argument-hush"])
+    flags = "--allow", "echo", "--receipt", "out/r"
+    given = (
+        "--key=argument-hush",
+        "/srv/documents",
+        "--token",
+        "flagged-hush",
+        "db://u:in-url-hush@h",
+    )
+    client = proxy(*flags, server=[*SCRIPTED, *given])
+    for n in range(len(given)):
+        assert client.ask(call("echo", do="argument", n=n))["result"] == {"text": given[n]}
     environ = client.ask(call("echo", do="environ"))["result"]
     assert (environ["SHOP_TOKEN"], "SAKSHI_SIGNING_KEY" in environ) == ("variable-hush", False)
     client.stop()
     assert b"-hush" not in all_bytes(home, "out") + client.stderr.encode()
+    assert events("tool.finished")[1].result == b'{"text": "/srv/documents"}'
     assert verdict("out/r", "--trust", public_key())["ok"]
 
 

@@ -23,6 +23,13 @@ MODERN = {
 }
 
 
+def tuned(*settings):
+    """The proxy's command, with constants such as `gate._MAX_PAUSE_S = 1` set before it starts."""
+    steps = [f"from sakshi.adapters.proxy import {s.partition('.')[0]}; {s}" for s in settings]
+    steps.append("from sakshi.adapters.cli.main import main; main()")
+    return [sys.executable, "-c", "; ".join(steps), "proxy"]
+
+
 def request(method, request_id=1, /, **params):
     return {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
 

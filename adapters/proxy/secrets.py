@@ -1,0 +1,42 @@
+"""The credentials that a server was given, so that a result which quotes one is not kept."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from urllib.parse import quote
+
+from sakshi.adapters.targets.credentials import url_secrets
+
+_NAME = re.compile(
+    r"(?i)key|token|secret|auth(?!or(?!i))|passw|credential|cookie|bearer|header|(\b|_)pat\b"
+)
+_FLAG = re.compile(r"-[^=]*")
+_SHORTEST = 8  # anything shorter turns up in results by chance
+
+
+class Secrets:
+    def __init__(self, values: Iterable[str]) -> None:
+        words = {word for value in values for word in (value, *re.split(r"\S+: |[\s;]+", value))}
+        self._forms = {form for word in words if len(word) >= _SHORTEST for form in _forms(word)}
+
+    def quoted_in(self, result: bytes) -> bool:
+        return any(form in result for form in self._forms)
+
+
+def given_to(command: Sequence[str], environ: Mapping[str, str]) -> Iterator[str]:
+    """Values that are named like credentials, or are part of a URL. A folder is neither."""
+    named = [(flag if _FLAG.fullmatch(flag) else "", word) for flag, word in pairwise(command)]
+    named += [(name, value) for name, _, value in (word.partition("=") for word in command[1:])]
+    for name, value in (*named, *environ.items()):
+        if _NAME.search(name):
+            yield value
+        elif "://" in value and ("@" in value or "?" in value):
+            with suppress(ValueError):
+                yield from url_secrets(value)
+
+
+def _forms(secret: str) -> set[bytes]:
+    data, escaped = secret.encode(errors="replace"), json.dumps(secret)[1:-1].encode()
+    return {data, escaped, escaped.replace(b"/", b"\\/"), quote(data, safe="").encode()}
