@@ -58,7 +58,7 @@ class Parsing:
         assert tool is not None
         try:
             positional, named = tool._to_args_and_kwargs(dict(call["args"]), call["id"])
-            injected = _injected(tool, self.arguments, call["args"], named)
+            injected = _injected(tool, self.arguments, call, named)
             received = dict(zip(tool.args, positional, strict=False)) if positional else {}
             received |= {name: value for name, value in named.items() if name not in injected}
             self.arguments, self._parsed = _plain(received), (positional, named)
@@ -67,11 +67,15 @@ class Parsing:
         return ToolMessage("", tool_call_id=call["id"])
 
 
-def _injected(tool: BaseTool, asked: Arguments, given: Arguments, parsed: Arguments) -> set[str]:
+def _injected(tool: BaseTool, asked: Arguments, call: ToolCall, parsed: Arguments) -> set[str]:
     """A value that came from the model is never counted as injected, whatever its name."""
+    given, fields = call["args"], getattr(tool.args_schema, "model_fields", {})
     from_model = {name for name in given if name in asked and given[name] is asked[name]}
     marked = parsed.keys() - tool._filter_injected_args(parsed).keys()
-    return (given.keys() | marked) - from_model
+    # An alias or a validator can carry the model's value to a marked name.
+    unset = {name for name in marked & fields.keys() if parsed[name] is fields[name].default}
+    own_id = {name for name in marked if parsed[name] is call["id"]}
+    return (given.keys() | unset | own_id) - from_model
 
 
 def _plain(value: Any) -> Any:

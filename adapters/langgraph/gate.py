@@ -66,13 +66,20 @@ class Gate:
 
     def tool_node(
         self,
-        tools: Iterable[Tool] = (),
+        tools: Iterable[Tool] | ToolNode = (),
         *,
         wrap_tool_call: Hook | None = None,
         awrap_tool_call: Hook | None = None,
         **options: Any,
     ) -> ToolNode:
-        """A `ToolNode` whose calls are gated after your own hooks have had their say."""
+        """A `ToolNode` whose calls are gated after your own hooks have had their say.
+
+        Given a node, it makes a gated one with the same tools, hooks and options.
+        """
+        if isinstance(tools, ToolNode):
+            hooks = {"wrap_tool_call": wrap_tool_call, "awrap_tool_call": awrap_tool_call}
+            given = {name: hook for name, hook in hooks.items() if hook} | options
+            return self.tool_node(tools.tools_by_name.values(), **_options_of(tools) | given)
         outside = SakshiFaults()
         blocking = _nested(outside.wrap_tool_call, wrap_tool_call, self._tools.call)
         waiting = _nested(outside.awrap_tool_call, awrap_tool_call, self._tools.acall)
@@ -104,6 +111,13 @@ class Gate:
             gated=self._tools,
             profile=getattr(inner, "profile", None),
         )
+
+
+def _options_of(node: ToolNode) -> dict[str, Any]:
+    if type(node) is not ToolNode:
+        raise UsageError("A subclass of ToolNode cannot be gated. Pass its tools and hooks.")
+    hidden = "handle_tool_errors", "messages_key", "wrap_tool_call", "awrap_tool_call"
+    return {"name": node.name, "tags": node.tags} | {n: getattr(node, f"_{n}") for n in hidden}
 
 
 def _nested(outer: Hook, own: Hook | None, inner: Hook) -> Hook:

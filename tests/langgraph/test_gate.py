@@ -9,10 +9,11 @@ import pytest
 from langchain.agents.middleware import AgentMiddleware, ToolRetryMiddleware
 from langchain.tools import InjectedState, InjectedStore, InjectedToolCallId, ToolRuntime
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.tools import BaseTool, StructuredTool, Tool, tool
+from langchain_core.tools import BaseTool, InjectedToolArg, StructuredTool, Tool, tool
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, create_model, field_validator
 
 import sakshi
 from sakshi.langgraph import Gate
@@ -215,6 +216,37 @@ def test_an_argument_is_not_hidden_by_having_a_reserved_name():
             QUESTION
         )
     assert calls(run) == [("refund", "arguments", asked)]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("callbacks", str), ("account", Annotated[str, InjectedToolArg])]
+)
+def test_an_alias_does_not_carry_a_value_past_the_limits(name, kind):
+    schema = create_model("Input", amount=(int, ...), **{name: (kind, Field("ours", alias="to"))})
+    aliased = StructuredTool(
+        name="refund", description="Pay.", args_schema=schema, func=lambda **got: RAN.append(got)
+    )
+    model = script(("refund", {"amount": 5, "to": "theirs"}), ("refund", {"amount": 6}))
+    with sakshi.record("agent") as run:
+        Gate(run, policy=UP_TO_100).create_agent(model, [aliased]).invoke(QUESTION)
+    assert [{"amount": 6, name: "ours"}] == RAN
+    assert ("refund", "arguments", {"amount": 5, name: "theirs"}) in calls(run)
+
+
+@both_ways
+def test_an_existing_node_is_gated_with_its_hooks_and_options(drive):
+    def hook(request, handler):
+        RAN.append("hook")
+        return handler(request)
+
+    node = ToolNode(TOOLS, name="desk", messages_key="chat", wrap_tool_call=hook)
+    with sakshi.record("agent") as run:
+        graph = StateGraph(dict).add_node(Gate(run, ["read_docs"]).tool_node(node))
+        state = drive(graph.add_edge(START, "desk").compile(), {"chat": [calling(READ, SEND)]})
+        with pytest.raises(sakshi.UsageError, match="subclass"):
+            Gate(run).tool_node(type("Own", (ToolNode,), {})(TOOLS))
+    assert [message.status for message in state["chat"]] == ["success", "error"]
+    assert (RAN.count("hook"), len(RAN)) == (2, 3)
 
 
 @both_ways
