@@ -188,7 +188,8 @@ def members(data: bytes | msgspec.Raw) -> Members:
 
 def read_server(data: bytes) -> tuple[Members, str | None]:
     """A server's message and its kind: method, result or error. With no kind, it is unfit."""
-    found = members(data)
+    if not (found := members(data)):
+        return members(_outline(data)), None
     kinds = [kind for kind in ("method", "result", "error") if kind in found]
     for kind in ("method", "error", "result") if len(kinds) > 1 else ():
         # Some servers write null for the members that do not apply.
@@ -197,6 +198,14 @@ def read_server(data: bytes) -> tuple[Members, str | None]:
             del found[kind]
     fit = len(kinds) == 1 and len(data) <= MAX_MESSAGE and not lookalikes(found, ENVELOPE)
     return found, kinds[0] if fit else None
+
+
+def _outline(data: bytes) -> bytes:
+    """A line without its nested part, which may still show whose reply could not be read."""
+    line = data.strip()
+    starts = [at for mark in (b"{", b"[") if (at := line.find(mark, 1)) > 0]
+    end = max(line.rfind(mark, 0, -1) for mark in (b"}", b"]"))
+    return line[: min(starts)] + b"0" + line[end + 1 :] if starts and end > 0 else b""
 
 
 def key_of(request_id: Any) -> str:

@@ -207,7 +207,7 @@ class Relay:
             self._reply(found, key)
         else:
             large = len(data) > rpc.MAX_MESSAGE
-            why = f"The server sent a message that is {'too large' if large else 'not JSON-RPC'}."
+            why = f"The server sent a line that is {'too large' if large else 'not JSON-RPC'}."
             _note_once(f"sakshi: {why} It was dropped.")
             if meant and "method" not in found:  # no better reply will follow
                 self.lost(key, why)

@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 
 from tests.proxy.wire import MODERN, call, endings, received, request, until
+from tests.support.cli import all_bytes
 
 
 def modern(tool, **arguments):
@@ -124,6 +125,10 @@ class Fickle(BaseHTTPRequestHandler):
                 self.answer(200, b'data: {"jsonrpc":"2.0","id":1,\r\ndata: "result":{}}\r\n\r\n')
             case "resumed":
                 self.answer(200, b"id: 7\nretry: 1\ndata:\n\n")
+            case "quoting":
+                error = {"code": 1, "message": f"Bad key: {self.headers['x-key'] or self.path}"}
+                reply = {"jsonrpc": "2.0", "id": 1, "error": error}
+                self.answer(401, b"data: %b\n\n" % json.dumps(reply).encode())
             case "cut":
                 self.answer(200, b'data: {"jsonrpc"')
             case status:
@@ -157,3 +162,18 @@ def test_a_broken_stream_is_resumed_a_redirect_is_not_followed_and_a_lost_sessio
     for reply, why in zip(failed, ("ended before", "HTTP 307", "ended the session"), strict=True):
         assert why in reply["error"]["message"]
     assert set(server.paths) == {"/"}
+
+
+def test_a_header_or_a_path_that_the_server_quotes_is_not_kept(proxy, home, monkeypatch):
+    monkeypatch.setenv("PLAIN", "header-hush")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Fickle) as server:
+        server.paths = []
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/path-hush/mcp"
+        for flags in ((), ("--header", "X-Key=PLAIN")):
+            client = proxy("--url", url, *flags, policy={"prompts": ["quoting"]}, server=())
+            assert "-hush" in client.ask(request("prompts/get", name="quoting"))["error"]["message"]
+            client.stop()
+            assert endings(client.run) == ["raised"]
+        server.shutdown()
+    assert b"-hush" not in all_bytes(home)

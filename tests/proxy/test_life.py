@@ -18,6 +18,7 @@ from tests.proxy.wire import (
     events,
     received,
     request,
+    tuned,
     until,
 )
 from tests.support.cli import all_bytes, public_key, sakshi, verdict
@@ -48,7 +49,8 @@ def is_running(pid):
     ("cause", "code"), [("client", 0), ("server", 1), (signal.SIGTERM, 143), (signal.SIGINT, 130)]
 )
 def test_however_it_stops_calls_are_answered_the_run_sealed_and_no_child_left(proxy, cause, code):
-    client = proxy("--allow", "echo", "--receipt", "run.receipt")
+    hasty = tuned("stdio._LAST_REPLIES_S = 0.5")
+    client = proxy("--allow", "echo", "--receipt", "run.receipt", program=hasty)
     pids = client.ask(call("echo", do="spawn"))["result"]["pids"]
     assert all(map(is_running, pids))
     client.send(call("echo", 2, do="die" if cause == "server" else "hang"))

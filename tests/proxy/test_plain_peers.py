@@ -79,10 +79,13 @@ def test_a_loose_reply_is_relayed_and_a_broken_one_still_ends_its_call(proxy):
         assert client.ask(saying(said)) == {"jsonrpc": "2.0", "id": 1} | heard
     for said in ({"id": 1}, {"id": 1, "result": {}, "error": failed}, {"id": 1, "Result": {}}):
         assert "not JSON-RPC" in client.ask(saying(said))["error"]["message"]
+    for nested in ('{"text": "a "quoted" word"}', "[" * 5000 + "]" * 5000):
+        unreadable = call("echo", do="hang", say=[f'{{"result":{nested},"jsonrpc":"2.0","id":1}}'])
+        assert "not JSON-RPC" in client.ask(unreadable)["error"]["message"]
     logged = call("echo", say=['{"id": 1, "level": "info"}', '{"error": "none"}'])
     assert "structuredContent" in client.ask(logged)["result"]
     assert client.ask(saying({"id": None, "error": failed}))["error"] == failed
-    until(lambda: endings() == ["returned", "raised", "returned", *["unknown"] * 3, "returned"])
+    until(lambda: endings() == ["returned", "raised", "returned", *["unknown"] * 5, "returned"])
 
 
 def test_a_reply_over_the_limit_is_an_error_and_never_a_shortened_result(proxy):
