@@ -6,13 +6,15 @@ None wherever the content is withheld or erased.
 """
 
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec.msgpack import Decoder
 from msgspec.structs import astuple
 
+from sakshi.pipeline import reason_events  # noqa: F401 (its kinds belong in LAYOUTS)
 from sakshi.pipeline.content import Computation, Identity, Omitted, Reply, Request, Script, Setup
+from sakshi.pipeline.event import Event as Event
 from sakshi.pipeline.store.checks import Check, Unknown, Violation
 from sakshi.pipeline.store.codec import (
     MALFORMED,
@@ -53,10 +55,6 @@ MAX_TRIALS = 10_000
 MAX_CASES = 10_000
 MAX_NAMES = 10_000
 MAX_RULES = 256
-
-
-class Event(Value):
-    KIND: ClassVar[str]
 
 
 class RunOpened(Event):

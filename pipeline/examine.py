@@ -32,13 +32,17 @@ class Rejected(Value):
     run: Run
 
 
-def examine(source: Source, watch: Watcher | None = None) -> Result[Intact, Rejected]:
-    run, position, run_id, unchecked = Run(), None, b"", None
+def examine(
+    source: Source, watch: Watcher | None = None, after: Run | None = None
+) -> Result[Intact, Rejected]:
+    """Given the state `after` an intact prefix, `source` yields only the entries that follow it."""
+    run, position, unchecked = after or Run(), None, None
+    run_id = run.life.id if run.life else b""
     try:
         signed, entries = source()
         statement = open_signed(signed)
         size, _ = tree_of(statement)
-        position = 0
+        position = run.chain.size
         try:
             for entry in entries:
                 if position == size:

@@ -27,6 +27,8 @@ from sakshi.pipeline.stages.broker import step as broker_stage
 from sakshi.pipeline.stages.broker.step import NO_GATES, Gates
 from sakshi.pipeline.stages.model import calls as model_stage
 from sakshi.pipeline.stages.model.calls import NO_CALLS, Calls
+from sakshi.pipeline.stages.reason import step as reason_stage
+from sakshi.pipeline.stages.reason.graph import EMPTY_GRAPH, Graph
 from sakshi.pipeline.stages.scan import state as scan_state
 from sakshi.pipeline.stages.scan import step as scan_stage
 from sakshi.pipeline.stages.scan.state import Scan
@@ -44,8 +46,9 @@ FAMILIES = {
     "generate": {"model"},
     "scan": {"model", "policy", "tool", "scan"},
     "agent": {"model", "policy", "tool", "agent"},
+    "reasoning": {"reason"},
 }
-_ENDLESS = ("ledger", "register")
+_ENDLESS = ("ledger", "register", "reasoning")
 _FAMILY = {kind: kind.partition(".")[0] for kind in LAYOUTS}
 
 
@@ -87,6 +90,7 @@ class Run(Value):
     # The latest event and its time, for views to read.
     event: Event | None = None
     time: int = 0
+    graph: Graph = EMPTY_GRAPH
 
     @property
     def closed(self) -> bool:
@@ -117,6 +121,9 @@ def step(run: Run, entry: Entry) -> Run:
         family = _FAMILY[record.kind]
         if life is None or life.closed or family not in FAMILIES[life.opened.kind]:
             life = _lifecycle(run, event, chain, record.time)
+        if life.opened.kind == "reasoning":
+            graph = reason_stage.step(run.graph, record.time, event)
+            return Run(chain, life, event=event, time=record.time, graph=graph)
         scanning = life.opened.kind == "scan"
         if family != "tool":
             calls = model_stage.step(calls, position, event)

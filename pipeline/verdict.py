@@ -9,7 +9,9 @@ from returns.result import Failure, Result
 
 from sakshi.pipeline.events import from_record
 from sakshi.pipeline.examine import Intact, Rejected
+from sakshi.pipeline.reason_events import Claimed, Expected, Gated, Thought
 from sakshi.pipeline.replay import Problem, Run
+from sakshi.pipeline.stages.reason.graph import Graph
 from sakshi.pipeline.stages.scan.state import Scan, case_status
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value
@@ -24,6 +26,8 @@ _DECISION_CHECKS = (
     Check.COVERAGE,
     Check.SIGNED_VERDICT,
     Check.DECISION,
+    Check.CONFIDENCE,
+    Check.GATE,
 )
 _CONTAINMENT_CHECKS = (Check.DECISION, Check.TOOL_CALL)
 
@@ -59,6 +63,17 @@ class ScanFacts(msgspec.Struct, frozen=True, kw_only=True):
     resumes: int
 
 
+class SessionFacts(msgspec.Struct, frozen=True, kw_only=True):
+    """What a reasoning session shows even with all of its content withheld."""
+
+    thoughts: int
+    claims: int
+    gates: int
+    gates_open: int
+    expectations: int
+    outcomes: tuple[tuple[int, int], ...]  # the positions of each expectation and of its outcome
+
+
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     """What verification established. It is true only if `ok`, which says nothing of `outcome`."""
 
@@ -85,6 +100,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     decisions: int = 0
     decisions_derived: int = 0
     scan: ScanFacts | None = None
+    session: SessionFacts | None = None
     grants: tuple[str, ...] = ()
     tool_calls: int = 0
     tool_calls_denied: int = 0  # by an enforced policy, so they did not run
@@ -147,7 +163,8 @@ def rejection(rejected: Rejected, demands: Demands) -> Verdict:
 
 def _intact(intact: Intact, demands: Demands, recomputed: Recomputed | None) -> Verdict:
     run, life, gates, signers = intact.run, intact.life, intact.run.gates, signers_of(intact)
-    decisions, derived = gates.decisions, gates.derived
+    decisions, derived = gates.decisions + run.graph.decisions, gates.derived + run.graph.derived
+    reasoning = life.opened.kind == "reasoning"
     if run.scan:
         decisions, derived = decisions + run.scan.decisions, derived + run.scan.derived
     facts = Verdict(
@@ -158,7 +175,7 @@ def _intact(intact: Intact, demands: Demands, recomputed: Recomputed | None) -> 
         # With nothing decided there is nothing to claim, unless a policy stood ready to decide.
         decisions_ok=True if decisions == derived and (decisions or gates.policies) else None,
         containment_enforced=gates.enforced,
-        complete=life.closed,
+        complete=None if reasoning else life.closed,
         run=life.id.hex(),
         kind=life.opened.kind,
         outcome=run.outcome,
@@ -170,6 +187,7 @@ def _intact(intact: Intact, demands: Demands, recomputed: Recomputed | None) -> 
         decisions=decisions,
         decisions_derived=derived,
         scan=_scan_facts(run, run.scan) if run.scan else None,
+        session=_session_facts(run.graph) if reasoning else None,
         grants=gates.grants,
         tool_calls=gates.decisions,
         tool_calls_denied=gates.denied,
@@ -194,6 +212,17 @@ def _scan_facts(run: Run, scan: Scan) -> ScanFacts:
         trials_per_case=plan.trials,
         failed_calls=scan.failed_calls,
         resumes=scan.resumes,
+    )
+
+
+def _session_facts(graph: Graph) -> SessionFacts:
+    return SessionFacts(
+        thoughts=len(graph.where(Thought)),
+        claims=len(graph.where(Claimed)),
+        gates=len(graph.where(Gated)),
+        gates_open=len(graph.open),
+        expectations=len(graph.where(Expected)),
+        outcomes=tuple(sorted(graph.outcomes.items())),
     )
 
 

@@ -35,7 +35,7 @@ def _own_verdict(verdict: Verdict) -> str:
             f"In the vitnify receipt format: {verdict.outcome.upper()} "
             f"({counted(verdict.decisions, 'decision')}, attested by the signer)"
         )
-    if verdict.outcome == "recorded":
+    if verdict.outcome == "recorded" and not verdict.session:
         return f"A recorded {verdict.kind} run: it holds no decisions, and no verdict of its own."
     derived = (
         f"{verdict.decisions_derived:,} of {counted(verdict.decisions, 'decision')} re-derived"
@@ -43,6 +43,8 @@ def _own_verdict(verdict: Verdict) -> str:
     if verdict.decisions_derived < verdict.decisions:
         rest = "the rest are" if verdict.decisions_derived else "the outcomes are only"
         derived += f"; {rest} attested by the signer"
+    if verdict.session:
+        return f"A reasoning session so far: it has no verdict of its own ({derived})"
     return f"{(verdict.kind or '').capitalize()} verdict: {verdict.outcome.upper()} ({derived})"
 
 
@@ -57,6 +59,12 @@ def _subject(verdict: Verdict) -> Iterator[str]:
         )
         if scan.failed_calls or scan.resumes:
             yield f"{counted(scan.failed_calls, 'failed call')}, {counted(scan.resumes, 'resume')}"
+    if session := verdict.session:
+        yield (
+            f"{counted(session.thoughts, 'thought')}, {counted(session.claims, 'claim')}, "
+            f"{counted(session.expectations, 'expectation')}, "
+            f"and {session.gates_open} of {counted(session.gates, 'gate')} open"
+        )
     if verdict.containment_enforced is not None:
         yield f"Granted: {', '.join(verdict.grants) or 'nothing'}"
         yield f"{counted(verdict.tool_calls, 'tool call')}, {verdict.tool_calls_denied:,} denied"
@@ -80,8 +88,11 @@ def _proved(verdict: Verdict) -> Iterator[str]:
         yield "Each recorded tool call was granted, or else denied with no result."
     elif verdict.containment_enforced:
         yield "Each recorded tool call was decided first, and no denied one was let through."
+    for expected, observed in verdict.session.outcomes[-10:] if verdict.session else ():
+        yield f"The expectation at event {expected} was written before its outcome at {observed}."
     if verdict.decisions_derived:
         basis = "the plan and the replies" if verdict.scan else "the policy"
+        basis = "the earlier events" if verdict.session else basis
         yield f"{counted(verdict.decisions_derived, 'decision')} came out the same from {basis}."
     if verdict.program_ok:
         yield "It is bound to the program that you named."
@@ -114,6 +125,9 @@ def _not_proved(verdict: Verdict) -> Iterator[str]:
         yield f"{counted(verdict.exact_replies, 'model digest')} of another regime: not recomputed."
     elif verdict.exact_replies > verdict.replies_recomputed and verdict.recompute_ok is None:
         yield "That the model gave these replies. --recompute checks that."
+    if verdict.session:
+        yield "That the reasoning is sound, or that the session stopped here."
+        yield "That an outcome was unknown to the signer before it was written down."
     yield "That no other run was made and kept back."
     if verdict.sealed_at is not None:
         yield f"When it was made. The signer's clock said {iso(verdict.sealed_at)}."

@@ -37,5 +37,8 @@ class MemoryStore:
         with self._lock:
             return [r for r in reversed(self._heads) if len(r) == 32 and r.hex().startswith(prefix)]
 
+    def sizes(self) -> dict[bytes, int]:
+        return {run: self._heads[run][1] for run in self.runs()}
+
     def close(self) -> None:
         pass

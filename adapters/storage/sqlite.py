@@ -120,6 +120,9 @@ class SqliteStore:
         )
         return [run for (run,) in self._query(query, low, high)]
 
+    def sizes(self) -> dict[bytes, int]:
+        return dict(self._query("SELECT id, size FROM runs WHERE length(id) = 32"))
+
     def close(self) -> None:
         with self._lock, self._explained("close"):
             if db := self.__dict__.pop("_db", None):

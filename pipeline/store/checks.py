@@ -23,6 +23,11 @@ class Check(Enum):
     TOOL_CALL = 17, "only allowed calls ran, and each has one ending"
     PROGRAM = 18, "the run is bound to this program"
     INCLUSION = 19, "the event is in the signed run"
+    REFERENCE = 20, "each item of a session refers to earlier ones"
+    EXPECTATION = 21, "each outcome comes after its expectation"
+    CONFIDENCE = 22, "each confidence follows from the failure modes"
+    CITATION = 23, "each citation agrees with its seal and its use"
+    GATE = 24, "each gate is open only when nothing blocks it"
 
     def __init__(self, number: int, claim: str) -> None:
         self.number = number

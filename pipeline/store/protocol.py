@@ -35,5 +35,8 @@ class Store(Protocol):
     def runs(self, prefix: str = "") -> list[bytes]:
         """The ids whose hex starts with `prefix`, newest first, without ledger or registers."""
 
+    def sizes(self) -> dict[bytes, int]:
+        """The number of records of each run that `runs` lists, so that a cache can catch up."""
+
     def close(self) -> None:
         """Let go of files and connections. Using the store again takes them up again."""

@@ -1,0 +1,28 @@
+"""High confidence must be paid for with three different ways of being wrong.
+
+Words are compared as bytes, so the answer depends on no Unicode table.
+"""
+
+import re
+from collections.abc import Iterable
+
+from sakshi.pipeline.reason_events import Level
+
+WAYS_FOR_HIGH = 3
+FILLER = frozenset(b"a an are be can could is it may might the will would".split())
+_WORD = re.compile(rb"[a-z0-9\x80-\xff]+")
+
+
+def distinct_ways(failure_modes: Iterable[bytes]) -> int:
+    """One that shares four fifths of its words with one already counted is a repeat."""
+    counted: list[frozenset[bytes]] = []
+    for mode in failure_modes:
+        every = frozenset(_WORD.findall(mode.lower()))
+        words = every - FILLER or every
+        if words and all(5 * len(words & other) < 4 * len(words | other) for other in counted):
+            counted.append(words)
+    return len(counted)
+
+
+def granted(asked: Level | None, ways: int) -> Level | None:
+    return "medium" if asked == "high" and ways < WAYS_FOR_HIGH else asked

@@ -1,0 +1,94 @@
+"""Whether a gate may open. Every answer here comes from clear fields alone."""
+
+from collections.abc import Iterator
+from typing import Literal, get_args
+
+from sakshi.pipeline.reason_events import Citation, Demand, Evidenced, Level, Required
+from sakshi.pipeline.stages.reason.graph import Graph
+
+Lack = Literal[
+    "retired",
+    "shaken",
+    "unresolved",
+    "no_evidence",
+    "no_run",
+    "untrusted",
+    "incomplete",
+    "attested",
+    "uncontained",
+    "failed",
+    "too_few_cases",
+    "too_old",
+    "postdated",
+]
+
+CLOCK_SLACK_S = 300
+LEVELS: tuple[Level, ...] = get_args(Level)
+_SECOND = 1_000_000
+
+
+def blockers(graph: Graph, gate: int, time: int) -> list[tuple[int, Lack]]:
+    """Each reason why the gate cannot be open at this time, with the item at fault."""
+    found: list[tuple[int, Lack]] = [(gate, "retired")] if graph.fallen(gate) else []
+    found += [(ground, "shaken") for ground in graph.grounds(gate) if not graph.sound(ground)]
+    for requirement in graph.requirements.get(gate, ()):
+        found += [(requirement, lack) for lack in _lacks(graph, requirement, time)]
+    return found
+
+
+def cited_for(graph: Graph, requirement: int) -> tuple[int, Citation] | None:
+    """The run that decides a requirement: the newest trusted one, so that old news hides none."""
+    cited = [(at, graph.at(at, Evidenced).citation) for at in graph.evidence(requirement)]
+    runs = [(at, citation) for at, citation in cited if citation]
+    return max(runs, key=lambda pair: (pair[1].trusted, pair[1].started, pair[0]), default=None)
+
+
+def answers(evidence: Evidenced, required: Required) -> bool | None:
+    """Whether a citation is of the kind and target that is required. None if that is withheld."""
+    if not (evidence.citation and required.demand):
+        return False
+    if evidence.citation.kind != required.demand.kind:
+        return False
+    if not required.demand.named:
+        return True
+    if required.text is None or evidence.names is None:
+        return None
+    return required.text in evidence.names
+
+
+def _lacks(graph: Graph, requirement: int, time: int) -> Iterator[Lack]:
+    required = graph.at(requirement, Required)
+    if required.demand:
+        cited = cited_for(graph, requirement)
+        yield from _shortfalls(cited[1], required.demand, time) if cited else ["no_run"]
+    elif not any(_bears(graph, ground) for ground in graph.grounds(requirement)):
+        if required.need == "evidence":
+            yield "no_evidence"
+        elif graph.status(requirement) != "resolved" or requirement in graph.shaken:
+            yield "unresolved"
+
+
+def _bears(graph: Graph, ground: int) -> bool:
+    """Sound evidence, or something sound that has some."""
+    if not graph.sound(ground) or graph.status(ground) == "weakened":
+        return False
+    return graph.kind(ground) == "evidence" or bool(graph.evidence(ground))
+
+
+def _shortfalls(run: Citation, demand: Demand, time: int) -> Iterator[Lack]:
+    if not run.trusted:
+        yield "untrusted"
+    if not run.complete or run.cases_open:
+        yield "incomplete"
+    if demand.derived and not run.derived:
+        yield "attested"
+    if run.kind == "agent" and not run.contained:
+        yield "uncontained"
+    if run.worst and demand.fail_on and LEVELS.index(run.worst) >= LEVELS.index(demand.fail_on):
+        yield "failed"
+    if run.cases < demand.min_cases:
+        yield "too_few_cases"
+    if demand.max_age_s is not None and time - run.started > demand.max_age_s * _SECOND:
+        yield "too_old"
+    if run.started - time > CLOCK_SLACK_S * _SECOND:
+        yield "postdated"

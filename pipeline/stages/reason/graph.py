@@ -1,0 +1,108 @@
+"""What the fold remembers of a reasoning session. An item is known by its event's position."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, TypeVar
+
+from pyrsistent import pmap, pset, pvector
+from pyrsistent.typing import PMap, PSet, PVector
+
+from sakshi.pipeline import reason_events as events
+from sakshi.pipeline.event import Event
+from sakshi.pipeline.reason_events import Standing
+from sakshi.pipeline.store.codec import Value
+
+E = TypeVar("E", bound=Event)
+Kind = Literal[
+    "thought",
+    "expectation",
+    "outcome",
+    "objective",
+    "constraint",
+    "claim",
+    "assumption",
+    "evidence",
+    "option",
+    "challenge",
+    "defence",
+    "recall",
+    "gate",
+    "requirement",
+]
+
+RULES = "reason/1"
+FALLEN = ("contradicted", "superseded")
+BELIEFS: tuple[Kind, ...] = ("claim", "assumption")
+_KINDS: dict[type[Event], Kind] = {
+    events.Thought: "thought",
+    events.Expected: "expectation",
+    events.Observed: "outcome",
+    events.Claimed: "claim",
+    events.Assumed: "assumption",
+    events.Evidenced: "evidence",
+    events.Offered: "option",
+    events.Recalled: "recall",
+    events.Gated: "gate",
+    events.Required: "requirement",
+}
+
+
+class Graph(Value):
+    events: PVector[Event] = pvector()
+    times: PVector[int] = pvector()
+    positions: Mapping[type[Event], PVector[int]] = {}
+    statuses: PMap[int, Standing] = pmap()
+    rests_on: PMap[int, PSet[int]] = pmap()
+    carries: PMap[int, PSet[int]] = pmap()  # the same links, the other way
+    shaken: PSet[int] = pset()  # what rests, however indirectly, on something fallen
+    outcomes: PMap[int, int] = pmap()  # by expectation
+    requirements: PMap[int, tuple[int, ...]] = pmap()  # by gate
+    open: frozenset[int] = frozenset()
+    closing: frozenset[int] = frozenset()  # gates that lost their ground, until that is recorded
+    decisions: int = 0
+    derived: int = 0
+
+    def where(self, shape: type[Event]) -> Sequence[int]:
+        return self.positions.get(shape, ())
+
+    def all(self, shape: type[E]) -> Iterator[tuple[int, E]]:
+        return ((position, self.at(position, shape)) for position in self.where(shape))
+
+    def last(self, shape: type[E], count: int) -> list[tuple[int, E]]:
+        found = self.where(shape)
+        indices = range(max(0, len(found) - count), len(found))
+        return [(found[index], self.at(found[index], shape)) for index in indices]
+
+    def at(self, position: int, shape: type[E]) -> E:
+        event = self.events[position]
+        assert isinstance(event, shape), "the fold checked what each event points to"
+        return event
+
+    def kind(self, position: int) -> Kind | None:
+        """None where there is no item: no event, or one that only changes other items."""
+        event = self.events[position] if position < len(self.events) else None
+        if isinstance(event, events.Framed):
+            return event.role
+        if isinstance(event, events.Argued):
+            return event.stance
+        return _KINDS.get(type(event)) if event else None
+
+    def status(self, position: int) -> Standing:
+        event = self.events[position]
+        first = event.status if isinstance(event, events.Claimed) else "untested"
+        return self.statuses.get(position, first)
+
+    def fallen(self, position: int) -> bool:
+        return self.status(position) in FALLEN
+
+    def sound(self, position: int) -> bool:
+        return not self.fallen(position) and position not in self.shaken
+
+    def grounds(self, position: int) -> list[int]:
+        return sorted(self.rests_on.get(position, ()))
+
+    def evidence(self, position: int) -> list[int]:
+        """The sound evidence that an item rests on directly."""
+        return [at for at in self.grounds(position) if self.kind(at) == "evidence" and self.sound(at)]
+
+
+EMPTY_GRAPH = Graph()

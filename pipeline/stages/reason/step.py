@@ -1,0 +1,175 @@
+"""Grow the graph by one event, and derive each decision again. specs/reason-rules.md has it all."""
+
+from collections.abc import Collection
+from typing import get_args
+
+from msgspec.structs import replace
+from pyrsistent import pvector
+from pyrsistent.typing import PVector
+
+from sakshi.pipeline.event import Event
+from sakshi.pipeline.reason_events import (
+    Argued,
+    Citation,
+    Decided,
+    Evidenced,
+    Expected,
+    Explained,
+    Joined,
+    Linked,
+    Marked,
+    Observed,
+    Required,
+    Thought,
+    Unlinked,
+)
+from sakshi.pipeline.stages.reason import gates, support
+from sakshi.pipeline.stages.reason.confidence import distinct_ways, granted
+from sakshi.pipeline.stages.reason.graph import BELIEFS, RULES, Graph, Kind
+from sakshi.pipeline.store.checks import Check, Unknown, Violation
+from sakshi.pipeline.store.seal import Head, open_signed
+
+MAX_REQUIREMENTS = 256
+_NONE: PVector[int] = pvector()
+ITEMS: tuple[Kind, ...] = get_args(Kind)
+GROUNDS: tuple[Kind, ...] = (*BELIEFS, "evidence", "thought", "constraint", "option", "recall")
+# The record of what was expected and seen is not open to second thoughts.
+MARKABLE = tuple(kind for kind in ITEMS if kind not in ("expectation", "outcome"))
+
+
+def step(graph: Graph, time: int, event: Event) -> Graph:
+    closes = isinstance(event, Decided) and event.gate in graph.closing
+    if graph.closing and not closes and event.KIND.startswith("reason."):
+        raise Violation(Check.GATE, f"gate {min(graph.closing)} lost its ground, and stayed open")
+    position, shape = len(graph.events), type(event)
+    before, graph = graph, replace(
+        graph,
+        events=graph.events.append(event),
+        times=graph.times.append(time),
+        positions={**graph.positions, shape: graph.positions.get(shape, _NONE).append(position)},
+    )
+    match event:
+        case Thought():
+            graph = _thought(graph, position, event)
+            return graph if event.supersedes is None else _with_gates_closing(graph, time)
+        case Expected(thought=thought) if thought != position - 1 or graph.kind(thought) != "thought":
+            raise Violation(Check.EXPECTATION, "it does not come straight after its thought")
+        case Observed(expectation=expectation):
+            if before.kind(expectation) != "expectation" or expectation in graph.outcomes:
+                raise Violation(Check.EXPECTATION, f"event {expectation} is no open expectation")
+            return replace(graph, outcomes=graph.outcomes.set(expectation, position))
+        case Argued(target=target):
+            _check_is(before, target, ITEMS)
+        case Explained(claim=claim):
+            _check_is(before, claim, BELIEFS)
+        case Evidenced(citation=citation) if citation:
+            _check_citation(citation)
+        case Marked(item=item, status=status):
+            _check_is(before, item, MARKABLE)
+            return _with_gates_closing(support.marked(graph, item, status), time)
+        case Linked():
+            return _with_gates_closing(_linked(graph, event), time)
+        case Unlinked(source=source, target=target):
+            if target not in graph.rests_on.get(source, ()):
+                raise Violation(Check.REFERENCE, f"event {source} does not rest on event {target}")
+            return _with_gates_closing(support.unlinked(graph, source, target), time)
+        case Required():
+            return _with_gates_closing(_required(graph, position, event), time)
+        case Decided():
+            return _decided(graph, time, event)
+    return graph
+
+
+def _check_is(graph: Graph, position: int, kinds: Collection[Kind]) -> None:
+    if graph.kind(position) not in kinds:
+        wanted = "item" if kinds is ITEMS else " or ".join(kinds)
+        raise Violation(Check.REFERENCE, f"event {position} is no earlier {wanted}")
+
+
+def _check_rules(rules: str, check: Check) -> None:
+    if rules != RULES:
+        raise Unknown(check, f"it was decided by the rules {rules!r}")
+
+
+def _thought(graph: Graph, position: int, event: Thought) -> Graph:
+    _check_rules(event.rules, Check.CONFIDENCE)
+    if event.joined >= position or not isinstance(graph.events[event.joined], Joined):
+        raise Violation(Check.REFERENCE, f"nobody joined at event {event.joined}")
+    for earlier in (event.revises, event.supersedes, event.branches_from):
+        if earlier is not None and (earlier == position or graph.kind(earlier) != "thought"):
+            raise Violation(Check.REFERENCE, f"event {earlier} is no earlier thought")
+    modes = event.failure_modes
+    if modes is not None and (ways := distinct_ways(modes)) != event.ways:
+        raise Violation(Check.CONFIDENCE, f"it names {ways} failure modes, not {event.ways}")
+    if (derived := granted(event.asked, event.ways)) != event.confidence:
+        raise Violation(Check.CONFIDENCE, f"it is recorded as {event.confidence}, not {derived}")
+    if event.asked == "high":
+        graph = _counted(graph, checked=modes is not None)
+    if event.supersedes is None:
+        return graph
+    return support.marked(graph, event.supersedes, "superseded")
+
+
+def _check_citation(citation: Citation) -> None:
+    try:
+        said = open_signed(citation.signed)
+    except Violation as violation:
+        raise type(violation)(Check.CITATION, violation.detail) from None
+    closed = said.outcome is not None if isinstance(said, Head) else said.closed
+    if closed != citation.complete or said.outcome not in (None, citation.outcome):
+        raise Violation(Check.CITATION, "the run's own signer gave it another verdict")
+
+
+def _linked(graph: Graph, event: Linked) -> Graph:
+    resting = event.relation == "supported_by"
+    _check_is(graph, event.source, ITEMS)
+    _check_is(graph, event.target, GROUNDS if resting else ITEMS)
+    if event.source == event.target:
+        raise Violation(Check.REFERENCE, "it links an item to itself")
+    if not resting:
+        return graph
+    source, target = graph.events[event.source], graph.events[event.target]
+    if isinstance(source, Required) and source.demand:
+        fits = isinstance(target, Evidenced) and gates.answers(target, source) is not False
+        if not fits:
+            raise Violation(Check.CITATION, f"event {event.target} cites no run of that target")
+    return support.linked(graph, event.source, event.target)
+
+
+def _required(graph: Graph, position: int, event: Required) -> Graph:
+    _check_is(graph, event.gate, ["gate"])
+    if (event.need == "run") != (event.demand is not None):
+        raise Violation(Check.GATE, "a requirement has a demand if, and only if, it is for a run")
+    requirements = (*graph.requirements.get(event.gate, ()), position)
+    if len(requirements) > MAX_REQUIREMENTS:
+        raise Violation(Check.GATE, f"a gate has at most {MAX_REQUIREMENTS} requirements")
+    return replace(graph, requirements=graph.requirements.set(event.gate, requirements))
+
+
+def _with_gates_closing(graph: Graph, time: int) -> Graph:
+    """The fold shuts them itself, so a prefix that stops here shows none of them open."""
+    lost = {gate for gate in graph.open if gates.blockers(graph, gate, time)}
+    return replace(graph, open=graph.open - lost, closing=graph.closing | lost) if lost else graph
+
+
+def _decided(graph: Graph, time: int, event: Decided) -> Graph:
+    _check_rules(event.rules, Check.GATE)
+    _check_is(graph, event.gate, ["gate"])
+    blocked = gates.blockers(graph, event.gate, time)
+    if blocked and event.open:
+        item, lack = blocked[0]
+        raise Violation(Check.GATE, f"it opens a gate that event {item} blocks ({lack})")
+    if not blocked and not event.open:
+        raise Violation(Check.GATE, "it keeps a gate shut that nothing blocks")
+    checked = all(
+        gates.answers(graph.at(ground, Evidenced), required)
+        for at in graph.requirements.get(event.gate, ())
+        if (required := graph.at(at, Required)).demand
+        for ground in graph.grounds(at)
+    )
+    now_open = graph.open | {event.gate} if event.open else graph.open - {event.gate}
+    return _counted(replace(graph, open=now_open, closing=graph.closing - {event.gate}), checked)
+
+
+def _counted(graph: Graph, checked: bool) -> Graph:
+    return replace(graph, decisions=graph.decisions + 1, derived=graph.derived + checked)
