@@ -15,6 +15,16 @@ def home_folder() -> Path:
     return user_data_path("sakshi", appauthor=False)
 
 
+def store_folder(location: str | None = None) -> Path | None:
+    """None for a store that is kept in memory."""
+    location = location or os.environ.get("SAKSHI_STORE")
+    if location and "://" in location:
+        raise UsageError("The store must be a folder: this release has no store behind a URL.")
+    if location == ":memory:":
+        return None
+    return Path(location).expanduser() if location else home_folder()
+
+
 def open_store(location: str | None = None, *, create: bool = True) -> Store:
     """The store at `location`, or at SAKSHI_STORE, or in the home.
 
@@ -23,10 +33,7 @@ def open_store(location: str | None = None, *, create: bool = True) -> Store:
     from sakshi.adapters.storage.memory import MemoryStore
     from sakshi.adapters.storage.sqlite import FILE_NAME, SqliteStore
 
-    location = location or os.environ.get("SAKSHI_STORE")
-    if location and "://" in location:
-        raise UsageError("The store must be a folder: this release has no store behind a URL.")
-    folder = Path(location).expanduser() if location else home_folder()
-    if location == ":memory:" or not (create or os.path.lexists(folder / FILE_NAME)):
+    folder = store_folder(location)
+    if folder is None or not (create or os.path.lexists(folder / FILE_NAME)):
         return MemoryStore()
     return SqliteStore(folder)

@@ -21,13 +21,13 @@ from sakshi.pipeline.store.receipt import read_receipt
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed, open_signed
 
-_RUN_PREFIX = re.compile(r"[0-9a-fA-F]{4,64}")
+RUN_PREFIX = re.compile(r"[0-9a-fA-F]{4,64}")
 
 
 @contextmanager
 def locate(run_or_file: str | os.PathLike[str]) -> Iterator[Source]:
     name = os.fspath(run_or_file)
-    if os.path.lexists(name) or not _RUN_PREFIX.fullmatch(name):
+    if os.path.lexists(name) or not RUN_PREFIX.fullmatch(name):
         with in_file(Path(name)) as source:
             yield source
     else:
@@ -82,7 +82,7 @@ def in_store(store: Store, run: bytes) -> Source:
 
 
 def find_run(store: Store, prefix: str) -> bytes:
-    if not _RUN_PREFIX.fullmatch(prefix):
+    if not RUN_PREFIX.fullmatch(prefix):
         raise UsageError(f"{prefix!r} is not a run id: give at least 4 of its hex digits.")
     match store.runs(prefix.lower()):
         case [run]:

@@ -52,8 +52,8 @@ def step(graph: Graph, time: int, event: Event) -> Graph:
         case Thought():
             graph = _thought(graph, position, event)
             return graph if event.supersedes is None else _with_gates_closing(graph, time)
-        case Expected(thought=thought) if thought != position - 1 or graph.kind(thought) != "thought":
-            raise Violation(Check.EXPECTATION, "it does not come straight after its thought")
+        case Expected(thought=thought):
+            _check_is(before, thought, ["thought"])
         case Observed(expectation=expectation):
             if before.kind(expectation) != "expectation" or expectation in graph.outcomes:
                 raise Violation(Check.EXPECTATION, f"event {expectation} is no open expectation")

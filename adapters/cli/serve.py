@@ -1,0 +1,77 @@
+"""`sakshi serve` and `sakshi config`."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from sakshi.adapters.cli.output import note, say_json
+
+FOLDER_VARIABLE = "VIVEKA_DB_DIR"
+# Each client's file, and the key under which it lists servers.
+_CLIENTS = {
+    "claude-desktop": ("claude_desktop_config.json", "mcpServers"),
+    "claude-code": (".mcp.json", "mcpServers"),
+    "cursor": (".cursor/mcp.json", "mcpServers"),
+    "vscode": (".vscode/mcp.json", "servers"),
+}
+_ALIASES = {"claude": "claude-desktop", "vs-code": "vscode", "code": "vscode", "copilot": "vscode"}
+_trust = click.option(
+    "--trust",
+    multiple=True,
+    metavar="KEY",
+    help="Trust cited runs that this key signed, as well as this home's. Hex or a file. Repeatable.",
+)
+
+
+@click.command()
+@_trust
+def serve(trust: tuple[str, ...]) -> None:
+    """Run the reasoning server on stdio. `sakshi config` shows how to add it to a client."""
+    from sakshi.adapters.mcp import server
+
+    if sys.stdin.isatty():
+        note("Waiting for an MCP client on stdin. `sakshi config --help` shows how to connect one.")
+    server.serve(server.Connection(os.environ.get(FOLDER_VARIABLE), _keys(trust)))
+
+
+@click.command()
+@click.argument("client", metavar=f"{{{'|'.join(_CLIENTS)}}}")
+@_trust
+def config(client: str, trust: tuple[str, ...]) -> None:
+    """Print what an MCP client needs to start the reasoning server.
+
+    Clients start it with their own PATH, folder and environment, so every path is absolute.
+    """
+    name = client.lower().replace("_", "-").replace(" ", "-")
+    if (found := _CLIENTS.get(_ALIASES.get(name, name))) is None:
+        raise click.UsageError(f"There is no client {client!r}: use {', '.join(_CLIENTS)}.")
+    file, section = found
+    trusted = [part for key in _keys(trust) for part in ("--trust", key.hex())]
+    # -P keeps a folder named sakshi, in the project that the client has open, from being imported.
+    entry: dict[str, object] = {"type": "stdio"} if section == "servers" else {}
+    entry |= {"command": sys.executable, "args": ["-P", "-m", "sakshi", "serve", *trusted]}
+    if folders := _folders():
+        entry["env"] = folders
+    say_json({section: {"sakshi": entry}})
+    note(f"Merge this into {file}, and restart the client.")
+
+
+def _keys(trust: tuple[str, ...]) -> list[bytes]:
+    if not trust:
+        return []
+    from sakshi.adapters.keys import trusted_keys
+
+    return [key for given in trust for key in trusted_keys(given)]
+
+
+def _folders() -> dict[str, str]:
+    """The places that are set now. A URL may hold a password, so one is never printed."""
+    names = ("SAKSHI_HOME", "SAKSHI_STORE", FOLDER_VARIABLE)
+    places = {name: os.environ.get(name, "") for name in names}
+    return {
+        name: str(Path(place).expanduser().absolute())
+        for name, place in places.items()
+        if place and "://" not in place and place != ":memory:"
+    }

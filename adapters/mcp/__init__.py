@@ -1,0 +1,1 @@
+"""The reasoning server, as MCP clients see it."""

@@ -1,0 +1,116 @@
+"""Holding a call's arguments to its schema, as leniently as their meaning allows.
+
+Models send "3" for 3, a JSON list as text, and null for what they mean to leave out. Those are
+accepted. Anything doubtful is refused, in words from which the caller can correct itself.
+"""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from difflib import get_close_matches
+from typing import Any
+
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.reason_events import MAX_TEXTS
+
+Schema = Mapping[str, Any]
+MAX_CHARACTERS = 20_000
+MAX_INTEGER = 1_000_000_000
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def conformed(value: Any, schema: Schema, field: str = "") -> Any:
+    match schema["type"]:
+        case "object":
+            return _object(_parsed(value), schema, field)
+        case "array":
+            return _array(_parsed(value), schema, field)
+        case "integer":
+            return _integer(value, schema, field)
+        case "boolean":
+            if (truth := _BOOLEANS.get(str(value).strip().lower())) is None:
+                raise _wrong(field, "true or false", value)
+            return truth
+    return _choice(value, schema["enum"], field) if "enum" in schema else _text(value, field)
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    by_letters = {re.sub("[^a-z]", "", option.lower()): option for option in known}
+    letters = re.sub("[^a-z]", "", name[:80].lower())
+    close = get_close_matches(letters, by_letters, 1) or [
+        option for option in by_letters if len(letters) > 3 and letters in option
+    ]
+    guess = f"Did you mean {by_letters[close[0]]}? " if close else ""
+    return f"{guess}Use one of: {', '.join(known)}."
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or value == [] or (isinstance(value, str) and not value.strip())
+
+
+def _parsed(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def _object(value: Any, schema: Schema, field: str) -> dict[str, Any]:
+    known, prefix = schema["properties"], f"{field}." * bool(field)
+    if not isinstance(value, dict):
+        raise _wrong(field, f"an object with {', '.join(known)}", value)
+    for name in value:
+        if name not in known:
+            raise UsageError(f"There is no parameter {prefix}{name[:80]}. {suggestion(name, known)}")
+    given = {
+        name: conformed(part, known[name], prefix + name)
+        for name, part in value.items()
+        if not _is_blank(part)
+    }
+    for name in schema.get("required", ()):
+        if name not in given:
+            options = known[name].get("enum")
+            hint = f"one of: {', '.join(options)}" if options else f"a non-empty {known[name]['type']}"
+            raise UsageError(f"{name} is required. Give {hint}.")
+    return {name: part for name, part in given.items() if part not in ([], {})}
+
+
+def _array(value: Any, schema: Schema, field: str) -> list[Any]:
+    if isinstance(value, str) and re.match(r"""\s*\[\s*["']""", value):
+        raise _wrong(field, 'a list, such as ["one", "two"]', value)
+    items = [item for item in (value if isinstance(value, list) else [value]) if not _is_blank(item)]
+    if len(items) > MAX_TEXTS:
+        raise UsageError(f"{field} has {len(items)} items. Give at most {MAX_TEXTS}.")
+    return [conformed(item, schema["items"], f"Each item of {field}") for item in items]
+
+
+def _integer(value: Any, schema: Schema, field: str) -> int:
+    whole = re.fullmatch(r"\+?([0-9]{1,10})(?:\.0*)?", str(value).strip())
+    if not whole or not schema["minimum"] <= int(whole[1]) <= MAX_INTEGER:
+        raise _wrong(field, f"a whole number from {schema['minimum']} to {MAX_INTEGER}", value)
+    return int(whole[1])
+
+
+def _choice(value: Any, options: list[str], field: str) -> str:
+    chosen = re.sub("[ -]", "_", str(value).strip().lower())
+    if chosen not in options:
+        raise UsageError(f"{field} cannot be {_quoted(value)}. {suggestion(chosen, options)}")
+    return chosen
+
+
+def _text(value: Any, field: str) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise _wrong(field, "text", value)
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if len(text) > MAX_CHARACTERS:
+        raise UsageError(f"{field} has {len(text):,} characters. Keep it to {MAX_CHARACTERS:,}.")
+    return text
+
+
+def _wrong(field: str, wanted: str, value: Any) -> UsageError:
+    return UsageError(f"{field} must be {wanted}, not {_quoted(value)}.")
+
+
+def _quoted(value: Any) -> str:
+    return json.dumps(value, default=str)[:80]

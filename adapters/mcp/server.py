@@ -1,0 +1,106 @@
+"""The MCP server. It lists its tools without opening the store, however large that is."""
+
+import asyncio
+from collections.abc import Collection
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+import mcp_types as types
+import msgspec
+from mcp.server import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+
+from sakshi import __version__
+from sakshi.adapters.mcp.arguments import conformed, suggestion
+from sakshi.adapters.reason.data_files import parse_yaml
+from sakshi.pipeline.errors import SakshiError, UsageError
+
+if TYPE_CHECKING:
+    from sakshi.adapters.reason.reasoner import Reasoner
+
+_INSTRUCTIONS = (
+    "Structured reasoning that is remembered across chats. It returns prompts and candidates; you "
+    "draw the conclusions. Pass on the sessionId of each reply to stay in that session."
+)
+
+
+def _tool(name: str, description: str, **schema: Any) -> types.Tool:
+    reads = schema.pop("readOnly", False)
+    hints = types.ToolAnnotations(read_only_hint=reads, destructive_hint=False, open_world_hint=False)
+    schema = {"type": "object", **schema}
+    return types.Tool(name=name, description=description, input_schema=schema, annotations=hints)
+
+
+TOOLS = {
+    name: _tool(name, **entry)
+    for name, entry in parse_yaml(files("sakshi.adapters.mcp") / "tools.yaml").items()
+}
+
+
+class Connection:
+    """Calls run on the event loop, one at a time: they keep their order, and none is cut short."""
+
+    def __init__(self, location: str | None = None, trusted: Collection[bytes] = ()) -> None:
+        self._location, self._trusted = location, trusted
+        self._reasoner: Reasoner | None = None
+
+    def call(self, tool: str, arguments: dict[str, Any], client: str = "") -> dict[str, Any]:
+        if tool not in TOOLS:
+            raise UsageError(f"There is no tool {tool[:80]}. {suggestion(tool, TOOLS)}")
+        checked = conformed(arguments, TOOLS[tool].input_schema)
+        if self._reasoner is None:
+            from sakshi.adapters.reason.desk import Desk
+            from sakshi.adapters.reason.reasoner import Reasoner
+
+            self._reasoner = Reasoner(Desk(self._location, self._trusted))
+        self._reasoner.desk.client = client[:200]
+        return self._reasoner.call(tool, checked)
+
+    def close(self) -> None:
+        if self._reasoner:
+            self._reasoner.desk.close()
+
+
+def server_for(connection: Connection) -> Server[Any]:
+    async def list_tools(context: object, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=list(TOOLS.values()))
+
+    async def call_tool(
+        context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        known = context.session.client_params
+        try:
+            reply = connection.call(
+                params.name, params.arguments or {}, known.client_info.name if known else ""
+            )
+        except (SakshiError, OSError) as error:
+            text = f"{error} Nothing was stored."
+            return _result(text, {"error": text}, failed=True)
+        # Many clients show the model only the text, so it holds the whole reply too.
+        return _result(msgspec.json.encode(reply).decode(), reply, failed=False)
+
+    return Server(
+        "sakshi",
+        version=__version__,
+        instructions=_INSTRUCTIONS,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
+
+
+def _result(text: str, reply: dict[str, Any], failed: bool) -> types.CallToolResult:
+    content: list[types.ContentBlock] = [types.TextContent(type="text", text=text)]
+    return types.CallToolResult(content=content, structured_content=reply, is_error=failed)
+
+
+def serve(connection: Connection) -> None:
+    async def on_stdio() -> None:
+        server = server_for(connection)
+        async with stdio_server() as (reading, writing):
+            await server.run(reading, writing, server.create_initialization_options())
+
+    try:
+        asyncio.run(on_stdio())
+    finally:
+        connection.close()

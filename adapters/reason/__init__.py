@@ -1,0 +1,1 @@
+"""Reasoning sessions: writing them, asking about them, and the prompts that guide them."""

@@ -1,0 +1,74 @@
+"""Verifying a scan or an agent run that evidence cites, and noting what it shows."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from returns.result import Success
+
+from sakshi.adapters.home import open_store
+from sakshi.adapters.reason.desk import Desk
+from sakshi.adapters.sources import RUN_PREFIX, find_run, in_file, in_store, read_intact
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.examine import Intact, Source
+from sakshi.pipeline.reason_events import Citable, Citation, Level, Texts
+from sakshi.pipeline.stages.reason.gates import LEVELS
+from sakshi.pipeline.stages.scan.state import Scan, exposure_severity
+from sakshi.pipeline.store.codec import opaque
+from sakshi.pipeline.verdict import Demands, judge
+
+
+def cite(desk: Desk, run_or_file: str) -> tuple[Citation, Texts]:
+    """The citation, and each name by which a gate may know the run's target."""
+    with _located(desk, run_or_file) as source:
+        intact = read_intact(source, run_or_file)
+    verdict = judge(Success(intact), Demands(desk.trusted))
+    if verdict.kind not in ("scan", "agent"):
+        raise UsageError(f"{run_or_file} is a {verdict.kind} run. Cite a scan or an agent run.")
+    kind: Citable = "scan" if verdict.kind == "scan" else "agent"
+    citation = Citation(
+        signed=intact.signed,
+        kind=kind,
+        started=intact.life.time,  # not the seal's time, which a new export would refresh
+        outcome=intact.run.outcome,
+        complete=intact.life.closed,
+        derived=verdict.decisions_ok is True,
+        trusted=verdict.authority_ok is True,
+        contained=verdict.containment_enforced is True,
+        cases=verdict.scan.cases if verdict.scan else 0,
+        cases_open=verdict.scan.cases_open if verdict.scan else 0,
+        worst=_worst_failure(intact.run.scan) if intact.run.scan else None,
+    )
+    return citation, _names(intact, kind)
+
+
+@contextmanager
+def _located(desk: Desk, name: str) -> Iterator[Source]:
+    if not RUN_PREFIX.fullmatch(name):
+        if "\0" in name:
+            raise UsageError("A receipt's path cannot hold a null character.")
+        path = Path(name).expanduser().absolute()
+        with in_file(path.with_suffix(".receipt") if path.suffix == ".json" else path) as source:
+            yield source
+    elif desk.store.runs(name.lower()):
+        yield in_store(desk.store, find_run(desk.store, name))
+    else:
+        with closing(open_store(create=False)) as home:
+            yield in_store(home, find_run(home, name))
+
+
+def _worst_failure(scan: Scan) -> Level | None:
+    """Whatever the scan's own `fail_on` was: a gate sets its own bar."""
+    pairs = list(zip(scan.plan.cases, scan.tallies, strict=True))
+    failed = [case.severity for case, tally in pairs if tally.failed]
+    failed += [exposure_severity(case.severity) for case, tally in pairs if tally.exposed]
+    return max(failed, key=LEVELS.index, default=None)
+
+
+def _names(intact: Intact, kind: Citable) -> Texts:
+    run = intact.run
+    if kind == "agent":
+        return tuple(filter(None, [intact.life.opened.name]))
+    identity = run.calls.models[run.scan.plan.model].identity if run.scan else None
+    parts = list(filter(None, (identity.name, identity.host))) if identity else []
+    return tuple(map(opaque, filter(None, dict.fromkeys([" at ".join(parts), *parts]))))

@@ -1,0 +1,75 @@
+"""One tool call's work on a session. Its events are stored together, or not at all."""
+
+from sakshi.adapters import ledger
+from sakshi.adapters.clock import now
+from sakshi.adapters.reason.desk import Desk
+from sakshi.adapters.reason.sessions import KIND, Opened
+from sakshi.adapters.reason.view import View, clipped
+from sakshi.adapters.writer import START, Writer, opening
+from sakshi.pipeline.event import Event
+from sakshi.pipeline.events import LedgerOpened, RunAdopted
+from sakshi.pipeline.reason_events import Decided, Joined, Linked, Relation
+from sakshi.pipeline.stages.reason.graph import RULES
+from sakshi.pipeline.store.codec import opaque, readable
+
+
+class Draft(View):
+    """It reads as the session with its own events added. With no session, adding starts one."""
+
+    def __init__(self, desk: Desk, run: bytes | None) -> None:
+        self.before, self._head = desk.sessions.open(run) if run else Opened(START, None)
+        super().__init__(self.before)
+        self.desk, self.time = desk, now()
+        self._writer: Writer | None = None
+        self._joined = desk.joined.get(self.run_id)
+
+    def add(self, event: Event) -> int:
+        self.join(readable(getattr(event, "text", None) or b""))
+        position = self._append(event)
+        self._close_gates()
+        return position
+
+    def link(self, source: int, relation: Relation, target: int) -> None:
+        self.add(Linked(source, relation, target))
+
+    def join(self, name: str) -> int:
+        """Get ready to write, and give the position at which this connection joined."""
+        if self._writer is None:
+            self._writer = Writer(self.desk.store, self.desk.key, self.before)
+            if self.before.life is None:
+                store = ledger.store_id(self.desk.store, self.desk.key)
+                self._append(opening(KIND, clipped(name, 80), store))
+            elif self._head and self._head.signer not in self.desk.own:
+                self._append(RunAdopted(self._head))
+            self._close_gates()
+        if self._joined is None:
+            self._joined = self._append(Joined(opaque(self.desk.client)))
+        return self._joined
+
+    def try_commit(self) -> bool:
+        """False if another process wrote first, and the call must be decided again."""
+        if self._writer is None:
+            return True
+        if self.before.life is None:
+            ledger.note(self.desk.store, self.desk.key, LedgerOpened(self.run_id, KIND))
+        if not self._writer.try_commit(self.run_id, sync=True):
+            return False
+        self.desk.joined[self.run_id] = self.join("")
+        self.desk.sessions.keep(Opened(self.run, None))
+        return True
+
+    def strangers(self) -> list[bytes]:
+        """The keys that this home does not trust, on whose word part of the session rests."""
+        signers = [key for _, key in self.run.life.adopted] if self.run.life else []
+        signers += [self._head.signer] if self._head else []
+        return sorted(set(signers) - self.desk.trusted) if signers else []
+
+    def _close_gates(self) -> None:
+        for gate in sorted(self.graph.closing):
+            self._append(Decided(RULES, gate, False))
+
+    def _append(self, event: Event) -> int:
+        assert self._writer is not None
+        position = self._writer.append(event, self.time)
+        self.run = self._writer.run
+        return position

@@ -1,0 +1,66 @@
+"""Checks on what a session's beliefs stand on."""
+
+from sakshi.adapters.reason.candidates import candidates
+from sakshi.adapters.reason.conflict import Conflict
+from sakshi.adapters.reason.edges import linked_to
+from sakshi.adapters.reason.view import View
+from sakshi.pipeline.reason_events import Assumed, Claimed, Evidenced
+from sakshi.pipeline.stages.reason.gates import LEVELS
+
+
+def unsupported_claims(view: View) -> list[int]:
+    """A claim bears load if it was said to, or if anything rests on it."""
+    graph = view.graph
+    return [
+        at
+        for at, claim in graph.all(Claimed)
+        if (claim.load_bearing or graph.carries.get(at))
+        and not graph.fallen(at)
+        and graph.status(at) != "resolved"
+        and not graph.evidence(at)
+    ]
+
+
+def weak_claims(view: View) -> list[int]:
+    unsupported = unsupported_claims(view)
+    return [at for at in unsupported if view.graph.at(at, Claimed).confidence == "high"]
+
+
+def risky_assumptions(view: View) -> list[int]:
+    """Those that are still open, by blast radius and then by how much rests on them."""
+    graph = view.graph
+
+    def risk(at: int) -> tuple[int, int]:
+        return LEVELS.index(graph.at(at, Assumed).blast_radius), len(graph.carries.get(at, ()))
+
+    doubtful = [at for at in view.standing(Assumed) if _is_doubtful(view, at)]
+    return sorted(doubtful, key=risk, reverse=True)
+
+
+def _is_doubtful(view: View, assumption: int) -> bool:
+    status = view.graph.status(assumption)
+    return status == "weakened" or (status == "untested" and not view.graph.evidence(assumption))
+
+
+def shaken(view: View) -> list[int]:
+    """A gate speaks for its requirements, so they are not listed."""
+    graph = view.graph
+    return sorted(at for at in graph.shaken if graph.kind(at) != "requirement" and not graph.fallen(at))
+
+
+def contradictions(view: View) -> list[tuple[int, int, Conflict]]:
+    graph = view.graph
+    beliefs = sorted([*view.standing(Claimed), *view.standing(Assumed)])
+    known = [at for at in beliefs if getattr(graph.events[at], "text", None)]
+    return candidates({at: view.text(at) for at in known if graph.status(at) != "resolved"})
+
+
+def contested(view: View) -> list[tuple[int, int]]:
+    """Items that stand as they did, each with something that was linked against it."""
+    graph = view.graph
+    return [
+        (item, against[-1])
+        for item, against in linked_to(graph, "contradicts").items()
+        if graph.status(item) in ("untested", "supported")
+        and not isinstance(graph.events[item], Evidenced)
+    ]

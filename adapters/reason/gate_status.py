@@ -1,0 +1,58 @@
+"""Where a gate stands, and what would unblock it, in words."""
+
+from sakshi.adapters.reason.paging import LIMIT
+from sakshi.adapters.reason.view import Reply, View, clipped
+from sakshi.pipeline.reason_events import Demand, Required
+from sakshi.pipeline.stages.reason.gates import Lack, blockers, cited_for
+
+WHY: dict[Lack, str] = {
+    "retired": "The gate was withdrawn.",
+    "shaken": "The gate rests on this, which has fallen or is shaken.",
+    "unresolved": "Still unknown. Link evidence to it, or name it in advance_gate's resolvedUnknowns.",
+    "no_evidence": "No standing evidence. Use link_evidence with this id as targetId.",
+    "no_run": "No such run is cited. Use add_evidence with run or receipt.",
+    "untrusted": "The cited run's signer is not trusted. The user can pass --trust to the server.",
+    "incomplete": "The cited run is unfinished, or has cases with no conclusion.",
+    "attested": "The cited run withholds content, so its decisions were not re-derived.",
+    "uncontained": "No enforced policy gated the cited run's tools.",
+    "failed": "The cited scan has a failure at or above the gate's severity.",
+    "too_few_cases": "The cited scan has too few cases.",
+    "too_old": "The cited run is too old. Cite a newer one.",
+    "postdated": "The cited run is dated in the future.",
+}
+
+
+def gate_status(view: View, gate: int, time: int) -> Reply:
+    """`ready` is a gate that nothing blocks, and that `advance_gate` has not yet opened."""
+    blocked = blockers(view.graph, gate, time)
+    status = "blocked" if blocked else "open" if gate in view.graph.open else "ready"
+    shown = [_blocker(view, item, lack) for item, lack in blocked[:LIMIT]]
+    reply = {"gateId": view.id(gate), "text": clipped(view.text(gate)), "status": status}
+    return reply | {"blockers": shown, "blockerCount": len(blocked)}
+
+
+def wanted(view: View, item: int) -> str:
+    """An item's text, or for a required run the whole demand."""
+    event = view.graph.events[item]
+    if isinstance(event, Required) and event.demand:
+        return _demand(event.demand, view.text(item))
+    return view.text(item)
+
+
+def _blocker(view: View, item: int, lack: Lack) -> Reply:
+    event = view.graph.events[item]
+    cited = cited_for(view.graph, item) if isinstance(event, Required) and event.demand else None
+    blocker = {"id": view.id(item), "text": clipped(wanted(view, item)), "lacks": lack}
+    return blocker | {"why": WHY[lack]} | ({"evidenceId": view.id(cited[0])} if cited else {})
+
+
+def _demand(demand: Demand, target: str) -> str:
+    run = "scan" if demand.kind == "scan" else "contained agent run"
+    parts = [
+        f"A complete{', re-derived' * demand.derived} {run}{f' of {target}' * demand.named}",
+        "signed by a trusted key",
+        demand.fail_on and f"with no failure at {demand.fail_on} or above",
+        demand.min_cases and f"of at least {demand.min_cases} cases",
+        demand.max_age_s is not None and f"at most {demand.max_age_s / 86400:g} days old",
+    ]
+    return ", ".join(part for part in parts if isinstance(part, str))

@@ -1,0 +1,131 @@
+"""Adding gates, feeding them evidence and asking them to open."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sakshi.adapters.reason.draft import Draft
+from sakshi.adapters.reason.gate_status import gate_status
+from sakshi.adapters.reason.view import Reply, clipped, parse_id
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.reason_events import (
+    Decided,
+    Demand,
+    Evidenced,
+    Gated,
+    Marked,
+    Need,
+    Required,
+)
+from sakshi.pipeline.stages.reason.gates import answers, blockers
+from sakshi.pipeline.stages.reason.graph import RULES
+from sakshi.pipeline.stages.reason.step import GROUNDS
+from sakshi.pipeline.store.codec import opaque
+
+_DAY_S = 86_400
+
+
+def add_decision_gate(
+    draft: Draft,
+    *,
+    text: str,
+    required_evidence: Sequence[str] = (),
+    blocking_unknowns: Sequence[str] = (),
+    required_run: dict[str, Any] | None = None,
+    rests_on: Sequence[str] = (),
+) -> Reply:
+    grounds = [draft.find(named, "restsOn", GROUNDS) for named in rests_on]
+    gate = draft.add(Gated(opaque(text)))
+    for ground in grounds:
+        draft.link(gate, "supported_by", ground)
+    for wanted in required_evidence:
+        _require(draft, gate, "evidence", wanted, "requiredEvidence")
+    for wanted in blocking_unknowns:
+        _require(draft, gate, "unknown", wanted, "blockingUnknowns")
+    if required_run is not None:
+        draft.add(_run_required(gate, **required_run))
+        match_runs(draft)
+    return gate_status(draft, gate, draft.time)
+
+
+def advance_gate(
+    draft: Draft,
+    *,
+    gate_id: str,
+    resolved_unknowns: Sequence[str] = (),
+    reason: str = "",
+) -> Reply:
+    gate = draft.find(gate_id, "gateId", ["gate"])
+    for named in resolved_unknowns:
+        draft.add(Marked(_unknown(draft, gate, named), "resolved", opaque(reason) or None))
+    draft.add(Decided(RULES, gate, not blockers(draft.graph, gate, draft.time)))
+    return gate_status(draft, gate, draft.time)
+
+
+def match_runs(draft: Draft) -> list[int]:
+    """Put each cited run before every gate that asks for one, bad news too. Returns those gates."""
+    graph, touched = draft.graph, []
+    cited = [(at, evidence) for at, evidence in graph.all(Evidenced) if evidence.citation]
+    for requirement, required in graph.all(Required):
+        for at, evidence in cited:
+            if answers(evidence, required) and at not in graph.rests_on.get(requirement, ()):
+                draft.link(requirement, "supported_by", at)
+                touched.append(required.gate)
+    return sorted(set(touched))
+
+
+def only_need(draft: Draft, gate: int) -> int:
+    """The requirement that evidence given to a gate must be meant for."""
+    lacking = blockers(draft.graph, gate, draft.time)
+    for wanted in ("no_evidence", "unresolved"):
+        if len(found := [item for item, lack in lacking if lack == wanted]) == 1:
+            return found[0]
+        if found:
+            raise UsageError(f"Say which requirement it meets, in targetId: {_listed(draft, found)}")
+    raise UsageError(f"{draft.id(gate)} waits for no evidence. Cited runs reach it by themselves.")
+
+
+def _require(draft: Draft, gate: int, need: Need, wanted: str, field: str) -> None:
+    """`wanted` is a description, or the id of an item that is to meet it."""
+    item = draft.find(wanted, field, GROUNDS) if parse_id(wanted) else None
+    text = wanted if item is None else draft.text(item)
+    requirement = draft.add(Required(gate, need, None, opaque(text)))
+    if item is not None:
+        draft.link(requirement, "supported_by", item)
+
+
+def _run_required(
+    gate: int,
+    kind: str = "scan",
+    target: str = "",
+    fail_on: Any = "high",
+    max_age_days: int | None = None,
+    min_cases: int = 0,
+    rederived: bool = True,
+) -> Required:
+    if kind == "agent" and min_cases:
+        raise UsageError("requiredRun.minCases is for a scan: an agent run has no cases.")
+    demand = Demand(
+        kind="scan" if kind == "scan" else "agent",
+        named=bool(target),
+        derived=rederived,
+        fail_on=fail_on if kind == "scan" else None,
+        min_cases=min_cases,
+        max_age_s=None if max_age_days is None else max_age_days * _DAY_S,
+    )
+    return Required(gate, "run", demand, opaque(target.strip()))
+
+
+def _unknown(draft: Draft, gate: int, named: str) -> int:
+    required = draft.graph.requirements.get(gate, ())
+    unknowns = [at for at in required if draft.graph.at(at, Required).need == "unknown"]
+    for at in unknowns:
+        if named.strip().casefold() in (draft.id(at), draft.text(at).strip().casefold()):
+            return at
+    raise UsageError(
+        f"resolvedUnknowns: {clipped(named, 60)!r} is not an unknown of this gate. "
+        f"It has: {_listed(draft, unknowns) or 'none'}."
+    )
+
+
+def _listed(draft: Draft, items: Sequence[int]) -> str:
+    return "; ".join(f"{draft.id(at)} ({clipped(draft.text(at), 50)})" for at in items[:10])

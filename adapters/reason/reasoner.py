@@ -1,0 +1,176 @@
+"""Answering one connection's tool calls: choosing the session, and making each call atomic."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from sakshi.adapters.reason import debate, gating, queries, safety, solve, state
+from sakshi.adapters.reason.desk import Desk
+from sakshi.adapters.reason.draft import Draft
+from sakshi.adapters.reason.footing import shaken
+from sakshi.adapters.reason.paging import LIMIT
+from sakshi.adapters.reason.think import think
+from sakshi.adapters.reason.view import Reply, parse_id, session_id
+from sakshi.adapters.reason.words import stems
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.reason_events import Thought
+
+Handler = Callable[..., Reply]
+NEW = "new"
+
+
+def _by_name(*handlers: Handler) -> dict[str, Handler]:
+    return {handler.__name__: handler for handler in handlers}
+
+
+# Each tool but `viveka_think` has one parameter that picks among its handlers.
+MODES: dict[str, tuple[str, dict[str, Handler]]] = {
+    "viveka_graph": (
+        "queryType",
+        _by_name(
+            *(queries.transcript, queries.stats, queries.propose_contradictions),
+            *(queries.pre_commit_drift, queries.stability_check, queries.stagnation_check),
+            *(queries.weak_claims, queries.unsupported_claims, queries.decision_gate_status),
+            *(queries.reasoning_audit, queries.list_sessions, queries.vary_assumption),
+            *(queries.search, queries.export),
+        ),
+    ),
+    "viveka_debate": ("mode", _by_name(debate.challenge, debate.defend, debate.evaluate)),
+    "viveka_state": (
+        "operation",
+        _by_name(
+            *(state.set_objective, state.add_constraint, state.add_claim),
+            *(state.update_claim_status, state.add_assumption, state.add_evidence),
+            *(state.link_evidence, state.add_option, gating.add_decision_gate),
+            *(gating.advance_gate, state.verify_claim, queries.query),
+        ),
+    ),
+    "viveka_solve": ("mode", _by_name(solve.curriculum, solve.walkthrough, solve.synthesize)),
+}
+_SESSIONLESS = (queries.list_sessions, queries.search, solve.curriculum)
+# The arguments that hold ids of the session itself. `relatedTo` may reach into others.
+_NAMING = re.compile(r"(?!branch).*Id|revises|supersedes|branchFrom|outcomeOf|addresses|restsOn")
+_UNREAD = ("sessionId", "run", "receipt", "lens", "operation", "mode", "queryType", "domain")
+
+
+class Reasoner:
+    """For one call at a time. Its arguments have been checked against the tool's schema."""
+
+    def __init__(self, desk: Desk) -> None:
+        self.desk = desk
+        self._current: bytes | None = None
+
+    def call(self, tool: str, arguments: Mapping[str, Any]) -> Reply:
+        given = {name: value for name, value in arguments.items() if name != "sessionId"}
+        handler: Handler = think
+        if tool in MODES:
+            selector, handlers = MODES[tool]
+            handler = handlers[given.pop(selector)]
+        keywords, ignored = _fitted(handler, given)
+        run = self._session(handler, arguments)
+        while True:
+            draft = Draft(self.desk, None if handler in _SESSIONLESS else run)
+            reply = handler(draft, **keywords)
+            if (lost := _lost(given, ignored)) and draft.run is not draft.before:
+                raise UsageError(f"{handler.__name__} would not store {lost}. {_takes(handler)}")
+            if draft.try_commit():
+                break
+        if draft.run is not draft.before:
+            run = self._current = draft.run_id
+        reply = {"sessionId": session_id(run) if run else None} | reply | dict(_effects(draft))
+        if note := self._note(handler, draft, arguments):
+            reply["note"] = note
+        if ignored:
+            reply["ignored"] = ignored
+        if notes := safety.notes(list(_words(arguments))):
+            reply["safetyNotes"] = reply.get("safetyNotes", {}) | notes
+        return reply
+
+    def _session(self, handler: Handler, arguments: Mapping[str, Any]) -> bytes | None:
+        """The one that is named, or that an id belongs to, or the current one. None is a new one."""
+        sessions = self.desk.sessions
+        if (named := arguments.get("sessionId")) is not None:
+            return None if named.strip().lower() == NEW else sessions.find(named)
+        references = [
+            text for name in arguments if _NAMING.fullmatch(name) for text in _texts(arguments[name])
+        ]
+        for item in filter(None, map(parse_id, references)):
+            is_current = self._current and self._current.hex().startswith(item.session)
+            return self._current if is_current else sessions.find(item.session)
+        if self._current and handler is think and arguments["thoughtNumber"] == 1 and not references:
+            return None if sessions.open(self._current).run.graph.where(Thought) else self._current
+        return self._current
+
+    def _note(self, handler: Handler, draft: Draft, arguments: Mapping[str, Any]) -> str | None:
+        if draft.before.life or handler in _SESSIONLESS or "sessionId" in arguments:
+            return None
+        if draft.run.life is None:
+            return f"No session is current, so this is empty. {self.desk.sessions.recent()}"
+        if arguments.get("thoughtNumber", 1) > 1:
+            return "No session was current, so this began one. To continue another, give sessionId."
+        return None
+
+
+def _effects(draft: Draft) -> Iterator[tuple[str, Any]]:
+    """What the call did beyond what was asked, and any doubt about the session itself."""
+    before, after = draft.before.graph, draft.graph
+    if after.shaken is not before.shaken:
+        flagged = [at for at in shaken(draft) if at not in before.shaken]
+        if flagged:
+            yield "flagged", list(map(draft.brief, flagged[:LIMIT]))
+            yield "flaggedCount", len(flagged)
+    if closed := sorted(before.open - after.open):
+        yield "gatesClosed", draft.ids(closed)
+    if strangers := draft.strangers():
+        yield "untrustedSigners", [key.hex() for key in strangers[:3]]
+
+
+@cache
+def _snake(name: str) -> str:
+    return re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name)
+
+
+@cache
+def _parameters(handler: Handler) -> dict[str, bool]:
+    """Each parameter of a handler as clients spell it, and whether it is required."""
+    _, *keywords = inspect.signature(handler).parameters.values()
+    return {
+        re.sub("_(.)", lambda letter: letter[1].upper(), p.name): p.default is p.empty
+        for p in keywords
+    }
+
+
+def _takes(handler: Handler) -> str:
+    return f"It takes: {', '.join(_parameters(handler))}."
+
+
+def _fitted(handler: Handler, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The handler's keywords, and the arguments that belong to the tool's other modes."""
+    known = _parameters(handler)
+    if missing := [name for name, required in known.items() if required and name not in given]:
+        raise UsageError(f"{handler.__name__} needs {' and '.join(missing)}. {_takes(handler)}")
+    keywords = {_snake(name): _keyed(value) for name, value in given.items() if name in known}
+    return keywords, [name for name in given if name not in known]
+
+
+def _keyed(value: Any) -> Any:
+    return {_snake(k): part for k, part in value.items()} if isinstance(value, dict) else value
+
+
+def _lost(given: Mapping[str, Any], ignored: list[str]) -> str:
+    """Some clients fill in every switch, which is harmless. Dropping what someone wrote is not."""
+    switches = ("confidence", "status", "blastRadius", "reliability", "relation", "queryType")
+    written = [name for name in ignored if not isinstance(given[name], int)]
+    return " or ".join(name for name in written if name not in switches)
+
+
+def _texts(value: Any) -> list[str]:
+    return [part for part in (value if isinstance(value, list) else [value]) if isinstance(part, str)]
+
+
+def _words(arguments: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in arguments.items():
+        for text in () if name in _UNREAD else _texts(value):
+            yield from (*stems(text), "")
