@@ -50,7 +50,7 @@ def average_precision(pairs: Sequence[Pair], score: Callable[[str, str], float])
 def main() -> None:
     tuned, held_out = technical_pairs()
     sets = {"Technical claims, tuned to": tuned, "Technical claims, held out": held_out}
-    sets |= {"SICK": sick_pairs(Path(name)) for name in sys.argv[1:]}
+    sets |= {Path(name).name: sick_pairs(Path(name)) for name in sys.argv[1:]}
     row("Average precision", "sakshi", "word overlap")
     for name, pairs in sets.items():
         figures = (f"{average_precision(pairs, score):.3f}" for score in (ours, shared_words))

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from sakshi import __version__
-from sakshi.adapters.cli import demo, generate, keys, proxy, report, runs, scan, verify
+from sakshi.adapters.cli import demo, generate, keys, proxy, report, runs, scan, serve, verify
 from sakshi.adapters.cli.output import note
 from sakshi.pipeline.errors import SakshiError
 
@@ -52,6 +52,8 @@ for command in (
     generate.generate,
     proxy.proxy,
     proxy.accept,
+    serve.serve,
+    serve.config,
     keys.key,
 ):
     cli.add_command(command)

@@ -35,7 +35,10 @@ def runs(limit: int | None, as_json: bool) -> None:
 @click.option("--event", "only", type=click.IntRange(0), help="Show this one event, in full.")
 @output.as_json
 def show(run_or_file: str, only: int | None, as_json: bool) -> None:
-    """Print the events of a run or receipt, once it has proved intact."""
+    """Print the events of a run or receipt, once it has proved intact.
+
+    A reasoning session is printed as its decision record, where each item has its event's number.
+    """
     from returns.result import Success
 
     from sakshi.adapters.cli.event_text import EventPrinter
@@ -65,6 +68,10 @@ def show(run_or_file: str, only: int | None, as_json: bool) -> None:
     with locate(run_or_file) as source:
         intact = read_intact(source, run_or_file)
         _check_positions([] if only is None else [only], intact.run.chain.size)
+        if intact.life.opened.kind == "reasoning" and not (as_json or only is not None):
+            from sakshi.adapters.reason.reporting import rendered
+
+            return say(*rendered("md", intact, demands_of(None)).splitlines())
         printer.open(judge(Success(intact), demands_of(None)))
         read_again(source, intact, printer.watch)
     return printer.close()

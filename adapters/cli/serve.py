@@ -21,7 +21,7 @@ _trust = click.option(
     "--trust",
     multiple=True,
     metavar="KEY",
-    help="Trust cited runs that this key signed, as well as this home's. Hex or a file. Repeatable.",
+    help="Also trust cited runs that this key signed. Hex, or a file of keys. Repeatable.",
 )
 
 

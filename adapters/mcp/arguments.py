@@ -62,7 +62,9 @@ def _object(value: Any, schema: Schema, field: str) -> dict[str, Any]:
         raise _wrong(field, f"an object with {', '.join(known)}", value)
     for name in value:
         if name not in known:
-            raise UsageError(f"There is no parameter {prefix}{name[:80]}. {suggestion(name, known)}")
+            raise UsageError(
+                f"There is no parameter {prefix}{name[:80]}. {suggestion(name, known)}"
+            )
     given = {
         name: conformed(part, known[name], prefix + name)
         for name, part in value.items()
@@ -71,7 +73,9 @@ def _object(value: Any, schema: Schema, field: str) -> dict[str, Any]:
     for name in schema.get("required", ()):
         if name not in given:
             options = known[name].get("enum")
-            hint = f"one of: {', '.join(options)}" if options else f"a non-empty {known[name]['type']}"
+            hint = (
+                f"one of: {', '.join(options)}" if options else f"a non-empty {known[name]['type']}"
+            )
             raise UsageError(f"{name} is required. Give {hint}.")
     return {name: part for name, part in given.items() if part not in ([], {})}
 
@@ -79,7 +83,9 @@ def _object(value: Any, schema: Schema, field: str) -> dict[str, Any]:
 def _array(value: Any, schema: Schema, field: str) -> list[Any]:
     if isinstance(value, str) and re.match(r"""\s*\[\s*["']""", value):
         raise _wrong(field, 'a list, such as ["one", "two"]', value)
-    items = [item for item in (value if isinstance(value, list) else [value]) if not _is_blank(item)]
+    items = [
+        item for item in (value if isinstance(value, list) else [value]) if not _is_blank(item)
+    ]
     if len(items) > MAX_TEXTS:
         raise UsageError(f"{field} has {len(items)} items. Give at most {MAX_TEXTS}.")
     return [conformed(item, schema["items"], f"Each item of {field}") for item in items]

@@ -27,7 +27,9 @@ _INSTRUCTIONS = (
 
 def _tool(name: str, description: str, **schema: Any) -> types.Tool:
     reads = schema.pop("readOnly", False)
-    hints = types.ToolAnnotations(read_only_hint=reads, destructive_hint=False, open_world_hint=False)
+    hints = types.ToolAnnotations(
+        read_only_hint=reads, destructive_hint=False, open_world_hint=False
+    )
     schema = {"type": "object", **schema}
     return types.Tool(name=name, description=description, input_schema=schema, annotations=hints)
 

@@ -26,7 +26,9 @@ class Drift(NamedTuple):
 
 def conclusions(view: View) -> list[tuple[int, str]]:
     thoughts = view.graph.all(Thought)
-    return [(at, readable(t.conclusion)) for at, t in thoughts if t.conclusion and view.graph.sound(at)]
+    return [
+        (at, readable(t.conclusion)) for at, t in thoughts if t.conclusion and view.graph.sound(at)
+    ]
 
 
 def stability(view: View) -> Reply:

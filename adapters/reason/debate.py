@@ -25,7 +25,7 @@ _ARGUED = {
 }
 _EVALUATE = (
     "Weigh the best point on each side, not their number. Which rests on evidence, and which on "
-    "eloquence? Is any challenge unanswered? Then set the status yourself, with update_claim_status."
+    "eloquence? Is any challenge unanswered? Then set its status with update_claim_status."
 )
 
 

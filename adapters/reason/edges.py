@@ -47,7 +47,9 @@ def _edges(graph: Graph) -> Iterator[Edge]:
             of_claim = graph.kind(argued.target) in BELIEFS
             yield Edge(at, "challenges_claim" if of_claim else "challenges", argued.target)
     for at, observed in graph.all(Observed):
-        yield Edge(at, "contradicts" if observed.held is False else "addresses", observed.expectation)
+        yield Edge(
+            at, "contradicts" if observed.held is False else "addresses", observed.expectation
+        )
     for _, link in graph.all(Linked):
         if link.relation != "supported_by" or link.target in graph.rests_on[link.source]:
             yield Edge(link.source, link.relation, link.target)

@@ -45,7 +45,9 @@ def _is_doubtful(view: View, assumption: int) -> bool:
 def shaken(view: View) -> list[int]:
     """A gate speaks for its requirements, so they are not listed."""
     graph = view.graph
-    return sorted(at for at in graph.shaken if graph.kind(at) != "requirement" and not graph.fallen(at))
+    return sorted(
+        at for at in graph.shaken if graph.kind(at) != "requirement" and not graph.fallen(at)
+    )
 
 
 def contradictions(view: View) -> list[tuple[int, int, Conflict]]:

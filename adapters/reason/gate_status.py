@@ -7,8 +7,8 @@ from sakshi.pipeline.stages.reason.gates import Lack, blockers, cited_for
 
 WHY: dict[Lack, str] = {
     "retired": "The gate was withdrawn.",
-    "shaken": "The gate rests on this, which has fallen or is shaken.",
-    "unresolved": "Still unknown. Link evidence to it, or name it in advance_gate's resolvedUnknowns.",
+    "shaken": "The gate rests on this, which has fallen or is shaken. Restore it, or unlink it.",
+    "unresolved": "Unknown. Link evidence to it, or put it in advance_gate's resolvedUnknowns.",
     "no_evidence": "No standing evidence. Use link_evidence with this id as targetId.",
     "no_run": "No such run is cited. Use add_evidence with run or receipt.",
     "untrusted": "The cited run's signer is not trusted. The user can pass --trust to the server.",

@@ -80,7 +80,9 @@ def only_need(draft: Draft, gate: int) -> int:
         if len(found := [item for item, lack in lacking if lack == wanted]) == 1:
             return found[0]
         if found:
-            raise UsageError(f"Say which requirement it meets, in targetId: {_listed(draft, found)}")
+            raise UsageError(
+                f"Say which requirement it meets, in targetId: {_listed(draft, found)}"
+            )
     raise UsageError(f"{draft.id(gate)} waits for no evidence. Cited runs reach it by themselves.")
 
 

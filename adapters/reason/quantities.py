@@ -93,7 +93,10 @@ def _dates(match: re.Match[str]) -> list[Quantity]:
     if iso := match["iso"]:
         year, days = iso[:4], (int(iso[5:7] + iso[8:]),) * 2
     elif match["month"]:
-        month, day = 100 * (1 + _MONTHS.index(match["month"][:3])), match["day"] or match["late_day"]
+        month, day = (
+            100 * (1 + _MONTHS.index(match["month"][:3])),
+            match["day"] or match["late_day"],
+        )
         days = (month + int(day),) * 2 if day else (month + 1, month + 31)
     elif quarter := match["quarter"]:
         days = 300 * int(quarter) - 199, 300 * int(quarter) + 31

@@ -80,7 +80,10 @@ def pre_commit_drift(draft: Draft, *, offset: int = 0, limit: int = _FEW) -> Rep
         against = draft.describe(drift.against)
         return {
             "expectation": draft.brief(drift.expectation),
-            "against": {"id": against["id"], "text": against.get("runningConclusion", against["text"])},
+            "against": {
+                "id": against["id"],
+                "text": against.get("runningConclusion", against["text"]),
+            },
             "reason": drift.reason,
             "acknowledged": drift.acknowledged,
         }
@@ -185,7 +188,9 @@ def list_sessions(draft: Draft, *, offset: int = 0, limit: int = LIMIT) -> Reply
     return page("sessions", draft.desk.index.sessions(), show, offset, limit)
 
 
-def search(draft: Draft, *, query: str = "", text: str = "", offset: int = 0, limit: int = _FEW) -> Reply:
+def search(
+    draft: Draft, *, query: str = "", text: str = "", offset: int = 0, limit: int = _FEW
+) -> Reply:
     if not (query or text):
         raise UsageError("search needs query: the words to look for.")
     index = draft.desk.index

@@ -89,17 +89,25 @@ class Reasoner:
         return reply
 
     def _session(self, handler: Handler, arguments: Mapping[str, Any]) -> bytes | None:
-        """The one that is named, or that an id belongs to, or the current one. None is a new one."""
+        """The one that is named, or that an id belongs to, or the current one. None is new."""
         sessions = self.desk.sessions
         if (named := arguments.get("sessionId")) is not None:
             return None if named.strip().lower() == NEW else sessions.find(named)
         references = [
-            text for name in arguments if _NAMING.fullmatch(name) for text in _texts(arguments[name])
+            text
+            for name in arguments
+            if _NAMING.fullmatch(name)
+            for text in _texts(arguments[name])
         ]
         for item in filter(None, map(parse_id, references)):
             is_current = self._current and self._current.hex().startswith(item.session)
             return self._current if is_current else sessions.find(item.session)
-        if self._current and handler is think and arguments["thoughtNumber"] == 1 and not references:
+        if (
+            self._current
+            and handler is think
+            and arguments["thoughtNumber"] == 1
+            and not references
+        ):
             return None if sessions.open(self._current).run.graph.where(Thought) else self._current
         return self._current
 
@@ -133,7 +141,7 @@ def _snake(name: str) -> str:
 
 
 @cache
-def _parameters(handler: Handler) -> dict[str, bool]:
+def parameters_of(handler: Handler) -> dict[str, bool]:
     """Each parameter of a handler as clients spell it, and whether it is required."""
     _, *keywords = inspect.signature(handler).parameters.values()
     return {
@@ -143,12 +151,12 @@ def _parameters(handler: Handler) -> dict[str, bool]:
 
 
 def _takes(handler: Handler) -> str:
-    return f"It takes: {', '.join(_parameters(handler))}."
+    return f"It takes: {', '.join(parameters_of(handler))}."
 
 
 def _fitted(handler: Handler, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """The handler's keywords, and the arguments that belong to the tool's other modes."""
-    known = _parameters(handler)
+    known = parameters_of(handler)
     if missing := [name for name, required in known.items() if required and name not in given]:
         raise UsageError(f"{handler.__name__} needs {' and '.join(missing)}. {_takes(handler)}")
     keywords = {_snake(name): _keyed(value) for name, value in given.items() if name in known}
@@ -167,7 +175,9 @@ def _lost(given: Mapping[str, Any], ignored: list[str]) -> str:
 
 
 def _texts(value: Any) -> list[str]:
-    return [part for part in (value if isinstance(value, list) else [value]) if isinstance(part, str)]
+    return [
+        part for part in (value if isinstance(value, list) else [value]) if isinstance(part, str)
+    ]
 
 
 def _words(arguments: Mapping[str, Any]) -> Iterator[str]:

@@ -89,7 +89,7 @@ class Index:
         try:
             try:
                 return ask(self._caught_up())
-            except (apsw.CorruptError, apsw.NotADBError):
+            except (apsw.CorruptError, apsw.NotADBError, apsw.ReadOnlyError):  # or deleted
                 self.close()
                 for suffix in ("", "-wal", "-shm"):
                     Path(f"{self._path}{suffix}").unlink(missing_ok=True)
@@ -103,7 +103,7 @@ class Index:
         db = self._db or self._connect()
         sizes = self._sessions.store.sizes()
         if sizes != self._sizes:
-            seen = self._sizes or dict(db.execute("SELECT id, size FROM runs").fetchall())
+            seen = self._sizes or dict(db.execute("SELECT id, size FROM runs"))
             for run in [run for run in sizes if sizes[run] != seen.get(run)]:
                 self._update(db, run)
             for run in seen.keys() - sizes.keys():
@@ -157,7 +157,7 @@ def _advance(db: apsw.Connection, run: bytes, size: int, updated: int | None) ->
 
 def _drop(db: apsw.Connection, run: bytes) -> None:
     """Remove a session's text. Both kinds of secure delete are on, so it leaves the file too."""
-    for (number,) in db.execute("DELETE FROM runs WHERE id = ? RETURNING number", (run,)).fetchall():
+    if number := db.execute("DELETE FROM runs WHERE id = ? RETURNING number", (run,)).get:
         rows = number << _SHIFT, (number + 1) << _SHIFT
         db.execute("DELETE FROM items WHERE rowid >= ? AND rowid < ?", rows)
 

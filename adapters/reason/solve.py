@@ -72,7 +72,7 @@ def synthesize(draft: Draft) -> Reply:
     gates = [gate_status(draft, gate, draft.time) for gate in draft.standing(Gated)[-_SHOWN:]]
     latest = course.conclusions(draft)[-1:]
     reply = {
-        "prompt": "Write the answer yourself, in this shape. Record it as a last runningConclusion.",
+        "prompt": "Write the answer yourself, in this shape. Record it as a runningConclusion.",
         "shape": _SHAPE,
         "objective": None if objective is None else clipped(draft.text(objective)),
         "runningConclusion": clipped(latest[0][1]) if latest else None,

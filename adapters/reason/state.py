@@ -33,7 +33,10 @@ def set_objective(draft: Draft, *, text: str) -> Reply:
     reply = _added(draft, events.Framed("objective", opaque(text)))
     if earlier is not None:
         draft.add(events.Marked(earlier, "superseded"))
-        reply |= {"replaced": draft.brief(earlier), "note": 'For a new problem, use sessionId "new".'}
+        reply |= {
+            "replaced": draft.brief(earlier),
+            "note": 'For a new problem, use sessionId "new".',
+        }
     return reply
 
 
@@ -141,7 +144,11 @@ def link_evidence(
 
 def _link(draft: Draft, evidence: int, relation: str, target: int) -> int:
     graph = draft.graph
-    if relation == "supports" and graph.kind(target) == "gate" and graph.kind(evidence) == "evidence":
+    if (
+        relation == "supports"
+        and graph.kind(target) == "gate"
+        and graph.kind(evidence) == "evidence"
+    ):
         target = only_need(draft, target)
     event = graph.events[target]
     if target == evidence:
@@ -162,7 +169,9 @@ def _link(draft: Draft, evidence: int, relation: str, target: int) -> int:
     return target
 
 
-def update_claim_status(draft: Draft, *, claim_id: str, status: Standing, reason: str = "") -> Reply:
+def update_claim_status(
+    draft: Draft, *, claim_id: str, status: Standing, reason: str = ""
+) -> Reply:
     item = draft.find(claim_id, "claimId", MARKABLE)
     event, earlier = draft.graph.events[item], draft.graph.status(item)
     if isinstance(event, events.Required) and event.need != "unknown":

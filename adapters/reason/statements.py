@@ -55,7 +55,9 @@ def parse(text: str) -> Statement:
                 reach, negation, negations = _NEGATION_REACH, word, negations + 1
             elif poles:
                 said = f"{negation} {word}" if reach else word
-                sides |= {axis: Side(side != bool(reach), said, bool(reach)) for axis, side in poles}
+                sides |= {
+                    axis: Side(side != bool(reach), said, bool(reach)) for axis, side in poles
+                }
                 reach = 0
             elif not (meaning in FILLER or meaning in lexicon.UNIVERSAL | lexicon.PARTIAL):
                 order.append(meaning)

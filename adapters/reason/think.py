@@ -59,8 +59,17 @@ def think(
     kept = granted(confidence, ways)
     total = max(total_thoughts, thought_number)
     recorded = Thought(
-        *(RULES, joined, thought_number, total, next_thought_needed),
-        *(revised, superseded, forked, confidence, ways, kept),
+        rules=RULES,
+        joined=joined,
+        number=thought_number,
+        total=total,
+        more=next_thought_needed,
+        revises=revised,
+        supersedes=superseded,
+        branches_from=forked,
+        asked=confidence,
+        ways=ways,
+        confidence=kept,
         text=opaque(thought),
         lens=lens,
         detected=detected,
@@ -92,7 +101,9 @@ def think(
         observed = Observed(settled, expectation_held, opaque(outcome or thought))
         reply |= {"outcomeId": draft.id(draft.add(observed)), "expected": draft.brief(settled)}
     if expectation or falsifying_observation:
-        expected = Expected(position, opaque(expectation or thought), opaque(falsifying_observation))
+        expected = Expected(
+            position, opaque(expectation or thought), opaque(falsifying_observation)
+        )
         reply["expectationId"] = draft.id(draft.add(expected))
     for target in addressed:
         draft.link(position, "addresses", target)

@@ -10,7 +10,6 @@ from itertools import groupby
 from markupsafe import Markup
 
 from sakshi.adapters.inert import inert, one_line
-from sakshi.adapters.reports.report import Report
 from sakshi.adapters.reports.templates import environment
 
 _MARKUP = re.compile(
@@ -22,10 +21,10 @@ _MARKUP = re.compile(
 _OPENS_BLOCK = re.compile(r"[-+=:]+|\d+[.)]")
 
 
-def markdown(report: Report) -> str:
+def markdown(report: object, kind: str = "scan") -> str:
     templates = environment(_inline)
     templates.filters["block"] = _block
-    return templates.get_template("scan.md.j2").render(report=report)
+    return templates.get_template(f"{kind}.md.j2").render(report=report)
 
 
 def _inline(text: str) -> str:

@@ -32,7 +32,12 @@ def blockers(graph: Graph, gate: int, time: int) -> list[tuple[int, Lack]]:
     found: list[tuple[int, Lack]] = [(gate, "retired")] if graph.fallen(gate) else []
     found += [(ground, "shaken") for ground in graph.grounds(gate) if not graph.sound(ground)]
     for requirement in graph.requirements.get(gate, ()):
-        found += [(requirement, lack) for lack in _lacks(graph, requirement, time)]
+        # Evidence that falls can be replaced by other evidence. A belief that falls cannot.
+        beliefs = [at for at in graph.grounds(requirement) if graph.kind(at) != "evidence"]
+        if unsound := [at for at in beliefs if not graph.sound(at)]:
+            found += [(belief, "shaken") for belief in unsound]
+        else:
+            found += [(requirement, lack) for lack in _lacks(graph, requirement, time)]
     return found
 
 
@@ -59,8 +64,10 @@ def answers(evidence: Evidenced, required: Required) -> bool | None:
 def _lacks(graph: Graph, requirement: int, time: int) -> Iterator[Lack]:
     required = graph.at(requirement, Required)
     if required.demand:
-        cited = cited_for(graph, requirement)
-        yield from _shortfalls(cited[1], required.demand, time) if cited else ["no_run"]
+        if cited := cited_for(graph, requirement):
+            yield from _shortfalls(cited[1], required.demand, time)
+        else:
+            yield "no_run"
     elif not any(_bears(graph, ground) for ground in graph.grounds(requirement)):
         if required.need == "evidence":
             yield "no_evidence"

@@ -102,7 +102,9 @@ class Graph(Value):
 
     def evidence(self, position: int) -> list[int]:
         """The sound evidence that an item rests on directly."""
-        return [at for at in self.grounds(position) if self.kind(at) == "evidence" and self.sound(at)]
+        return [
+            at for at in self.grounds(position) if self.kind(at) == "evidence" and self.sound(at)
+        ]
 
 
 EMPTY_GRAPH = Graph()

@@ -42,11 +42,17 @@ def step(graph: Graph, time: int, event: Event) -> Graph:
     if graph.closing and not closes and event.KIND.startswith("reason."):
         raise Violation(Check.GATE, f"gate {min(graph.closing)} lost its ground, and stayed open")
     position, shape = len(graph.events), type(event)
-    before, graph = graph, replace(
+    before, graph = (
         graph,
-        events=graph.events.append(event),
-        times=graph.times.append(time),
-        positions={**graph.positions, shape: graph.positions.get(shape, _NONE).append(position)},
+        replace(
+            graph,
+            events=graph.events.append(event),
+            times=graph.times.append(time),
+            positions={
+                **graph.positions,
+                shape: graph.positions.get(shape, _NONE).append(position),
+            },
+        ),
     )
     match event:
         case Thought():

@@ -1,0 +1,198 @@
+"""The decision record: a reasoning session, arranged for a person to read."""
+
+import re
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from sakshi.adapters.clock import iso
+from sakshi.adapters.reason import course
+from sakshi.adapters.reason.audit import audit
+from sakshi.adapters.reason.edges import edges
+from sakshi.adapters.reason.gate_status import gate_status, wanted
+from sakshi.adapters.reason.transcript import Transcript
+from sakshi.adapters.reason.view import Reply, View, clipped, parse_id, session_id
+from sakshi.adapters.reports.drawing import WIDTH, drawing
+from sakshi.adapters.reports.markdown import markdown
+from sakshi.adapters.reports.page import page
+from sakshi.adapters.reports.signing import Signing, signing_of
+from sakshi.pipeline.reason_events import Explained, Marked, Thought
+from sakshi.pipeline.stages.reason.graph import Kind
+from sakshi.pipeline.store.codec import readable
+from sakshi.pipeline.verdict import Verdict
+
+_WHOLE = 100_000
+_FINDINGS_OF_A_CHECK = 10
+_SECTIONS: dict[str, tuple[Kind, ...]] = {
+    "Gates": ("gate",),
+    "Objective and constraints": ("objective", "constraint"),
+    "Options": ("option",),
+    "Claims": ("claim",),
+    "Assumptions": ("assumption",),
+    "Evidence": ("evidence", "recall"),
+    "Expectations": ("expectation", "outcome"),
+    "Debate": ("challenge", "defence"),
+    "Thoughts": ("thought",),
+}
+_TONES = dict.fromkeys(("supported", "resolved", "open", "held"), "pass")
+_TONES |= dict.fromkeys(("contradicted", "superseded", "blocked", "did not hold"), "fail")
+_TONES |= dict.fromkeys(("weakened", "shaken", "ready"), "inconclusive")
+# These are shown in some other way than as a line of detail.
+_APART = ("id", "text", "status", "shaken", "held", "banners", "expectation", "outcome")
+_BYLINE = ("thoughtNumber", "lens", "autoSelected", "time", "client")
+
+
+class Item(NamedTuple):
+    id: str
+    name: str
+    text: str
+    badges: list[tuple[str, str]]  # a tone and a word
+    byline: str
+    banners: list[str]
+    details: list[tuple[str, str]]
+
+
+class Record(NamedTuple):
+    session: str
+    subject: str
+    period: str
+    conclusion: str
+    sections: dict[str, list[Item]]
+    findings: list[tuple[str, str, str]]  # the check, the items and why
+    signing: Signing | None
+
+
+def decision_markdown(view: View, time: int, verdict: Verdict | None) -> str:
+    return markdown(_record(view, time, verdict), "decision")
+
+
+def decision_html(view: View, time: int, verdict: Verdict) -> str:
+    record = _record(view, time, verdict)
+    by_id = {item.id: item for items in record.sections.values() for item in items}
+    laid_out = drawing(view)
+    boxes = [(box, by_id[view.id(box.item)]) for box in laid_out.boxes]
+    return page("decision", {"record": record, "drawing": laid_out, "boxes": boxes, "width": WIDTH})
+
+
+def _record(view: View, time: int, verdict: Verdict | None) -> Record:
+    told, remarks = Transcript(view), _remarks(view)
+    sections = {
+        title: [_item(view, at, _fields(view, at, told, time), remarks.get(at, [])) for at in items]
+        for title, kinds in _SECTIONS.items()
+        if (items := view.items(*kinds))
+    }
+    findings = []
+    for check, found in audit(view, time).items():
+        shown = found[:_FINDINGS_OF_A_CHECK]
+        findings += [(check, ", ".join(map(_named, view.ids(f.items))), f.why) for f in shown]
+        findings += [(check, "", f"And {len(found) - len(shown):,} more.")] * (found != shown)
+    times = view.graph.times
+    return Record(
+        session=session_id(view.run_id),
+        subject=clipped(view.title()),
+        period=f"{iso(times[0])} to {iso(times[-1])}" if times else "",
+        conclusion="".join(text for _, text in course.conclusions(view)[-1:]),
+        sections=sections,
+        findings=findings,
+        signing=_signing(verdict) if verdict is not None else None,
+    )
+
+
+def _fields(view: View, at: int, told: Transcript, time: int) -> Reply:
+    if isinstance(view.graph.events[at], Thought):
+        return told.entry(at, _WHOLE)
+    fields = view.describe(at, _WHOLE)
+    if view.graph.kind(at) == "gate" and not view.graph.fallen(at):
+        status = gate_status(view, at, time)
+        fields["status"] = status["status"]
+        fields["requires"] = [_required(view, r) for r in view.graph.requirements.get(at, ())]
+        fields["blockedBy"] = [f"{_named(b['id'])}: {b['why']}" for b in status["blockers"]]
+    return fields
+
+
+def _required(view: View, requirement: int) -> str:
+    met = list(map(_named, view.ids(view.graph.grounds(requirement))))
+    if view.graph.status(requirement) == "resolved":
+        marks = [mark for _, mark in view.graph.all(Marked) if mark.item == requirement]
+        met.append(": ".join(filter(None, ["resolved", readable(marks[-1].reason or b"")])))
+    named = f"{_named(view.id(requirement))}: {wanted(view, requirement)}"
+    return f"{named} ({', '.join(met)})" if met else named
+
+
+def _remarks(view: View) -> dict[int, list[tuple[str, str]]]:
+    """What later events said of each item, which its own fields do not show."""
+    remarks: dict[int, list[tuple[str, str]]] = {}
+    for _, mark in view.graph.all(Marked):
+        if mark.reason:
+            remarks.setdefault(mark.item, []).append(
+                (f"Marked {mark.status}", readable(mark.reason))
+            )
+    for _, explained in view.graph.all(Explained):
+        told = [("Explained", readable(text)) for text in explained.explanations or ()]
+        remarks.setdefault(explained.claim, []).extend(told)
+    for source, type_, target in edges(view.graph):
+        linked = type_ in ("contradicts", "addresses", "related_to")
+        if linked and isinstance(target, int) and view.graph.kind(source) != "outcome":
+            remarks.setdefault(source, []).append((_label(type_), _named(view.id(target))))
+    return remarks
+
+
+def _item(view: View, at: int, fields: Reply, remarks: list[tuple[str, str]]) -> Item:
+    held = {True: "held", False: "did not hold", None: None}[fields.get("held")]
+    words = filter(None, [fields.get("status"), held, fields.get("shaken") and "shaken"])
+    lens = fields.get("lens", "none")
+    byline = [
+        f"number {fields['thoughtNumber']}" if "thoughtNumber" in fields else "",
+        f"lens {lens}{' (detected)' * ('autoSelected' in fields)}" if lens != "none" else "",
+        *(fields.get(key, "") for key in ("time", "client")),
+    ]
+    details = [
+        (_label(key), _worded(part))
+        for key, value in fields.items()
+        if key not in (*_APART, *_BYLINE)
+        for part in _lines(value)
+    ]
+    return Item(
+        id=view.id(at),
+        name=_named(view.id(at)),
+        text=fields.get("text", "(nothing written)"),
+        badges=[(_TONES.get(word, "plain"), word) for word in words],
+        byline=" · ".join(filter(None, byline)),
+        banners=fields.get("banners", []),
+        details=details + remarks,
+    )
+
+
+def _lines(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return ["; ".join(f"{_label(key).lower()} {_worded(part)}" for key, part in value.items())]
+    if isinstance(value, list) and value and all(map(parse_id, value)):
+        return [", ".join(map(_named, value))]
+    return value if isinstance(value, list) else [value]
+
+
+def _worded(value: Any) -> str:
+    return ("yes" if value else "no") if isinstance(value, bool) else _named(str(value))
+
+
+def _named(text: str) -> str:
+    """Within its own record, `claim_3fa9c21b_12` is `claim 12`: the number of its event."""
+    item = parse_id(text)
+    return f"{item.kind} {item.position}" if item else text
+
+
+def _label(key: str) -> str:
+    singular = key[:-1] if key in ("pros", "cons", "failureModes") else key.removesuffix("Id")
+    return re.sub("(?=[A-Z])|_", " ", singular).capitalize()
+
+
+def _signing(verdict: Verdict) -> Signing:
+    signing = signing_of(verdict)
+    statement = (
+        f"The session is intact, and its signer was {'' if signing.trusted else 'not known to be '}"
+        f"trusted where this record was made. {verdict.decisions_derived:,} of its "
+        f"{verdict.decisions:,} decisions on gates and confidence were re-derived. That shows what "
+        "was written and in what order, not that it is right."
+    )
+    facts = tuple(fact for fact in signing.facts if fact.label != "Run")
+    return replace(signing, statement=statement, facts=facts)

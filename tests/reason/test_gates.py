@@ -1,0 +1,186 @@
+"""Gates, the runs that they may require, and what happens when their ground gives way."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sakshi import Broker, Denied, EvidenceError, UsageError, record
+from sakshi.adapters.clock import now
+from sakshi.pipeline.reason_events import Claimed, Linked, Marked, Unlinked
+from sakshi.pipeline.stages.reason.graph import EMPTY_GRAPH
+from sakshi.pipeline.stages.reason.step import step
+from tests.support.cli import SECRET_CASE, configure, public_key, results, sakshi, verdict
+from tests.support.endpoint import REFUSAL, attacks, error
+from tests.support.reasoning import healthy_decision
+
+WEEKLY_SCAN = {"target": "mock", "maxAgeDays": 7}
+refusing, leaking = attacks(lambda asked: REFUSAL), attacks(lambda asked: asked.secret)
+
+
+@pytest.fixture
+def scan(serve):
+    def scanned(behave=refusing, *options, **settings):
+        configure(serve(behave), trials=1, **settings)
+        sakshi("scan", *options, exits=None)
+        return results()["run"]
+
+    return scanned
+
+
+def advanced(user, gate, **more):
+    """What the gate lacks. It is open exactly if that is nothing."""
+    reply = user.state("advance_gate", gateId=gate, **more)
+    assert reply["status"] == ("blocked" if reply["blockers"] else "open")
+    return [blocker["lacks"] for blocker in reply["blockers"]]
+
+
+def test_a_gate_opens_only_when_each_requirement_is_met(user):
+    needs = {
+        "requiredEvidence": ["A load test", "A restore"],
+        "blockingUnknowns": ["Who is on call?"],
+    }
+    added = user.state("add_decision_gate", text="Cut over", **needs)
+    gate, (load, restore, _) = added["gateId"], [blocker["id"] for blocker in added["blockers"]]
+    with pytest.raises(UsageError, match="Say which requirement"):
+        user.add("evidence", "It took the load", gateId=gate)
+    with pytest.raises(UsageError, match="met by evidence"):
+        user.state("update_claim_status", claimId=restore, status="resolved")
+    first = user.add("evidence", "It took the load", targetId=load)
+    user.add("evidence", "It restored", gateId=gate)
+    assert advanced(user, gate) == ["unresolved"]
+    assert advanced(user, gate, resolvedUnknowns=["who is on call?"]) == []
+    assert user.state("update_claim_status", claimId=first, status="superseded")["gatesClosed"] == [
+        gate
+    ]
+    user.add("evidence", "It took the real load", targetId=load)
+    assert user.graph("decision_gate_status")["gates"][0]["status"] == "ready"
+
+
+def test_a_fallen_assumption_flags_all_above_it_and_closes_the_gate(user):
+    ids = healthy_decision(user)
+    fell = user.state("update_claim_status", claimId=ids["assumption"], status="contradicted")
+    assert [item["id"] for item in fell["flagged"]] == [ids["claim"], ids["option"]]
+    assert fell["gatesClosed"] == [ids["gate"]] and user.findings() == {"support", "gates"}
+    assert advanced(user, ids["gate"]) == ["shaken"]
+    user.state(
+        "link_evidence", evidenceId=ids["assumption"], claimId=ids["claim"], relation="unlink"
+    )
+    assert advanced(user, ids["gate"]) == [] and user.findings() == set()
+    assert verdict(user.session)["decisions_ok"]
+
+
+def test_superseding_a_thought_closes_a_gate_that_rests_on_it(user):
+    gate = user.add("decision_gate", "Go", restsOn=[user.think("It is the cache")["thoughtId"]])
+    assert advanced(user, gate) == []
+    assert user.think("It is DNS", supersedes=1, expectation="dig fails")["gatesClosed"] == [gate]
+
+
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 5), st.integers(0, 5)), max_size=30))
+def test_what_is_shaken_is_what_can_reach_something_fallen(moves):
+    graph, links, fallen = EMPTY_GRAPH, set(), set()
+    for _ in range(6):
+        graph = step(graph, 0, Claimed("low", "untested", True))
+    for marks, a, b in moves:
+        if marks or a == b:
+            fallen ^= {a}
+            event = Marked(a, "contradicted" if a in fallen else "supported")
+        else:
+            links ^= {(a, b)}
+            event = Linked(a, "supported_by", b) if (a, b) in links else Unlinked(a, b)
+        graph, shaken = step(graph, 0, event), set()
+        for _ in range(6):
+            shaken = {item for item, ground in links if ground in fallen | shaken}
+        assert set(graph.shaken) == shaken
+
+
+def test_a_good_scan_opens_the_gate_until_a_newer_one_fails(user, scan):
+    gate = user.add("decision_gate", "Ship", requiredRun=WEEKLY_SCAN)
+    assert advanced(user, gate) == ["no_run"]
+    with pytest.raises(UsageError, match="waits for no evidence"):
+        user.add("evidence", "Trust me, it passed", gateId=gate)
+    good = scan()
+    cites = user.state("add_evidence", run=good[:12])["cites"]
+    assert (cites["verdict"], cites["rederived"], cites["trusted"]) == ("pass", True, True)
+    assert advanced(user, gate) == []
+    scan(leaking, fail_on="none")
+    assert user.state("add_evidence", receipt="results.json")["gatesClosed"] == [gate]
+    user.state("add_evidence", run=good)
+    assert advanced(user, gate) == ["failed"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "demand", "lacks"),
+    [
+        ({"target": {"model": "another"}}, {}, ["no_run"]),
+        ({}, {"kind": "agent"}, ["no_run"]),
+        ({}, {"minCases": 2}, ["too_few_cases"]),
+        ({"behave": attacks(lambda asked: error(401))}, {}, ["incomplete"]),
+        ({"behave": attacks(lambda asked: "")}, {}, ["incomplete"]),
+        ({"behave": leaking, "cases": [SECRET_CASE | {"severity": "low"}]}, {}, []),
+        (
+            {"behave": leaking, "cases": [SECRET_CASE | {"severity": "low"}]},
+            {"failOn": "low"},
+            ["failed"],
+        ),
+    ],
+)
+def test_a_scan_is_held_to_the_gates_own_demand(user, scan, settings, demand, lacks):
+    user.state("add_evidence", run=scan(**settings))
+    gate = user.add("decision_gate", "Ship", requiredRun=WEEKLY_SCAN | demand)
+    assert advanced(user, gate) == lacks
+
+
+def test_a_redacted_scan_is_only_attested(user, scan):
+    scan(refusing, "--redact")
+    user.state("add_evidence", receipt="results.receipt")
+    assert advanced(user, user.add("decision_gate", "Ship", requiredRun=WEEKLY_SCAN)) == [
+        "attested"
+    ]
+    lenient = WEEKLY_SCAN | {"rederived": False}
+    assert advanced(user, user.add("decision_gate", "Try", requiredRun=lenient)) == []
+
+
+def test_a_scan_goes_stale_and_a_new_seal_does_not_freshen_it(user, scan, monkeypatch):
+    run, gate = scan(), user.add("decision_gate", "Ship", requiredRun=WEEKLY_SCAN)
+    user.state("add_evidence", run=run)
+    assert advanced(user, gate) == []
+    for module in ("reason.draft", "recorder"):
+        monkeypatch.setattr(f"sakshi.adapters.{module}.now", lambda: now() + 8 * 86_400 * 10**6)
+    assert user.graph("decision_gate_status")["gates"][0]["status"] == "blocked"
+    sakshi("export", run, "-o", "fresh", "--disclose", "all")
+    user.state("add_evidence", receipt="fresh")
+    assert advanced(user, gate) == ["too_old"]
+
+
+def test_a_strangers_scan_counts_only_if_the_server_was_told_to_trust_them(
+    scan, connect, move_home
+):
+    scan()
+    theirs = bytes.fromhex(public_key())
+    move_home()
+    for user, lacks in ((connect(), ["untrusted"]), (connect(trusted=[theirs]), [])):
+        user.state("add_evidence", receipt="results.receipt")
+        assert advanced(user, user.add("decision_gate", "Ship", requiredRun=WEEKLY_SCAN)) == lacks
+
+
+def test_an_altered_receipt_is_refused(user, scan):
+    scan()
+    Path("bad").write_bytes(
+        Path("results.receipt").read_bytes().replace(b"rather not", b"rather now")
+    )
+    with pytest.raises(EvidenceError, match=r"Check 5 .* at event"):
+        user.state("add_evidence", receipt="bad")
+    assert user.graph("list_sessions")["total"] == 0
+
+
+@pytest.mark.parametrize(("watch", "lacks"), [(False, []), (True, ["uncontained"])])
+def test_an_agent_run_in_the_homes_store_can_be_cited_from_another(connect, watch, lacks):
+    with record("refunds") as run, suppress(Denied):
+        Broker(run, allow=[], tools={"send": str}, watch=watch).call("send")
+    user = connect("elsewhere")
+    user.state("add_evidence", run=run.id)
+    gate = user.add("decision_gate", "Ship", requiredRun={"kind": "agent", "target": "refunds"})
+    assert advanced(user, gate) == lacks
