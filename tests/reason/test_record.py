@@ -50,6 +50,7 @@ def test_the_record_draws_each_item_and_says_what_fell(user):
 
 
 def test_hostile_text_adds_no_markup(both):
+    both[0].add("claim", "Unproven, so that the audit has its table")
     html = [set(Elements(sakshi("report", user.session).stdout).found) for user in both]
     assert html[1] <= html[0]
     render = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render

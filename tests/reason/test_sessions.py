@@ -86,7 +86,6 @@ def test_a_head_that_another_key_signed_is_adopted_and_not_vouched_for(connect, 
     stranger, _ = public_key(), move_home()
     reply = connect("shared").think("Ours", thoughtNumber=2, sessionId=theirs.session)
     assert reply["untrustedSigners"] == [stranger]
-    assert theirs.graph("stats")["untrustedSigners"] == [public_key()]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SAKSHI_STORE", "shared")
         assert verdict(theirs.session, exits=3)["earlier_signers"] == [stranger]

@@ -23,7 +23,7 @@ def test_a_lens_is_detected_unless_it_is_given(user):
     detected, given = user.think(text), user.think(text, lens="falsify")
     assert detected["detectedLens"] == {
         "lens": "enumerate",
-        "confidence": 0.88,
+        "confidence": 0.9,
         "autoSelected": True,
     }
     assert (detected["prompt"], given["prompt"]) == (

@@ -58,7 +58,7 @@ opposites:
   - true correct accurate right | false incorrect wrong inaccurate
   - automatic automatically automated | manual manually by_hand
   - permanent persistent durable | temporary ephemeral transient volatile
-  - fresh current up_to_date | stale outdated obsolete
+  - fresh current | stale outdated obsolete
   - support maintained | deprecated unsupported abandoned
   - enough sufficient adequate | insufficient inadequate
   - reversible reverse undo undone | irreversible
