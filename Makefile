@@ -20,12 +20,14 @@ lint: .venv/developing ## Check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/peers .tools/garak/installed ## Time sakshi beside its peers (compiles llama.cpp once)
+bench: .venv/peers .tools/garak/installed .tools/memory/installed ## Time sakshi beside its peers (compiles llama.cpp once)
 	$(BIN)/python -m compileall -q src/sakshi/*.py src/sakshi/pipeline/ src/sakshi/adapters/
 	$(BIN)/python -m bench.verify
 	$(BIN)/python -m bench.scan .tools/garak/bin/python
 	$(BIN)/python -m bench.broker
 	$(BIN)/python -m bench.proxy
+	$(BIN)/python -m bench.reason .tools/memory/node_modules/.bin/mcp-server-memory
+	$(BIN)/python -m bench.contradictions
 	$(BIN)/python -m bench.engine
 
 schema: .venv/installed ## Write docs/results.schema.json from the code
@@ -58,4 +60,9 @@ constraints: .venv/installed ## Pin every dependency afresh
 	.tools/garak/bin/python -m pip install --quiet --no-deps garak==0.17.1
 	.tools/garak/bin/python -m pip install --quiet --no-warn-conflicts aiohttp backoff colorama \
 	httpx jsonschema langdetect markdown nltk numpy openai pyyaml requests tqdm xdg-base-dirs
+	@touch $@
+
+.tools/memory/installed:
+	npm install --prefix .tools/memory --silent --no-audit --no-fund --no-update-notifier \
+	@modelcontextprotocol/server-memory@2026.8.31
 	@touch $@

@@ -28,6 +28,8 @@ from tests.support.cli import (
     verdict,
 )
 from tests.support.endpoint import REFUSAL, Endpoint, attacks, completion, error
+from tests.support.reason_forgeries import OF_A_SESSION, doubted_decision
+from tests.support.reasoning import User
 
 GOLDEN = ROOT / "golden"
 RECEIPT = Path("results.receipt")
@@ -169,6 +171,19 @@ def agent_and_its_forgeries():
     run.recorder.store.close()
 
 
+def session_and_its_forgeries():
+    scan(attacks(lambda asked: REFUSAL), exits=0)
+    user = User()
+    doubted_decision(user, results()["run"])
+    user.connection.close()
+    keep("good/session-disclosing-nothing", export(user.session), 0)
+    RECEIPT.write_bytes(export(user.session, "--disclose", "all"))
+    keep("good/session", RECEIPT.read_bytes(), 0)
+    for forge, check in OF_A_SESSION.items():
+        name = forge.__name__.replace("_", "-")
+        keep(f"bad/{name}", forged(RECEIPT, forge), 1 if check else 3, check)
+
+
 def main():
     for name in ("good", "bad", "store"):
         shutil.rmtree(GOLDEN / name, ignore_errors=True)
@@ -184,6 +199,7 @@ def main():
         agent_and_its_forgeries()
         shutil.copy("kept/store.sqlite", GOLDEN / "store")
         os.environ["SAKSHI_STORE"] = ""
+        session_and_its_forgeries()
         resumed_scan(second.stdout)
     (GOLDEN / "expected.json").write_text(json.dumps(expected, indent=1, sort_keys=True) + "\n")
 

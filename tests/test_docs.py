@@ -27,7 +27,7 @@ from sakshi.adapters.scan.publish import results_digest
 from sakshi.adapters.scan.reading import parse_document
 from sakshi.adapters.scan.results import REASONS, Results
 from sakshi.adapters.scan.selection import select
-from sakshi.pipeline import content, events
+from sakshi.pipeline import content, events, reason_events
 from sakshi.pipeline.replay import Run, step
 from sakshi.pipeline.stages.broker.counters import charged, count
 from sakshi.pipeline.stages.broker.limits import Limit, breach, checkers
@@ -43,7 +43,7 @@ from sakshi.pipeline.store.merkle import leaf_hash
 from sakshi.pipeline.store.receipt import write_receipt
 from sakshi.pipeline.store.record import Chain, Entry, Record
 from sakshi.pipeline.store.seal import ALGORITHMS, Head, Seal, Signed, sign
-from sakshi.pipeline.verdict import ScanFacts
+from sakshi.pipeline.verdict import ScanFacts, SessionFacts
 from tests.support.cli import ROOT, configure, public_key
 from tests.support.cli import sakshi as run_command
 from tests.support.endpoint import REFUSAL, attacks
@@ -264,6 +264,7 @@ def test_the_checks_and_the_verdict_are_specified():
     assert table(page, "Check") == [[str(check.number), check.claim] for check in Check]
     assert tuple(row[0] for row in table(page, "Field")) == sakshi.Verdict.__struct_fields__
     assert tuple(row[0] for row in table(page, "Of a scan")) == ScanFacts.__struct_fields__
+    assert tuple(row[0] for row in table(page, "Of a session")) == SessionFacts.__struct_fields__
 
 
 @pytest.mark.parametrize("kind", events.LAYOUTS)
@@ -284,7 +285,7 @@ def test_every_structure_and_word_is_specified():
     for shape in in_log | {part.cls for part in found if isinstance(part, types.StructType)}:
         rows = table("specs/log.md" if shape in in_log else "specs/events.md", shape.__name__)
         assert tuple(row[0] for row in rows) == shape.__struct_fields__
-    named = vars(content) | vars(events)
+    named = vars(content) | vars(events) | vars(reason_events)
     named["Finding"] = typing.get_type_hints(events.ScanObserved)["finding"]
     for name, values in table("specs/events.md", "Type"):
         assert tuple(values.split(", ")) == typing.get_args(named[name])
