@@ -35,6 +35,15 @@ def conformed(value: Any, schema: Schema, field: str = "") -> Any:
     return _choice(value, schema["enum"], field) if "enum" in schema else _text(value, field)
 
 
+def renamed(arguments: Mapping[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
+    """An alias that would overwrite another argument is left as it is, and so is refused."""
+    result = dict(arguments)
+    for alias, name in aliases.items():
+        if alias in result and _is_blank(result.get(name)):
+            result[name] = result.pop(alias)
+    return result
+
+
 def suggestion(name: str, known: Collection[str]) -> str:
     by_letters = {re.sub("[^a-z]", "", option.lower()): option for option in known}
     letters = re.sub("[^a-z]", "", name[:80].lower())

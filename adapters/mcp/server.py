@@ -12,7 +12,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from sakshi import __version__
-from sakshi.adapters.mcp.arguments import conformed, suggestion
+from sakshi.adapters.mcp.arguments import conformed, renamed, suggestion
 from sakshi.adapters.reason.data_files import parse_yaml
 from sakshi.pipeline.errors import SakshiError, UsageError
 
@@ -34,6 +34,8 @@ def _tool(name: str, description: str, **schema: Any) -> types.Tool:
     return types.Tool(name=name, description=description, input_schema=schema, annotations=hints)
 
 
+# Names that a caller reaches for after reading a reply. Listing them would cost every chat.
+_ALIASES = {"viveka_state": {"type": "claimType", "assumptionId": "claimId", "optionId": "claimId"}}
 TOOLS = {
     name: _tool(name, **entry)
     for name, entry in parse_yaml(files("sakshi.adapters.mcp") / "tools.yaml").items()
@@ -50,7 +52,7 @@ class Connection:
     def call(self, tool: str, arguments: dict[str, Any], client: str = "") -> dict[str, Any]:
         if tool not in TOOLS:
             raise UsageError(f"There is no tool {tool[:80]}. {suggestion(tool, TOOLS)}")
-        checked = conformed(arguments, TOOLS[tool].input_schema)
+        checked = conformed(renamed(arguments, _ALIASES.get(tool, {})), TOOLS[tool].input_schema)
         if self._reasoner is None:
             from sakshi.adapters.reason.desk import Desk
             from sakshi.adapters.reason.reasoner import Reasoner

@@ -150,6 +150,9 @@ def _link(draft: Draft, evidence: int, relation: str, target: int) -> int:
         and graph.kind(evidence) == "evidence"
     ):
         target = only_need(draft, target)
+    if relation == "unlink" and evidence not in graph.grounds(target):
+        held = graph.requirements.get(target, ())  # a gate may rest on it through one of these
+        target = next((at for at in held if evidence in graph.grounds(at)), target)
     event = graph.events[target]
     if target == evidence:
         raise UsageError("An item cannot be linked to itself.")

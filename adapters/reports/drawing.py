@@ -90,7 +90,8 @@ def _pull(item: int, links: list[tuple[int, str, int]], rows: dict[int, int]) ->
 
 def _path(source: Box, target: Box, width: int) -> str:
     """A curve between facing sides. Within a column, it bows out to the left."""
-    y1, y2 = source.y + _HEIGHT // 2, target.y + _HEIGHT // 2
+    # Arrows leave above the middle and arrive below it, so that the two never look like one.
+    y1, y2 = source.y + _HEIGHT // 2 - 10, target.y + _HEIGHT // 2 + 10
     if source.x == target.x:
         bow = source.x - min(_MARGIN + 6, 16 + abs(y1 - y2) // 25)
         return f"M{source.x} {y1 - 12} C{bow} {y1 - 12} {bow} {y2 + 12} {target.x} {y2 + 12}"

@@ -72,6 +72,16 @@ def test_a_fallen_assumption_flags_all_above_it_and_closes_the_gate(user):
     assert verdict(user.session)["decisions_ok"]
 
 
+def test_a_required_claim_that_falls_blocks_until_it_is_unlinked_and_replaced(user):
+    ids = healthy_decision(user)
+    user.state("update_claim_status", claimId=ids["claim"], status="superseded")
+    assert advanced(user, ids["gate"]) == ["shaken"]
+    user.state("link_evidence", evidenceId=ids["claim"], gateId=ids["gate"], relation="unlink")
+    assert advanced(user, ids["gate"]) == ["no_evidence"]
+    user.add("evidence", "A second rehearsal", gateId=ids["gate"])
+    assert advanced(user, ids["gate"]) == []
+
+
 def test_superseding_a_thought_closes_a_gate_that_rests_on_it(user):
     gate = user.add("decision_gate", "Go", restsOn=[user.think("It is the cache")["thoughtId"]])
     assert advanced(user, gate) == []

@@ -232,6 +232,15 @@ def test_loose_types_and_blanks_are_accepted(user):
     ]
 
 
+def test_an_id_is_taken_under_the_name_that_its_reply_gave_it(user):
+    made = user.add("assumption", "Backups restore")
+    assert (
+        user.state("update_claim_status", assumptionId=made, status="weakened")["claimId"] == made
+    )
+    with pytest.raises(UsageError, match="no parameter assumptionId"):
+        user.state("update_claim_status", assumptionId=made, claimId=made, status="resolved")
+
+
 WRONG = [
     ("think", {"expectaton": "x"}, "Did you mean expectation?"),
     ("think", {"thought_number": 2}, "Did you mean thoughtNumber?"),
