@@ -78,7 +78,8 @@ def interleaved(rounds: int, *works: Callable[[], object]) -> list[float]:
     """Milliseconds for each piece of work."""
     times: list[list[float]] = [[] for _ in works]
     for _ in range(rounds):
-        for work, taken in zip(works, times, strict=True):
+        # A sync is quicker straight after another, so no piece of work keeps its place.
+        for work, taken in _RANDOM.sample(list(zip(works, times, strict=True)), len(works)):
             start = time.perf_counter()
             work()
             taken.append(1000 * (time.perf_counter() - start))

@@ -24,7 +24,7 @@ class Spotted(NamedTuple):
 
 
 class _Phrase(NamedTuple):
-    words: list[str]
+    words: tuple[str, ...]
     text: str
     topic: str
     weight: int
@@ -45,8 +45,10 @@ class Spotter:
             (at, phrase)
             for at, word in enumerate(words)
             for phrase in self._starting.get(word, ())
-            if words[at : at + len(phrase.words)] == phrase.words
+            if tuple(words[at : at + len(phrase.words)]) == phrase.words
         ]
+        if not found:
+            return []
         masked = {
             (phrase.topic, at + offset)
             for at, phrase in found

@@ -36,8 +36,9 @@ def stem(word: str) -> str:
     return _TAIL.sub("", _ENDING.sub("", _PLURAL.sub("", word)))
 
 
-def stems(text: str) -> list[str]:
-    return list(map(stem, split(plain(text))))
+@lru_cache(maxsize=8)  # a thought is read twice: for its lens, and for safety notes
+def stems(text: str) -> tuple[str, ...]:
+    return tuple(map(stem, split(plain(text))))
 
 
 def overlap(one: Set[str], other: Set[str]) -> float:
