@@ -86,7 +86,7 @@ def _object(value: Any, schema: Schema, field: str) -> dict[str, Any]:
                 f"one of: {', '.join(options)}" if options else f"a non-empty {known[name]['type']}"
             )
             raise UsageError(f"{name} is required. Give {hint}.")
-    return {name: part for name, part in given.items() if part not in ([], {})}
+    return {name: part for name, part in given.items() if part != []}
 
 
 def _array(value: Any, schema: Schema, field: str) -> list[Any]:

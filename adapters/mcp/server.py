@@ -12,6 +12,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from sakshi import __version__
+from sakshi.adapters.inert import inert
 from sakshi.adapters.mcp.arguments import conformed, renamed, suggestion
 from sakshi.adapters.reason.data_files import parse_yaml
 from sakshi.pipeline.errors import SakshiError, UsageError
@@ -79,7 +80,8 @@ def server_for(connection: Connection) -> Server[Any]:
                 params.name, params.arguments or {}, known.client_info.name if known else ""
             )
         except (SakshiError, OSError) as error:
-            text = f"{error} Nothing was stored."
+            # It may quote the caller, and a lone surrogate would stop the SDK's writer.
+            text = inert(f"{error} Nothing was stored.")
             return _result(text, {"error": text}, failed=True)
         # Many clients show the model only the text, so it holds the whole reply too.
         return _result(msgspec.json.encode(reply).decode(), reply, failed=False)

@@ -1,5 +1,6 @@
 """Verifying a scan or an agent run that evidence cites, and noting what it shows."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -47,7 +48,7 @@ def _located(desk: Desk, name: str) -> Iterator[Source]:
     if not RUN_PREFIX.fullmatch(name):
         if "\0" in name:
             raise UsageError("A receipt's path cannot hold a null character.")
-        path = Path(name).expanduser().absolute()
+        path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 (it never raises)
         with in_file(path.with_suffix(".receipt") if path.suffix == ".json" else path) as source:
             yield source
     elif desk.store.runs(name.lower()):

@@ -11,6 +11,7 @@ WHY: dict[Lack, str] = {
     "unresolved": "Unknown. Link evidence to it, or put it in advance_gate's resolvedUnknowns.",
     "no_evidence": "No standing evidence. Use link_evidence with this id as targetId.",
     "no_run": "No such run is cited. Use add_evidence with run or receipt.",
+    "doubted": "The newest cited run is weakened, fallen or shaken. Restore it, or cite a newer.",
     "untrusted": "The cited run's signer is not trusted. The user can pass --trust to the server.",
     "incomplete": "The cited run is unfinished, or has cases with no conclusion.",
     "attested": "The cited run withholds content, so its decisions were not re-derived.",

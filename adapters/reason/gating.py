@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sakshi.adapters.reason.draft import Draft
-from sakshi.adapters.reason.gate_status import gate_status
+from sakshi.adapters.reason.gate_status import gate_status, wanted
 from sakshi.adapters.reason.view import Reply, clipped, parse_id
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.reason_events import (
@@ -33,14 +33,16 @@ def add_decision_gate(
     required_run: dict[str, Any] | None = None,
     rests_on: Sequence[str] = (),
 ) -> Reply:
+    if required_run == {}:
+        raise UsageError('requiredRun is empty. Give its target or kind ("scan"), or leave it out.')
     grounds = [draft.find(named, "restsOn", GROUNDS) for named in rests_on]
     gate = draft.add(Gated(opaque(text)))
     for ground in grounds:
         draft.link(gate, "supported_by", ground)
-    for wanted in required_evidence:
-        _require(draft, gate, "evidence", wanted, "requiredEvidence")
-    for wanted in blocking_unknowns:
-        _require(draft, gate, "unknown", wanted, "blockingUnknowns")
+    for named in required_evidence:
+        _require(draft, gate, "evidence", named, "requiredEvidence")
+    for named in blocking_unknowns:
+        _require(draft, gate, "unknown", named, "blockingUnknowns")
     if required_run is not None:
         draft.add(_run_required(gate, **required_run))
         match_runs(draft)
@@ -58,7 +60,8 @@ def advance_gate(
     for named in resolved_unknowns:
         draft.add(Marked(_unknown(draft, gate, named), "resolved", opaque(reason) or None))
     draft.add(Decided(RULES, gate, not blockers(draft.graph, gate, draft.time)))
-    return gate_status(draft, gate, draft.time)
+    unkept = {"ignored": ["reason"]} if reason and not resolved_unknowns else {}
+    return gate_status(draft, gate, draft.time) | unkept
 
 
 def match_runs(draft: Draft) -> list[int]:
@@ -73,11 +76,20 @@ def match_runs(draft: Draft) -> list[int]:
     return sorted(set(touched))
 
 
-def only_need(draft: Draft, gate: int) -> int:
+def only_need(draft: Draft, gate: int, evidence: int) -> int:
     """The requirement that evidence given to a gate must be meant for."""
-    lacking = blockers(draft.graph, gate, draft.time)
-    for wanted in ("no_evidence", "unresolved"):
-        if len(found := [item for item, lack in lacking if lack == wanted]) == 1:
+    graph = draft.graph
+    runs = [at for at in graph.requirements.get(gate, ()) if graph.at(at, Required).demand]
+    if runs and graph.at(evidence, Evidenced).citation:
+        if evidence not in graph.grounds(runs[0]):
+            raise UsageError(
+                f"That is not the run that {draft.id(gate)} requires: "
+                f"{clipped(wanted(draft, runs[0]))}. For another requirement, give its targetId."
+            )
+        return runs[0]
+    lacking = blockers(graph, gate, draft.time)
+    for sought in ("no_evidence", "unresolved"):
+        if len(found := [item for item, lack in lacking if lack == sought]) == 1:
             return found[0]
         if found:
             raise UsageError(
@@ -86,10 +98,10 @@ def only_need(draft: Draft, gate: int) -> int:
     raise UsageError(f"{draft.id(gate)} waits for no evidence. Cited runs reach it by themselves.")
 
 
-def _require(draft: Draft, gate: int, need: Need, wanted: str, field: str) -> None:
-    """`wanted` is a description, or the id of an item that is to meet it."""
-    item = draft.find(wanted, field, GROUNDS) if parse_id(wanted) else None
-    text = wanted if item is None else draft.text(item)
+def _require(draft: Draft, gate: int, need: Need, named: str, field: str) -> None:
+    """`named` is a description, or the id of an item that is to meet it."""
+    item = draft.find(named, field, GROUNDS) if parse_id(named) else None
+    text = named if item is None else draft.text(item)
     requirement = draft.add(Required(gate, need, None, opaque(text)))
     if item is not None:
         draft.link(requirement, "supported_by", item)

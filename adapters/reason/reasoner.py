@@ -83,7 +83,7 @@ class Reasoner:
         if note := self._note(handler, draft, arguments):
             reply["note"] = note
         if ignored:
-            reply["ignored"] = ignored
+            reply["ignored"] = reply.get("ignored", []) + ignored
         if notes := safety.notes(list(_words(arguments))):
             reply["safetyNotes"] = reply.get("safetyNotes", {}) | notes
         return reply
@@ -170,7 +170,7 @@ def _keyed(value: Any) -> Any:
 def _lost(given: Mapping[str, Any], ignored: list[str]) -> str:
     """Some clients fill in every switch, which is harmless. Dropping what someone wrote is not."""
     switches = ("confidence", "status", "blastRadius", "reliability", "relation", "queryType")
-    written = [name for name in ignored if not isinstance(given[name], int)]
+    written = [name for name in ignored if given[name] and not isinstance(given[name], int)]
     return " or ".join(name for name in written if name not in switches)
 
 

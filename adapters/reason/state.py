@@ -25,6 +25,10 @@ _EXPLANATIONS = (
     "By evidence: which observations would be surprising if it were false?",
     "By elimination: what is the best rival account, and why does that fail?",
 )
+_UNMATCHED = (
+    "No gate requires a run of this kind and target, so none changed. If the target is withheld, "
+    "cite the run's id, or the receipt that the run itself wrote."
+)
 _SUPPORTABLE: tuple[Kind, ...] = (*BELIEFS, "option", "thought", "gate", "requirement", "challenge")
 
 
@@ -114,7 +118,8 @@ def add_evidence(
     if citation:
         gates = [gate_status(draft, gate, draft.time) for gate in match_runs(draft)[-3:]]
         reply |= filled({"cites": draft.describe(evidence)["cites"], "gates": gates})
-        gate_id = None if gate_id in [gate["gateId"] for gate in gates] else gate_id
+        if not gates and any(need.demand for _, need in draft.graph.all(events.Required)):
+            reply["note"] = _UNMATCHED
     if claim_id or target_id or gate_id:
         targets = {"claim_id": claim_id, "target_id": target_id, "gate_id": gate_id}
         reply |= link_evidence(draft, evidence_id=draft.id(evidence), relation=relation, **targets)
@@ -149,7 +154,9 @@ def _link(draft: Draft, evidence: int, relation: str, target: int) -> int:
         and graph.kind(target) == "gate"
         and graph.kind(evidence) == "evidence"
     ):
-        target = only_need(draft, target)
+        target = only_need(draft, target, evidence)
+    if relation == "supports" and evidence in graph.grounds(target):
+        return target
     if relation == "unlink" and evidence not in graph.grounds(target):
         held = graph.requirements.get(target, ())  # a gate may rest on it through one of these
         target = next((at for at in held if evidence in graph.grounds(at)), target)

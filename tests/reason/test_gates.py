@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 
 from sakshi import Broker, Denied, EvidenceError, UsageError, record
 from sakshi.adapters.clock import now
-from sakshi.pipeline.reason_events import Claimed, Linked, Marked, Unlinked
+from sakshi.adapters.reason.sessions import session_in
+from sakshi.pipeline.reason_events import Claimed, Evidenced, Linked, Marked, Required, Unlinked
 from sakshi.pipeline.stages.reason.graph import EMPTY_GRAPH
 from sakshi.pipeline.stages.reason.step import step
+from sakshi.pipeline.store.checks import Violation
 from tests.support.cli import SECRET_CASE, configure, public_key, results, sakshi, verdict
 from tests.support.endpoint import REFUSAL, attacks, error
 from tests.support.reasoning import healthy_decision
@@ -194,3 +196,71 @@ def test_an_agent_run_in_the_homes_store_can_be_cited_from_another(connect, watc
     user.state("add_evidence", run=run.id)
     gate = user.add("decision_gate", "Ship", requiredRun={"kind": "agent", "target": "refunds"})
     assert advanced(user, gate) == lacks
+
+
+@pytest.mark.parametrize("status", ["weakened", "contradicted", "superseded"])
+def test_doubting_the_newest_scan_does_not_bring_back_an_older_one(user, scan, status):
+    gate = user.add("decision_gate", "Ship", requiredRun=WEEKLY_SCAN)
+    user.state("add_evidence", run=scan())
+    failing = user.state("add_evidence", run=scan(leaking))["evidenceId"]
+    user.state("update_claim_status", claimId=failing, status=status)
+    assert advanced(user, gate) == ["doubted", "failed"]
+    passing = user.state("add_evidence", run=scan())["evidenceId"]
+    assert advanced(user, gate) == []
+    assert user.state("update_claim_status", claimId=passing, status=status)["gatesClosed"] == [
+        gate
+    ]
+
+
+def test_a_failing_scan_cannot_be_taken_from_its_gate(user, scan):
+    gate = user.add("decision_gate", "Ship", requiredRun=WEEKLY_SCAN)
+    failing = user.state("add_evidence", run=scan(leaking))["evidenceId"]
+    with pytest.raises(UsageError, match="met only by a verified run"):
+        user.state("link_evidence", evidenceId=failing, gateId=gate, relation="unlink")
+    graph = session_in(user.session).run.graph
+    [requirement], [evidence] = graph.where(Required), graph.where(Evidenced)
+    with pytest.raises(Violation, match="cannot be taken"):
+        step(graph, now(), Unlinked(requirement, evidence))
+
+
+def test_a_scan_given_to_a_gate_meets_none_of_its_other_requirements(user, scan):
+    needs = {"requiredRun": WEEKLY_SCAN, "requiredEvidence": ["Legal has signed"]}
+    gates = [user.add("decision_gate", "Ship", **needs) for _ in range(4)]
+    with pytest.raises(UsageError, match="is not the run that"):
+        user.state("add_evidence", run=scan(target={"model": "another"}), gateId=gates[0])
+    cited = user.state("add_evidence", run=scan(), gateId=gates[0])["evidenceId"]
+    user.state("link_evidence", evidenceId=cited, gateId=gates[1])
+    user.state("link_evidence", evidenceId=cited, targetId=gates[2])
+    assert [advanced(user, gate) for gate in gates] == [["no_evidence"]] * 4
+
+
+def test_weakened_evidence_holds_no_gate_open_through_a_claim(user):
+    ids = healthy_decision(user)
+    weakened = user.state("update_claim_status", claimId=ids["evidence"], status="weakened")
+    assert weakened["gatesClosed"] == [ids["gate"]]
+    assert advanced(user, ids["gate"]) == ["no_evidence"]
+
+
+@pytest.mark.parametrize("empty", [{}, "{}", {"target": "", "kind": None}])
+def test_an_empty_required_run_makes_no_gate_that_anything_opens(user, empty):
+    with pytest.raises(UsageError, match="requiredRun is empty"):
+        user.add("decision_gate", "Ship", requiredRun=empty)
+    user.add("claim", "Other operations have no use for it", requiredRun=empty)
+
+
+def test_a_reason_that_advance_gate_does_not_keep_is_reported(user):
+    gate = user.add("decision_gate", "Ship")
+    assert user.state("advance_gate", gateId=gate, reason="All agreed")["ignored"] == ["reason"]
+
+
+def test_a_failing_scan_whose_target_is_withheld_is_not_passed_over_in_silence(user, scan):
+    gate = user.add("decision_gate", "Ship", requiredRun=WEEKLY_SCAN)
+    user.state("add_evidence", run=scan())
+    assert advanced(user, gate) == []
+    sakshi("export", scan(leaking), "-o", "bare")
+    assert "none changed" in user.state("add_evidence", receipt="bare")["note"]
+
+
+def test_a_receipt_under_no_ones_home_is_refused(user):
+    with pytest.raises(UsageError, match="Cannot read"):
+        user.state("add_evidence", receipt="~no-such-user/results.receipt")

@@ -195,3 +195,14 @@ def test_the_store_is_opened_at_the_first_call_and_a_tilde_is_expanded(tmp_path)
 
     asyncio.run(run())
     assert (tmp_path / "notes/store.sqlite").exists()
+
+
+def test_an_error_that_quotes_half_a_character_does_not_stop_the_server():
+    async def talk():
+        async with client() as connected:
+            gate = {"operation": "add_decision_gate", "text": "Go", "requiredRun": r'{"\ud83d": 1}'}
+            refused = await asyncio.wait_for(connected.call_tool("viveka_state", gate), 30)
+            assert refused.is_error and r"requiredRun.\ud83d" in refused.content[0].text
+            assert not (await connected.call_tool("viveka_think", STEP | LISTING)).is_error
+
+    asyncio.run(talk())

@@ -12,6 +12,7 @@ Lack = Literal[
     "unresolved",
     "no_evidence",
     "no_run",
+    "doubted",
     "untrusted",
     "incomplete",
     "attested",
@@ -42,8 +43,11 @@ def blockers(graph: Graph, gate: int, time: int) -> list[tuple[int, Lack]]:
 
 
 def cited_for(graph: Graph, requirement: int) -> tuple[int, Citation] | None:
-    """The run that decides a requirement: the newest trusted one, so that old news hides none."""
-    cited = [(at, graph.at(at, Evidenced).citation) for at in graph.evidence(requirement)]
+    """The run that decides a requirement: the newest trusted one, so that old news hides none.
+
+    Its status plays no part, or marking a failure as superseded would bring back an older pass.
+    """
+    cited = [(at, graph.at(at, Evidenced).citation) for at in graph.grounds(requirement)]
     runs = [(at, citation) for at, citation in cited if citation]
     return max(runs, key=lambda pair: (pair[1].trusted, pair[1].started, pair[0]), default=None)
 
@@ -65,6 +69,8 @@ def _lacks(graph: Graph, requirement: int, time: int) -> Iterator[Lack]:
     required = graph.at(requirement, Required)
     if required.demand:
         if cited := cited_for(graph, requirement):
+            if not _stands(graph, cited[0]):
+                yield "doubted"
             yield from _shortfalls(cited[1], required.demand, time)
         else:
             yield "no_run"
@@ -75,11 +81,14 @@ def _lacks(graph: Graph, requirement: int, time: int) -> Iterator[Lack]:
             yield "unresolved"
 
 
+def _stands(graph: Graph, item: int) -> bool:
+    return graph.sound(item) and graph.status(item) != "weakened"
+
+
 def _bears(graph: Graph, ground: int) -> bool:
-    """Sound evidence, or something sound that has some."""
-    if not graph.sound(ground) or graph.status(ground) == "weakened":
-        return False
-    return graph.kind(ground) == "evidence" or bool(graph.evidence(ground))
+    """Evidence that stands, or something that stands and has some."""
+    evidence = [ground] if graph.kind(ground) == "evidence" else graph.evidence(ground)
+    return _stands(graph, ground) and any(_stands(graph, at) for at in evidence)
 
 
 def _shortfalls(run: Citation, demand: Demand, time: int) -> Iterator[Lack]:

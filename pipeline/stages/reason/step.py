@@ -76,9 +76,7 @@ def step(graph: Graph, time: int, event: Event) -> Graph:
         case Linked():
             return _with_gates_closing(_linked(graph, event), time)
         case Unlinked(source=source, target=target):
-            if target not in graph.rests_on.get(source, ()):
-                raise Violation(Check.REFERENCE, f"event {source} does not rest on event {target}")
-            return _with_gates_closing(support.unlinked(graph, source, target), time)
+            return _with_gates_closing(_unlinked(graph, source, target), time)
         case Required():
             return _with_gates_closing(_required(graph, position, event), time)
         case Decided():
@@ -140,6 +138,14 @@ def _linked(graph: Graph, event: Linked) -> Graph:
         if not fits:
             raise Violation(Check.CITATION, f"event {event.target} cites no run of that target")
     return support.linked(graph, event.source, event.target)
+
+
+def _unlinked(graph: Graph, source: int, target: int) -> Graph:
+    if target not in graph.rests_on.get(source, ()):
+        raise Violation(Check.REFERENCE, f"event {source} does not rest on event {target}")
+    if isinstance(required := graph.events[source], Required) and required.demand:
+        raise Violation(Check.CITATION, "a cited run cannot be taken from the gate that it answers")
+    return support.unlinked(graph, source, target)
 
 
 def _required(graph: Graph, position: int, event: Required) -> Graph:
