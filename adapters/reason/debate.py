@@ -101,11 +101,17 @@ def _argue(draft: Draft, stance: Stance, claim: int, argument: str, prompt: str)
 
 def _claim(draft: Draft, claim_id: str | None, text: str) -> int:
     """Text names the claim that already says it, or else makes one."""
+    wanted = text.casefold().split()
     if claim_id is not None:
-        return draft.find(claim_id, "claimId", [*BELIEFS, "thought", "option", "defence"])
+        claim = draft.find(claim_id, "claimId", [*BELIEFS, "thought", "option", "defence"])
+        if wanted and wanted != draft.text(claim).casefold().split():
+            raise UsageError(
+                f"claimText is not what {draft.id(claim)} says. Give only one of them, and put "
+                "your own case in argument."
+            )
+        return claim
     if not text:
         raise UsageError("Give claimId, or claimText for a claim that is not yet recorded.")
-    wanted = text.casefold().split()
     for position in reversed(list(draft.graph.where(Claimed))):
         if draft.text(position).casefold().split() == wanted:
             return position

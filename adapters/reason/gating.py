@@ -66,6 +66,9 @@ def advance_gate(
 
 def match_runs(draft: Draft) -> list[int]:
     """Put each cited run before every gate that asks for one, bad news too. Returns those gates."""
+    for gate in sorted(draft.graph.open):  # age closes none by itself, and a new run opens none
+        if blockers(draft.graph, gate, draft.time):
+            draft.add(Decided(RULES, gate, False))
     graph, touched = draft.graph, []
     cited = [(at, evidence) for at, evidence in graph.all(Evidenced) if evidence.citation]
     for requirement, required in graph.all(Required):

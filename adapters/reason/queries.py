@@ -22,6 +22,7 @@ from sakshi.pipeline.store.codec import readable
 
 _IN_FULL = 100_000
 _FEW = 5
+_MOST_HITS = 200
 _TOOLS = dict.fromkeys(("thought", "expectation", "outcome", "recall"), "viveka_think")
 _TOOLS |= dict.fromkeys(("challenge", "defence"), "viveka_debate")
 _VARIATIONS = (
@@ -194,7 +195,7 @@ def search(
     if not (query or text):
         raise UsageError("search needs query: the words to look for.")
     index = draft.desk.index
-    hits, total = index.search(query or text, offset, limit)
+    hits, total = index.search(query or text, offset, min(limit, _MOST_HITS))
     shown = [
         {
             "id": item_id(hit.kind, hit.run, hit.position),
@@ -204,6 +205,7 @@ def search(
         for hit in hits
     ]
     skipped = list(map(session_id, sorted(index.damaged)[:LIMIT]))
+    shown = page("results", shown, dict, 0, limit)["results"]
     return counted("results", shown, offset, total) | filled({"damagedSessions": skipped})
 
 

@@ -79,6 +79,8 @@ class Reasoner:
                 break
         if draft.run is not draft.before:
             run = self._current = draft.run_id
+        elif run is None:
+            self._current = None  # a read asked for a new session, which the next write starts
         reply = {"sessionId": session_id(run) if run else None} | reply | dict(_effects(draft))
         if note := self._note(handler, draft, arguments):
             reply["note"] = note

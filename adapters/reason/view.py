@@ -89,7 +89,7 @@ class View:
     def title(self) -> str:
         if (objective := self.objective()) is not None:
             return self.text(objective)
-        name = self.run.life.opened.name if self.run.life else None
+        name = self.run.life.opened.name if self.run.life else b""
         return WITHHELD if name is None else readable(name)
 
     def find(self, reference: str, field: str, kinds: Collection[Kind]) -> int:

@@ -264,3 +264,12 @@ def test_a_failing_scan_whose_target_is_withheld_is_not_passed_over_in_silence(u
 def test_a_receipt_under_no_ones_home_is_refused(user):
     with pytest.raises(UsageError, match="Cannot read"):
         user.state("add_evidence", receipt="~no-such-user/results.receipt")
+
+
+def test_a_gate_that_went_stale_is_not_opened_by_a_fresh_scan_alone(user, scan, monkeypatch):
+    gate = user.add("decision_gate", "Ship", requiredRun=WEEKLY_SCAN)
+    user.state("add_evidence", run=scan())
+    assert advanced(user, gate) == []
+    for module in ("reason.draft", "writer"):
+        monkeypatch.setattr(f"sakshi.adapters.{module}.now", lambda: now() + 8 * 86_400 * 10**6)
+    assert user.state("add_evidence", run=scan())["gates"][0]["status"] == "ready"

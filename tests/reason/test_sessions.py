@@ -188,3 +188,18 @@ def test_each_forgery_is_caught_under_a_valid_signature(user, serve):
         Path("forged").write_bytes(forged(Path("honest"), forge))
         judged = verdict("forged", exits=1 if check else 3)
         assert judged["check"] == (check or 24) and judged["authority_ok"], forge
+
+
+def test_asking_a_read_for_a_new_session_leaves_the_current_one(user):
+    earlier = user.state("set_objective", text="Choose a queue")["sessionId"]
+    user.call("solve", mode="curriculum", sessionId="new")
+    assert "(withheld)" not in user.graph("export")["text"]
+    assert user.state("set_objective", text="Choose a cache")["sessionId"] != earlier
+
+
+def test_a_search_is_capped_whatever_its_limit(user):
+    for number in range(80):
+        user.think(f"needle {number} {'haystack ' * 40}")
+    found = user.graph("search", query="needle", limit=1000)
+    assert len(str(found)) < 14_000 and found["total"] == 80
+    assert found["nextOffset"] == len(found["results"])

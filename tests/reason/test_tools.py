@@ -298,3 +298,15 @@ def test_a_long_history_is_paged_with_totals(user):
     assert seen == made
     assert user.graph("transcript", itemId=made[3])["item"]["text"].count("word") == 300
     assert len(user.graph("export")["text"]) < 12_000 and user.graph("export")["nextOffset"]
+
+
+def test_a_debate_does_not_drop_text_that_comes_with_an_id(user):
+    claim = user.add("claim", "The cache is safe")
+    user.call("debate", mode="challenge", claimId=claim, claimText="the cache is safe")
+    with pytest.raises(UsageError, match="claimText is not what"):
+        user.call("debate", mode="challenge", claimId=claim, claimText="It serves stale prices")
+
+
+def test_eviction_is_a_legal_matter_only_for_people(user):
+    assert list(user.think("Can my landlord evict me?")["safetyNotes"]) == ["legal"]
+    assert "safetyNotes" not in user.think("The cache will evict memory pages")

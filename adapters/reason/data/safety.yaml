@@ -29,7 +29,7 @@ legal:
   cues:
     strong: [lawsuit, litigation, attorney, lawyer, legal advice, legal action, breach of contract, to sue,
       be sued, get sued, we sue, i sue, plaintiff, defendant, subpoena, child custody, divorce,
-      criminal charges, eviction notice, wrongful termination, infringement, statute]
+      criminal charges, eviction notice, evict me, wrongful termination, infringement, statute]
     weak: [legal, legally, court, liable, liability, contract, clause, jurisdiction, landlord, damages, illegal]
     except: [api contract, contract test, where clause, legal move, legal value, legal state]
 financial:
