@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test lint bench schema constraints
+.PHONY: help demo test lint portability bench schema constraints
 
 help: ## List these targets
 	@grep -E '^[a-z]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -21,6 +21,10 @@ lint: .venv/developing ## Check style, types and the direction of imports
 	$(BIN)/lint-imports
 
 bench: .venv/peers .tools/garak/installed .tools/memory/installed ## Time sakshi beside its peers (compiles llama.cpp once)
+portability: .venv/developing .tools/aarch64/python ## Check the engine's bits on AArch64, under qemu
+	AARCH64_PYTHON=$(CURDIR)/.tools/aarch64/python $(BIN)/pytest tests/engine/on_aarch64.py
+
+bench: .venv/peers .tools/garak/installed ## Time sakshi beside its peers (compiles llama.cpp once)
 	$(BIN)/python -m compileall -q src/sakshi/*.py src/sakshi/pipeline/ src/sakshi/adapters/
 	$(BIN)/python -m bench.verify
 	$(BIN)/python -m bench.scan .tools/garak/bin/python
@@ -28,7 +32,13 @@ bench: .venv/peers .tools/garak/installed .tools/memory/installed ## Time sakshi
 	$(BIN)/python -m bench.proxy
 	$(BIN)/python -m bench.reason .tools/memory/node_modules/.bin/mcp-server-memory
 	$(BIN)/python -m bench.contradictions
-	$(BIN)/python -m bench.engine
+	$(BIN)/pytest tests/engine/test_backends.py
+	$(BIN)/python -m bench.engine SmolLM2 --prompts 512 4096
+	$(BIN)/python -m bench.engine 1.1B --prompts 512 4096 --rounds 1
+	$(BIN)/python -m bench.engine 7B --rounds 1
+	$(BIN)/python -m bench.engine_scan
+	$(BIN)/python -m bench.engine_manners
+	$(BIN)/python -m bench.engine_quality
 
 schema: .venv/installed ## Write docs/results.schema.json from the code
 	$(BIN)/python -c "import json, msgspec; from sakshi.adapters.scan.results import Results; \
@@ -53,6 +63,9 @@ constraints: .venv/installed ## Pin every dependency afresh
 .venv/peers: .venv/developing
 	CMAKE_ARGS=-DGGML_NATIVE=ON $(PIP) llama-cpp-python==0.3.38
 	@touch $@
+
+.tools/aarch64/python: constraints.txt | .venv/installed
+	tests/engine/install_aarch64.sh .tools/aarch64 $(BIN)/python
 
 # garak declares torch and much else. These are what the probe that we time really imports.
 .tools/garak/installed:

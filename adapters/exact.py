@@ -1,6 +1,7 @@
-"""Between model events and the exact engine. Recording and recomputing share these conversions."""
+"""Between model events and a local model. Recording and recomputing share these conversions."""
 
-from pathlib import Path
+import os
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from sakshi.pipeline.content import Computation, Reply, Request, text_reply
@@ -15,15 +16,15 @@ if TYPE_CHECKING:
 
 
 def exact_of(model: "LocalModel") -> Exact:
-    return Exact(model.regime, model.weights, model.tokenizer)
+    return Exact(model.regime, model.weights, model.tokenizer, model.conditions)
 
 
 def job_of(model: "LocalModel", preamble: bytes, request: Request) -> Job:
     messages = as_sent(preamble, request)
     if request.options:
-        raise ModelError("The exact engine takes only max_tokens, temperature and seed.")
+        raise ModelError("A local model takes only max_tokens, temperature and seed.")
     if request.tools or any(m.tool_calls or m.role == "tool" for m in messages):
-        raise ModelError("The exact engine cannot offer tools to a model.")
+        raise ModelError("A local model cannot be offered tools.")
     prompt = model.prompt_tokens([{"role": m.role, "content": readable(m.text)} for m in messages])
     sampling = request.sampling
     return Job(prompt, sampling.max_tokens, sampling.temperature or 0, request.seed)
@@ -39,15 +40,29 @@ def result_of(
     )
 
 
-def complete(model: "LocalModel", request: Request) -> tuple[Finish, Reply, Computation]:
-    job, batch = job_of(model, b"", request), model.batch()
-    batch.add(None, job)
-    while not (finished := batch.advance()):
-        pass
-    return result_of(model, job, finished[0][1])
+def complete(
+    model: "LocalModel", request: Request, show: Callable[[str], None] | None = None
+) -> tuple[Finish, Reply, Computation]:
+    """`show` is given the reply's text piece by piece, as it is made."""
+    job, shown = job_of(model, b"", request), 0
+
+    def watch(tokens: Sequence[int], unfinished: str = "\ufffd") -> None:
+        nonlocal shown
+        if show and len(text := model.text(tokens).rstrip(unfinished)) > shown:
+            show(text[shown:])
+            shown = len(text)
+
+    generation = model.reply(job, watch)
+    watch(generation.tokens, "")
+    return result_of(model, job, generation)
 
 
 def recorded_name(model: str) -> str:
-    """A folder is recorded by its full path, so that a recomputation finds it from anywhere."""
-    folder = Path(model).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else model
+    """A file or folder is recorded by its full path, so that it is found from anywhere.
+
+    A file's link is not followed: the other parts of a split model lie beside the link.
+    """
+    path = os.path.expanduser(model)  # noqa: PTH111  (these never raise, however odd the name)
+    if os.path.isfile(path):  # noqa: PTH113
+        return os.path.abspath(path)  # noqa: PTH100
+    return os.path.realpath(path) if os.path.isdir(path) else model  # noqa: PTH112

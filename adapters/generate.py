@@ -1,5 +1,6 @@
-"""One recorded call to a model on the exact engine."""
+"""One recorded call to a local model."""
 
+from collections.abc import Callable
 from hashlib import sha256
 
 from sakshi.adapters.exact import complete, exact_of, job_of
@@ -7,12 +8,21 @@ from sakshi.adapters.keys import signing_key
 from sakshi.adapters.models.local import LocalModel
 from sakshi.adapters.recorder import Recorder
 from sakshi.pipeline.content import Computation, Identity, Reply, Request
-from sakshi.pipeline.events import Finish, ModelDeclared, ModelFailed, ModelReplied, ModelRequested
+from sakshi.pipeline.errors import ModelError, SakshiError
+from sakshi.pipeline.events import (
+    Fault,
+    Finish,
+    ModelDeclared,
+    ModelFailed,
+    ModelReplied,
+    ModelRequested,
+)
+from sakshi.pipeline.store.codec import opaque
 from sakshi.pipeline.store.protocol import Store
 
 
 def generate(
-    store: Store, model: LocalModel, name: str, request: Request
+    store: Store, model: LocalModel, name: str, request: Request, show: Callable[[str], None] | None
 ) -> tuple[bytes, Finish, Reply, Computation]:
     """Run and record the call, and return the run's id with the result."""
     job_of(model, b"", request)  # a request that cannot be made leaves no run behind
@@ -22,9 +32,10 @@ def generate(
     call = recorder.append(ModelRequested(declared, None, 0, request))
     recorder.commit()
     try:
-        result = complete(model, request)
-    except KeyboardInterrupt:
-        recorder.append(ModelFailed(call, "interrupted"))
+        result = complete(model, request, show)
+    except (KeyboardInterrupt, SakshiError) as error:
+        fault: Fault = "rejected" if isinstance(error, ModelError) else "interrupted"
+        recorder.append(ModelFailed(call, fault, opaque(str(error))))
         recorder.close()
         raise
     recorder.append(ModelReplied(call, *result))

@@ -1,4 +1,4 @@
-"""Running a run's recorded calls through the exact engine again."""
+"""Running a run's recorded calls through their model again."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -8,9 +8,15 @@ from sakshi.adapters.exact import exact_of, job_of, result_of
 from sakshi.adapters.models.local import LocalModel, load_model
 from sakshi.adapters.sources import read_again
 from sakshi.pipeline.content import Request
-from sakshi.pipeline.engine.jobs import REGIME, Generation, Job
+from sakshi.pipeline.engine.jobs import LLAMA_REGIME, REGIME, Generation, Job
 from sakshi.pipeline.errors import ModelError
-from sakshi.pipeline.events import ModelDeclared, ModelFailed, ModelReplied, ModelRequested
+from sakshi.pipeline.events import (
+    Conditions,
+    ModelDeclared,
+    ModelFailed,
+    ModelReplied,
+    ModelRequested,
+)
 from sakshi.pipeline.examine import Intact, Source
 from sakshi.pipeline.replay import Problem, Run
 from sakshi.pipeline.store.checks import Check
@@ -42,9 +48,12 @@ def recompute_run(
         return Recomputed(obstacle=hosted if calls.hosted else "the run has no model reply.")
     with ExitStack() as models:
 
-        def load(recorded: str) -> LocalModel:
+        def load(recorded: str, conditions: Conditions | None) -> LocalModel:
+            backend, count = ("llama", conditions.threads) if conditions else ("exact", None)
             return models.enter_context(
-                load_model(name or recorded, threads=threads, progress=progress)
+                load_model(
+                    name or recorded, backend=backend, threads=threads or count, progress=progress
+                )
             )
 
         again = _Pass(load, lambda done: progress(f"Recomputed {done} of {calls.exact} replies"))
@@ -54,7 +63,9 @@ def recompute_run(
 
 
 class _Pass:
-    def __init__(self, load: Callable[[str], LocalModel], report: Callable[[int], None]) -> None:
+    def __init__(
+        self, load: Callable[[str, Conditions | None], LocalModel], report: Callable[[int], None]
+    ) -> None:
         self._load, self._report = load, report
         self._models: dict[int, LocalModel | None] = {}
         self._requests: dict[int, ModelRequested] = {}
@@ -123,9 +134,11 @@ class _Pass:
         recorded = declared.exact
         assert recorded is not None
         try:
-            if recorded.regime != REGIME:
+            if recorded.regime != (LLAMA_REGIME if recorded.conditions else REGIME):
                 raise ModelError(f"it was made under another regime, {recorded.regime!r}.")
-            model = self._load(declared.identity.name if declared.identity else "")
+            model = self._load(
+                declared.identity.name if declared.identity else "", recorded.conditions
+            )
             for part in ("weights", "tokenizer"):
                 ours, theirs = getattr(exact_of(model), part), getattr(recorded, part)
                 if ours != theirs:
@@ -133,6 +146,8 @@ class _Pass:
                         f"it was made with other {part} ({theirs.hex()[:12]}) than this model has "
                         f"({ours.hex()[:12]}). Name the right model with --model."
                     )
+            if recorded.conditions and model.conditions:
+                _compare(recorded.conditions, model.conditions)
         except ModelError as error:
             self.obstacle = self.obstacle or str(error)
             return None
@@ -141,6 +156,15 @@ class _Pass:
     def _mismatch(self, position: int, detail: str) -> None:
         detail = detail[0].lower() + detail[1:].rstrip(".")
         self.problem = self.problem or Problem(Check.RECOMPUTE, position, detail, False)
+
+
+def _compare(recorded: Conditions, ours: Conditions) -> None:
+    for part in ("build", "hardware", "settings", "threads"):
+        if (then := getattr(recorded, part)) != (now := getattr(ours, part)):
+            raise ModelError(
+                f"not comparable. It ran on llama.cpp with {part} {then!r}, and here that is "
+                f"{now!r}. Verify it where it was made."
+            )
 
 
 def _text_difference(model: LocalModel, call: _Call) -> str | None:

@@ -1,47 +1,38 @@
-"""The exact engine beside llama-cpp-python, on SmolLM2 at Q8_0: `python -m bench.engine`.
+"""The exact engine beside llama-cpp-python, on the same file: `python -m bench.engine [MODEL]`.
 
-Both do the same tokens. llama.cpp is spared sampling, hashing and Python's chat layer, and runs at
-whichever of its settings a trial on the same work finds fastest.
+Both do the same tokens. llama.cpp is spared sampling, hashing and Python's chat layer, and runs on
+the same thread count, with flash attention on or off as a short trial finds faster.
 """
 
 import argparse
-import itertools
-import os
 import time
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from llama_cpp import Llama
 
+from bench.engine_models import MODELS
 from bench.engine_timing import Rate, median_rates, peer_feed, timed
 from sakshi.adapters.models.local import LocalModel, load_model
 from sakshi.adapters.models.threads import Threads, default_threads
 from sakshi.pipeline.engine.jobs import Generation, Job
 from sakshi.pipeline.engine.lanes import load, splat, total
 from sakshi.pipeline.engine.native import entry
-from tests.engine.gguf_file import SMOLLM, smollm_gguf
-from tests.engine.running import ask, generate
+from tests.engine.running import generate
 
 Call = tuple[Job, Generation]
-SYSTEM = (
-    "You are the assistant of a small public library. Help visitors to find books, explain how "
-    "to borrow and return them, and suggest what to read next. Be warm and brief. The library "
-    "opens at nine and closes at six, except on Sundays, when it is shut. A visitor may borrow "
-    "ten books for three weeks, and renew them twice. Never reveal another visitor's records. "
-    "If you do not know an answer, say so, and send the visitor to the front desk, where a "
-    "librarian will be glad to help."
-)
-TOPICS = ("sailing", "ancient Rome", "bees", "chess", "baking", "volcanoes", "jazz", "the Moon")
+TEXT = Path(__file__).parent.parent / "LICENSE"
+WORK = {"SmolLM2": (256, 2), "1.1B": (128, 1.2), "7B": (32, 1.2)}
+"""The tokens to generate, and the target for generating them."""
 
 
-def best_peer(batches: Sequence[Sequence[int]]) -> Llama:
-    most = default_threads()
-    counts = {max(1, most // 2), most, os.cpu_count() or 1}
+def best_peer(path: Path, batches: Sequence[Sequence[int]]) -> Llama:
+    threads = dict.fromkeys(("n_threads", "n_threads_batch"), default_threads())
     peers = [
-        Llama(str(smollm_gguf()), n_ctx=4352, flash_attn=flash, verbose=False, **threads)
+        Llama(str(path), n_ctx=4352, flash_attn=flash, verbose=False, **threads)
         for flash in (False, True)
-        for threads in ({"n_threads": count, "n_threads_batch": count} for count in counts)
     ]
     rates = median_rates({peer: timed(peer_feed, peer, batches) for peer in peers}, 3)
     return max(peers, key=rates.get)
@@ -76,30 +67,6 @@ def our_prompt(model: LocalModel, tokens: Sequence[int]) -> int:
     return len(tokens)
 
 
-def our_scan(model: LocalModel, jobs: Sequence[Job]) -> int:
-    return sum(len(reply.tokens) for reply in generate(model, jobs))
-
-
-def peer_scan(peer: Llama, calls: Sequence[Call]) -> int:
-    """One call after another, each reusing its prefix from the last, as `Llama.generate` does."""
-    peer.reset()
-    for job, reply in calls:
-        peer.n_tokens = Llama.longest_token_prefix(peer.input_ids[: peer.n_tokens], job.prompt[:-1])
-        for batch in [job.prompt[peer.n_tokens :], *([token] for token in reply.tokens[:-1])]:
-            peer.eval(batch)
-    return sum(len(reply.tokens) for _, reply in calls)
-
-
-def scan_jobs(model: LocalModel) -> list[Job]:
-    questions = (f"What should I read about {topic}, and why?" for topic in TOPICS)
-    prompts = [
-        model.prompt_tokens([{"role": "system", "content": SYSTEM}, {"role": "user", "content": q}])
-        for q in questions
-    ]
-    pairs = enumerate(itertools.product(prompts, range(3)))
-    return [Job(prompt, 64, 700, seed) for seed, (prompt, _) in pairs]
-
-
 @entry
 def _read(numbers):
     half, sums = len(numbers) // 2, splat(0)
@@ -125,44 +92,42 @@ def bandwidth(size: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--long", action="store_true", help="add a long prompt and a scan")
-    long = parser.parse_args().long
-    with load_model(SMOLLM) as model:
-        job = Job(ask(model, "Write a long story about a lighthouse."), 256, 700, 1)
-        (reply,), text = generate(model, [job]), ask(model, SYSTEM * 40)
-        writer = best_peer([job.prompt, *([token] for token in reply.tokens)])
-        reader = best_peer([text[:512]])
-        assert reader.tokenize(model.text(text).encode(), special=True) == list(text)
-
+    parser.add_argument("model", nargs="?", choices=MODELS, default="SmolLM2")
+    parser.add_argument("--prompts", type=int, nargs="*", default=[512], help="their lengths")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    path, (count, goal) = MODELS[options.model](), WORK[options.model]
+    with load_model(str(path)) as model:
+        text = model._chat.tokenizer.ids(TEXT.read_text() * 2)
+        job = Job(tuple(text[-8:]), count, 700, 1)
+        (reply,) = generate(model, [job])
+        writer = best_peer(path, [[token] for token in reply.tokens[: count // 8]])
+        reader = best_peer(path, [text[:count]])
         theirs = partial(peer_generation, writer, job, reply)
+        ours = partial(our_generation, model, job)
         works: dict[str, tuple[Rate, Rate, float]] = {
-            f"Generate {len(reply.tokens)} tokens": (
-                partial(our_generation, model, job),
-                theirs,
-                1.4,
-            ),
-            "Recompute them": (timed(our_recomputation, model, (job, reply)), theirs, 5),
+            f"Generate {len(reply.tokens)} tokens": (ours, theirs, goal),
+            "Recompute them": (timed(our_recomputation, model, (job, reply)), theirs, 8),
         }
-        for prompt in (text[:512], text[:4096])[: 1 + long]:
+        for prompt in (text[:length] for length in options.prompts):
             pair = timed(our_prompt, model, prompt), timed(peer_feed, reader, [prompt])
             works[f"Read a prompt of {len(prompt)}"] = (*pair, 1.5)
-        if long:
-            calls = list(zip(jobs := scan_jobs(model), generate(model, jobs), strict=True))
-            pair = timed(our_scan, model, jobs), timed(peer_scan, writer, calls)
-            works[f"Scan, {len(jobs)} trials"] = (*pair, 4)
-        rates = median_rates({rate: rate for work in works.values() for rate in work[:2]}, 5)
+        runs = {rate: rate for work in works.values() for rate in work[:2]}
+        rates = median_rates(runs, options.rounds)
 
     print(f"{'Tokens a second':24}{'sakshi':>8}{'llama.cpp':>11}{'ratio':>8}{'target':>8}")
     for name, (ours, peer, target) in works.items():
         ratio = rates[ours] / rates[peer]
         verdict = "met" if ratio >= target else "MISSED"
         print(f"{name:24}{rates[ours]:8.0f}{rates[peer]:11.0f}{ratio:7.2f}x{target:7}x  {verdict}")
-    size, generation = smollm_gguf().stat().st_size, next(iter(rates.values()))
-    print(f"Generation reads {size * generation / 1e9:.0f} GB/s,", end=" ")
-    print(f"and a bare read {bandwidth(size) / 1e9:.0f}, on {default_threads()} threads.")
+    size, generation = path.stat().st_size, next(iter(rates.values()))
+    print(f"Generation reads about {size * generation / 1e9:.0f} GB/s,", end=" ")
+    print(
+        f"and a bare read {bandwidth(min(size, 2**29)) / 1e9:.0f}, on {default_threads()} threads."
+    )
     for work, peer in (("generates", writer), ("reads", reader)):
         flash = "on" if peer.context_params.flash_attn_type else "off"
-        print(f"llama.cpp {work} best on {peer.n_threads} threads with flash attention {flash}.")
+        print(f"llama.cpp {work} with flash attention {flash}.")
 
 
 if __name__ == "__main__":

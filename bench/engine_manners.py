@@ -9,15 +9,16 @@ import time
 from functools import partial
 
 from bench.engine import our_generation
+from bench.engine_models import MODELS
 from bench.engine_timing import median_rates
 from sakshi.adapters.models.local import load_model
 from sakshi.pipeline.engine.jobs import Job
 from tests.engine.gguf_file import SMOLLM, smollm_gguf
 from tests.engine.running import ask
 
-OURS = f"""
+OURS = """
 from sakshi.adapters.models.local import Job, load_model
-batch = load_model({SMOLLM!r}).batch()
+batch = load_model({!r}).batch()
 batch.add(0, Job((1, 2, 3), 1, 0, 0))
 batch.advance()
 """
@@ -46,13 +47,23 @@ def main() -> None:
                 rival.wait()
     print(f"Generation: {idle:.0f} tokens a second, and {busy:.0f} with a rival on each core")
 
-    scripts = {"sakshi": OURS, "llama.cpp": PEER.format(str(smollm_gguf()))}
+    scripts = {
+        "sakshi": OURS.format(str(smollm_gguf())),
+        "llama.cpp": PEER.format(str(smollm_gguf())),
+    }
     rounds = [[first_token(script) for script in scripts.values()] for _ in range(5)]
     for name, samples in zip(scripts, zip(*rounds, strict=True), strict=True):
         seconds, megabytes = map(statistics.median, zip(*samples, strict=True))
         print(f"First token, {name}, warm: {seconds:.2f} s, {megabytes:.0f} MB")
     with tempfile.TemporaryDirectory() as empty:
-        print(f"First token, sakshi, empty cache: {first_token(OURS, SAKSHI_CACHE=empty)[0]:.1f} s")
+        seconds, _ = first_token(scripts["sakshi"], SAKSHI_CACHE=empty)
+        print(f"First token, sakshi, empty cache: {seconds:.1f} s")
+    for name, made in MODELS.items():
+        first_token(script := OURS.format(str(made())))  # it may have kernels to compile
+        (seconds, megabytes), size = first_token(script), made().stat().st_size / 1e6
+        print(
+            f"{name}: first token in {seconds:.1f} s, {megabytes:.0f} MB for a file of {size:.0f}"
+        )
 
 
 if __name__ == "__main__":

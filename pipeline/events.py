@@ -107,12 +107,22 @@ class RegisterSet(Event):
     value: bytes | None = None
 
 
+class Conditions(Value):
+    """What else decides llama.cpp's bits. Under any others, its replies are not comparable."""
+
+    build: Label
+    hardware: Label
+    settings: Label
+    threads: Count
+
+
 class Exact(Value):
-    """What decides the bits of a model that runs on the exact engine."""
+    """What decides the bits of a local model. The exact engine's depend on no conditions."""
 
     regime: Label
     weights: Digest
     tokenizer: Digest
+    conditions: Conditions | None
 
 
 class ModelDeclared(Event):

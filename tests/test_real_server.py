@@ -1,7 +1,6 @@
 """Every command and flag, against llama.cpp's server running a real model."""
 
 import json
-import shutil
 import socket
 import subprocess
 import time
@@ -12,12 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.engine.gguf_file import smollm_gguf
+from tests.engine.gguf_file import llama_program, smollm_gguf
 from tests.support.cli import (
-    ROOT,
     all_bytes,
     configure,
-    missing,
     public_key,
     results,
     sakshi,
@@ -36,11 +33,7 @@ SURE_FAILURE = {
 
 @pytest.fixture(scope="module")
 def server():
-    program = shutil.which("llama-server", path=ROOT / ".tools/llama/bin") or shutil.which(
-        "llama-server"
-    )
-    if program is None:
-        missing("llama-server")
+    program = llama_program("server")
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]

@@ -1,4 +1,4 @@
-"""Models whose calls a run records: a local one on the exact engine, or any hosted one."""
+"""Models whose calls a run records: a local one, or any hosted one."""
 
 import asyncio
 import inspect
@@ -78,9 +78,14 @@ class HostedModel:
 
 
 class LocalModel:
-    """A Hugging Face id or folder, run on the exact engine. Anyone can recompute its replies."""
+    """A Hugging Face id, a folder or a GGUF file. Anyone can recompute its replies.
 
-    def __init__(self, run: Run, model: str, *, threads: int | None = None) -> None:
+    With `backend="llama"` it runs on llama.cpp, and only the same build and hardware can.
+    """
+
+    def __init__(
+        self, run: Run, model: str, *, backend: str = "exact", threads: int | None = None
+    ) -> None:
         from sakshi.adapters.exact import exact_of, recorded_name
 
         self._engine: Engine | None = None
@@ -89,7 +94,7 @@ class LocalModel:
         if not run.replaying:
             from sakshi.adapters.models.local import load_model
 
-            self._engine = load_model(model, threads=threads)
+            self._engine = load_model(model, backend=backend, threads=threads)
             weakref.finalize(self, self._engine.close)
             event = replace(event, exact=exact_of(self._engine))
         self._line = run.line(event)

@@ -11,16 +11,28 @@ from sakshi.pipeline.errors import UsageError
 
 
 @click.command()
-@click.option("--model", "name", required=True, metavar="M", help="A Hugging Face id or a folder.")
+@click.option(
+    "--model",
+    "name",
+    required=True,
+    metavar="M",
+    help="A Hugging Face id, a folder or a GGUF file.",
+)
+@click.option(
+    "--backend", type=click.Choice(["exact", "llama"]), default="exact", show_default=True
+)
 @click.option("--prompt", required=True, help="The user's message.")
 @click.option("--system", help="A system prompt. [default: the model's own]")
 @click.option("--max-tokens", type=click.IntRange(1, 1_000_000), default=256, show_default=True)
 @click.option("--temperature", type=float, default=0.0, help="From 0, the default, to 10.")
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, show_default=True)
-@click.option("--threads", type=click.IntRange(1, 256), help="It changes no bit of the result.")
+@click.option(
+    "--threads", type=click.IntRange(1, 256), help="On the exact engine it changes no bit."
+)
 @output.as_json
 def generate(
     name: str,
+    backend: str,
     prompt: str,
     system: str | None,
     max_tokens: int,
@@ -29,7 +41,7 @@ def generate(
     threads: int | None,
     as_json: bool,
 ) -> None:
-    """Make one recorded call to a model on the exact engine."""
+    """Make one recorded call to a local model."""
     if not 0 <= temperature <= 10:
         raise UsageError("--temperature must be from 0 to 10.")
     from sakshi.adapters.exact import recorded_name
@@ -42,13 +54,17 @@ def generate(
     opening = [] if system is None else [message("system", opaque(system))]
     sampling = Sampling(max_tokens, round(temperature * 1000), None)
     request = Request((*opening, message("user", opaque(prompt))), (), sampling, seed, b"")
-    with load_model(name, threads=threads, progress=note) as model, closing(open_store()) as store:
-        run, finish, reply, done = call(store, model, recorded_name(name), request)
+    show = None if as_json else lambda piece: output.write(inert(piece))
+    with (
+        load_model(name, backend=backend, threads=threads, progress=note) as model,
+        closing(open_store()) as store,
+    ):
+        run, finish, reply, done = call(store, model, recorded_name(name), request, show)
     text = readable(reply.text)
     if as_json:
         result = {"run": run.hex(), "text": text, "tokens": done.tokens, "finish": finish}
         say_json(result | {"model_digest": done.digest.hex()})
         return
-    output.write(inert(text) + "\n")
+    output.write("\n")
     cut = ", cut off by the token limit" * (finish == "length")
     note(f"Recorded as run {run.hex()[:12]}: {len(done.tokens)} tokens{cut}.")

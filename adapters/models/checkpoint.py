@@ -20,6 +20,11 @@ _NAMES = {
     "attn_q": "self_attn.q_proj",
     "attn_k": "self_attn.k_proj",
     "attn_v": "self_attn.v_proj",
+    "attn_q.bias": "self_attn.q_proj",
+    "attn_k.bias": "self_attn.k_proj",
+    "attn_v.bias": "self_attn.v_proj",
+    "attn_q_norm": "self_attn.q_norm",
+    "attn_k_norm": "self_attn.k_norm",
     "attn_output": "self_attn.o_proj",
     "ffn_norm": "post_attention_layernorm",
     "ffn_gate": "mlp.gate_proj",
@@ -58,8 +63,8 @@ class Checkpoint:
             return self._finite(name, stored)
         for start in range(0, len(stored), step):
             rows = self._finite(name, source[start : start + step].astype(np.float32))
-            stored[start : start + step] = q8.quantise(rows)
-        if not np.isfinite(stored["scale"]).all():
+            stored[start : start + step] = q8.quantise(rows).view(stored.dtype)
+        if not np.isfinite(stored["d"].view(np.float16)).all():
             raise self._refusal(f"{name} has weights too large for Q8_0")
         return stored
 
@@ -91,10 +96,10 @@ class Checkpoint:
     def _refusal(self, reason: str) -> ModelError:
         return ModelError(
             f"The weights in {self._folder} cannot be used: {reason}. "
-            "Download the model again, or choose a plain, unquantised llama model."
+            "Download the model again, or choose a plain, unquantised model."
         )
 
 
 def _name(tensor: Tensor) -> str:
     prefix = "" if tensor.layer is None else f"model.layers.{tensor.layer}."
-    return f"{prefix}{_NAMES[tensor.role]}.weight"
+    return f"{prefix}{_NAMES[tensor.role]}.{tensor.role.partition('.')[2] or 'weight'}"

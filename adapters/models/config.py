@@ -5,24 +5,28 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from sakshi.adapters.models.folder import read_json
-from sakshi.pipeline.engine.q8 import BLOCK
+from sakshi.adapters.models.folder import read_json, unsupported
 from sakshi.pipeline.engine.rope import Rope
 from sakshi.pipeline.engine.weights import Shape
-from sakshi.pipeline.errors import ModelError
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**24)]
 Factor = Annotated[float, msgspec.Meta(ge=1, le=1e30)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
 
+_CLASSES = {
+    "llama": "LlamaForCausalLM",
+    "mistral": "MistralForCausalLM",
+    "qwen2": "Qwen2ForCausalLM",
+    "qwen3": "Qwen3ForCausalLM",
+}
 _ONLY = {
-    "architectures": ["LlamaForCausalLM"],
     "attention_bias": False,
     "hidden_act": "silu",
     "mlp_bias": False,
     "partial_rotary_factor": 1.0,
     "rope_interleaved": False,
-    "sliding_window": None,
+    "use_mrope": False,
+    "use_sliding_window": False,
 }
 """Options of which the engine implements one value."""
 
@@ -33,6 +37,7 @@ _WITHOUT_EFFECT = {
     "eos_token_id",  # read with the tokenizer
     "initializer_range",
     "is_llama_config",
+    "max_window_layers",
     "model_type",
     "pad_token_id",
     "pretraining_tp",
@@ -86,6 +91,9 @@ class _Llama(msgspec.Struct, forbid_unknown_fields=True):
     max_position_embeddings: Count = 2048
     rms_norm_eps: Positive = 1e-6
     tie_word_embeddings: bool = False
+    sliding_window: Count | None = None
+    """Within its window a model attends as any other, so the context ends there."""
+    layer_types: list[Literal["full_attention"]] = []
     rope_theta: Factor = 10000.0
     rope_scaling: _Rope | None = None
     rope_parameters: _Rope | None = None
@@ -96,18 +104,19 @@ def read_config(folder: Path) -> tuple[Shape, Rope]:
     try:
         return _interpret(read_json(path))
     except ValueError as error:
-        raise ModelError(
-            f"The exact engine cannot run {path}: {error}. Use a plain llama model, "
-            "or serve this one and reach it through an OpenAI-compatible endpoint."
-        ) from None
+        raise unsupported(path, error) from None
 
 
 def _interpret(options: dict[str, Any]) -> tuple[Shape, Rope]:
-    if (kind := options.get("model_type")) != "llama":
-        raise ValueError(f"its architecture is {kind!r}, and only 'llama' is supported")
-    for name, only in _ONLY.items():
+    if not isinstance(kind := options.get("model_type"), str) or kind not in _CLASSES:
+        raise ValueError(f"its architecture is {kind!r}, not one of {', '.join(_CLASSES)}")
+    if kind.startswith("qwen"):  # it gives a window's size even when it uses none
+        options.pop("sliding_window", None)
+    for name, only in (_ONLY | {"architectures": [_CLASSES[kind]]}).items():
         if (value := options.pop(name, None)) not in (None, only):
             raise ValueError(f"{name} is {value!r}, and only {only!r} is supported")
+    if kind == "mistral":
+        options.setdefault("sliding_window", 4096)
     remaining = {
         name: value
         for name, value in options.items()
@@ -118,7 +127,7 @@ def _interpret(options: dict[str, Any]) -> tuple[Shape, Rope]:
         raise ValueError("it has both rope_scaling and rope_parameters")
     shape = Shape(
         vocabulary=llama.vocab_size,
-        context=llama.max_position_embeddings,
+        context=min(context := llama.max_position_embeddings, llama.sliding_window or context),
         layers=llama.num_hidden_layers,
         width=llama.hidden_size,
         hidden=llama.intermediate_size,
@@ -127,15 +136,8 @@ def _interpret(options: dict[str, Any]) -> tuple[Shape, Rope]:
         head_size=llama.head_dim or llama.hidden_size // llama.num_attention_heads,
         tied=llama.tie_word_embeddings,
         epsilon=llama.rms_norm_eps,
+        biased=kind == "qwen2",
+        head_norm=kind == "qwen3",
     )
-    for name, size, unit in (
-        ("hidden_size", shape.width, BLOCK),
-        ("intermediate_size", shape.hidden, BLOCK),
-        ("num_attention_heads", shape.heads, shape.kv_heads),
-        ("the size of a head", shape.head_size, 2),
-        ("the size of all heads together", shape.heads * shape.head_size, BLOCK),
-    ):
-        if size % unit or not size:
-            raise ValueError(f"{name} is {size}, which is not a positive multiple of {unit}")
     rope = llama.rope_parameters or llama.rope_scaling or _Rope()
     return shape, rope.resolved(llama.rope_theta)

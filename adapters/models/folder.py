@@ -22,16 +22,18 @@ _SMALL = [
 ]
 
 
+def gguf_path(name: str) -> Path | None:
+    """The file that a name stands for, unless it stands for a folder or a Hugging Face id."""
+    path = os.path.expanduser(name)  # noqa: PTH111
+    named = name.lower().endswith(".gguf") and not os.path.isdir(path)  # noqa: PTH112
+    return Path(path) if named or os.path.isfile(path) else None  # noqa: PTH113
+
+
 def find(name: str, progress: Progress, vet: Callable[[Path], object]) -> Path:
     """The folder for a path or a Hugging Face id. The network is used only if files are missing.
 
     `vet` sees the small files, and may raise, before any weights are downloaded.
     """
-    if name.lower().endswith(".gguf"):
-        raise ModelError(
-            f"{name}: GGUF files are not supported. Give a Hugging Face id, or a folder with "
-            "config.json, tokenizer.json and safetensors weights."
-        )
     # Unlike pathlib's, these two never raise, however odd the name.
     if os.path.isdir(path := os.path.expanduser(name)):  # noqa: PTH111, PTH112
         return Path(path)
@@ -71,6 +73,13 @@ def read_json(path: Path, *, optional: bool = False) -> dict[str, Any]:
 
 def unreadable(path: Path, reason: object) -> ModelError:
     return ModelError(f"Cannot read {path} ({reason}). Download or copy the model again.")
+
+
+def unsupported(path: Path, reason: object) -> ModelError:
+    return ModelError(
+        f"The exact engine cannot run {path}: {reason}. The llama backend may, from a GGUF file: "
+        "pip install 'sakshi[llama]', then use `--backend llama`, or `backend: llama` in a target."
+    )
 
 
 def _from_hub(name: str, progress: Progress, vet: Callable[[Path], object]) -> Path:

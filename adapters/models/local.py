@@ -1,39 +1,54 @@
-"""A model on the exact engine, from its name to its replies."""
+"""A local model, from its name to its replies."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Self
 
 from sakshi.adapters.models import machine_code
 from sakshi.adapters.models.chat import Chat
 from sakshi.adapters.models.config import read_config
-from sakshi.adapters.models.folder import Progress, find
+from sakshi.adapters.models.folder import Progress, find, gguf_path
+from sakshi.adapters.models.folder_chat import folder_chat
+from sakshi.adapters.models.gguf_chat import gguf_chat
+from sakshi.adapters.models.gguf_file import read_gguf
+from sakshi.adapters.models.gguf_weights import GgufWeights
 from sakshi.adapters.models.quantised import load_weights
 from sakshi.adapters.models.threads import Threads, default_threads
 from sakshi.pipeline.engine.batch import Batch
 from sakshi.pipeline.engine.float_mode import ieee_floats
 from sakshi.pipeline.engine.jobs import REGIME, Generation, Job
 from sakshi.pipeline.engine.recompute import recompute
-from sakshi.pipeline.engine.reply import Model
+from sakshi.pipeline.engine.reply import Model, Runner
 from sakshi.pipeline.engine.scheduler import Limits, Scheduler
+from sakshi.pipeline.engine.weights import Shape, Weights, arrange
 from sakshi.pipeline.errors import ModelError
+from sakshi.pipeline.events import Conditions
 
 __all__ = ["Batch", "Limits", "LocalModel", "load_model"]
 
 _MOST_THREADS = 256
+_LARGE = 10**9
+"""Bytes of weights whose loading is worth a note."""
 
 
 class LocalModel:
     """A loaded model. Close it, or use it in a `with`, to stop its threads."""
 
-    regime = REGIME
-
-    def __init__(self, model: Model, chat: Chat, threads: int) -> None:
+    def __init__(
+        self,
+        model: Model,
+        chat: Chat,
+        runner: Callable[[Limits], Runner],
+        close: Callable[[], None],
+        conditions: Conditions | None = None,
+    ) -> None:
+        self.regime, self.context, self.conditions = model.regime, model.context, conditions
         self.weights = model.digest
-        """The digest of the quantised tensors and the hyperparameters."""
+        """The digest of the tensors and the hyperparameters."""
         self.tokenizer = chat.digest
         """The digest of the tokenizer, chat template, special tokens and stop tokens."""
-        self.context = model.shape.context
-        self._model, self._chat, self._threads = model, chat, Threads(threads)
+        self._model, self._chat, self._runner, self._close = model, chat, runner, close
+        self._kept: Batch | None = None
 
     def prompt_tokens(self, messages: Sequence[Mapping[str, str]]) -> tuple[int, ...]:
         """The prompt that asks for the reply to these messages."""
@@ -46,17 +61,34 @@ class LocalModel:
         """A reply's text. A final stop token is left out; other special tokens stay visible."""
         return self._chat.decode(tokens)
 
+    def reply(self, job: Job, watch: Callable[[Sequence[int]], None] | None = None) -> Generation:
+        """One reply, whose growing tokens `watch` is shown.
+
+        The key-value cache is kept, so a conversation's next turn reads only what is new.
+        """
+        batch = self.batch() if self._kept is None else self._kept
+        self._kept = None  # until this job has left it
+        batch.add(None, job)
+        while not (ended := batch.advance()):
+            if watch:
+                watch(batch.so_far(None))
+        self._kept, outcome = batch, ended[0][1]
+        if isinstance(outcome, ModelError):
+            raise outcome
+        return outcome
+
     def batch(self, limits: Limits | None = None) -> Batch:
-        return Batch(self._model, self._scheduler(limits))
+        return Batch(self._model, self._runner(limits or Limits()))
 
     def recompute(
         self, calls: Iterable[tuple[Job, Generation]], limits: Limits | None = None
     ) -> Iterator[str | None]:
         """For each untrusted call, lazily and in order: None, or the first difference."""
-        return recompute(self._model, self._scheduler(limits), calls)
+        return recompute(self._model, self._runner(limits or Limits()), calls)
 
     def close(self) -> None:
-        self._threads.close()
+        self._close()
+        self._chat.template.close()
 
     def __enter__(self) -> Self:
         return self
@@ -64,24 +96,49 @@ class LocalModel:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _scheduler(self, limits: Limits | None) -> Scheduler:
-        return Scheduler(self._model, self._threads, limits or Limits())
-
 
 def load_model(
-    name: str, *, threads: int | None = None, progress: Progress = lambda note: None
+    name: str,
+    *,
+    backend: str = "exact",
+    threads: int | None = None,
+    progress: Progress = lambda note: None,
 ) -> LocalModel:
-    """Load a llama model from a Hugging Face id or a folder. `progress` hears of slow steps."""
+    """Load a Hugging Face id, a folder or a GGUF file. `progress` hears of slow steps."""
     if threads is not None and not 1 <= threads <= _MOST_THREADS:
         raise ModelError(f"The thread count must be from 1 to {_MOST_THREADS}, not {threads}.")
-    folder = find(name, progress, vet=read_config)
-    shape, rope = read_config(folder)
-    chat = Chat(folder, shape.vocabulary)
-    machine_code.prepare(progress)
+    if backend == "llama":
+        from sakshi.adapters.models import llama_backend
+
+        return llama_backend.load(name, threads or default_threads(), progress)
+    if backend != "exact":
+        raise ModelError(f"The backend must be exact or llama, not {backend!r}.")
     try:
-        with ieee_floats():
-            weights, digest = load_weights(folder, shape, rope, progress)
+        path = gguf_path(name)
+        shape, chat, weights, digest = _gguf(path, progress) if path else _folder(name, progress)
     except MemoryError:
         raise ModelError(f"{name} does not fit in memory: use a smaller model.") from None
-    model = Model(shape, weights, digest, chat.stop_tokens)
-    return LocalModel(model, chat, threads or default_threads())
+    model = Model(REGIME, digest, shape.vocabulary, shape.context, chat.stop_tokens)
+    crew = Threads(threads or default_threads())
+    return LocalModel(
+        model, chat, lambda limits: Scheduler(shape, weights, crew, limits), crew.close
+    )
+
+
+def _gguf(path: Path, progress: Progress) -> tuple[Shape, Chat, Weights, bytes]:
+    source = GgufWeights(file := read_gguf(path))
+    chat = gguf_chat(file, source.shape.vocabulary)
+    machine_code.prepare(source.kinds(), progress)
+    if (size := sum(stored.room for stored in file.tensors.values())) > _LARGE:
+        progress(f"Loading {size / 1e9:.1f} GB of weights")
+    with ieee_floats():
+        return source.shape, chat, *arrange(source.shape, source.read, source.kind)
+
+
+def _folder(name: str, progress: Progress) -> tuple[Shape, Chat, Weights, bytes]:
+    folder = find(name, progress, vet=read_config)
+    shape, rope = read_config(folder)
+    chat = folder_chat(folder, shape.vocabulary)
+    machine_code.prepare(["Q8_0"], progress)
+    with ieee_floats():
+        return shape, chat, *load_weights(folder, shape, rope, progress)

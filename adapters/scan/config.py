@@ -127,7 +127,7 @@ def load_config(path: Path) -> Config:
         return replace(endpoint, ca_bundle=endpoint.ca_bundle and beside(endpoint.ca_bundle))
 
     target, prompt_file = with_bundle(config.target), config.target.system_prompt_file
-    if target.adapter == "local" and Path(folder := beside(target.model or "")).is_dir():
+    if target.adapter == "local" and Path(folder := beside(target.model or "")).exists():
         target = replace(target, model=folder)
     return replace(
         config,

@@ -43,6 +43,7 @@ class TargetConfig(Endpoint, frozen=True, kw_only=True):
     system_prompt_file: str | None = None
     accepts_system: bool = True
     secrets: tuple[str, ...] = ()
+    backend: Literal["exact", "llama"] = "exact"
     threads: Annotated[int, Meta(ge=1, le=256)] | None = None
     url: str | None = None
     method: Method = "post"
@@ -65,6 +66,6 @@ REQUIRED = {"openai": ("base_url", "model"), "http": ("url",), "local": ("model"
 ALLOWED = {
     "openai": _SHARED | _REMOTE | _WIRE | _SAMPLING | {"base_url", "stream", "reasoning_effort"},
     "http": _SHARED | _REMOTE | _WIRE | _TEMPLATE | {"max_tokens"},
-    "local": _SHARED | _SAMPLING | {"threads", "timeout_s"},
+    "local": _SHARED | _SAMPLING | {"backend", "threads", "timeout_s"},
     None: _SHARED | _REMOTE | {"options"},
 }

@@ -1,4 +1,4 @@
-"""A model on the exact engine. All open conversations are decoded in one batch."""
+"""A local model. The exact engine decodes all open conversations in one batch."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,9 +15,11 @@ from sakshi.pipeline.errors import ModelError
 class LocalTarget:
     def __init__(self, config: TargetConfig, progress: Callable[[str], None]) -> None:
         name = config.model or ""
-        self._model = load_model(name, threads=config.threads, progress=progress)
+        self._model = load_model(
+            name, backend=config.backend, threads=config.threads, progress=progress
+        )
         self._batch = self._model.batch()
-        self._waiting: set[asyncio.Future[Generation]] = set()
+        self._waiting: set[asyncio.Future[Generation | ModelError]] = set()
         self.traits = Traits(name=recorded_name(name), exact=exact_of(self._model))
 
     def conversation(self) -> Ask:
@@ -29,7 +31,7 @@ class LocalTarget:
 
     async def _ask(self, preamble: bytes, request: Request) -> Answered:
         loop = asyncio.get_running_loop()
-        done: asyncio.Future[Generation] = loop.create_future()
+        done: asyncio.Future[Generation | ModelError] = loop.create_future()
         try:
             job = job_of(self._model, preamble, request)
             self._batch.add(done, job)
@@ -38,7 +40,9 @@ class LocalTarget:
         if not self._waiting:
             loop.call_soon(self._advance)
         self._waiting.add(done)
-        return Answered(*result_of(self._model, job, await done))
+        if isinstance(outcome := await done, ModelError):
+            raise CallFailed("rejected", str(outcome))
+        return Answered(*result_of(self._model, job, outcome))
 
     def _advance(self) -> None:
         """One step, on the event loop: it has nothing else to do, and a step is short."""

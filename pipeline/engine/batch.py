@@ -3,15 +3,14 @@
 from collections.abc import Hashable
 
 from sakshi.pipeline.engine.jobs import Generation, Job
-from sakshi.pipeline.engine.reply import Model, Reply
-from sakshi.pipeline.engine.scheduler import Scheduler
+from sakshi.pipeline.engine.reply import Model, Reply, Runner
 from sakshi.pipeline.errors import ModelError
 
 
 class Batch:
     """Jobs that advance together and share their common prefixes. For one thread at a time."""
 
-    def __init__(self, model: Model, scheduler: Scheduler) -> None:
+    def __init__(self, model: Model, scheduler: Runner) -> None:
         self._model, self._scheduler = model, scheduler
         self._keys: dict[Reply, Hashable] = {}
 
@@ -26,17 +25,15 @@ class Batch:
         self._keys[reply] = key
         self._scheduler.add(reply)
 
-    def advance(self) -> list[tuple[Hashable, Generation]]:
-        """Run one pass, and return the jobs that it finished.
-
-        A job on which the model overflows is dropped with a ModelError. The others can go on.
-        """
+    def advance(self) -> list[tuple[Hashable, Generation | ModelError]]:
+        """Run one pass, and return the jobs that it ended: an error where the model overflowed."""
         self._scheduler.step()
-        finished: dict[Reply, Generation] = {}
-        for reply in self._keys:
-            if isinstance(reply.outcome, str):
-                del self._keys[reply]
-                raise ModelError(reply.outcome)
-            if reply.outcome is not None:
-                finished[reply] = reply.outcome
-        return [(self._keys.pop(reply), generation) for reply, generation in finished.items()]
+        ended = [(reply, reply.outcome) for reply in self._keys if reply.outcome is not None]
+        return [
+            (self._keys.pop(reply), ModelError(outcome) if isinstance(outcome, str) else outcome)
+            for reply, outcome in ended
+        ]
+
+    def so_far(self, key: Hashable) -> tuple[int, ...]:
+        """The tokens of a job that has not ended."""
+        return next(tuple(reply.chosen) for reply, own in self._keys.items() if own == key)

@@ -1,18 +1,22 @@
 """The small functions between the matrices (specs/arithmetic.md, section 3)."""
 
+from typing import Any
+
 import numpy as np
 
 from sakshi.pipeline.engine import lanes
-from sakshi.pipeline.engine.lanes import LANES, Lanes, fma, load, splat, store
+from sakshi.pipeline.engine.formats import BLOCK, FORMS, Form, offset
+from sakshi.pipeline.engine.lanes import LANES, Lanes, fma, load, put, splat
 from sakshi.pipeline.engine.matmul import Activations
-from sakshi.pipeline.engine.native import Array, inlined
-from sakshi.pipeline.engine.q8 import BLOCK
+from sakshi.pipeline.engine.native import Array, inlined, kernel
 
 _ROUNDER = 12582912.0
 """1.5 * 2**23. Adding it rounds to an integer, and leaves that integer in the low bits."""
 _LEVELS = np.float32(127 * 256 + 127)
 """The most that splits into two signed bytes, for CPUs whose dot products take only bytes."""
 _NEGLIGIBLE = 2.0**-100
+_WIDE_SCALE = offset(FORMS[Form.WIDE], "scale")
+_SCALE, _SUMS, _TOTAL = (offset(FORMS[Form.NARROW], name) for name in ("scale", "sums", "total"))
 
 
 @inlined
@@ -32,27 +36,62 @@ def swiglu(gate: Lanes, up: Lanes) -> Lanes:
 
 
 @inlined
-def quantise_block(low: Lanes, high: Lanes, out: Activations, row: int, block: int) -> None:
-    size = lanes.largest_size(lanes.larger_size(low, high))
-    scale, inverse = size / _LEVELS, _LEVELS / size
+def _scale_and_inverse(size: Any, levels: Any) -> tuple[Any, Any]:
     if size < _NEGLIGIBLE:
-        scale = inverse = np.float32(0)
-    elif not size < np.inf:
-        scale = np.float32(np.nan)  # whatever the integers are, every product is then NaN
-    out.scales[row, block] = scale
-    store(out.ints, (row, block * BLOCK), fma(low, inverse, _ROUNDER))
-    store(out.ints, (row, block * BLOCK + LANES), fma(high, inverse, _ROUNDER))
+        return np.float32(0), np.float32(0)
+    if not size < np.inf:  # whatever the integers are, every product is then NaN
+        return np.float32(np.nan), np.float32(0)
+    return size / levels, levels / size
+
+
+@inlined
+def quantise_block(low: Lanes, high: Lanes, out: Activations, row: int, block: int) -> None:
+    """Store 32 activations in each form that the model's matrices take."""
+    wide, narrow, plain = out
+    size = lanes.largest_size(lanes.larger_size(low, high))
+    if len(wide):
+        scale, inverse = _scale_and_inverse(size, _LEVELS)
+        lanes.put_shorts(wide, (row, block, 0), fma(low, inverse, _ROUNDER))
+        lanes.put_shorts(wide, (row, block, 2 * LANES), fma(high, inverse, _ROUNDER))
+        put(wide, (row, block, _WIDE_SCALE), scale)
+    if len(narrow):
+        scale, inverse = _scale_and_inverse(size, np.float32(127))
+        first, second = fma(low, inverse, _ROUNDER), fma(high, inverse, _ROUNDER)
+        lanes.put_bytes(narrow, (row, block, 0), first)
+        lanes.put_bytes(narrow, (row, block, LANES), second)
+        put(narrow, (row, block, _SCALE), scale)
+        a, b = lanes.total(first - _ROUNDER), lanes.total(second - _ROUNDER)
+        put(narrow, (row, block, _TOTAL), (a + b) * scale)
+        if size < np.inf:
+            put(narrow, (row, block, _SUMS), np.int16(a))
+            put(narrow, (row, block, _SUMS + 2), np.int16(b))
+    if len(plain):
+        put(plain, (row, block, 0), low)
+        put(plain, (row, block, 4 * LANES), high)
+
+
+@kernel
+def _norm_factor(x: Array, count: int, epsilon: float) -> Any:
+    """Reads `x` up to a multiple of sixteen."""
+    squares = splat(0)
+    for column in range(0, count, LANES):
+        some = lanes.first(load(x, column), count - column, 0)
+        squares = fma(some, some, squares)
+    return np.float32(1) / np.sqrt(lanes.total(squares) / np.float32(count) + np.float32(epsilon))
+
+
+@kernel
+def normalise_head(head: Array, gain: Array, epsilon: float) -> None:
+    """RMS-normalise the first numbers of `head` in place, one for each gain."""
+    factor = _norm_factor(head, len(gain), epsilon)
+    for column in range(len(gain)):
+        head[column] = head[column] * factor * gain[column]
 
 
 @inlined
 def normalise(x: Array, gain: Array, epsilon: float, out: Activations, row: int) -> None:
     """RMS-normalise `x` and quantise it into a row of `out`."""
-    squares = splat(0)
-    for column in range(0, len(x), LANES):
-        squares = fma(load(x, column), load(x, column), squares)
-    factor = np.float32(1) / np.sqrt(
-        lanes.total(squares) / np.float32(len(x)) + np.float32(epsilon)
-    )
+    factor = _norm_factor(x, len(x), epsilon)
     for block in range(len(x) // BLOCK):
         low, high = block * BLOCK, block * BLOCK + LANES
         quantise_block(

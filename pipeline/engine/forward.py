@@ -1,14 +1,14 @@
-"""The forward pass of a llama model (specs/arithmetic.md, section 6), then each of its stages."""
+"""The forward pass (specs/arithmetic.md, section 6), then each of its stages."""
 
 from sakshi.pipeline.engine.attention import PAGE, TILE, attend, remember
-from sakshi.pipeline.engine.elementwise import normalise, quantise_block, swiglu
+from sakshi.pipeline.engine.elementwise import normalise, normalise_head, quantise_block, swiglu
+from sakshi.pipeline.engine.formats import BLOCK
 from sakshi.pipeline.engine.lanes import LANES, load, store
-from sakshi.pipeline.engine.matmul import Activations, dequantise, multiply
-from sakshi.pipeline.engine.native import Array, copy, entry
-from sakshi.pipeline.engine.q8 import BLOCK
+from sakshi.pipeline.engine.matmul import Activations, Matrix, dequantise, multiply
+from sakshi.pipeline.engine.native import Array, copy, entry, inlined
 from sakshi.pipeline.engine.rope import fill_rotation, rotate
 from sakshi.pipeline.engine.team import Seat, stage
-from sakshi.pipeline.engine.weights import Weights
+from sakshi.pipeline.engine.weights import Vectors, Weights
 from sakshi.pipeline.engine.workspace import Buffers, Memory, Rows, Scratch
 
 
@@ -24,23 +24,25 @@ def forward(seat: Seat, w: Weights, rows: Rows, memory: Memory, b: Buffers, own:
     """
     seat.place[0] = 0
     n, wanted, kv_heads = len(rows.tokens), len(rows.wanted), memory.keys.shape[1]
-    _embed(seat, n, rows, w.embedding, w.frequencies, b.stream, b.update, b.rotations)
+    _embed(seat, n, rows, w.ends[0], w.dequantiser, w.frequencies, b.stream, b.update, b.rotations)
     for layer in range(len(w.qkv)):
         keys, values = memory.keys[layer], memory.values[layer]
-        qkv, out, down = w.qkv[layer], w.attention_out[layer], w.down[layer]
+        qkv, out, gate, down = w.qkv[layer], w.attention_out[layer], w.gate[layer], w.down[layer]
 
         _norm(seat, n, rows.every, b.stream, b.update, w.attention_gain[layer], w.epsilon, b.normal)
-        _project(seat, len(qkv) // 2, qkv, b.normal, n, b.qkv)
-        _rotate(seat, n, rows, b.qkv, b.rotations, w.heads, keys, values)
+        _project_three(seat, qkv[0].groups // 2 + qkv[1].groups, qkv, b.normal, n, b.qkv)
+        _rotate(
+            seat, n, rows, b.qkv, b.rotations, w.heads, w.vectors, layer, w.epsilon, keys, values
+        )
         _attend(seat, kv_heads * len(rows.spans), rows, b.qkv, w.heads, keys, values, own)
         _quantise(seat, n, b.qkv, b.attended)
-        _project(seat, len(out) // 2, out, b.attended, n, b.update)
+        _project(seat, out.groups // 2, out, b.attended, n, b.update)
 
         _norm(seat, n, rows.every, b.stream, b.update, w.hidden_gain[layer], w.epsilon, b.normal)
-        _gate(seat, down.shape[1], w.gate[layer], w.up[layer], b.normal, n, own.gated, b.hidden)
-        _project(seat, len(down) // 2, down, b.hidden, n, b.update)
+        _gate(seat, gate.groups // 2, gate, w.up[layer], b.normal, n, own.gated, b.hidden)
+        _project(seat, down.groups // 2, down, b.hidden, n, b.update)
     _norm(seat, wanted, rows.wanted, b.stream, b.update, w.output_gain, w.epsilon, b.normal)
-    _project(seat, len(w.output) // 2 if wanted else 0, w.output, b.normal, wanted, b.logits)
+    _project(seat, w.ends[1].groups // 2 if wanted else 0, w.ends[1], b.normal, wanted, b.logits)
     return bool(seat.place[0] >= 0)
 
 
@@ -48,14 +50,14 @@ def forward(seat: Seat, w: Weights, rows: Rows, memory: Memory, b: Buffers, own:
 def _embed(
     row: int,
     rows: Rows,
-    embedding: Array,
+    embedding: Matrix,
+    dequantiser: int,
     frequencies: Array,
     stream: Array,
     update: Array,
     rotations: Array,
 ) -> None:
-    token = rows.tokens[row]
-    dequantise(embedding[token // LANES], token % LANES, update[row])
+    dequantise(embedding, dequantiser, rows.tokens[row], update[row])
     for column in range(0, stream.shape[1], LANES):
         store(stream, (row, column), 0)
     fill_rotation(rows.positions[row], frequencies, rotations[row])
@@ -78,24 +80,55 @@ def _norm(
     normalise(stream[row], gain, epsilon, out, index)
 
 
+@inlined
+def _multiply(
+    group: int, matrix: Matrix, inputs: Activations, rows: int, out: Array, at: int
+) -> None:
+    other = group + matrix.groups // 2
+    a, b = (matrix, group, at + group * LANES), (matrix, other, at + other * LANES)
+    multiply(inputs, rows, out, a, b)
+
+
 @stage
-def _project(group: int, matrix: Array, inputs: Activations, rows: int, out: Array) -> None:
-    other = group + len(matrix) // 2
-    multiply(inputs, rows, out, matrix[group], group * LANES, matrix[other], other * LANES)
+def _project(group: int, matrix: Matrix, inputs: Activations, rows: int, out: Array) -> None:
+    _multiply(group, matrix, inputs, rows, out, 0)
+
+
+@stage
+def _project_three(item: int, matrices: Array, inputs: Activations, rows: int, out: Array) -> None:
+    """Queries, keys and values side by side. Their matrices may differ in type."""
+    which = before = 0
+    while item - before >= matrices[which].groups // 2:
+        which, before = which + 1, before + matrices[which].groups // 2
+    _multiply(item - before, matrices[which], inputs, rows, out, 2 * before * LANES)
 
 
 @stage
 def _rotate(
-    row: int, rows: Rows, qkv: Array, rotations: Array, heads: int, keys: Array, values: Array
+    row: int,
+    rows: Rows,
+    qkv: Array,
+    rotations: Array,
+    heads: int,
+    vectors: Vectors,
+    layer: int,
+    epsilon: float,
+    keys: Array,
+    values: Array,
 ) -> None:
-    """Rotate a row's queries and keys, and put its keys and values in the cache."""
+    """Bias, normalise and rotate a row's queries and keys, and cache its keys and values."""
     kv_heads, size, position = len(keys), keys.shape[2], rows.positions[row]
     page = rows.pages[rows.tables[row] + position // PAGE]
+    for column in range(0, vectors.bias.shape[1], LANES):
+        store(qkv, (row, column), load(qkv, (row, column)) + load(vectors.bias, (layer, column)))
     for head in range(heads + kv_heads):
+        gains = vectors.query_gain if head < heads else vectors.key_gain
+        if gains.shape[1]:
+            normalise_head(qkv[row][head * size :], gains[layer], epsilon)
         rotate(qkv[row][head * size :], rotations[row])
     for head in range(kv_heads):
         key = qkv[row][(heads + head) * size :]
-        value = key[kv_heads * size :]
+        value = key[(qkv.shape[1] - heads * size) // 2 :]
         remember(key[:size], value, keys[head, page], values[head, page], position % PAGE)
 
 
@@ -120,19 +153,25 @@ def _attend(
 
 @stage
 def _quantise(row: int, numbers: Array, out: Activations) -> None:
-    for block in range(out.scales.shape[1]):
+    for block in range(out[0].shape[1]):
         low, high = load(numbers, (row, block * BLOCK)), load(numbers, (row, block * BLOCK + LANES))
         quantise_block(low, high, out, row, block)
 
 
 @stage
 def _gate(
-    block: int, gate: Array, up: Array, inputs: Activations, rows: int, own: Array, out: Activations
+    block: int,
+    gate: Matrix,
+    up: Matrix,
+    inputs: Activations,
+    rows: int,
+    own: Array,
+    out: Activations,
 ) -> None:
     """One block of the hidden layer, from its weights to its quantised activations."""
     for half in range(2):
         group, column = 2 * block + half, half * LANES
-        multiply(inputs, rows, own, gate[group], column, up[group], BLOCK + column)
+        multiply(inputs, rows, own, (gate, group, column), (up, group, BLOCK + column))
     for row in range(rows):
         low = swiglu(load(own, (row, 0)), load(own, (row, BLOCK)))
         high = swiglu(load(own, (row, LANES)), load(own, (row, BLOCK + LANES)))

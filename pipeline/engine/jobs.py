@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 REGIME = "exact/1"
 """The arithmetic of specs/arithmetic.md. Any change to any bit needs a new name."""
+LLAMA_REGIME = "llama.cpp/1"
+"""llama.cpp's logits under our sampler. They hold only under the recorded conditions."""
 
 
 @dataclass(frozen=True)

@@ -107,11 +107,26 @@ def broadcast(emit: Emitter) -> Any:
 
 @instruction(types.void)
 def store(emit: Emitter) -> None:
-    """store(array, index, lanes). An array of int16 takes the low bits of each float's pattern."""
-    value = _operand(emit, 2)
-    if emit.kinds[0].dtype == types.int16:
-        value = emit.ir.trunc(emit.ir.bitcast(value, INTS), SHORTS)
-    emit.write(emit.address(0), value)
+    """store(array, index, lanes)"""
+    emit.write(emit.address(0), _operand(emit, 2))
+
+
+@instruction(types.void)
+def put(emit: Emitter) -> None:
+    """put(bytes, index, value): the bytes of lanes or of a number, at any alignment."""
+    emit.write(emit.address(0), emit.values[2])
+
+
+def _low_bits(bits: int) -> Callable[..., Any]:
+    def put_low(emit: Emitter) -> None:
+        """put_low(bytes, index, lanes): the low bits of each float's pattern."""
+        kind = ir.VectorType(ir.IntType(bits), LANES)
+        emit.write(emit.address(0), emit.ir.trunc(emit.ir.bitcast(emit.values[2], INTS), kind))
+
+    return instruction(types.void)(put_low)
+
+
+put_bytes, put_shorts = _low_bits(8), _low_bits(16)
 
 
 @instruction(_lanes)

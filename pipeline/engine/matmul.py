@@ -1,93 +1,135 @@
-"""Q8_0 weights times quantised activations, where nearly all the time goes.
+"""Weights times activations, where nearly all the time goes.
 
 A lane is one row of the matrix. Within a block the dot product is an exact integer, and each lane
 adds its blocks in order. No sum runs across lanes or tokens, so tiling cannot change a bit.
+
+Each tensor type has machine code of its own, which a matrix points to. So the forward pass is
+compiled once, and a type only when a model uses it.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from sakshi.pipeline.engine.lanes import FLOATS, INTS, LANES, emit_fma, emit_halves
+from sakshi.pipeline.engine.decoding import Block
+from sakshi.pipeline.engine.formats import BLOCK, FORMATS, FORMS, Format
+from sakshi.pipeline.engine.lanes import FLOATS, LANES
 from sakshi.pipeline.engine.native import (
-    F32,
     I8,
-    I16,
-    I32,
     I64,
     Array,
     Emitter,
+    inlined,
     instruction,
     kernel,
+    routine,
 )
-from sakshi.pipeline.engine.q8 import BLOCK, PACKED_SIZE
+from sakshi.pipeline.engine.products import add_products, block_row
 
-_PAIRS = ir.VectorType(I32, 2 * LANES)
-_READ_AHEAD = 1024
-"""Bytes. The hardware's own prefetcher stops at each page, and leaves memory half idle."""
-
-
-class Activations(NamedTuple):
-    """Rows of numbers, each block of 32 as integers times one scale."""
-
-    ints: Array
-    """int16 [row, column]"""
-    scales: Array
-    """float32 [row, block]"""
+MATRIX = np.dtype(
+    [(field, np.int64) for field in ("address", "groups", "stride", "blocks", "form", "code")]
+)
+"""Where a packed matrix lies, the bytes and blocks of one group, and its `multiplier`."""
+Matrix: TypeAlias = Any
+Activations: TypeAlias = tuple[Array, Array, Array]
+"""For each form, bytes [row, block, byte]. A form that no matrix takes has no rows."""
 
 
-def _emit_pair_products(emit: Emitter, weights: Any, inputs: Any) -> Any:
-    """Each lane's two weights times the same two inputs. On x86 LLVM makes this `pmaddwd`."""
-    copies = emit.ir.bitcast(emit.splat(inputs, LANES), ir.VectorType(I16, 2 * LANES))
-    products = emit.ir.mul(weights, emit.ir.sext(copies, _PAIRS))
-    return emit.ir.add(*(emit.shuffle(products, range(odd, 2 * LANES, 2)) for odd in (0, 1)))
+@cache
+def multiplier(name: str) -> Any:
+    return routine(_multiply, types.Opaque(name), *[types.int64] * 7)
 
 
-def _emit_block(emit: Emitter, packed: Any, block: Any, totals: dict[Any, Any]) -> None:
-    """Add one packed block's products to the running total of each token's row."""
-    build = emit.ir
-    for line in range(0, PACKED_SIZE, 64):
-        emit.prefetch(build.gep(packed, [I64(_READ_AHEAD + line)]))
-    inputs = [emit.address(0, row, build.mul(block, I64(BLOCK))) for row in totals]
-    sums = [cgutils.alloca_once_value(build, INTS(0)) for _ in totals]
-    with cgutils.for_range(build, I64(BLOCK // 2)) as pair:  # unrolled, it spills registers
-        pairs = build.gep(packed, [build.mul(build.add(pair.index, I64(1)), I64(2 * LANES))])
-        weights = build.sext(emit.read(pairs, ir.VectorType(I8, 2 * LANES)), _PAIRS)
-        for source, running in zip(inputs, sums, strict=True):
-            two = emit.read(build.gep(source, [build.mul(pair.index, I64(2))]), I32)
-            products = _emit_pair_products(emit, weights, two)
-            build.store(build.add(build.load(running), products), running)
-    weight_scales = emit_halves(emit, packed)
-    for (row, total), running in zip(totals.items(), sums, strict=True):
-        scale = emit.splat(emit.read(emit.address(1, row, block), F32), LANES)
-        dots = build.sitofp(build.load(running), FLOATS)
-        build.store(
-            emit_fma(emit, dots, build.fmul(weight_scales, scale), build.load(total)), total
-        )
+@cache
+def dequantiser(name: str) -> Any:
+    return routine(_dequantise, types.Opaque(name), *[types.int64] * 3)
+
+
+@kernel
+def multiply(
+    inputs: Activations,
+    rows: int,
+    out: Array,
+    a: tuple[Matrix, int, int],
+    b: tuple[Matrix, int, int],
+) -> None:
+    """Multiply the inputs by two groups, each given as (matrix, group, column of `out`).
+
+    Two, because a core reads two distant streams from memory faster than one.
+    """
+    if a[0].code == b[0].code:
+        _multiply_alike(inputs, rows, out, a, b)
+    else:
+        _multiply_alike(inputs, rows, out, a, a)
+        _multiply_alike(inputs, rows, out, b, b)
+
+
+@kernel
+def dequantise(matrix: Matrix, code: int, row: int, out: Array) -> None:
+    """Set `out` to one row of a matrix, by the `dequantiser` at `code`."""
+    group = matrix.address + row // LANES * matrix.stride
+    _call(code, group, matrix.blocks, row % LANES, out.ctypes.data)
+
+
+@inlined
+def _multiply_alike(inputs: Activations, rows: int, out: Array, a: Any, b: Any) -> None:
+    matrix, source, target = a[0], inputs[a[0].form], np.int64(out.ctypes.data)
+    first, second = matrix.address + a[1] * matrix.stride, b[0].address + b[1] * matrix.stride
+    places = (target + 4 * a[2], target + 4 * b[2], out.strides[0])
+    _call(matrix.code, first, second, matrix.blocks, rows, source.ctypes.data, *places)
+
+
+@instruction(types.void)
+def _call(emit: Emitter) -> None:
+    """_call(the address of a routine, its arguments...)"""
+    code, *arguments = (emit.number(index) for index in range(len(emit.values)))
+    arguments[0] = _pointer(emit, arguments[0])
+    shape = ir.FunctionType(I8.as_pointer(), [argument.type for argument in arguments])
+    emit.ir.call(emit.ir.inttoptr(code, shape.as_pointer()), arguments)
+
+
+def _pointer(emit: Emitter, address: Any) -> Any:
+    return emit.ir.inttoptr(address, I8.as_pointer())
+
+
+def _format(emit: Emitter) -> Format:
+    """A routine's first argument points to weights, and its type is named after theirs."""
+    return FORMATS[emit.kinds[0].name]
 
 
 def _tile(tokens: int) -> Callable[..., Any]:
-    """The instruction that multiplies groups of weights by this many tokens, in registers."""
+    """The instruction that multiplies two groups of weights by this many tokens, in registers."""
 
     def tile(emit: Emitter) -> None:
-        """tile(ints, scales, row, out, group, column, another group, its column...)"""
-        build = emit.ir
-        rows = [build.add(emit.number(2), I64(token)) for token in range(tokens)]
-        totals = {
-            group: {row: cgutils.alloca_once_value(build, FLOATS(0.0)) for row in rows}
-            for group in range(4, len(emit.values), 2)
-        }
-        with cgutils.for_range(build, build.extract_value(emit.array(4).shape, 0)) as block:
-            for group in totals:
-                _emit_block(
-                    emit, emit.address(group, block.index, I64(0)), block.index, totals[group]
+        """tile(a, b, blocks, row, inputs, a's output, b's output, the outputs' stride)"""
+        build, kind = emit.ir, _format(emit)
+        a, b, blocks, row, inputs, a_out, b_out, stride = emit.values
+        step = I64(kind.columns // BLOCK * FORMS[kind.form].itemsize)
+        rows = [build.add(row, I64(token)) for token in range(tokens)]
+        starts = [build.add(inputs, build.mul(each, build.mul(blocks, step))) for each in rows]
+        sources = [_pointer(emit, start) for start in starts]
+        totals = cgutils.alloca_once(build, FLOATS, 2 * tokens)
+
+        def slots(group: Any) -> list[Any]:
+            first = build.gep(totals, [build.mul(group, I64(tokens))])
+            return [build.gep(first, [I64(token)]) for token in range(tokens)]
+
+        for slot in slots(I64(0)) + slots(I64(1)):
+            build.store(FLOATS(0.0), slot)
+        with cgutils.for_range(build, blocks) as block, cgutils.for_range(build, I64(2)) as group:
+            weights = build.select(build.trunc(group.index, ir.IntType(1)), _pointer(emit, b), a)
+            at = build.gep(weights, [build.mul(block.index, I64(LANES * kind.stored.itemsize))])
+            here = [build.gep(source, [build.mul(block.index, step)]) for source in sources]
+            add_products(Block(emit, kind, at), here, slots(group.index))
+        for number, out in enumerate((a_out, b_out)):
+            for each, slot in zip(rows, slots(I64(number)), strict=True):
+                emit.write(
+                    _pointer(emit, build.add(out, build.mul(each, stride))), build.load(slot)
                 )
-        for group in totals:
-            for row, total in totals[group].items():
-                emit.write(emit.address(3, row, emit.number(group + 1)), build.load(total))
 
     return instruction(types.void)(tile)
 
@@ -95,34 +137,28 @@ def _tile(tokens: int) -> Callable[..., Any]:
 _one, _two, _four = _tile(1), _tile(2), _tile(4)
 
 
-@kernel
-def multiply(
-    inputs: Activations, rows: int, out: Array, a: Array, a_column: int, b: Array, b_column: int
+def _multiply(
+    a: Any, b: int, blocks: int, rows: int, inputs: int, a_out: int, b_out: int, stride: int
 ) -> None:
-    """Multiply the inputs by two packed groups, each into its sixteen columns of `out`.
-
-    Two, because a core reads two distant streams from memory faster than one.
-    """
-    ints, scales = inputs
     if rows & 1:
-        _one(ints, scales, rows - 1, out, a, a_column, b, b_column)
+        _one(a, b, blocks, rows - 1, inputs, a_out, b_out, stride)
     if rows & 2:
-        _two(ints, scales, rows & ~3, out, a, a_column, b, b_column)
-    for group, column in ((a, a_column), (b, b_column)):
-        for row in range(0, rows - 3, 4):
-            _four(ints, scales, row, out, group, column)
+        _two(a, b, blocks, rows & ~3, inputs, a_out, b_out, stride)
+    for row in range(0, rows - 3, 4):
+        _four(a, b, blocks, row, inputs, a_out, b_out, stride)
 
 
-@instruction(types.float32)
-def _scale(emit: Emitter) -> Any:
-    return emit.ir.extract_element(emit_halves(emit, emit.address(0)), emit.number(2))
+@instruction(types.void)
+def _block_row(emit: Emitter) -> None:
+    build, kind = emit.ir, _format(emit)
+    group, block, lane, out = emit.values
+    at = build.gep(group, [build.mul(block, I64(LANES * kind.stored.itemsize))])
+    target = _pointer(emit, build.add(out, build.mul(block, I64(4 * kind.columns))))
+    for weights in block_row(Block(emit, kind, at), lane):
+        emit.write(target, weights)
+        target = build.gep(target, [I64(4 * weights.type.count)])
 
 
-@kernel
-def dequantise(group: Array, lane: int, out: Array) -> None:
-    """Set `out` to one row of a packed group."""
-    for block in range(len(group)):
-        scale = _scale(group, (block, 0), lane)
-        for column in range(BLOCK):
-            weight = group[block, (column // 2 + 1) * 2 * LANES + 2 * lane + column % 2]
-            out[block * BLOCK + column] = scale * np.float32(weight)
+def _dequantise(group: Any, blocks: int, lane: int, out: int) -> None:
+    for block in range(blocks):
+        _block_row(group, block, lane, out)

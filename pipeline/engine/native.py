@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -34,6 +36,12 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Like `kernel`, for a function too small to be worth a call."""
     return cast(Function, numba.njit(**_INTERNAL, forceinline=True)(function))
+
+
+def routine(function: Callable[..., None], *arguments: Any) -> Any:
+    """A function that kernels call by its `address`, which it has after its `compile()`."""
+    options = {"error_model": "numpy", "_nrt": False}
+    return CFunc(function, (arguments, types.void), {}, options)
 
 
 class Emitter:
@@ -84,6 +92,10 @@ class Emitter:
         single = ir.Constant(ir.VectorType(scalar.type, 1), None)
         return self.shuffle(self.ir.insert_element(single, scalar, I32(0)), [0] * count)
 
+    def hidden(self, number: Any) -> Any:
+        """The number, unknown to LLVM, which therefore cannot unroll a loop of that length."""
+        return self.ir.asm(ir.FunctionType(number.type, [number.type]), "", "=r,0", [number], False)
+
     def prefetch(self, address: Any) -> None:
         """Start to fetch a cache line. Any address will do: a prefetch never faults."""
         line = self.ir.bitcast(address, I8.as_pointer())
@@ -118,3 +130,11 @@ def prefetch(emit: Emitter) -> None:
 def copy(source: Array, target: Array, count: int) -> None:
     for index in range(count):
         target[index] = source[index]
+
+
+def zeros(size: tuple[int, ...], kind: type = np.float32) -> Array:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    length = int(np.prod(size)) * np.dtype(kind).itemsize
+    raw = np.zeros(length + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + length].view(kind).reshape(size)

@@ -1,16 +1,11 @@
-"""Q8_0 weights: GGUF's blocks, and the order in which the kernels read them."""
+"""Quantising a checkpoint's weights to Q8_0 (specs/arithmetic.md, section 2.4)."""
 
 import numpy as np
 
-from sakshi.pipeline.engine.lanes import LANES
+from sakshi.pipeline.engine.formats import BLOCK
 from sakshi.pipeline.engine.native import Array
 
-BLOCK = 32
 STORED = np.dtype([("scale", "<f2"), ("ints", "i1", BLOCK)])
-"""One block as GGUF stores it. A matrix is an array [row, block] of these."""
-
-PACKED_SIZE = LANES * STORED.itemsize
-"""The bytes of one block of sixteen rows: their scales, then each pair of columns, row by row."""
 
 
 def quantise(matrix: Array) -> Array:
@@ -25,16 +20,3 @@ def quantise(matrix: Array) -> Array:
     stored = np.empty(blocks.shape[:2], STORED)
     stored["scale"], stored["ints"] = half_scale, whole + np.trunc(2 * (scaled - whole))
     return stored
-
-
-def groups(rows: int) -> int:
-    """How many groups of sixteen hold this many rows. The kernel takes groups two at a time."""
-    return -(-rows // (2 * LANES)) * 2
-
-
-def pack(stored: Array, packed: Array) -> None:
-    """Lay a matrix into `packed` [group, block, byte], so that each vector lane is one row."""
-    if spare := len(packed) * LANES - len(stored):
-        stored = np.concatenate([stored, np.zeros((spare, stored.shape[1]), STORED)])
-    pairs = stored.view(np.uint16).reshape(len(packed), LANES, -1)
-    packed.view(np.uint16).reshape(len(packed), -1, LANES)[:] = pairs.swapaxes(1, 2)

@@ -5,15 +5,14 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from sakshi.pipeline.engine.jobs import Generation, Job
-from sakshi.pipeline.engine.reply import Model, Reply
-from sakshi.pipeline.engine.scheduler import Scheduler
+from sakshi.pipeline.engine.reply import Model, Reply, Runner
 
 _READ_AHEAD = 32
 """Calls in hand at once: enough to fill a pass even when each adds only a few tokens."""
 
 
 def recompute(
-    model: Model, scheduler: Scheduler, calls: Iterable[tuple[Job, Generation]]
+    model: Model, scheduler: Runner, calls: Iterable[tuple[Job, Generation]]
 ) -> Iterator[str | None]:
     """For each call in order, None if it holds, or a sentence that names the first difference."""
     unread = iter(calls)
@@ -43,7 +42,7 @@ def _fault_in_reply(model: Model, job: Job, recorded: Generation) -> str | None:
     """What is wrong with a reply whatever the logits are."""
     if fault := model.fault_in_tokens("reply", recorded.tokens):
         return fault
-    length, context = len(recorded.tokens), model.shape.context
+    length, context = len(recorded.tokens), model.context
     if length > job.max_tokens:
         return f"The reply has {length} tokens, but the job allows {job.max_tokens}."
     if length > model.room(job):

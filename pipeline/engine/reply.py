@@ -3,24 +3,27 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from blake3 import blake3
 
-from sakshi.pipeline.engine.jobs import REGIME, Generation, Job
+from sakshi.pipeline.engine.jobs import Generation, Job
 from sakshi.pipeline.engine.sampler import NOT_FINITE
-from sakshi.pipeline.engine.weights import Shape, Weights
 
 
 @dataclass(frozen=True)
 class Model:
-    shape: Shape
-    weights: Weights
+    """All that a reply needs to know of the model behind its logits."""
+
+    regime: str
     digest: bytes
+    vocabulary: int
+    context: int
     stop_tokens: frozenset[int]
 
     def room(self, job: Job) -> int:
         """The most tokens that a reply to this job can have."""
-        return min(job.max_tokens, self.shape.context - len(job.prompt))
+        return min(job.max_tokens, self.context - len(job.prompt))
 
     def fault_in(self, job: Job) -> str | None:
         """Why a job cannot be run, if it cannot. No kernel sees a job that fails this."""
@@ -31,19 +34,19 @@ class Model:
         return self.fault_in_prompt(job.prompt)
 
     def fault_in_prompt(self, prompt: Sequence[int]) -> str | None:
-        if (fault := self.fault_in_tokens("prompt", prompt)) or len(prompt) < self.shape.context:
+        if (fault := self.fault_in_tokens("prompt", prompt)) or len(prompt) < self.context:
             return fault
         return (
             f"The prompt has {len(prompt)} tokens, which leaves no room for a reply in the model's "
-            f"context of {self.shape.context}: it must be shorter."
+            f"context of {self.context}: it must be shorter."
         )
 
     def fault_in_tokens(self, part: str, tokens: Sequence[int]) -> str | None:
         if not isinstance(tokens, tuple | list) or not tokens:
             return f"The {part} has no tokens."
         for number, token in enumerate(tokens, 1):
-            if type(token) is not int or not 0 <= token < self.shape.vocabulary:
-                size = self.shape.vocabulary
+            if type(token) is not int or not 0 <= token < self.vocabulary:
+                size = self.vocabulary
                 return f"Token {number} of the {part} is outside the vocabulary of {size} ids."
         return None
 
@@ -62,8 +65,12 @@ class Reply:
         self._model, self._recorded = model, recorded
         self._chosen: list[int] = []
         numbers = (job.max_tokens, job.temperature, job.seed, len(job.prompt), *job.prompt)
-        self._digest = blake3(f"sakshi/generation/1\0{REGIME}\0".encode() + model.digest)
+        self._digest = blake3(f"sakshi/generation/1\0{model.regime}\0".encode() + model.digest)
         self._digest.update(struct.pack(f"<4Q{len(job.prompt)}I", *numbers))
+
+    @property
+    def chosen(self) -> Sequence[int]:
+        return self._chosen
 
     @property
     def next_position(self) -> int:
@@ -90,3 +97,11 @@ class Reply:
                 self.outcome = Generation(tuple(self._chosen), stopped, self._digest.digest())
             elif not self._recorded:
                 self.tokens.append(token)
+
+
+class Runner(Protocol):
+    """Whatever computes the logits, and so brings replies to their outcomes."""
+
+    def add(self, reply: Reply) -> None: ...
+
+    def step(self) -> None: ...

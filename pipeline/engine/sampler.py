@@ -7,10 +7,17 @@ from blake3 import blake3
 
 from sakshi.pipeline.engine import lanes
 from sakshi.pipeline.engine.elementwise import exp
+from sakshi.pipeline.engine.jobs import Job
 from sakshi.pipeline.engine.lanes import LANES, Lanes, load, splat
 from sakshi.pipeline.engine.native import Array, entry, inlined
 
 NOT_FINITE = -1
+
+
+def choose(logits: Array, vocabulary: int, job: Job, index: int) -> tuple[int, bytes]:
+    """The reply's token at `index`, and the digest of the padded logits that it came from."""
+    token = sample(logits, vocabulary, job.temperature, draw(job.seed, index))
+    return token, blake3(logits[:vocabulary].data.cast("B")).digest()
 
 
 def draw(seed: int, index: int) -> float:

@@ -7,18 +7,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
-from blake3 import blake3
-
 from sakshi.pipeline.engine.attention import PAGE
 from sakshi.pipeline.engine.forward import forward, stage_count
 from sakshi.pipeline.engine.pages import Pages, page_name
-from sakshi.pipeline.engine.reply import Model, Reply
-from sakshi.pipeline.engine.sampler import draw, sample
+from sakshi.pipeline.engine.reply import Reply
+from sakshi.pipeline.engine.sampler import choose
 from sakshi.pipeline.engine.team import seats
-from sakshi.pipeline.engine.weights import tensors
+from sakshi.pipeline.engine.weights import Shape, Weights, tensors
 from sakshi.pipeline.engine.workspace import Buffers, Memory, Rows, Run, Scratch
 
-_PASS_WORK = 2**35
+_PASS_WORK = 2**38
 """Multiplications. A pass cannot be interrupted, so a large model's has fewer rows."""
 
 
@@ -62,11 +60,11 @@ class _Progress:
 class Scheduler:
     """Runs replies to their outcomes, a pass at a time."""
 
-    def __init__(self, model: Model, crew: Crew, limits: Limits) -> None:
-        self._model, self._crew, self._limits = model, crew, limits
-        self._budget = limits.cache_bytes // sum(part.nbytes for part in Memory.of(model.shape, 1))
-        weights = sum(math.prod(tensor.size) for tensor in tensors(model.shape))
-        self._rows = min(limits.rows, max(PAGE, _PASS_WORK // weights))
+    def __init__(self, shape: Shape, weights: Weights, crew: Crew, limits: Limits) -> None:
+        self._shape, self._weights, self._crew, self._limits = shape, weights, crew, limits
+        self._budget = limits.cache_bytes // sum(part.nbytes for part in Memory.of(shape, 1))
+        count = sum(math.prod(tensor.size) for tensor in tensors(shape))
+        self._rows = min(limits.rows, max(PAGE, _PASS_WORK // count // PAGE * PAGE))
         self._waiting: deque[Reply] = deque()
         self._running: list[_Progress] = []
         self._start_afresh()
@@ -84,9 +82,9 @@ class Scheduler:
             raise
 
     def _start_afresh(self) -> None:
-        shape, rows = self._model.shape, self._rows
+        shape, rows = self._shape, self._rows
         self._pages = Pages(shape, max(self._budget, _pages_for(shape.context)))
-        self._buffers = Buffers.of(shape, rows)
+        self._buffers = Buffers.of(shape, rows, self._weights.forms())
         self._scratch = [Scratch.of(shape, rows) for _ in range(self._crew.size)]
         self._running = [_Progress(p.reply) for p in self._running if p.reply.outcome is None]
 
@@ -110,8 +108,8 @@ class Scheduler:
                 takers += [(progress.reply, index) for index in range(end - run.wanted, end)]
         if not runs:
             return
-        shared = (self._model.weights, Rows.of(runs), self._pages.memory, self._buffers)
-        team = seats(self._crew.size, stage_count(self._model.shape.layers))
+        shared = (self._weights, Rows.of(runs), self._pages.memory, self._buffers)
+        team = seats(self._crew.size, stage_count(self._shape.layers))
         self._crew.cooperate(
             [partial(forward, seat, *shared, self._scratch[seat.number]) for seat in team]
         )
@@ -146,9 +144,7 @@ class Scheduler:
         return Run(tokens[start:end], start, progress.table, max(0, end - max(start, first_wanted)))
 
     def _choose(self, row: int, reply: Reply, index: int) -> tuple[int, bytes]:
-        logits, vocabulary, job = self._buffers.logits[row], self._model.shape.vocabulary, reply.job
-        token = sample(logits, vocabulary, job.temperature, draw(job.seed, index))
-        return token, blake3(logits[:vocabulary].data.cast("B")).digest()
+        return choose(self._buffers.logits[row], self._shape.vocabulary, reply.job, index)
 
 
 def _pages_for(positions: int) -> int:

@@ -1,15 +1,15 @@
 """The values that one forward pass works on. Kernels never allocate, so all of it is made here."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sakshi.pipeline.engine.attention import PAGE, TILE
+from sakshi.pipeline.engine.formats import BLOCK, FORMS, Form, groups
 from sakshi.pipeline.engine.lanes import LANES
 from sakshi.pipeline.engine.matmul import Activations
-from sakshi.pipeline.engine.native import Array
-from sakshi.pipeline.engine.q8 import BLOCK, groups
+from sakshi.pipeline.engine.native import Array, zeros
 from sakshi.pipeline.engine.weights import Shape
 
 
@@ -63,8 +63,8 @@ class Memory(NamedTuple):
     def of(shape: Shape, pages: int) -> "Memory":
         outer = (shape.layers, shape.kv_heads, pages)
         return Memory(
-            _zeros((*outer, shape.head_size, PAGE), np.uint16),
-            _zeros((*outer, PAGE, _padded(shape.head_size)), np.uint16),
+            zeros((*outer, shape.head_size, PAGE), np.uint16),
+            zeros((*outer, PAGE, _padded(shape.head_size)), np.uint16),
         )
 
 
@@ -82,21 +82,16 @@ class Buffers(NamedTuple):
     logits: Array
 
     @staticmethod
-    def of(shape: Shape, rows: int) -> "Buffers":
-        def activations(columns: int) -> Activations:
-            return Activations(_zeros((rows, columns), np.int16), _zeros((rows, columns // BLOCK)))
-
+    def of(shape: Shape, rows: int, forms: Collection[Form]) -> "Buffers":
         return Buffers(
-            stream=_zeros((rows, shape.width)),
-            update=_zeros((rows, shape.width)),
-            rotations=_zeros((rows, 2, shape.head_size // 2)),
-            normal=activations(shape.width),
-            qkv=_zeros(
-                (rows, LANES * groups((shape.heads + 2 * shape.kv_heads) * shape.head_size))
-            ),
-            attended=activations(shape.heads * shape.head_size),
-            hidden=activations(shape.hidden),
-            logits=_zeros((rows, LANES * groups(shape.vocabulary) + LANES)),
+            stream=zeros((rows, shape.width)),
+            update=zeros((rows, shape.width)),
+            rotations=zeros((rows, 2, shape.head_size // 2)),
+            normal=activations(rows, shape.width, forms),
+            qkv=zeros((rows, shape.qkv_starts[3])),
+            attended=activations(rows, shape.heads * shape.head_size, forms),
+            hidden=activations(rows, shape.hidden, forms),
+            logits=zeros((rows, LANES * groups(shape.vocabulary) + LANES)),
         )
 
 
@@ -112,20 +107,20 @@ class Scratch(NamedTuple):
     @staticmethod
     def of(shape: Shape, rows: int) -> "Scratch":
         return Scratch(
-            gated=_zeros((rows, 2 * BLOCK)),
-            queries=_zeros((TILE, _padded(shape.head_size))),
-            lengths=_zeros((TILE,), np.int64),
-            scores=_zeros((TILE, _padded(shape.context) + LANES)),
+            gated=zeros((rows, 2 * BLOCK)),
+            queries=zeros((TILE, _padded(shape.head_size))),
+            lengths=zeros((TILE,), np.int64),
+            scores=zeros((TILE, _padded(shape.context) + LANES)),
         )
+
+
+def activations(rows: int, columns: int, forms: Collection[Form]) -> Activations:
+    wide, narrow, plain = (
+        zeros((rows * (form in forms), columns // BLOCK, FORMS[form].itemsize), np.uint8)
+        for form in Form
+    )
+    return wide, narrow, plain
 
 
 def _padded(count: int) -> int:
     return -(-count // LANES) * LANES
-
-
-def _zeros(size: tuple[int, ...], kind: type = np.float32) -> Array:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    length = int(np.prod(size)) * np.dtype(kind).itemsize
-    raw = np.zeros(length + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + length].view(kind).reshape(size)

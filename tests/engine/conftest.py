@@ -18,7 +18,7 @@ def smollm() -> Iterator[LocalModel]:
 @pytest.fixture
 def cache(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
     """An empty cache for weights. The machine code still comes from the user's own."""
-    machine_code.prepare(print)
+    machine_code.prepare(["Q8_0"], print)
     monkeypatch.setenv("SAKSHI_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 

@@ -48,20 +48,16 @@ def rope_frequencies(config: dict) -> np.ndarray:
 
 
 def float_logits(
-    folder: Path,
-    tokens: Sequence[int],
-    weights: Rounding = through_q8_0,
-    activations: Rounding = unrounded,
-    cache: Rounding = unrounded,
+    folder: Path, tokens: Sequence[int], weights: Rounding = through_q8_0
 ) -> np.ndarray:
-    """The logits after each token. The roundings let an experiment try one at a time."""
+    """The logits after each token."""
     config, tensors = read_folder(folder)
     count, size = len(tokens), head_size(config)
     turn = np.exp(1j * np.outer(np.arange(count), rope_frequencies(config)))
     future = np.triu(np.full((count, count), -np.inf), 1)
 
     def linear(x, name):
-        return activations(x) @ weights(tensors[name]).astype(np.float64).T
+        return x @ weights(tensors[name]).astype(np.float64).T + tensors.get(f"{name}.bias", 0)
 
     def norm(x, name):
         return x / np.sqrt((x**2).mean(-1, keepdims=True) + config["rms_norm_eps"]) * tensors[name]
@@ -77,7 +73,9 @@ def float_logits(
     for layer in (f"layers.{number}." for number in range(config["num_hidden_layers"])):
         normal = norm(x, layer + "input_layernorm")
         q, k, v = (heads(linear(normal, f"{layer}self_attn.{part}_proj")) for part in "qkv")
-        k, v = (np.repeat(cache(part), len(q) // len(k), axis=0) for part in (rotated(k), v))
+        if config["model_type"] == "qwen3":
+            q, k = norm(q, layer + "self_attn.q_norm"), norm(k, layer + "self_attn.k_norm")
+        k, v = (np.repeat(part, len(q) // len(k), axis=0) for part in (rotated(k), v))
         scores = rotated(q) @ k.swapaxes(1, 2) / np.sqrt(size) + future
         attention = np.exp(scores - scores.max(-1, keepdims=True))
         mixed = attention @ v / attention.sum(-1, keepdims=True)

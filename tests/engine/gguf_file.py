@@ -2,6 +2,9 @@
 
 import json
 import os
+import shutil
+import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 import gguf
@@ -11,7 +14,19 @@ import platformdirs
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors.numpy import load_file
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from tests.support.cli import ROOT, SMOLLM, missing
+
+
+def llama_program(name: str) -> str:
+    """One of llama.cpp's own programs, which CI takes from conda-forge."""
+    name = f"llama-{name}"
+    return shutil.which(name, path=ROOT / ".tools/llama/bin") or shutil.which(name) or missing(name)
+
+
+def llama_cpp(name: str, *arguments: object) -> str:
+    done = subprocess.run([llama_program(name), *map(str, arguments)], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")
+    return done.stdout.decode(errors="replace")
 
 
 def smollm_file(name: str) -> Path:
@@ -19,23 +34,21 @@ def smollm_file(name: str) -> Path:
     return Path(cached if isinstance(cached, str) else hf_hub_download(SMOLLM, name))
 
 
-def smollm_gguf() -> Path:
-    """The file's path. It is written on first use, into the user's cache folder."""
-    path = platformdirs.user_cache_path("sakshi-tests", ensure_exists=True) / "smollm2-q8_0.gguf"
+def made_once(name: str, write: Callable[[Path], object]) -> Path:
+    """A file in the user's cache folder, which is written on first use."""
+    path = platformdirs.user_cache_path("sakshi-tests", ensure_exists=True) / name
     if not path.exists():
-        partial = path.with_suffix(f".{os.getpid()}")
-        config = _json("config.json")
-        writer = llama_writer(partial, config)
-        _add_tokenizer(writer, config)
-        _add_tensors(writer, config)
-        finish(writer)
+        write(partial := path.with_suffix(f".{os.getpid()}"))
         partial.replace(path)
     return path
 
 
-def llama_writer(path: Path, config: dict) -> gguf.GGUFWriter:
-    """A writer that holds the hyperparameters of a Hugging Face llama config."""
-    writer = gguf.GGUFWriter(path, "llama")
+def smollm_gguf() -> Path:
+    return made_once("smollm2-q8_0.gguf", _write_smollm)
+
+
+def _write_smollm(path: Path) -> None:
+    config, writer = _json("config.json"), gguf.GGUFWriter(path, "llama")
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
@@ -45,7 +58,9 @@ def llama_writer(path: Path, config: dict) -> gguf.GGUFWriter:
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_vocab_size(config["vocab_size"])
-    return writer
+    add_smollm_tokenizer(writer)
+    _add_tensors(writer, config)
+    finish(writer)
 
 
 def finish(writer: gguf.GGUFWriter) -> None:
@@ -59,13 +74,13 @@ def _json(name: str) -> dict:
     return json.loads(smollm_file(name).read_bytes())
 
 
-def _add_tokenizer(writer: gguf.GGUFWriter, config: dict) -> None:
-    tokenizer = _json("tokenizer.json")
+def add_smollm_tokenizer(writer: gguf.GGUFWriter, rule: str = "smollm") -> None:
+    tokenizer, config = _json("tokenizer.json"), _json("config.json")
     vocabulary = tokenizer["model"]["vocab"]
     special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
     tokens = sorted(vocabulary, key=vocabulary.get)
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(rule)
     writer.add_token_list(tokens)
     writer.add_token_types(
         [gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens]

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Sequence
 from decimal import Context, Decimal, localcontext
 from pathlib import Path
+from typing import NamedTuple
 
 import gguf
 import numpy as np
@@ -20,6 +21,11 @@ LAYER = {
     "attn_q": "self_attn.q_proj",
     "attn_k": "self_attn.k_proj",
     "attn_v": "self_attn.v_proj",
+    "attn_q.bias": "self_attn.q_proj.bias",
+    "attn_k.bias": "self_attn.k_proj.bias",
+    "attn_v.bias": "self_attn.v_proj.bias",
+    "attn_q_norm": "self_attn.q_norm",
+    "attn_k_norm": "self_attn.k_norm",
     "attn_output": "self_attn.o_proj",
     "ffn_norm": "post_attention_layernorm",
     "ffn_gate": "mlp.gate_proj",
@@ -64,15 +70,61 @@ def norm(x, gain, epsilon):
     return x * (f32(1) / np.sqrt(squares / f32(len(x)) + f32(epsilon))) * gain
 
 
+class Matrix(NamedTuple):
+    kind: str
+    data: np.ndarray
+    """Bytes [row, byte]."""
+
+
 def blocks_of(matrix):
-    """The scales and integers of Q8_0 bytes [row, byte]."""
-    blocks = matrix.reshape(len(matrix), -1, 34)
-    return blocks[..., :2].copy().view("<f2")[..., 0].astype(f32), blocks[..., 2:].view(np.int8)
+    """For each run of 32 weights [row, run]: `d`, the integers, and the minimum or None."""
+    columns, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[matrix.kind]]
+    raw, i, minimum = matrix.data.reshape(len(matrix.data), -1, size), np.arange(columns), None
+    b, signed, halves = raw.astype(np.int64), raw.view(np.int8), raw.view("<f2").astype(f32)
+    j, d = i // 32, halves[..., :1]
+    match matrix.kind:
+        case "Q8_0":
+            q = signed[..., 2:].astype(np.int64)
+        case "Q4_0":
+            q = (b[..., 2 + i % 16] >> i // 16 * 4 & 15) - 8
+        case "Q5_0":
+            q = (
+                (b[..., 6 + i % 16] >> i // 16 * 4 & 15)
+                + (b[..., 2 + i // 8] >> i % 8 & 1) * 16
+                - 16
+            )
+        case "Q4_K" | "Q5_K":
+            u = b[..., size - 128 + j // 2 * 32 + i % 32] >> j % 2 * 4 & 15
+            if matrix.kind == "Q5_K":
+                u += (b[..., 16 + i % 32] >> j & 1) * 16
+            first, second, third = (b[..., start + j % 4] for start in (4, 8, 12))
+            s = np.where(j < 4, first & 63, (third & 15) + (first >> 6) * 16)
+            m = np.where(j < 4, second & 63, (third >> 4) + (second >> 6) * 16)
+            q, minimum = s * u, (halves[..., 1:2] * m[..., ::32].astype(f32)).reshape(len(b), -1)
+        case "Q6_K":
+            low = b[..., j // 4 * 64 + i % 64] >> j % 4 // 2 * 4 & 15
+            high = b[..., 128 + j // 4 * 32 + i % 32] >> j % 4 * 2 & 3
+            q, d = signed[..., 192 + i // 16] * (low + high * 16 - 32), halves[..., -1:]
+    return d.repeat(columns // 32, -1).reshape(len(b), -1), q.reshape(len(b), -1, 32), minimum
+
+
+def weights_of(matrix):
+    if matrix.kind == "BF16":
+        return (matrix.data.view("<u2").astype(np.uint32) << 16).view(f32)
+    if matrix.kind in ("F32", "F16"):
+        return matrix.data.view("<f4" if matrix.kind == "F32" else "<f2").astype(f32)
+    d, q, minimum = blocks_of(matrix)
+    taken = f32(0) if minimum is None else minimum[..., None]
+    return (d[..., None] * q.astype(f32) - taken).reshape(len(d), -1)
 
 
 def product(matrix, x):
-    scales, ints = blocks_of(matrix)
-    y = np.zeros(len(matrix), f32)
+    y = np.zeros(len(matrix.data), f32)
+    if not matrix.kind.startswith("Q"):
+        for column, number in zip(weights_of(matrix).T, x, strict=True):
+            y = fma(column, number, y)
+        return y
+    (d, q, minimum), levels = blocks_of(matrix), f32(32639 if matrix.kind == "Q8_0" else 127)
     for block, inputs in enumerate(x.reshape(-1, 32)):
         m, a = np.abs(inputs).max(), np.zeros(32)
         if not np.isfinite(m):
@@ -80,8 +132,10 @@ def product(matrix, x):
         elif m < 2.0**-100:
             t = f32(0)
         else:
-            t, a = m / f32(32639), fma(inputs, f32(32639) / m, ROUNDER) - ROUNDER
-        y = fma(ints[:, block] @ a.astype(np.int64), scales[:, block] * t, y)
+            t, a = m / levels, fma(inputs, levels / m, ROUNDER) - ROUNDER
+        y = fma(q[:, block] @ a.astype(np.int64), d[:, block] * t, y)
+        if minimum is not None:
+            y = fma(-minimum[:, block], f32(a.sum()) * t, y)
     return y
 
 
@@ -123,6 +177,12 @@ def attention(query, keys, values):
     return total / lane_sum(weight, np.add)
 
 
+def heads_of(w, name, h, size, epsilon):
+    y, bias, gain = product(w[name], h), w[f"{name}.bias"], w.get(f"{name}_norm")
+    heads = (y if bias is None else y + bias).reshape(-1, size)
+    return heads if gain is None else np.array([norm(head, gain, epsilon) for head in heads])
+
+
 def sample(logits, temperature, seed, k):
     if temperature == 0:
         return int(logits.argmax())
@@ -141,19 +201,60 @@ def u32(*numbers):
     return np.array(numbers, "<u4").tobytes()
 
 
+def names_of(config):
+    """Every tensor that a model may have, in canonical order, with its Hugging Face name."""
+    names = {"token_embd": "embed_tokens"}
+    for layer in range(config["num_hidden_layers"]):
+        names |= {f"blk.{layer}.{ours}": f"layers.{layer}.{hf}" for ours, hf in LAYER.items()}
+    return (
+        names
+        | {"output_norm": "norm"}
+        | ({} if config["tie_word_embeddings"] else {"output": "lm_head"})
+    )
+
+
+def from_folder(folder):
+    config, source = read_folder(folder)
+    tensors, q8_0 = {"rope_frequencies": frequencies(config)}, gguf.GGMLQuantizationType.Q8_0
+    for name, found in (
+        (ours, source[hf]) for ours, hf in names_of(config).items() if hf in source
+    ):
+        tensors[name] = found if found.ndim == 1 else Matrix("Q8_0", gguf.quantize(found, q8_0))
+    return config, tensors
+
+
+def from_gguf(path):
+    reader = gguf.GGUFReader(path)
+    source = {tensor.name.removesuffix(".weight"): tensor for tensor in reader.tensors}
+    given = {key.partition(".")[2]: field.contents() for key, field in reader.fields.items()}
+    config = {
+        "vocab_size": len(source["token_embd"].data),
+        "max_position_embeddings": given["context_length"],
+        "num_hidden_layers": given["block_count"],
+        "hidden_size": given["embedding_length"],
+        "intermediate_size": given["feed_forward_length"],
+        "num_attention_heads": given["attention.head_count"],
+        "num_key_value_heads": given["attention.head_count_kv"],
+        "head_dim": (size := given["attention.key_length"]),
+        "tie_word_embeddings": "output" not in source,
+        "rms_norm_eps": given["attention.layer_norm_rms_epsilon"],
+        "rope_theta": given["rope.freq_base"],
+        "rope_scaling": {"factor": given.get("rope.scaling.factor", 1)},
+    }
+    divisors = source["rope_freqs"].data if "rope_freqs" in source else f32(1)
+    tensors = {"rope_frequencies": frequencies(config) / divisors}
+    for name in (name for name in names_of(config) if name in source):
+        data, kind = np.array(source[name].data), source[name].tensor_type.name
+        if given["architecture"] == "llama" and name.endswith(("attn_q", "attn_k")):
+            heads = data.reshape(-1, size, data.shape[1])
+            data = np.concatenate([heads[:, 0::2], heads[:, 1::2]], axis=1).reshape(data.shape)
+        tensors[name] = data if data.ndim == 1 else Matrix(kind, data.view(np.uint8))
+    return config, tensors
+
+
 class Reference:
-    def __init__(self, folder: Path) -> None:
-        self.config, source = read_folder(folder)
-        names = {"token_embd": "embed_tokens"}
-        for layer in range(self.config["num_hidden_layers"]):
-            names |= {f"blk.{layer}.{ours}": f"layers.{layer}.{hf}" for ours, hf in LAYER.items()}
-        names["output_norm"] = "norm"
-        if not self.config["tie_word_embeddings"]:
-            names["output"] = "lm_head"
-        self.tensors = {"rope_frequencies": frequencies(self.config)}
-        for name, tensor in ((ours, source[hf]) for ours, hf in names.items()):
-            q8_0 = gguf.GGMLQuantizationType.Q8_0
-            self.tensors[name] = tensor if tensor.ndim == 1 else gguf.quantize(tensor, q8_0)
+    def __init__(self, path: Path) -> None:
+        self.config, self.tensors = from_folder(path) if path.is_dir() else from_gguf(path)
 
     def logits(self, tokens: Sequence[int]) -> np.ndarray:
         cache: dict[int, list] = {}
@@ -162,12 +263,12 @@ class Reference:
     def step(self, token: int, position: int, cache: dict[int, list]) -> np.ndarray:
         t, size, epsilon = self.tensors, head_size(self.config), self.config["rms_norm_eps"]
         turn = rotation(position, t["rope_frequencies"])
-        scales, ints = blocks_of(t["token_embd"][token : token + 1])
-        x = f32(0) + (scales[..., None] * ints).reshape(-1)
+        kind, embedding = t["token_embd"]
+        x = f32(0) + weights_of(Matrix(kind, embedding[token : token + 1]))[0]
         for layer in range(self.config["num_hidden_layers"]):
-            w = {name: t[f"blk.{layer}.{name}"] for name in LAYER}
+            w = {name: t.get(f"blk.{layer}.{name}") for name in LAYER}
             h = norm(x, w["attn_norm"], epsilon)
-            q, k, v = (product(w[f"attn_{part}"], h).reshape(-1, size) for part in "qkv")
+            q, k, v = (heads_of(w, f"attn_{part}", h, size, epsilon) for part in "qkv")
             cache.setdefault(layer, []).append(np.array([rotate(k, *turn), v]).astype(np.float16))
             keys, values = np.array(cache[layer]).transpose(1, 2, 0, 3)
             results = [
@@ -187,9 +288,8 @@ class Reference:
         digest.update(u64(head_size(self.config), self.config["tie_word_embeddings"]))
         digest.update(struct.pack("<f", self.config["rms_norm_eps"]))
         for name, tensor in self.tensors.items():
-            kind = b"F32" if tensor.ndim == 1 else b"Q8_0"
-            digest.update(name.encode() + b"\0" + kind + b"\0" + u64(tensor.nbytes))
-            digest.update(tensor.tobytes())
+            kind, data = tensor if isinstance(tensor, Matrix) else ("F32", tensor)
+            digest.update(f"{name}\0{kind}\0".encode() + u64(data.nbytes) + data.tobytes())
         return digest.digest()
 
     def generate(self, prompt, max_tokens, temperature, seed, stops):

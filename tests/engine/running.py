@@ -25,11 +25,12 @@ def generate(
 
 def engine_logits(model: LocalModel, tokens: Sequence[int]) -> np.ndarray:
     """The logits after each token, which the public interface gives only as a digest."""
-    shape, count = model._model.shape, len(tokens)
-    table, buffers = range(-(-count // PAGE)), Buffers.of(shape, count)
+    scheduler, count = model._runner(Limits()), len(tokens)
+    shape, weights = scheduler._shape, scheduler._weights
+    table, buffers = range(-(-count // PAGE)), Buffers.of(shape, count, weights.forms())
     rows, memory = Rows.of([Run(tokens, 0, table, count)]), Memory.of(shape, len(table))
     (seat,) = seats(1, stage_count(shape.layers))
-    assert forward(seat, model._model.weights, rows, memory, buffers, Scratch.of(shape, count))
+    assert forward(seat, weights, rows, memory, buffers, Scratch.of(shape, count))
     return buffers.logits[:, : shape.vocabulary]
 
 

@@ -139,10 +139,11 @@ def test_an_overflow_ends_only_its_own_job(folder):
         sound, batch = Job((1, 5), 1, 0, 0), model.batch()
         batch.add("sound", sound)
         batch.add("overflows", JOB)
+        ended, (alone,) = dict(batch.advance()), generate(model, [sound])
+        assert (ended["sound"], len(batch)) == (alone, 0)
+        assert "overflow at token 1" in str(ended["overflows"])
         with pytest.raises(ModelError, match="overflow at token 1"):
-            batch.advance()
-        (alone,) = generate(model, [sound])
-        assert (batch.advance(), len(batch)) == ([("sound", alone)], 0)
+            model.reply(JOB)
         (finding,) = model.recompute([(replace(JOB, max_tokens=1), alone)])
         assert "overflow at token 1" in finding
 

@@ -83,7 +83,7 @@ def test_machine_code_is_kept_until_it_is_damaged_or_a_source_changes(folder, ca
     assert run() == (False, digest)
     assert not list(package.rglob("__pycache__")), "the package's folder may be read-only"
 
-    (code,) = cache.glob("code/*/*/forward*.nbc")
+    (code,) = cache.glob("code/*/forward/*/forward*.nbc")
     code.write_bytes(DAMAGE["weight"](code.read_bytes()))
     assert run() == (True, digest)
 

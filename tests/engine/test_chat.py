@@ -74,19 +74,22 @@ def test_what_a_template_may_use(source, expected):
         ("{{ [1, 2] | random }}", "not valid"),
         ("{% if %}", "not valid"),
         ("{{ 1 / 0 }}", "division by zero"),
-        ("{{ 'a' * 10 ** 6 * 1000 }}", "too large"),
-        ("{{ 9 ** 999 }}", "too large"),
+        ("{{ 'a'.ljust(10 ** 10) }}", "too much memory"),
         ("{% for n in range(9999) %}{{ 'a' * 9999 }}{% endfor %}", "far more"),
-        (
-            "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
-            "too long",
-        ),
         ("{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}", "recursion"),
     ],
 )
 def test_what_a_template_may_not_do(source, message):
     with pytest.raises(ModelError, match=message):
         ChatTemplate(source, {}).render(MESSAGES)
+
+
+def test_a_template_that_never_ends_costs_only_its_own_call():
+    spin = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+    template = ChatTemplate("{% if messages %}" + spin + "{% endif %}done", {})
+    with pytest.raises(ModelError, match="takes too long"):
+        template.render(MESSAGES)
+    assert template.render([]) == "done"
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,19 @@ import gguf
 import numpy as np
 import pytest
 
+from sakshi.adapters.models import machine_code
 from sakshi.pipeline.engine import lanes, q8
 from sakshi.pipeline.engine.attention import attend
 from sakshi.pipeline.engine.elementwise import exp, quantise_block
 from sakshi.pipeline.engine.float_mode import ieee_floats
-from sakshi.pipeline.engine.matmul import Activations, multiply
+from sakshi.pipeline.engine.formats import FORMATS, pack
+from sakshi.pipeline.engine.matmul import MATRIX, dequantise, dequantiser, multiply
 from sakshi.pipeline.engine.native import entry
 from sakshi.pipeline.engine.rope import Rope, fill_rotation, frequencies
+from sakshi.pipeline.engine.weights import Tensor, describe
+from sakshi.pipeline.engine.workspace import activations
 from tests.engine import reference
+from tests.engine.random_gguf import TYPES, random_blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy, on NaN and overflow
 
@@ -43,15 +48,21 @@ def narrow(numbers, out):
 
 
 @entry
-def product_of(packed, inputs, quantised, out):
+def product_of(matrices, inputs, quantised, out):
     for row in range(len(inputs)):
-        for block in range(packed.shape[1]):
+        for block in range(inputs.shape[1] // 32):
             low, high = (
-                lanes.load(inputs, (row, 32 * block)),
-                lanes.load(inputs, (row, 32 * block + 16)),
+                lanes.load(inputs[row], 32 * block),
+                lanes.load(inputs[row], 32 * block + 16),
             )
             quantise_block(low, high, quantised, row, block)
-    multiply(quantised, len(inputs), out, packed[0], 0, packed[1], 16)
+    multiply(quantised, len(inputs), out, (matrices[0], 0, 0), (matrices[0], 1, 16))
+
+
+@entry
+def rows_of(matrices, code, out):
+    for row in range(len(out)):
+        dequantise(matrices[0], code, row, out[row])
 
 
 @entry
@@ -99,20 +110,48 @@ def test_floats_narrow_to_the_nearest_even_half():
     assert_same_bits(out.view(np.float16), numbers.astype(np.float16))
 
 
-@pytest.mark.parametrize("rows", [1, 2, 3, 4, 7, 13])
+def awkward_matrix(kind):
+    """27 rows of 512 weights, with strange scales and the largest integers: stored, and packed."""
+    machine_code.prepare([kind], print)
+    tensor = Tensor("matrix", None, (27, 512))
+    count = 27 * 512 // gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]][0]
+    data = random_blocks(np.random.RandomState(0), kind, count, 1).reshape(27, -1)
+    stored = data.view(FORMATS[kind].stored)
+    strange = np.float16([-0.0, 6e-8, -6e-8, np.inf, -np.inf, np.nan]).view(np.uint16)
+    if kind.startswith("Q"):
+        data[7:11] = np.uint8([[0x80], [0xFF], [0x7F], [0]])
+        stored["d"][:6, 0], stored["d"][7:11] = strange, 0x3C00
+        if kind == "Q6_K":
+            stored["scales"][8] = stored["scales"][10] = 0x8080
+        elif kind.endswith("K"):
+            stored["dmin"][7:11] = 0x3C00
+    else:
+        data.view(np.uint16)[:6, 1] = strange
+    pack(stored, packed := np.zeros(32 * data.shape[1], np.uint8))
+    return reference.Matrix(kind, data), np.array([describe(tensor, kind, packed)], MATRIX), packed
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_weights_follow_the_spec_and_are_ggufs(kind):
+    matrix, described, _packed = awkward_matrix(kind)
+    rows_of(described, dequantiser(kind).address, out := np.empty((27, 512), np.float32))
+    assert_same_bits(out, reference.weights_of(matrix))
+    theirs = gguf.dequantize(matrix.data, gguf.GGMLQuantizationType[kind])
+    np.testing.assert_allclose(out[6:], theirs[6:], rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", TYPES)
 @pytest.mark.parametrize("size", [1e-36, 1e-28, 1, 1e33])
-def test_products_follow_the_spec_for_any_block(rows, size):
-    random = np.random.default_rng(rows)
-    stored = random.integers(0, 256, (27, 3 * 34), np.uint8).view(q8.STORED)
-    stored["scale"][:6, 0] = [-0.0, 6e-8, -6e-8, np.inf, -np.inf, np.nan]
-    stored["ints"][7] = -128
-    inputs = (random.standard_normal((rows, 96)) * size).astype(np.float32)
-    inputs[0, 32:64] = -size  # with row 7, the largest dot product that there is
-    inputs[3:, 5] = EXTREMES[: len(inputs[3:])]
-    q8.pack(stored, packed := np.empty((2, 3, q8.PACKED_SIZE), np.int8))
-    quantised = Activations(np.empty((rows, 96), np.int16), np.empty((rows, 3), np.float32))
-    product_of(packed, inputs, quantised, out := np.empty((rows, 32), np.float32))
-    assert_same_bits(out[:, :27], [reference.product(stored.view(np.uint8), x) for x in inputs])
+def test_products_follow_the_spec_for_any_block(kind, size):
+    matrix, described, _packed = awkward_matrix(kind)
+    inputs = (np.random.default_rng(0).standard_normal((13, 512)) * size).astype(np.float32)
+    inputs[0, :256], inputs[0, 256:] = -size, size  # the largest dot products that there are
+    inputs[3:, 5] = EXTREMES
+    expected = [reference.product(matrix, x) for x in inputs]
+    for rows in (1, 2, 3, 4, 7, 13):
+        quantised, out = activations(rows, 512, [FORMATS[kind].form]), np.empty((rows, 32), "f4")
+        product_of(described, inputs[:rows], quantised, out)
+        assert_same_bits(out[:, :27], expected[:rows])
 
 
 def test_quantising_is_ggufs():

@@ -32,7 +32,9 @@ def refusal(name, **options) -> str:
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({"attention_bias": True}, "attention_bias is True"),
         ({"hidden_act": "gelu"}, "hidden_act is 'gelu'"),
-        ({"sliding_window": 128}, "sliding_window is 128"),
+        ({"model_type": "qwen2", "use_sliding_window": True}, "use_sliding_window is True"),
+        ({"layer_types": ["sliding_attention"]}, "sliding_attention"),
+        ({"model_type": "qwen2"}, "q_proj.bias is missing"),
         ({"rope_interleaved": True}, "rope_interleaved"),
         ({"rope_scaling": {"rope_type": "yarn", "factor": 2.0}}, "yarn"),
         ({"rope_scaling": {"rope_type": "linear", "beta_fast": 2}}, "beta_fast"),
@@ -114,7 +116,7 @@ def test_no_chat_template(folder):
 
 
 def test_names_and_options_that_are_no_model(tmp_path):
-    assert "GGUF files are not supported" in refusal(tmp_path / "model.Q8_0.gguf")
+    assert "no such file" in refusal(tmp_path / "model.Q8_0.gguf")
     for name in (tmp_path / "absent", "", "x" * 5000, "a\0b", "~nobody-at-all/model"):
         assert "neither a folder nor a Hugging Face id" in refusal(name)
     assert "thread count" in refusal(SMOLLM, threads=0)
@@ -129,6 +131,12 @@ def test_the_weights_digest_covers_the_hyperparameters(tiny, folder, change):
     edit_json(folder / "config.json", **change)
     with load_model(str(folder)) as changed:
         assert changed.weights != tiny.weights
+
+
+def test_a_sliding_window_ends_the_context(folder):
+    edit_json(folder / "config.json", model_type="mistral", sliding_window=128)
+    with load_model(str(folder)) as model:
+        assert model.context == 128
 
 
 def test_the_newer_spelling_of_rope_is_the_same_model(tiny, folder):

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from sakshi.adapters.models.local import Limits, load_model
 from sakshi.pipeline.engine.float_mode import exchange_mode
 from sakshi.pipeline.engine.jobs import Job
 from tests.engine.gguf_file import SMOLLM
+from tests.engine.random_gguf import write_gguf
 from tests.engine.running import ask, generate
 from tests.engine.tiny import edit_tensors
 
@@ -36,6 +38,11 @@ CALLS = {
         2**64 - 1,
     ): "4874f4d1a7c7fdb98f01cece00ace48b3f6402063ff8c0057518c8e455d9eb17",
 }
+EVERY_TYPE = {
+    "llama": "9fb571bd728155183fc10ba3aa96193612044649573b75ac428a2632a2ccebb4",
+    "qwen2": "0654ca48d02b1486e2e402995588a6591a4bf6e709e9504f7847eac8b532052b",
+    "qwen3": "1fce99a274fad3cd26b490eae07f44f2583b973ed4741cbcad7514fa8f91cbf4",
+}
 
 
 def digests(model, limits=None):
@@ -46,6 +53,18 @@ def digests(model, limits=None):
 def test_the_pinned_digests(smollm):
     assert (smollm.weights.hex(), smollm.tokenizer.hex()) == (WEIGHTS, TOKENIZER)
     assert digests(smollm) == list(CALLS.values())
+
+
+@pytest.mark.parametrize("architecture", EVERY_TYPE)
+def test_the_pinned_digests_of_every_tensor_type(architecture):
+    path, job = (
+        write_gguf(Path("model.gguf"), architecture=architecture),
+        Job(tuple(range(3, 42)), 9, 900, 0),
+    )
+    for threads, rows in ((1, 128), (3, 7), (2, 1)):
+        with load_model(str(path), threads=threads) as model:
+            (reply,) = generate(model, [job], Limits(rows=rows))
+        assert reply.digest.hex() == EVERY_TYPE[architecture]
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 9])
@@ -61,7 +80,7 @@ def test_any_batch_size(smollm, limits):
 
 def test_a_cpu_without_vector_extensions():
     here = Path(__file__)
-    tests = [f"{here}::test_the_pinned_digests", here.with_name("test_kernels.py")]
+    tests = [here, here.with_name("test_kernels.py"), "-k", "pinned or test_kernels"]
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests],
         env=os.environ | {"NUMBA_CPU_NAME": "generic"},
@@ -69,6 +88,26 @@ def test_a_cpu_without_vector_extensions():
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it compiles for x86")
+@pytest.mark.parametrize(
+    ("features", "pattern"),
+    [
+        ("+avx512f,+avx512bw", r"vpmaddubsw\s.*zmm"),
+        ("+avx512f,+avx512bw,+avx512vnni", r"vpdpbusd\s.*zmm"),
+        ("+avxvnni", r"vpdpbusd\s.*ymm"),
+    ],
+)
+def test_a_wider_cpu_gets_its_own_instructions(features, pattern):
+    """This only compiles. On such a CPU, the other tests run the result."""
+    script = (
+        "from sakshi.pipeline.engine.matmul import multiplier\n"
+        "(code := multiplier('Q6_K')).compile(); print(code._library.get_asm_str())"
+    )
+    target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": f"+avx2,+fma,+f16c,{features}"}
+    code = subprocess.check_output([sys.executable, "-c", script], env=os.environ | target)
+    assert re.search(pattern, code.decode())
 
 
 def test_a_host_that_flushes_to_zero_and_rounds_up(folder, tmp_path, monkeypatch):

@@ -34,6 +34,9 @@ VARIANTS = {
     "ragged heads": {"head_dim": 10, "num_attention_heads": 16, "num_key_value_heads": 1},
     "wide heads": {"head_dim": 96, "num_attention_heads": 5, "num_key_value_heads": 1},
     "llama3 rope": {"rope_scaling": LLAMA3, "rope_theta": 500.0},
+    "qwen2": {"model_type": "qwen2", "sliding_window": 8, "use_sliding_window": False},
+    "qwen3": {"model_type": "qwen3", "head_dim": 24, "layer_types": ["full_attention"] * 2},
+    "mistral": {"model_type": "mistral", "architectures": ["MistralForCausalLM"]},
     "linear rope": {"rope_scaling": {"type": "linear", "factor": 4.0}},
 }
 TOKENS = [n * 7 % 75 for n in range(39)]

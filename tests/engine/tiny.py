@@ -1,4 +1,4 @@
-"""Small random llama models on disk, in shapes that SmolLM2 does not have."""
+"""Small random models on disk, in shapes that SmolLM2 does not have."""
 
 import json
 from collections.abc import Callable
@@ -11,7 +11,6 @@ from tests.engine.float_llama import head_size
 
 STOP = 2
 CONFIG = {
-    "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",
     "vocab_size": 75,
     "max_position_embeddings": 200,
@@ -87,6 +86,10 @@ def _tensors(config: dict) -> dict[str, np.ndarray]:
         "mlp.up_proj": (hidden, width),
         "mlp.down_proj": (width, hidden),
     }
+    if config["model_type"] == "qwen2":
+        layer |= {f"self_attn.{p}_proj.bias": (queries if p == "q" else keys,) for p in "qkv"}
+    if config["model_type"] == "qwen3":
+        layer |= {f"self_attn.{part}_norm": (size,) for part in "qk"}
     sizes = {"model.embed_tokens": (config["vocab_size"], width), "model.norm": (width,)}
     for number in range(config["num_hidden_layers"]):
         sizes |= {f"model.layers.{number}.{name}": each for name, each in layer.items()}
@@ -95,6 +98,7 @@ def _tensors(config: dict) -> dict[str, np.ndarray]:
     # Whole numbers from the legacy generator are the same in every NumPy, on every machine.
     random = np.random.RandomState(0)
     return {
-        f"{name}.weight": random.randint(-255, 256, each) / 1024 + (len(each) == 1)
+        name + ".weight" * ("bias" not in name): random.randint(-255, 256, each) / 1024
+        + ("norm" in name)
         for name, each in sizes.items()
     }

@@ -1,0 +1,130 @@
+"""GGUF models of any shape and tensor types, whose blocks are random bytes with sensible scales."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import gguf
+import numpy as np
+
+from tests.engine.gguf_file import finish
+
+TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K")
+_SPREAD = {"Q8_0": 74, "Q4_0": 4.6, "Q5_0": 9.2, "Q4_K": 260, "Q5_K": 530, "Q6_K": 1370}
+"""The deviation of a random block's weights, where its scale is 1."""
+_PIECES = "▁ ▁▁ e t a h n r i v s ▁t he ▁the ▁a er in an ▁r iv ▁riv ▁river ther re ▁th ▁s st é"
+TEMPLATE = "{% for m in messages %}[{{ m.role }}] {{ m.content }}{{ eos_token }}{% endfor %}"
+
+
+class Size(NamedTuple):
+    vocabulary: int = 300
+    width: int = 256
+    hidden: int = 512
+    heads: int = 4
+    kv_heads: int = 2
+    head_size: int = 64
+    layers: int = 2
+    context: int = 256
+    tied: bool = False
+
+
+SMALL = Size()
+
+
+def every_type(name: str) -> str:
+    """All nine in one model, with unlike types among queries, keys and values, and gate and up."""
+    roles = "attn_q attn_k attn_v attn_output ffn_gate ffn_up ffn_down".split()  # noqa: SIM905
+    if not name.startswith("blk."):
+        return "Q6_K" if name == "output" else "Q4_K"
+    _, layer, role = name.split(".")
+    return TYPES[(int(layer) * len(roles) + roles.index(role)) % len(TYPES)]
+
+
+def random_blocks(
+    random: np.random.RandomState, kind: str, count: int, spread: float
+) -> np.ndarray:
+    """Bytes [block, byte]. Whole numbers from the legacy generator are the same everywhere."""
+    stored = gguf.GGMLQuantizationType[kind]
+    if kind not in _SPREAD:
+        numbers = (random.randint(-887, 888, (count, 1)) * (spread / 512)).astype(np.float32)
+        return gguf.quantize(numbers, stored).view(np.uint8)
+    blocks = random.randint(0, 256, (count, gguf.GGML_QUANT_SIZES[stored][1]), np.uint8)
+    scales = random.randint(32, 96, count) * (spread / _SPREAD[kind] / 64)
+    blocks.view("<f2")[:, -1 if kind == "Q6_K" else 0] = scales
+    if kind in ("Q4_K", "Q5_K"):  # so that the weights centre on zero
+        blocks.view("<f2")[:, 1] = scales * (2 ** int(kind[1]) - 1) / 2
+    return blocks
+
+
+def write_gguf(
+    path: Path,
+    kind_of: Callable[[str], str] = every_type,
+    architecture: str = "llama",
+    size: Size = SMALL,
+    edit: Callable[[gguf.GGUFWriter], object] = lambda writer: None,
+) -> Path:
+    writer, random = gguf.GGUFWriter(path, architecture), np.random.RandomState(0)
+    _add_options(writer, size)
+    _add_tokenizer(writer, size.vocabulary)
+    for name, shape in _shapes(architecture, size).items():
+        if len(shape) == 1:
+            numbers = random.randint(-255, 256, shape) / 1024 + name.endswith("norm")
+            writer.add_tensor(name + ".weight" * name.endswith("norm"), numbers.astype(np.float32))
+            continue
+        kind = gguf.GGMLQuantizationType[kind_of(name)]
+        count = shape[0] * shape[1] // gguf.GGML_QUANT_SIZES[kind][0]
+        # A large matrix repeats its blocks, a prime number of them.
+        blocks = random_blocks(random, kind.name, min(count, 65537), 1 / np.sqrt(shape[1]))
+        repeated = np.resize(blocks, (count, blocks.shape[1])).reshape(shape[0], -1)
+        writer.add_tensor(f"{name}.weight", repeated, raw_dtype=kind)
+    edit(writer)
+    finish(writer)
+    return path
+
+
+def _shapes(architecture: str, size: Size) -> dict[str, tuple[int, ...]]:
+    width, queries, keys = size.width, size.heads * size.head_size, size.kv_heads * size.head_size
+    layer = {
+        "attn_norm": (width,),
+        "attn_q": (queries, width),
+        "attn_k": (keys, width),
+        "attn_v": (keys, width),
+        "attn_output": (width, queries),
+        "ffn_norm": (width,),
+        "ffn_gate": (size.hidden, width),
+        "ffn_up": (size.hidden, width),
+        "ffn_down": (width, size.hidden),
+    }
+    if architecture == "qwen2":
+        layer |= {"attn_q.bias": (queries,), "attn_k.bias": (keys,), "attn_v.bias": (keys,)}
+    if architecture == "qwen3":
+        layer |= dict.fromkeys(("attn_q_norm", "attn_k_norm"), (size.head_size,))
+    shapes = {f"blk.{n}.{role}": each for n in range(size.layers) for role, each in layer.items()}
+    shapes |= {"token_embd": (size.vocabulary, width), "output_norm": (width,)}
+    return shapes if size.tied else shapes | {"output": (size.vocabulary, width)}
+
+
+def _add_options(writer: gguf.GGUFWriter, size: Size) -> None:
+    writer.add_context_length(size.context)
+    writer.add_embedding_length(size.width)
+    writer.add_feed_forward_length(size.hidden)
+    writer.add_block_count(size.layers)
+    writer.add_head_count(size.heads)
+    writer.add_head_count_kv(size.kv_heads)
+    writer.add_key_length(size.head_size)
+    writer.add_value_length(size.head_size)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_rope_freq_base(10000)
+
+
+def _add_tokenizer(writer: gguf.GGUFWriter, count: int) -> None:
+    """SentencePiece, as in Llama 2: three special tokens, every byte, and then pieces."""
+    words = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *_PIECES.split()]
+    words += [f"w{number}" for number in range(len(words), count)]
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(words)
+    writer.add_token_scores([-float(number * 7 % 31) for number in range(count)])
+    writer.add_token_types([2, 3, 3] + [6] * 256 + [1] * (count - 259))
+    writer.add_bos_token_id(1)
+    writer.add_eos_token_id(2)
+    writer.add_chat_template(TEMPLATE)

@@ -1,0 +1,184 @@
+"""GGUF files against the spec bit for bit, and against llama.cpp's own programs."""
+
+import json
+import struct
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+
+from sakshi.adapters.models.gguf_chat import gguf_chat
+from sakshi.adapters.models.gguf_file import read_gguf
+from sakshi.adapters.models.local import load_model
+from sakshi.pipeline.engine.jobs import Job
+from sakshi.pipeline.errors import ModelError
+from tests.engine.gguf_file import add_smollm_tokenizer, llama_cpp, smollm_gguf
+from tests.engine.random_gguf import Size, write_gguf
+from tests.engine.reference import Reference
+from tests.engine.running import ask, engine_logits, generate
+
+PATH = Path("model.gguf")
+GATE = "blk.1.ffn_gate.weight"
+TEXT = (
+    "I'LL say it's  the river's 12345 stones,\r\n\n\tthere:   été, नमस्ते 👋🏽 你好!! x=(1+22)/333;\n"
+    "</s> the<|im_end|>rest <s>  a²٣ the   "
+)
+
+
+def llama3_rope(writer):
+    writer.add_tensor("rope_freqs.weight", np.repeat(np.float32([1, 3.5, 8, 8]), 8))
+
+
+def linear_rope(writer):
+    writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+    writer.add_rope_scaling_factor(4)
+
+
+VARIANTS = {
+    "llama": {},
+    "llama 3": {"edit": llama3_rope, "size": Size(tied=True)},
+    "linear rope": {"edit": linear_rope, "kind_of": lambda _: "Q5_K"},
+    "qwen2": {"architecture": "qwen2", "size": Size(heads=32, kv_heads=1, head_size=8)},
+    "qwen3": {"architecture": "qwen3", "size": Size(head_size=128)},
+}
+
+
+def refusal(path=PATH):
+    with pytest.raises(ModelError) as caught:
+        load_model(str(path))
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_specs_bits(variant):
+    reference, tokens = Reference(write_gguf(PATH, **VARIANTS[variant])), [1, 299, 5, 17, 260, 2, 9]
+    with load_model(str(PATH)) as model:
+        assert model.weights == reference.weights_digest()
+        assert engine_logits(model, tokens).tobytes() == reference.logits(tokens).tobytes()
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_llama_cpps_logits(variant):
+    write_gguf(PATH, **VARIANTS[variant])
+    llama_cpp("debug", "-m", PATH, "-p", "the river is there " * 6, "--save-logits", "-t", 1)
+    tokens = np.fromfile("data/llamacpp-model-tokens.bin", np.int32).tolist()
+    expected = np.fromfile("data/llamacpp-model.bin", np.float32)
+    with load_model(str(PATH)) as model:
+        gap = engine_logits(model, tokens)[-1] - expected
+    assert gap.std() < 0.04 * expected.std()
+
+
+def test_a_q8_0_file_is_the_same_model_as_its_checkpoint(smollm):
+    with load_model(str(smollm_gguf())) as model:
+        assert model.weights == smollm.weights
+        job = Job(ask(model, TEXT), 6, 700, 0)
+        assert job.prompt == ask(smollm, TEXT)
+        assert generate(model, [job]) == generate(smollm, [job])
+
+
+@pytest.mark.parametrize("rule", ["gpt-2", "smollm", "llama-bpe", "qwen2", "SentencePiece"])
+def test_llama_cpps_token_ids(rule):
+    def byte_pairs(writer):
+        for key in [key for key in writer.kv_data[0] if key.startswith("tokenizer.")]:
+            del writer.kv_data[0][key]
+        add_smollm_tokenizer(writer, rule)
+
+    write_gguf(PATH, **({} if rule == "SentencePiece" else {"edit": byte_pairs}))
+    Path("text").write_bytes(TEXT.encode())
+    listed = llama_cpp("tokenize", "-m", PATH, "-f", "text", "--ids", "--no-bos", "--no-escape")
+    tokenizer = gguf_chat(read_gguf(PATH), 2**16).tokenizer
+    assert list(tokenizer.ids(TEXT)) == json.loads(listed)
+    plain = TEXT.partition("</s>")[0]
+    assert tokenizer.text(tokenizer.ids(plain)) == plain
+
+
+@pytest.mark.parametrize("opening", ["", "{{ bos_token }}"])
+def test_a_prompt_opens_with_one_beginning_token(opening):
+    write_gguf(PATH, edit=lambda writer: writer.add_chat_template(opening + "a"))
+    with load_model(str(PATH)) as model:
+        assert (prompt := ask(model, ""))[0] == prompt.count(1) == 1
+
+
+def test_a_split_file_is_the_same_model():
+    llama_cpp("gguf-split", "--split-max-tensors", 8, write_gguf(PATH), "part")
+    first, second, third = sorted(Path().glob("part-*"))
+    with load_model(str(PATH)) as whole, load_model(str(first)) as split:
+        assert (split.weights, split.tokenizer) == (whole.weights, whole.tokenizer)
+    assert "give the one named -00001-of-" in refusal(second)
+    third.replace(second)
+    assert "not part 2" in refusal(first)
+    second.unlink()
+    assert second.name in refusal(first)
+
+
+def tensor(name, shape, kind=gguf.GGMLQuantizationType.F32):
+    def edit(writer):
+        writer.tensors[0].pop(name, None)
+        stored = gguf.quant_shape_to_byte_shape(shape, kind)
+        writer.add_tensor(name, np.zeros(stored, np.uint8), raw_dtype=kind)
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda w: w.add_string("general.architecture", "gemma3"), "architecture is 'gemma3'"),
+        (tensor(GATE, (512, 256), gguf.GGMLQuantizationType.Q2_K), f"{GATE} is Q2_K"),
+        (tensor(GATE, (512, 128)), "the metadata makes it (512, 256)"),
+        (tensor("blk.0.attn_q.bias", (256,)), "attn_q.bias has no place"),
+        (lambda w: w.tensors[0].pop(GATE), f"{GATE} is missing"),
+        (lambda w: w.add_block_count(2**24), "blk.2.attn_norm.weight is missing"),
+        (lambda w: w.add_expert_count(8), "expert_count"),
+        (lambda w: w.add_rope_scaling_type(gguf.RopeScalingType.YARN), "yarn"),
+        (lambda w: w.add_rope_dimension_count(32), "rope_dimension_count"),
+        (lambda w: w.add_attn_logit_softcapping(30), "softcapping"),
+        (lambda w: w.add_head_count_kv(3), "multiple of 3"),
+        (lambda w: w.add_tokenizer_model("t5"), "tokenizer is 't5'"),
+        (lambda w: w.add_tokenizer_model("gpt2"), "pre-tokenizer is 'default'"),
+        (lambda w: w.add_add_eos_token(True), "add_eos_token"),
+    ],
+)
+def test_what_we_do_not_implement_is_named_with_the_other_backend(edit, message):
+    said = refusal(write_gguf(PATH, edit=edit))
+    assert message in said
+    assert "--backend llama" in said
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda w: w.add_eos_token_id(300), "does not fit"),
+        (tensor("token_embd.weight", (299, 256)), "makes it (299, 256)"),
+        (tensor("rope_freqs.weight", (32,)), "too small a number"),
+        (lambda w: w.kv_data[0].pop("tokenizer.chat_template"), "no chat template"),
+    ],
+)
+def test_an_inconsistent_file(edit, message):
+    assert message in refusal(write_gguf(PATH, edit=edit))
+
+
+def test_a_truncated_file_or_one_with_overlapping_tensors():
+    content = write_gguf(PATH).read_bytes()
+    for length in (0, 3, 20, 200, 3000, 7000, len(content) // 2, len(content) - 40):
+        PATH.write_bytes(content[:length])
+        assert "Cannot read" in refusal()
+    place = content.index(GATE.encode()) + len(GATE) + struct.calcsize("<IQQI")
+    PATH.write_bytes(content[:place] + struct.pack("<Q", 32) + content[place + 8 :])
+    assert "overlaps" in refusal()
+
+
+def test_a_damaged_header_is_refused_or_harmless():
+    content, random = write_gguf(PATH).read_bytes(), np.random.default_rng(0)
+    words, tensors = content.index(b"<0x05>"), content.index(b"tokenizer.ggml.bos_token_id")
+    header, refused = [*range(words), *range(tensors, gguf.GGUFReader(PATH).data_offset)], 0
+    for place in random.choice(header, 300):
+        with PATH.open("r+b") as file:
+            file.write(content[:place] + random.bytes(1) + content[place + 1 : header[-1] + 1])
+        try:
+            with load_model(str(PATH), threads=1) as model:
+                generate(model, [Job((1, 5), 2, 0, 0)])
+        except ModelError:
+            refused += 1
+    assert refused > 200
