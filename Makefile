@@ -33,7 +33,7 @@ bench: .venv/peers .tools/garak/installed ## Time sakshi beside its peers (compi
 	$(BIN)/python -m bench.reason .tools/memory/node_modules/.bin/mcp-server-memory
 	$(BIN)/python -m bench.contradictions
 	$(BIN)/pytest tests/engine/test_backends.py
-	$(BIN)/python -m bench.engine SmolLM2 --prompts 512 4096
+	$(BIN)/python -m bench.engine SmolLM2 --prompts 512 4096 --rounds 3
 	$(BIN)/python -m bench.engine 1.1B --prompts 512 4096 --rounds 1
 	$(BIN)/python -m bench.engine 7B --rounds 1
 	$(BIN)/python -m bench.engine_scan

@@ -19,8 +19,8 @@ from sakshi.adapters.models.local import LocalModel, load_model
 from sakshi.adapters.models.threads import Threads, default_threads
 from sakshi.pipeline.engine.jobs import Generation, Job
 from sakshi.pipeline.engine.lanes import load, splat, total
-from sakshi.pipeline.engine.native import entry
-from tests.engine.running import generate
+from sakshi.pipeline.engine.native import entry, prefetch
+from tests.engine.running import ask, generate
 
 Call = tuple[Job, Generation]
 TEXT = Path(__file__).parent.parent / "LICENSE"
@@ -71,6 +71,8 @@ def our_prompt(model: LocalModel, tokens: Sequence[int]) -> int:
 def _read(numbers):
     half, sums = len(numbers) // 2, splat(0)
     for start in range(0, half, 16):
+        prefetch(numbers, start + 512)
+        prefetch(numbers, half + start + 512)
         sums = sums + (load(numbers, start) + load(numbers, half + start))
     return total(sums)
 
@@ -99,7 +101,7 @@ def main() -> None:
     path, (count, goal) = MODELS[options.model](), WORK[options.model]
     with load_model(str(path)) as model:
         text = model._chat.tokenizer.ids(TEXT.read_text() * 2)
-        job = Job(tuple(text[-8:]), count, 700, 1)
+        job = Job(ask(model, "Write a long story about a lighthouse.")[-count // 6 :], count, 700, 1)
         (reply,) = generate(model, [job])
         writer = best_peer(path, [[token] for token in reply.tokens[: count // 8]])
         reader = best_peer(path, [text[:count]])
