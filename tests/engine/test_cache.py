@@ -87,8 +87,13 @@ def test_machine_code_is_kept_until_it_is_damaged_or_a_source_changes(folder, ca
     code.write_bytes(DAMAGE["weight"](code.read_bytes()))
     assert run() == (True, digest)
 
+    old, recent = (cache / "code" / (digit * 32) for digit in "01")
+    for build in (old, recent):
+        build.mkdir()
+    os.utime(old, (0, 0))
     inlined = package / "pipeline/engine/elementwise.py"
     inlined.write_text(inlined.read_text().replace("1 / 24", "1 / 25"))
     compiled, changed = run()
     assert compiled
     assert changed != digest
+    assert (old.exists(), recent.exists()) == (False, True)
