@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sakshi.adapters.exact import exact_of, job_of, result_of
 from sakshi.adapters.models.local import LocalModel, load_model
+from sakshi.adapters.models.template import TemplateEndedError
 from sakshi.adapters.sources import read_again
 from sakshi.pipeline.content import Request
 from sakshi.pipeline.engine.jobs import LLAMA_REGIME, REGIME, Generation, Job
@@ -117,6 +118,9 @@ class _Pass:
             return
         try:
             job = job_of(model, preamble, request)
+        except TemplateEndedError as error:
+            self.obstacle = self.obstacle or str(error)
+            return
         except ModelError as error:
             self._mismatch(position, f"the model cannot have taken its request. {error}")
             return

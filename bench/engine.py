@@ -101,7 +101,9 @@ def main() -> None:
     path, (count, goal) = MODELS[options.model](), WORK[options.model]
     with load_model(str(path)) as model:
         text = model._chat.tokenizer.ids(TEXT.read_text() * 2)
-        job = Job(ask(model, "Write a long story about a lighthouse.")[-count // 6 :], count, 700, 1)
+        job = Job(
+            ask(model, "Write a long story about a lighthouse.")[-count // 6 :], count, 700, 1
+        )
         (reply,) = generate(model, [job])
         writer = best_peer(path, [[token] for token in reply.tokens[: count // 8]])
         reader = best_peer(path, [text[:count]])

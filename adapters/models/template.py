@@ -1,6 +1,7 @@
 """A model's chat template is code written by a stranger, so it runs in a process of its own."""
 
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -12,11 +13,10 @@ from pathlib import Path
 from sakshi.pipeline.errors import ModelError
 
 _WORKER = Path(__file__).with_name("template_worker.py")
-_REFUSALS = {
-    "invalid": "The model's chat template is not valid ({}). Correct it, or use another model.",
-    "refused": "The model's chat template refuses these messages ({}). "
-    "Change their roles or order, or use another model.",
-}
+
+
+class TemplateEndedError(ModelError):
+    """The template gave no answer, which says nothing about the messages."""
 
 
 class ChatTemplate:
@@ -40,10 +40,21 @@ class ChatTemplate:
             finally:
                 if not answer.endswith(b"\n"):  # it was ended, or we were interrupted
                     self.close()
-                    answer = b'["refused", "it takes too long, or its process was ended"]'
+        if not self.close.alive:
+            raise TemplateEndedError(
+                "The model's chat template takes too long or too much memory, or its process was "
+                "ended. Try again, or use another model."
+            )
         outcome, text = json.loads(answer)
-        if outcome in _REFUSALS:
-            raise ModelError(_REFUSALS[outcome].format(text))
+        if outcome == "invalid":
+            raise ModelError(
+                f"The model's chat template is not valid ({text}). Correct it, or use another."
+            )
+        if outcome == "refused":
+            raise ModelError(
+                f"The model's chat template refuses these messages ({text}). "
+                "Change their roles or order, or use another model."
+            )
         return str(text)
 
     def _start(self) -> None:
@@ -54,6 +65,7 @@ class ChatTemplate:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         )
         self.close = weakref.finalize(self, _end, self._worker)
 

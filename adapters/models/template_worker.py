@@ -65,7 +65,7 @@ def _answer(source: str, special: dict[str, str], messages: list[dict[str, str]]
         template, failure = _compiled(source), "refused"
         return ["text", _render(template, special, messages)]
     except MemoryError:
-        return [failure, "it takes too much memory"]
+        sys.exit(1)
     except Exception as error:  # a template can raise anything that Python can
         return [failure, str(error)[:500]]
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 import sakshi as sk
 from sakshi.adapters.doctoring import forged, read_events
 from sakshi.adapters.exact import complete
+from sakshi.adapters.models import template
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.local import LocalTarget
 from sakshi.pipeline.content import Request, Sampling, message
@@ -106,6 +107,12 @@ def test_llama_cpp_runs_a_type_that_the_engine_lacks():
     write_gguf(MODEL, lambda _: "Q4_0", edit=iq4)
     assert "IQ4_NL" in call("exact", exits=2).stderr
     assert json.loads(call("llama", "--json").stdout)["tokens"]
+
+
+def test_a_template_that_gives_no_answer_is_not_called_tampering(monkeypatch):
+    export("exact")
+    monkeypatch.setattr(template, "_WORKER", Path("absent.py"))
+    assert verdict(RECEIPT, "--recompute", exits=3)["recompute_ok"] is None
 
 
 def test_without_the_extra_the_way_to_it_is_named(monkeypatch):
