@@ -20,11 +20,10 @@ lint: .venv/developing ## Check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/peers .tools/garak/installed .tools/memory/installed ## Time sakshi beside its peers (compiles llama.cpp once)
 portability: .venv/developing .tools/aarch64/python ## Check the engine's bits on AArch64, under qemu
 	AARCH64_PYTHON=$(CURDIR)/.tools/aarch64/python $(BIN)/pytest tests/engine/on_aarch64.py
 
-bench: .venv/peers .tools/garak/installed ## Time sakshi beside its peers (compiles llama.cpp once)
+bench: .venv/peers .tools/garak/installed .tools/memory/installed ## Time sakshi beside its peers (compiles llama.cpp once)
 	$(BIN)/python -m compileall -q src/sakshi/*.py src/sakshi/pipeline/ src/sakshi/adapters/
 	$(BIN)/python -m bench.verify
 	$(BIN)/python -m bench.scan .tools/garak/bin/python
