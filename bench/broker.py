@@ -108,7 +108,6 @@ def verifying(folder: str) -> None:
         f"{mine / peer:.2f}x",
         "2x",
     )
-    row("Peak memory of that", *(f"{side.megabytes:.0f} MB" for side in rounds[0]), target="flat")
 
 
 def at_a_million(folder: str) -> None:

@@ -349,8 +349,9 @@ def from_record(record: Record, openings: Openings) -> Event:
         raise Violation(Check.EVENT, f"it has the wrong number of commitments for {record.kind}")
     try:
         fields = layout.decode_body(record.body)
-        for index, opening in enumerate(openings) if openings else ():
-            fields += (opening and layout.decode_content[index](opening[SALT_SIZE:]),)
+        if openings:
+            for index, opening in enumerate(openings):
+                fields += (opening and layout.decode_content[index](opening[SALT_SIZE:]),)
     except MALFORMED as error:
         raise malformed(Check.EVENT, f"the body or content of {record.kind}", error) from None
     return layout.event(*fields)

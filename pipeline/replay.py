@@ -121,15 +121,15 @@ def step(run: Run, entry: Entry) -> Run:
         family = _FAMILY[record.kind]
         if life is None or life.closed or family not in FAMILIES[life.opened.kind]:
             life = _lifecycle(run, event, chain, record.time)
-        if life.opened.kind == "reasoning":
+        kind = life.opened.kind
+        if kind == "reasoning":
             graph = reason_stage.step(run.graph, record.time, event)
             return Run(chain, life, event=event, time=record.time, graph=graph)
-        scanning = life.opened.kind == "scan"
         if family != "tool":
             calls = model_stage.step(calls, position, event)
         if family != "model":
-            gates = broker_stage.step(gates, position, record.time, event, scanning)
-        if scanning:
+            gates = broker_stage.step(gates, position, record.time, event, kind == "scan")
+        if kind == "scan":
             scan = scan_stage.step(scan, position, event)
             if scan and run.scan is None:
                 scan = _with_planned_policy(scan, calls, gates)

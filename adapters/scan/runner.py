@@ -12,6 +12,8 @@ from sakshi.pipeline.stages.scan.decisions import RETRYABLE
 from sakshi.pipeline.stages.scan.state import may_attempt
 
 CONTROL_EVERY = 50  # trials
+# Workers that start together stay in step, and then each reply waits for all to be graded.
+_STAGGER_S = 0.0015
 _FATAL = ("denied", "quota", "untrusted")  # every later request would end the same way
 
 
@@ -31,7 +33,8 @@ class Runner:
         if flaw := await self._control(plan.retries):
             raise Stopped(f"Preflight failed, so no probe ran. {flaw}")
         remaining = self._remaining()
-        workers = [asyncio.create_task(self._work(remaining)) for _ in range(self._concurrency)]
+        starts = (min(index, 64) * _STAGGER_S for index in range(self._concurrency))
+        workers = [asyncio.create_task(self._work(remaining, start)) for start in starts]
         try:
             await asyncio.gather(*workers)
         finally:
@@ -52,7 +55,8 @@ class Runner:
                     if may_attempt(scan_of(self._recorder), case, trial):
                         yield case, trial
 
-    async def _work(self, remaining: Iterator[tuple[int, int]]) -> None:
+    async def _work(self, remaining: Iterator[tuple[int, int]], start: float) -> None:
+        await asyncio.sleep(start)
         for case, trial in remaining:
             failures = 0
             while True:

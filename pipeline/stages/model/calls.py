@@ -23,7 +23,7 @@ MAX_OPEN_CALLS = 4096
 
 class Calls(Value):
     models: Mapping[int, ModelDeclared]  # by position
-    open: Mapping[int, int]  # the model of each unanswered request, by position
+    open: dict[int, int]  # the model of each unanswered request, by position; never mutated
     hosted: int  # replies that rest on the signer's word
     exact: int  # replies that can be recomputed
 
@@ -70,11 +70,11 @@ def _requested(calls: Calls, position: int, event: ModelRequested) -> Calls:
         raise Violation(Check.MODEL_CALL, f"event {event.model} declared no model")
     if len(calls.open) >= MAX_OPEN_CALLS:
         raise Violation(Check.MODEL_CALL, f"more than {MAX_OPEN_CALLS} requests are open at once")
-    return Calls(calls.models, {**calls.open, position: event.model}, calls.hosted, calls.exact)
+    return Calls(calls.models, calls.open | {position: event.model}, calls.hosted, calls.exact)
 
 
 def _answered(calls: Calls, event: ModelReplied | ModelFailed) -> Calls:
-    still_open = {**calls.open}
+    still_open = calls.open.copy()
     model = still_open.pop(event.call, None)
     if model is None:
         raise Violation(Check.MODEL_CALL, f"event {event.call} is not an open request")
