@@ -6,7 +6,11 @@ recorded, and each call is made alone, from an empty cache, in the same steps. S
 
 import ctypes
 import importlib
+import json
 import os
+import platform
+import subprocess
+import sys
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,6 +38,9 @@ from sakshi.pipeline.events import Conditions
 _CONTEXT = 8192
 """The most tokens in a call: llama.cpp sets aside its whole cache at once."""
 _BATCH = 512
+_VARIABLES = ("GGML_", "LLAMA_", "OMP_THREAD_LIMIT", "OMP_DYNAMIC")
+"""How the names of the environment variables that can change llama.cpp's bits begin."""
+_TRIAL = "import json, sys, llama_cpp; llama_cpp.Llama(**json.loads(sys.argv[1]))"
 
 
 def load(name: str, threads: int, progress: Progress) -> LocalModel:
@@ -52,7 +59,9 @@ def load(name: str, threads: int, progress: Progress) -> LocalModel:
     if _stamps(file) != before:
         raise ModelError(f"{path} changed while it was being loaded. Try again.")
     chat = _chat(llama_cpp, llama, file)
-    model = Model(LLAMA_REGIME, digest, chat.vocabulary, llama.n_ctx(), chat.stop_tokens)
+    allotted = llama.n_ctx()  # rounded up, so it can exceed what the model was trained for
+    context = min(llama_cpp.llama_model_n_ctx_train(llama.model) or allotted, allotted)
+    model = Model(LLAMA_REGIME, digest, chat.vocabulary, context, chat.stop_tokens)
     conditions = _conditions(llama_cpp, llama)
     return LocalModel(model, chat, lambda _: _Runner(llama_cpp, llama), llama.close, conditions)
 
@@ -98,14 +107,21 @@ class _Runner:
 
 
 class _Tokenizer:
-    def __init__(self, llama: Any) -> None:
-        self._llama = llama
+    def __init__(self, library: Any, llama: Any) -> None:
+        self._library, self._llama = library, llama
 
     def ids(self, text: str) -> Sequence[int]:
         return list(self._llama.tokenize(text.encode(), add_bos=False, special=True))
 
     def text(self, ids: Sequence[int]) -> str:
-        return bytes(self._llama.detokenize(list(ids), special=True)).decode(errors="replace")
+        return b"".join(map(self._piece, ids)).decode(errors="replace")
+
+    def _piece(self, token: int, room: int = 32) -> bytes:
+        """The library's own `detokenize` drops a token of over 32 bytes."""
+        vocabulary = self._library.llama_model_get_vocab(self._llama.model)
+        buffer = ctypes.create_string_buffer(room)
+        length = self._library.llama_token_to_piece(vocabulary, token, buffer, room, 0, True)
+        return self._piece(token, -length) if length < 0 else buffer.raw[:length]
 
 
 def _open(library: Any, file: Gguf, threads: int) -> Any:
@@ -113,19 +129,24 @@ def _open(library: Any, file: Gguf, threads: int) -> Any:
     trained = isinstance(architecture, bytes) and file.options.get(
         f"{architecture.decode(errors='replace')}.context_length"
     )
+    options = {
+        "model_path": str(file.paths[0]),
+        "n_ctx": min(trained, _CONTEXT) if isinstance(trained, int) and trained > 0 else _CONTEXT,
+        "n_batch": _BATCH,
+        "n_ubatch": _BATCH,
+        "n_threads": threads,
+        "n_threads_batch": threads,
+        "n_gpu_layers": -1 if library.llama_supports_gpu_offload() else 0,
+        "flash_attn": True,
+        "verbose": False,
+    }
     try:
-        return library.Llama(
-            str(file.paths[0]),
-            n_ctx=min(trained, _CONTEXT) if isinstance(trained, int) and trained > 0 else _CONTEXT,
-            n_batch=_BATCH,
-            n_ubatch=_BATCH,
-            n_threads=threads,
-            n_threads_batch=threads,
-            n_gpu_layers=-1 if library.llama_supports_gpu_offload() else 0,
-            flash_attn=True,
-            use_mmap=False,  # a mapped file could change after it is hashed
-            verbose=False,
-        )
+        # llama.cpp aborts its process on some files, so a child tries first.
+        trial = [sys.executable, "-P", "-c", _TRIAL, json.dumps(options)]
+        if (status := subprocess.run(trial, capture_output=True, check=False).returncode) < 0:
+            raise RuntimeError(f"it crashed with signal {-status}")
+        # A mapped file could change after it is hashed.
+        return library.Llama(**options, use_mmap=False)
     except Exception as error:  # it also compiles the chat template, and lets Jinja's errors out
         raise ModelError(
             f"llama.cpp cannot load {file.paths[0]} ({error}). The file may be damaged, too large "
@@ -134,7 +155,7 @@ def _open(library: Any, file: Gguf, threads: int) -> Any:
 
 
 def _chat(library: Any, llama: Any, file: Gguf) -> Chat:
-    tokenizer, size = _Tokenizer(llama), llama.n_vocab()
+    tokenizer, size = _Tokenizer(library, llama), llama.n_vocab()
     vocabulary = library.llama_model_get_vocab(llama.model)
     stops = frozenset(n for n in range(size) if library.llama_vocab_is_eog(vocabulary, n))
     bos, eos = (tokenizer.text([n] * (n >= 0)) for n in (llama.token_bos(), llama.token_eos()))
@@ -157,10 +178,13 @@ def _conditions(library: Any, llama: Any) -> Conditions:
     named = ", ".join(device.decode(errors="replace").strip() for device in devices)
     features = fingerprint(devices, binding.get_host_cpu_features().flatten())
     offloaded = "on" if llama.model_params.n_gpu_layers else "off"
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
+    environment = fingerprint(variables, platform.libc_ver())
     return Conditions(
         build=f"llama-cpp-python {library.__version__} ({code[:16]})",
         hardware=f"{named[:150]} ({binding.get_host_cpu_name()}, {features[:16]})",
-        settings=f"context {llama.n_ctx()}, batch {_BATCH}, flash attention, GPU {offloaded}",
+        settings=f"context {llama.n_ctx()}, batch {_BATCH}, flash attention, GPU {offloaded}, "
+        f"environment {environment[:16]}",
         threads=llama.n_threads,
     )
 

@@ -14,6 +14,7 @@ import sakshi as sk
 from sakshi.adapters.doctoring import forged, read_events
 from sakshi.adapters.exact import complete
 from sakshi.adapters.models import template
+from sakshi.adapters.models.local import load_model
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.local import LocalTarget
 from sakshi.pipeline.content import Request, Sampling, message
@@ -21,15 +22,26 @@ from sakshi.pipeline.engine import scheduler
 from sakshi.pipeline.engine.jobs import Job
 from sakshi.pipeline.events import ModelDeclared, ModelFailed, ModelReplied
 from tests.engine.gguf_file import smollm_gguf
-from tests.engine.random_gguf import write_gguf
+from tests.engine.random_gguf import Size, write_gguf
 from tests.engine.running import generate
 from tests.support import forgeries
-from tests.support.cli import SECRET_CASE, configure, results, sakshi, verdict
+from tests.support.cli import SECRET_CASE, configure, missing, results, sakshi, verdict
 
 MODEL, RECEIPT = Path("model.gguf"), Path("call.receipt")
-# It compiles for minutes, so CI goes without. `make bench` installs it, and runs these.
-needs_llama = pytest.mark.skipif(not find_spec("llama_cpp"), reason="needs the extra `llama`")
-backends = pytest.mark.parametrize("backend", ["exact", pytest.param("llama", marks=needs_llama)])
+needs_llama = pytest.mark.usefixtures("llama_installed")
+
+
+@pytest.fixture
+def llama_installed():
+    if not find_spec("llama_cpp"):
+        missing("llama-cpp-python")
+
+
+@pytest.fixture(params=["exact", "llama"])
+def backend(request):
+    if request.param == "llama":
+        request.getfixturevalue("llama_installed")
+    return request.param
 
 
 def call(backend, *options, exits=0):
@@ -51,7 +63,6 @@ def resign(kind, change):
     RECEIPT.write_bytes(forged(RECEIPT, lambda events: forgeries.changed(events, kind, change)))
 
 
-@backends
 @pytest.mark.parametrize("token", [7, 300])
 def test_a_call_recomputes_and_a_forged_one_does_not(backend, token):
     def other_token(event):
@@ -64,7 +75,6 @@ def test_a_call_recomputes_and_a_forged_one_does_not(backend, token):
     assert verdict(RECEIPT, "--recompute", exits=1)["recompute_ok"] is False
 
 
-@backends
 def test_a_scan_recomputes(backend):
     target = {"adapter": "local", "backend": backend, "model": str(smollm_gguf())}
     configure(None, [SECRET_CASE], target | {"max_tokens": 24}, trials=3)
@@ -72,7 +82,6 @@ def test_a_scan_recomputes(backend):
     assert verdict(results()["run"], "--recompute")["replies_recomputed"] >= 3
 
 
-@backends
 def test_an_agents_turns_recompute(backend):
     with sk.record("agent") as run:
         model, talk = sk.LocalModel(run, str(write_gguf(MODEL)), backend=backend), []
@@ -107,6 +116,31 @@ def test_llama_cpp_runs_a_type_that_the_engine_lacks():
     write_gguf(MODEL, lambda _: "Q4_0", edit=iq4)
     assert "IQ4_NL" in call("exact", exits=2).stderr
     assert json.loads(call("llama", "--json").stdout)["tokens"]
+
+
+@needs_llama
+@pytest.mark.parametrize("variable", ["OMP_THREAD_LIMIT", "GGML_CPU_TILED_MM"])
+def test_another_environment_is_not_comparable(variable, monkeypatch):
+    export("llama")
+    monkeypatch.setenv(variable, "1")
+    assert "not comparable" in verdict(RECEIPT, "--recompute", exits=3)["reasons"][0]
+
+
+@needs_llama
+def test_llama_cpp_keeps_long_tokens_and_the_trained_context():
+    def long_token(writer):
+        writer.kv_data[0]["tokenizer.ggml.tokens"].value[-1] = "-" * 64
+
+    write_gguf(MODEL, size=Size(context=100), edit=long_token)
+    with load_model(str(MODEL), backend="llama") as model:
+        assert model.text([3 + ord("a"), 299, 3 + ord("b")]) == "a" + "-" * 64 + "b"
+        assert model.context == 100
+
+
+@needs_llama
+def test_a_file_that_aborts_llama_cpp_is_an_error():
+    write_gguf(MODEL, edit=lambda writer: writer.add_block_count(9999))
+    assert "crashed" in call("llama", exits=2).stderr
 
 
 def test_a_template_that_gives_no_answer_is_not_called_tampering(monkeypatch):
