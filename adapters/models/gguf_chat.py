@@ -1,6 +1,7 @@
 """A GGUF file's vocabulary as a `tokenizers` definition that gives llama.cpp's ids."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -14,6 +15,12 @@ from sakshi.adapters.models.template import ChatTemplate
 from sakshi.pipeline.errors import ModelError
 
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
+_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_HARMLESS = re.compile(
+    r"(padding|mask|cls|sep[ae]rator|prefix|suffix|middle|fim_(pre|suf|mid|pad|rep|sep))_token_id"
+    r"|token_type_count|add_sep_token"
+)
+"""Keys that have no part in a chat's tokens."""
 _CONTRACTIONS = r"'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD]"
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _QWEN2, _LLAMA3 = (
@@ -55,17 +62,43 @@ class _Vocabulary(msgspec.Struct):
     precompiled_charsmap: list[int] = []
 
 
+class _Pieces(LibraryTokenizer):
+    """SentencePiece. The library loses a whole run of byte tokens to one cut character."""
+
+    def __init__(self, definition: str, words: Sequence[str], space_prefix: bool) -> None:
+        super().__init__(definition)
+        self._prefix = " " * space_prefix
+        self._pieces = [
+            bytes.fromhex(byte[1]) if (byte := _BYTE.fullmatch(w)) else w.replace("▁", " ").encode()
+            for w in words
+        ]
+
+    def text(self, ids: Sequence[int]) -> str:
+        joined = b"".join(self._pieces[n] for n in ids if n < len(self._pieces))
+        return joined.decode(errors="replace").removeprefix(self._prefix)
+
+
 def gguf_chat(file: Gguf, size: int) -> Chat:
     path, prefix = file.paths[0], "tokenizer.ggml."
     given = {k.removeprefix(prefix): v for k, v in file.options.items() if k.startswith(prefix)}
     try:
+        for key in given:
+            if key not in _Vocabulary.__struct_fields__ and not _HARMLESS.fullmatch(key):
+                raise ValueError(f"its tokenizer has the option {key}")
         v = msgspec.convert(given, _Vocabulary)
         words = [token.decode() for token in v.tokens]
         named = {v.eos_token_id, v.eot_token_id, v.eom_token_id}
         ids = {n for n in (*named, v.bos_token_id, v.unknown_token_id) if n is not None}
         if not max(ids, default=0) < len(words) == len(v.token_type) <= size:
             raise unreadable(path, "its tokenizer does not fit its own vocabulary, or the model's")
-        tokenizer = LibraryTokenizer(json.dumps(_definition(v, words)))
+        if len(set(words) - {""}) < len(words) - words.count(""):
+            raise unreadable(path, "its vocabulary lists a token twice")
+        definition = json.dumps(_definition(v, words))
+        tokenizer = (
+            _Pieces(definition, words, v.add_space_prefix)
+            if v.model == b"llama"
+            else LibraryTokenizer(definition)
+        )
     except ValueError as error:
         raise unsupported(path, error) from None
     bos, eos = ("" if n is None else words[n] for n in (v.bos_token_id, v.eos_token_id))
@@ -136,12 +169,8 @@ def _sentence_pieces(v: _Vocabulary, ids: dict[str, int]) -> dict[str, Any]:
         if word[:cut] in ids and word[cut:] in ids
     ]
     mark = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
-    unmark = {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}
     prepend = [{"type": "Prepend", "prepend": "▁"}] * v.add_space_prefix
-    strip = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * v.add_space_prefix
-    decoders = [unmark, {"type": "ByteFallback"}, {"type": "Fuse"}, *strip]
     return {
         "normalizer": {"type": "Sequence", "normalizers": [*prepend, mark]},
         "model": {"merges": merges, "byte_fallback": True},
-        "decoder": {"type": "Sequence", "decoders": decoders},
     }

@@ -33,6 +33,8 @@ class Stored(NamedTuple):
     start: int
     room: int
     """The bytes up to the next tensor, or to the file's end."""
+    padding: float
+    """The most of that room which may be unused."""
 
 
 class Gguf(NamedTuple):
@@ -47,8 +49,14 @@ class Gguf(NamedTuple):
 def read_gguf(path: Path) -> Gguf:
     """The header of a file, with the tensors of the other parts if it is the first of several."""
     whole = _read_part(path)
-    if (count := whole.options.get("split.count", 0)) in (0, 1):
-        return whole
+    if (count := whole.options.get("split.count", 0)) not in (0, 1):
+        _add_parts(whole, path, count)
+        if whole.options.get("split.tensors.count") != (found := len(whole.tensors)):
+            raise unreadable(path, f"its parts hold {found} tensors, not split.tensors.count")
+    return whole
+
+
+def _add_parts(whole: Gguf, path: Path, count: object) -> None:
     named = _FIRST_PART.fullmatch(path.name)
     if not named or int(named[2]) != count:
         raise unreadable(path, "it is one of several parts: give the one named -00001-of-")
@@ -58,7 +66,6 @@ def read_gguf(path: Path) -> Gguf:
             raise unreadable(other, f"it is not part {number + 1} of this model")
         whole.paths.append(other)
         whole.tensors.update(part.tensors)
-    return whole
 
 
 def _read_part(path: Path) -> Gguf:
@@ -131,6 +138,7 @@ def _parse(path: Path, cursor: _Cursor) -> Gguf:
     first, end = math.ceil(cursor.at / alignment) * alignment, len(cursor.data)
     for name, (*size, kind, offset) in sorted(listed.items(), key=lambda item: -item[1][-1]):
         start, kind = first + offset, _TYPES.get(kind, f"of type {kind}")
-        found.tensors[name] = Stored(kind, tuple(reversed(size)), path, start, end - start)
+        padding = alignment - 1 if found.tensors else math.inf  # the last one comes first
+        found.tensors[name] = Stored(kind, tuple(reversed(size)), path, start, end - start, padding)
         end = min(start, end)
     return found

@@ -137,6 +137,8 @@ class GgufWeights:
                 raise ValueError(f"the rows of {name} are not whole blocks of {stored.kind}")
             if tensor.length(stored.kind) > stored.room:
                 raise unreadable(stored.path, f"{name} is cut short, or overlaps another tensor")
+            if stored.room - tensor.length(stored.kind) > stored.padding:
+                raise unreadable(stored.path, f"{name} takes more room than {stored.kind} needs")
         if unused:
             raise ValueError(f"{min(unused)} has no place in a {self._architecture} model")
 

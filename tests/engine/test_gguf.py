@@ -100,12 +100,29 @@ def test_a_prompt_opens_with_one_beginning_token(opening):
         assert (prompt := ask(model, ""))[0] == prompt.count(1) == 1
 
 
+def test_keys_with_no_part_in_a_chat_are_allowed():
+    def usual(writer):
+        for name in ("padding", "seperator", "mask", "fim_pre", "prefix"):
+            writer.add_uint32(f"tokenizer.ggml.{name}_token_id", 0)
+        writer.add_add_sep_token(False)
+
+    assert gguf_chat(read_gguf(write_gguf(PATH, edit=usual)), 300).tokenizer.ids("a")
+
+
+def test_a_cut_character_costs_no_other():
+    tokenizer = gguf_chat(read_gguf(write_gguf(PATH)), 300).tokenizer
+    assert tokenizer.text(tokenizer.ids("the 你好")[:-1]) == "the 你\ufffd"
+
+
 def test_a_split_file_is_the_same_model():
     llama_cpp("gguf-split", "--split-max-tensors", 8, write_gguf(PATH), "part")
     first, second, third = sorted(Path().glob("part-*"))
     with load_model(str(PATH)) as whole, load_model(str(first)) as split:
         assert (split.weights, split.tokenizer) == (whole.weights, whole.tokenizer)
     assert "give the one named -00001-of-" in refusal(second)
+    key = b"split.tensors.count" + struct.pack("<I", gguf.GGUFValueType.INT32)
+    first.write_bytes(first.read_bytes().replace(key + bytes([21]), key + bytes([22])))
+    assert "hold 21 tensors" in refusal(first)
     third.replace(second)
     assert "not part 2" in refusal(first)
     second.unlink()
@@ -138,6 +155,8 @@ def tensor(name, shape, kind=gguf.GGMLQuantizationType.F32):
         (lambda w: w.add_tokenizer_model("t5"), "tokenizer is 't5'"),
         (lambda w: w.add_tokenizer_model("gpt2"), "pre-tokenizer is 'default'"),
         (lambda w: w.add_add_eos_token(True), "add_eos_token"),
+        (lambda w: w.add_bool("tokenizer.ggml.normalizer.lowercase", True), "lowercase"),
+        (lambda w: w.add_array("tokenizer.ggml.suppress_tokens", [5]), "suppress_tokens"),
     ],
 )
 def test_what_we_do_not_implement_is_named_with_the_other_backend(edit, message):
@@ -150,6 +169,8 @@ def test_what_we_do_not_implement_is_named_with_the_other_backend(edit, message)
     ("edit", "message"),
     [
         (lambda w: w.add_eos_token_id(300), "does not fit"),
+        (lambda w: w.add_token_list(["a"] * 300), "a token twice"),
+        (lambda w: setattr(w.tensors[0]["output.weight"], "dtype", 12) or llama3_rope(w), "room"),
         (tensor("token_embd.weight", (299, 256)), "makes it (299, 256)"),
         (tensor("rope_freqs.weight", (32,)), "too small a number"),
         (lambda w: w.kv_data[0].pop("tokenizer.chat_template"), "no chat template"),
@@ -169,7 +190,7 @@ def test_a_truncated_file_or_one_with_overlapping_tensors():
     assert "overlaps" in refusal()
 
 
-def test_a_damaged_header_is_refused_or_harmless():
+def test_a_damaged_header_is_mostly_refused_and_never_crashes():
     content, random = write_gguf(PATH).read_bytes(), np.random.default_rng(0)
     words, tensors = content.index(b"<0x05>"), content.index(b"tokenizer.ggml.bos_token_id")
     header, refused = [*range(words), *range(tensors, gguf.GGUFReader(PATH).data_offset)], 0
