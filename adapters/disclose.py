@@ -5,7 +5,7 @@ from pathlib import Path
 from sakshi.adapters import ledger
 from sakshi.adapters.files import write_file
 from sakshi.adapters.keys import signing_key
-from sakshi.adapters.sources import check_own
+from sakshi.adapters.sources import check_own, stored_head
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.events import LedgerSealed
 from sakshi.pipeline.replay import Problem
@@ -19,10 +19,7 @@ from sakshi.pipeline.store.seal import Signed, open_signed, tree_of
 def disclose(store: Store, run: bytes, position: int, path: Path) -> None:
     """The store's signed head anchors the proof, so there is no need to fold the run."""
     try:
-        stored = store.head(run)
-        if stored is None or open_signed(stored[0]).run != run:
-            raise Violation(Check.SIGNED_PREFIX, "another run is stored under this run's id")
-        signed = stored[0]
+        signed, _ = stored_head(store, run)
         check_own(signed, run)
         try:
             data = _proved(store, run, position, signed, cached=True)

@@ -20,6 +20,7 @@ from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from sakshi.adapters.files import read_text
 from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.store.codec import is_unicode
 
 T = TypeVar("T")
 
@@ -197,7 +198,7 @@ class _Reader:
         if not isinstance(node, ScalarNode):
             self._refuse(node, key, "must be text. Quote it if it starts with { or [, or has `: `.")
         text: str = node.value
-        if not text.isascii() and text.encode(errors="ignore").decode() != text:
+        if not is_unicode(text):
             self._refuse(node, key, "holds half of a surrogate pair, which is not a character.")
         return text
 

@@ -70,15 +70,21 @@ def disclosure_in(run_or_file: str | os.PathLike[str]) -> bytes | None:
 
 
 def in_store(store: Store, run: bytes) -> Source:
-    head = cache(store.head)  # every pass sees the same prefix, even of a run that is growing
+    # Every pass sees the same prefix, even of a run that is growing.
+    head = cache(lambda: stored_head(store, run))
 
     def source() -> tuple[Signed, Iterator[Entry]]:
-        stored = head(run)
-        if stored is None or run not in (LEDGER, open_signed(stored[0]).run):
-            raise Violation(Check.SIGNED_PREFIX, "another run is stored under this run's id")
-        return stored[0], store.entries(run, 0, stored[1])
+        signed, size = head()
+        return signed, store.entries(run, 0, size)
 
     return source
+
+
+def stored_head(store: Store, run: bytes) -> tuple[Signed, int]:
+    stored = store.head(run)
+    if stored is None or run not in (LEDGER, open_signed(stored[0]).run):
+        raise Violation(Check.SIGNED_PREFIX, "another run is stored under this run's id")
+    return stored
 
 
 def find_run(store: Store, prefix: str) -> bytes:

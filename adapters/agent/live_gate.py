@@ -32,7 +32,9 @@ class LiveGate:
         execute: Callable[[Arguments], T],
         veto: Veto | None = None,
     ) -> T:
-        call, arguments = self._request(tool, arguments, veto)
+        if tool in self._limits:
+            arguments = _detached(arguments, 0)
+        call = self._request(tool, arguments, veto)
         started = None
         try:
             self._run.sync()
@@ -53,7 +55,8 @@ class LiveGate:
         veto: Veto | None = None,
     ) -> T:
         # Other tasks run while the intent is synced, and one of them may hold these arguments.
-        call, arguments = self._request(tool, _detached(arguments, 0), veto)
+        arguments = _detached(arguments, 0)
+        call = self._request(tool, arguments, veto)
         started = None
         try:
             await self._run.sync_off_the_loop()
@@ -66,11 +69,9 @@ class LiveGate:
         self._finish(call, started, "returned", to_json(result))
         return result
 
-    def _request(self, tool: str, arguments: Arguments, veto: Veto | None) -> tuple[int, Arguments]:
+    def _request(self, tool: str, arguments: Arguments, veto: Veto | None) -> int:
         run = self._run
         run.check_open()
-        if tool in self._limits:
-            arguments = _detached(arguments, 0)
         call, denial = self._intents.request(
             tool, arguments_to_json(arguments), veto, cause(run), lane()
         )
@@ -78,7 +79,7 @@ class LiveGate:
         if denial:
             run.save()
             raise denial
-        return call, arguments
+        return call
 
     def _check_still_open(self) -> None:
         if self._run.recorder.run.closed:

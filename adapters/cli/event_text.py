@@ -29,7 +29,7 @@ class EventPrinter:
                 "kind": verdict.kind,
                 "verdict": msgspec.to_builtins(verdict),
             }
-            write(_json(members).removesuffix("}") + ', "events": [')
+            write(json.dumps(members).removesuffix("}") + ', "events": [')
         else:
             say(*islice(verdict_lines(verdict), 2 + len(verdict.reasons)), f"Run {verdict.run}", "")
 
@@ -41,7 +41,7 @@ class EventPrinter:
         fields = plain(event)
         if self._as_json:
             frame = {"position": position, "time": iso(time), "event": event.KIND}
-            write(self._separator + _json(frame | fields))
+            write(self._separator + json.dumps(frame | fields))
             self._separator = ",\n"
             return
         say(f"{position:>5}  {iso(time)}  {event.KIND}{self._clear(event, fields)}")
@@ -66,7 +66,3 @@ def _without_blanks(value: Any) -> Any:
     if isinstance(value, dict):
         return {k: _without_blanks(part) for k, part in value.items() if part not in ("", [], None)}
     return [_without_blanks(part) for part in value] if isinstance(value, list) else value
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value).replace("\x7f", "\\u007f")

@@ -44,7 +44,7 @@ def say_json(value: object) -> None:
     """Escaped to ASCII, so that it is inert too."""
     import msgspec
 
-    write(json.dumps(msgspec.to_builtins(value), indent=2).replace("\x7f", "\\u007f") + "\n")
+    write(json.dumps(msgspec.to_builtins(value), indent=2) + "\n")
 
 
 def table(rows: Iterable[Iterable[object]]) -> list[str]:

@@ -38,8 +38,7 @@ def open_results(name: str, demands: Demands) -> Opened:
     if not _holds_json(path):
         with locate(name) as source:
             return _from_receipt(source, name, demands)[0]
-    document = _read_json(path)
-    written = _as_results(document, path)
+    written, digest = _as_results(_read_json(path), path)
     if not receipt_path(path).exists():
         if demands.pinned:
             raise EvidenceError(f"{path} has no receipt beside it, so no trusted key signed it.")
@@ -48,7 +47,7 @@ def open_results(name: str, demands: Demands) -> Opened:
         opened, sealed = _from_receipt(source, str(receipt_path(path)), demands)
     if written.run != opened.results.run:
         raise EvidenceError(f"{receipt_path(path)} is the receipt of another scan than {path}.")
-    if sealed != results_digest(document):
+    if sealed != digest:
         raise EvidenceError(
             f"{path} is not the file that its receipt sealed: it was edited. "
             f"The true results are in {receipt_path(path)}, which this command also takes."
@@ -97,10 +96,11 @@ def _read_json(path: Path) -> Any:
         raise UsageError(f"{path} is not a results file: it is not JSON ({error}).") from None
 
 
-def _as_results(document: Any, path: Path) -> Results:
+def _as_results(document: Any, path: Path) -> tuple[Results, bytes]:
+    """The results, and the digest of the whole document."""
     try:
-        results_digest(document)  # it refuses lone surrogates
-        return msgspec.convert(document, Results)
+        digest = results_digest(document)  # it refuses lone surrogates
+        return msgspec.convert(document, Results), digest
     except (msgspec.ValidationError, UnicodeError) as error:
         error_type = EvidenceError if receipt_path(path).exists() else UsageError
         raise error_type(f"{path} is not a results file as sakshi writes it: {error}.") from None

@@ -53,3 +53,8 @@ def opaque(text: str) -> bytes:
 def readable(data: bytes) -> str:
     """Stored foreign text as it is graded and shown: what is not UTF-8 becomes U+FFFD."""
     return data.decode("utf-8", "replace")
+
+
+def is_unicode(text: str) -> bool:
+    """Whether the text is free of lone surrogates."""
+    return text.isascii() or text.encode(errors="ignore").decode() == text

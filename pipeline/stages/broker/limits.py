@@ -13,6 +13,7 @@ import msgspec
 from sakshi.pipeline.patterns import matcher
 from sakshi.pipeline.stages.broker.places import in_folder, in_mail_domain, is_odd_path, on_host
 from sakshi.pipeline.store.checks import Check, Violation
+from sakshi.pipeline.store.codec import is_unicode
 
 MAX_DEPTH = 64
 ANY_OTHER = "*"
@@ -183,14 +184,10 @@ def _validator_class() -> Any:
     def keyword(test: Callable[[str, Any], bool]) -> Any:
         def check(_: Any, allowed: Any, value: Any, __: Any) -> Iterator[ValidationError]:
             # A lone surrogate is no text that a tool and we would read alike.
-            if isinstance(value, str) and not (_is_unicode(value) and test(value, allowed)):
+            if isinstance(value, str) and not (is_unicode(value) and test(value, allowed)):
                 yield ValidationError("outside its limits")
 
         return check
 
     keywords = {name: keyword(test) for name, test in _TEXT_TESTS.items()}
     return validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
-
-
-def _is_unicode(text: str) -> bool:
-    return text.isascii() or text.encode(errors="ignore").decode() == text
