@@ -29,11 +29,14 @@ class Recorder(Writer):
         unkept: Collection[str] = (),
         program: bytes | None = None,
     ) -> Self:
-        """Start a run. The ledger has it on disk before anything else happens."""
+        """Start a run. The ledger has it on disk before anything else happens.
+
+        The opening is stored first, so that no crash can make the ledger name a missing run.
+        """
         recorder = cls(store, key, unkept=unkept)
         recorder.append(opening(kind, name, ledger.store_id(store, key), program))
-        ledger.note(store, key, LedgerOpened(recorder.life.id, kind))
         recorder.commit()
+        ledger.note(store, key, LedgerOpened(recorder.life.id, kind, tuple(sorted(unkept))))
         return recorder
 
     def commit(self, *, sync: bool = False) -> None:
@@ -74,9 +77,9 @@ def seal(
 
 def import_run(store: Store, key: SigningKey, intact: Intact, entries: Iterable[Entry]) -> None:
     """Copy a verified receipt's run into the store, under its own seal rather than our head."""
-    ledger.note(store, key, LedgerImported(intact.signed))
     stored = store.head(intact.life.id)
     position = stored[1] if stored else 0
     tail = [entry for at, entry in enumerate(entries) if at >= position]
-    if not store.append(intact.life.id, Commit(position, tail, intact.signed), sync=True):
+    if not store.append(intact.life.id, Commit(position, tail, intact.signed), sync=False):
         raise StoreError(f"Another process is writing to run {intact.life.id.hex()[:12]}.")
+    ledger.note(store, key, LedgerImported(intact.signed))

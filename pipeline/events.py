@@ -50,6 +50,7 @@ Judging = Literal["none", "advisory", "authoritative"]
 Decision = Literal["allowed", "ungranted", "vetoed", "arguments", "budget", "order"]
 Veto = Literal["changed", "link", "unknown"]
 Ending = Literal["returned", "raised", "cancelled", "unrun", "unknown"]
+Cause = Literal["request", "retention"]
 
 MAX_TRIALS = 10_000
 MAX_CASES = 10_000
@@ -75,7 +76,7 @@ class RunAdopted(Event):
 
 
 class RunInterrupted(Event):
-    """The run's process died, and another is closing it."""
+    """The run's process died, and another is sealing it."""
 
     KIND = "run.interrupted/1"
 
@@ -85,9 +86,12 @@ class RunClosed(Event):
 
 
 class LedgerOpened(Event):
+    """`unkept` names the content fields that the run's writer drops, as `--redact` does."""
+
     KIND = "ledger.opened/1"
     run: Digest
     kind: Label
+    unkept: Annotated[tuple[Label, ...], msgspec.Meta(max_length=64)]
 
 
 class LedgerSealed(Event):
@@ -98,6 +102,22 @@ class LedgerSealed(Event):
 class LedgerImported(Event):
     KIND = "ledger.imported/1"
     seal: Signed
+
+
+class LedgerErased(Event):
+    """The content of a run's events, from `start` to before `stop`, is to leave the vault."""
+
+    KIND = "ledger.erased/1"
+    run: Digest
+    start: Count
+    stop: Count
+    cause: Cause
+
+
+class LedgerRotated(Event):
+    KIND = "ledger.rotated/1"
+    retired: Digest
+    successor: Digest
 
 
 class RegisterSet(Event):

@@ -13,6 +13,7 @@ run afterwards: the signer signed something false.
 """
 
 from msgspec.structs import replace
+from pyrsistent import PMap, pmap
 
 from sakshi.pipeline.events import (
     LAYOUTS,
@@ -37,8 +38,6 @@ from sakshi.pipeline.store.codec import Value
 from sakshi.pipeline.store.record import EMPTY_CHAIN, Chain, Entry, link
 from sakshi.pipeline.store.seal import check_covers, open_signed
 
-MAX_ADOPTIONS = 1024
-
 # The families of events that each kind of run may hold, beside `run`.
 FAMILIES = {
     "ledger": {"ledger"},
@@ -50,6 +49,7 @@ FAMILIES = {
 }
 _ENDLESS = ("ledger", "register", "reasoning")
 _FAMILY = {kind: kind.partition(".")[0] for kind in LAYOUTS}
+_NOBODY: PMap[bytes, int] = pmap()
 
 
 class Problem(Value):
@@ -75,9 +75,13 @@ class Life(Value):
     id: bytes
     opened: RunOpened
     time: int
-    adopted: tuple[tuple[int, bytes], ...] = ()  # each earlier signer, after the position taken
+    adopted: PMap[bytes, int] = _NOBODY  # each earlier signer, and the event that first adopted it
     interrupted: bool = False
     closed: bool = False
+
+    @property
+    def earlier_signers(self) -> list[bytes]:
+        return sorted(self.adopted, key=self.adopted.__getitem__)
 
 
 class Run(Value):
@@ -159,11 +163,12 @@ def _lifecycle(run: Run, event: Event, chain: Chain, time: int) -> Life:
     if life.closed:
         raise Violation(Check.LIFECYCLE, "it comes after the run closed")
     match event:
-        case RunInterrupted() if life.opened.kind == "agent":
+        case RunInterrupted() if life.opened.kind not in _ENDLESS:
             return replace(life, interrupted=True)
         case RunClosed() if life.opened.kind not in _ENDLESS:
             return replace(life, closed=True)
-        case RunAdopted(earlier=earlier) if len(life.adopted) < MAX_ADOPTIONS:
+        case RunAdopted(earlier=earlier):
             check_covers(open_signed(earlier), life.id, run.chain)
-            return replace(life, adopted=(*life.adopted, (run.chain.size, earlier.signer)))
+            first = life.adopted.get(earlier.signer, run.chain.size)
+            return replace(life, adopted=life.adopted.set(earlier.signer, first))
     raise Violation(Check.LIFECYCLE, f"{event.KIND} has no place in this {life.opened.kind} run")

@@ -127,7 +127,7 @@ def judge(
 
 def signers_of(intact: Intact) -> list[bytes]:
     """Every key whose word the run rests on, the last one first."""
-    return list(dict.fromkeys([intact.signed.signer, *(key for _, key in intact.life.adopted)]))
+    return list(dict.fromkeys([intact.signed.signer, *intact.life.earlier_signers]))
 
 
 def _authority(signers: list[bytes], demands: Demands) -> bool | None:

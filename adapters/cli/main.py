@@ -9,7 +9,20 @@ from typing import Any
 import click
 
 from sakshi import __version__
-from sakshi.adapters.cli import demo, generate, keys, proxy, report, runs, scan, serve, verify
+from sakshi.adapters.cli import (
+    audit,
+    demo,
+    fleet,
+    generate,
+    keys,
+    proxy,
+    report,
+    runs,
+    scan,
+    serve,
+    store,
+    verify,
+)
 from sakshi.adapters.cli.output import note
 from sakshi.pipeline.errors import SakshiError
 
@@ -55,6 +68,9 @@ for command in (
     serve.serve,
     serve.config,
     keys.key,
+    *audit.COMMANDS,
+    *store.COMMANDS,
+    *fleet.COMMANDS,
 ):
     cli.add_command(command)
 

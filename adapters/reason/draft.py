@@ -50,17 +50,18 @@ class Draft(View):
         """False if another process wrote first, and the call must be decided again."""
         if self._writer is None:
             return True
-        if self.before.life is None:
-            ledger.note(self.desk.store, self.desk.key, LedgerOpened(self.run_id, KIND))
-        if not self._writer.try_commit(self.run_id, sync=True):
+        opens = self.before.life is None
+        if not self._writer.try_commit(self.run_id, sync=not opens):
             return False
+        if opens:  # the note syncs the session too
+            ledger.note(self.desk.store, self.desk.key, LedgerOpened(self.run_id, KIND, ()))
         self.desk.joined[self.run_id] = self.join("")
         self.desk.sessions.keep(Opened(self.run, None))
         return True
 
     def strangers(self) -> list[bytes]:
         """The keys that this home does not trust, on whose word part of the session rests."""
-        signers = [key for _, key in self.run.life.adopted] if self.run.life else []
+        signers = self.run.life.earlier_signers if self.run.life else []
         signers += [self._head.signer] if self._head else []
         return sorted(set(signers) - self.desk.trusted) if signers else []
 

@@ -88,7 +88,7 @@ async def _scan(job: ScanJob, note: Callable[[str], None]) -> Scanned:
         publisher.publish()  # so that even a kill leaves something to resume from
         where = f" at {target.traits.host}" * bool(target.traits.host)
         note(f"Scanning {target.traits.name}{where}, as run {run.hex()[:12]}")
-        for _, signer in recorder.life.adopted:
+        for signer in recorder.life.earlier_signers:
             note(
                 f"Its first part was signed by {signer.hex()}. A verifier must trust that key too."
             )

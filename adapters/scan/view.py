@@ -145,7 +145,7 @@ def _warnings(
     trials = [trial for case in cases for trial in case.trials]
     reasons = Counter(t.reason for t in trials if t.status in ("inconclusive", "error"))
     closed = life.closed
-    for signer in dict.fromkeys(key.hex() for _, key in life.adopted):
+    for signer in (key.hex() for key in life.earlier_signers):
         yield f"The scan was begun under another key, {signer}, and rests on its word too."
     if not closed:
         yield "The scan did not finish. Scan again with --resume to continue it."

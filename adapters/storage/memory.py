@@ -40,5 +40,14 @@ class MemoryStore:
     def sizes(self) -> dict[bytes, int]:
         return {run: self._heads[run][1] for run in self.runs()}
 
+    def heads(self) -> list[tuple[bytes, Signed, int]]:
+        with self._lock:
+            return [(name, *head) for name, head in self._heads.items()]
+
+    def erase(self, run: bytes, start: int, stop: int) -> None:
+        with self._lock:
+            entries = self._entries.get(run, [])
+            entries[start:stop] = [Entry(entry.record, ()) for entry in entries[start:stop]]
+
     def close(self) -> None:
         pass

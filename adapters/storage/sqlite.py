@@ -51,6 +51,10 @@ SELECT record, openings FROM records LEFT JOIN vault USING (run, position)
 WHERE run = (SELECT number FROM runs WHERE id = ?) AND position >= ? AND position < ?
 ORDER BY position
 """
+_ERASE = """
+DELETE FROM vault
+WHERE run = (SELECT number FROM runs WHERE id = ?) AND position >= ? AND position < ?
+"""
 
 _decode_head = decoder(Signed, Check.SIGNATURE, "the stored head")
 _decode_openings = decoder(Openings, Check.CONTENT, "its content in the vault")
@@ -122,6 +126,13 @@ class SqliteStore:
 
     def sizes(self) -> dict[bytes, int]:
         return dict(self._query("SELECT id, size FROM runs WHERE length(id) = 32"))
+
+    def heads(self) -> list[tuple[bytes, Signed, int]]:
+        rows = self._query("SELECT id, head, size FROM runs ORDER BY number")
+        return [(name, _decode_head(head), size) for name, head, size in rows]
+
+    def erase(self, run: bytes, start: int, stop: int) -> None:
+        self._query(_ERASE, run, start, stop)
 
     def close(self) -> None:
         with self._lock, self._explained("close"):

@@ -38,5 +38,11 @@ class Store(Protocol):
     def sizes(self) -> dict[bytes, int]:
         """The number of records of each run that `runs` lists, so that a cache can catch up."""
 
+    def heads(self) -> list[tuple[bytes, Signed, int]]:
+        """The name, head and size of every chain at one instant, oldest first, with the ledger."""
+
+    def erase(self, run: bytes, start: int, stop: int) -> None:
+        """Drop the content of these events for good, also from free space and journals."""
+
     def close(self) -> None:
         """Let go of files and connections. Using the store again takes them up again."""

@@ -1,0 +1,5 @@
+"""`sakshi checkpoint`, `audit` and `bundle`."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

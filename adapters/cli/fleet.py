@@ -1,0 +1,5 @@
+"""`sakshi worker`, and the commands that give it work."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()
