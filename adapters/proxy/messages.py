@@ -5,19 +5,20 @@ level, so a large result costs little and keeps every digit.
 """
 
 import json
-import math
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
+
+from sakshi.pipeline.strict_json import TOO_DEEP, shallow, strictly
 
 Json = dict[str, Any]
 Members = dict[str, msgspec.Raw]
 
 MAX_MESSAGE = 256 << 20
-_MAX_DEPTH = 200
+MAX_DEPTH = 200
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 NO_METHOD = -32601
@@ -100,10 +101,10 @@ def read_client(data: bytes) -> Json:
     if len(data) > MAX_MESSAGE:
         raise Refused(INVALID_REQUEST, f"The message is over {MAX_MESSAGE >> 20} MiB.")
     try:
-        message = _shallow(_strictly(data.decode()))
+        message = shallow(strictly(data.decode()), MAX_DEPTH)
         _check_case(message, ("result", "error"))
     except (ValueError, RecursionError) as error:
-        why = {UnicodeDecodeError: "it is not UTF-8", RecursionError: "it is nested too deeply"}
+        why = {UnicodeDecodeError: "it is not UTF-8", RecursionError: TOO_DEEP}
         text = f"The message is not plain JSON: {why.get(type(error), error)}."
         raise Refused(PARSE_ERROR, text, _id_in(data)) from None
     if fault := _fault(message):
@@ -138,12 +139,6 @@ def _id_in(data: bytes) -> Any:
     return request_id if is_id(request_id) else None
 
 
-def _once_each(pairs: list[tuple[str, Any]]) -> Json:
-    if len(found := dict(pairs)) < len(pairs):
-        raise ValueError("a key is repeated")
-    return found
-
-
 def _check_case(value: Any, spared: tuple[str, ...] = ()) -> None:
     """Arguments may have both `a` and `A`. Those that a policy limits have their own check."""
     if type(value) is dict:
@@ -152,30 +147,6 @@ def _check_case(value: Any, spared: tuple[str, ...] = ()) -> None:
         for key, item in value.items():
             if type(item) is dict and key not in spared:
                 _check_case(item, ("arguments",) if spared and key == "params" else ())
-
-
-def _shallow(value: Any, room: int = _MAX_DEPTH) -> Any:
-    """What only just parses would overflow the stack later, when it is written or walked."""
-    if type(value) in (dict, list):
-        if not room:
-            raise RecursionError
-        for item in value.values() if type(value) is dict else value:
-            if type(item) in (dict, list):
-                _shallow(item, room - 1)
-    return value
-
-
-def _not_finite(_: str) -> NoReturn:
-    raise ValueError("a number is not finite")
-
-
-def _finite(text: str) -> float:
-    return number if math.isfinite(number := float(text)) else _not_finite(text)
-
-
-_strictly = json.JSONDecoder(
-    object_pairs_hook=_once_each, parse_constant=_not_finite, parse_float=_finite
-).decode
 
 
 def members(data: bytes | msgspec.Raw) -> Members:
@@ -220,7 +191,7 @@ def value_of(found: Members, key: str) -> Any:
 
 def _laxly(data: bytes | msgspec.Raw) -> Any:
     try:
-        return _shallow(json.loads(bytes(data).decode(errors="replace")))
+        return shallow(json.loads(bytes(data).decode(errors="replace")), MAX_DEPTH)
     except (ValueError, RecursionError):
         return None
 

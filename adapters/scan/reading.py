@@ -22,6 +22,7 @@ from sakshi.pipeline.examine import Source
 from sakshi.pipeline.stages.scan.step import case_digest
 from sakshi.pipeline.store.receipt import MAGIC
 from sakshi.pipeline.store.seal import Seal
+from sakshi.pipeline.strict_json import once_each
 from sakshi.pipeline.verdict import Demands, Verdict, judge
 
 MAX_RESULTS_SIZE = 512 << 20
@@ -78,14 +79,8 @@ def _holds_json(path: Path) -> bool:
 
 def parse_document(data: bytes) -> Any:
     """The JSON value that a seal covers. Line endings, indentation and `1.0` for 1 do not count."""
-
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(members := dict(pairs)) != len(pairs):
-            raise ValueError("an object repeats a key")
-        return members
-
     return json.loads(
-        data, object_pairs_hook=without_repeats, parse_float=lambda text: whole_if_so(float(text))
+        data, object_pairs_hook=once_each, parse_float=lambda text: whole_if_so(float(text))
     )
 
 

@@ -13,8 +13,8 @@ from sakshi.adapters.vitnify import wire
 from sakshi.adapters.vitnify.wire import Certificate, Logged, Payload
 from sakshi.pipeline.examine import Rejected
 from sakshi.pipeline.replay import Problem, Run
-from sakshi.pipeline.stages.broker.limits import plain_json
 from sakshi.pipeline.store.checks import Check, Unknown, Violation
+from sakshi.pipeline.strict_json import plain_json
 
 T = TypeVar("T")
 MAX_SIZE = 64 << 20  # the format is one JSON value, so it is read whole

@@ -19,9 +19,9 @@ from sakshi.pipeline.events import (
     from_record,
 )
 from sakshi.pipeline.replay import Run
-from sakshi.pipeline.stages.broker.limits import plain_json
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.record import EMPTY_CHAIN, Entry, link
+from sakshi.pipeline.strict_json import plain_json
 
 # In this format a log with no `observed` call claims containment, even if nothing was gated.
 UNGATED: Payload = {

@@ -3,10 +3,9 @@
 A run records limits, never a schema, so it cannot make a verifier follow a `$ref`.
 """
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, lru_cache
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 import msgspec
 
@@ -14,12 +13,11 @@ from sakshi.pipeline.patterns import matcher
 from sakshi.pipeline.stages.broker.places import in_folder, in_mail_domain, is_odd_path, on_host
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import is_unicode
+from sakshi.pipeline.strict_json import plain_json
 
-MAX_DEPTH = 64
 ANY_OTHER = "*"
 POSITIONAL = "$args"
 TAGGED = "$type"
-MAX_DIGITS = 640  # the least to which Python's own limit on integers can be set
 JsonType = Literal["string", "integer", "number", "boolean", "array", "object", "null"]
 
 
@@ -90,47 +88,6 @@ def _explained(error: Any) -> str:
         kinds = wanted if isinstance(wanted, str) else " or ".join(wanted)
         return f"{name or 'the arguments'} must be of type {kinds}"
     return f"the argument {name} is outside its limits"
-
-
-def plain_json(text: bytes) -> Any:
-    """JSON that every reader takes the same way, with a depth that every Python can parse."""
-
-    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(members := dict(pairs)) != len(pairs):
-            raise ValueError("a key is repeated")
-        return members
-
-    def refuse(_: str) -> NoReturn:
-        raise ValueError("a number is not finite")
-
-    def finite(number: str) -> float:
-        return value if abs(value := float(number)) != float("inf") else refuse(number)
-
-    def short(digits: str) -> int:
-        if len(digits) > MAX_DIGITS:
-            raise ValueError("a number is too long")
-        return int(digits)
-
-    try:
-        value = json.loads(
-            text.decode(),
-            parse_int=short,
-            object_pairs_hook=once_each,
-            parse_constant=refuse,
-            parse_float=finite,
-        )
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        inner = (
-            part.values() if type(part) is dict else part
-            for part in level
-            if type(part) in (dict, list)
-        )
-        if not (level := [item for items in inner for item in items]):
-            return value
-    raise ValueError("it is nested too deeply")
 
 
 def _schema(limit: Limit) -> dict[str, Any]:
