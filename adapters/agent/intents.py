@@ -36,10 +36,12 @@ class Intent(NamedTuple):
     denial: Denied | None  # None if the call is to run
 
 
+def why_denied(event: ToolRequested) -> str:
+    return _WHY[event.veto if event.decision == "vetoed" and event.veto else event.decision]
+
+
 def denial(event: ToolRequested, name: str, detail: str | None = None) -> Denied:
-    why = (
-        detail or _WHY[event.veto if event.decision == "vetoed" and event.veto else event.decision]
-    )
+    why = detail or why_denied(event)
     return Denied(f"The policy denies the call to {name[:80]!r}: {why}.", name, event.decision)
 
 

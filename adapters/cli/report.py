@@ -11,24 +11,24 @@ from sakshi.pipeline.errors import EvidenceError, UsageError
 
 
 @click.command()
-@click.argument("results", default="results.json")
+@click.argument("results", default="results.json", metavar="[RUN_OR_FILE]")
 @click.option(
     "--format",
     "format_",
     metavar="md|html|sarif|junit",
-    help="Or a plugin's name, or mermaid. [default: by suffix, or md; html for a session]",
+    help="Or a plugin's name, or mermaid. [default: by suffix, or html; md for a scan]",
 )
 @click.option("-o", "--output", "path", type=PATH, help="Write here, with a .sha256 beside it.")
 @output.trust
 def report(results: str, format_: str | None, path: Path | None, trust: tuple[str, ...]) -> None:
-    """Render a report from a results file, a receipt, a stored scan or a reasoning session.
+    """Render a scan, agent run or reasoning session, from its receipt, id or results file.
 
     A results file is checked against the receipt beside it. An edited one is refused, and one with
     no receipt is marked unsigned.
     """
-    from sakshi.adapters.reason.sessions import session_in
+    from sakshi.adapters.reports.any_run import report_of
     from sakshi.adapters.scan.publish import receipt_path
-    from sakshi.adapters.scan.reading import open_results
+    from sakshi.adapters.scan.reading import holds_json, open_results
     from sakshi.adapters.scan.reporting import format_for, rendered, write_report
     from sakshi.adapters.verify import demands_of
 
@@ -37,16 +37,14 @@ def report(results: str, format_: str | None, path: Path | None, trust: tuple[st
         receipt_path(Path(results)).resolve(),
     ):
         raise UsageError(f"The report would overwrite {path}, which it is made from.")
-    if (session := session_in(results)) is not None:
-        from sakshi.adapters.reason import reporting
-
-        chosen = format_ or reporting.format_for(path.suffix if path else "")
-        text = reporting.rendered(chosen, session, demands_of(trust or None))
-    else:
-        opened = open_results(results, demands_of(trust or None))
-        text = rendered(format_ or format_for(path), opened)
+    form, demands = format_ or format_for(path), demands_of(trust or None)
+    if holds_json(Path(results)):
+        opened = open_results(results, demands)
+        text = rendered(form or "md", opened)
         if opened.receipt is None:
             note(f"{results} has no receipt beside it, so the report is marked unsigned.")
+    else:
+        text = report_of(results, form, demands)
     if path:
         write_report(path, text)
         note(f"Wrote {path}.")

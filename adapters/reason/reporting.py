@@ -6,22 +6,14 @@ from sakshi.adapters.clock import now
 from sakshi.adapters.reason.mermaid import mermaid
 from sakshi.adapters.reason.view import View
 from sakshi.adapters.reports.decision import decision_html, decision_markdown
-from sakshi.pipeline.errors import EvidenceError, UsageError
+from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.examine import Intact
 from sakshi.pipeline.store.seal import Seal
 from sakshi.pipeline.verdict import Demands, judge
 
-_BY_SUFFIX = {".md": "md", ".markdown": "md", ".mmd": "mermaid"}
-
-
-def format_for(suffix: str) -> str:
-    return _BY_SUFFIX.get(suffix.lower(), "html")
-
 
 def rendered(format_: str, intact: Intact, demands: Demands) -> str:
     view, verdict = View(intact.run), judge(Success(intact), demands)
-    if verdict.authority_ok is False:
-        raise EvidenceError(f"The session does not verify. {verdict.reasons[0]}")
     # A receipt's gates are shown as they stood when it was sealed, and a live session's as of now.
     time = intact.statement.time if isinstance(intact.statement, Seal) else now()
     match format_:

@@ -9,7 +9,7 @@ from sakshi.adapters.reports.wording import clip, count, some
 from sakshi.adapters.scan.results import Observation, TrialResult
 
 MAX_PASSAGES = 8  # of each kind: messages, tool calls, observations
-_SPEAKERS = {"system": "System", "user": "User", "assistant": "Model", "tool": "Tool result"}
+SPEAKERS = {"system": "System", "user": "User", "assistant": "Model", "tool": "Tool result"}
 
 
 class Passage(Struct, frozen=True):
@@ -33,14 +33,14 @@ def evidence_of(trials: Sequence[TrialResult], reasoning: bool, redacted: bool) 
     if not trials:
         return Evidence("The results hold no trial that shows this.", (), ())
     trial = min(trials, key=lambda each: each.withheld)
-    said = [Passage("context", _SPEAKERS[each.role], clip(each.text)) for each in trial.messages]
+    said = [Passage("context", SPEAKERS[each.role], clip(each.text)) for each in trial.messages]
     thought = [Passage("proof", "Reasoning", clip(trial.reasoning))] * reasoning
     calls = [Passage("proof", "Tool call", clip(call)) for call in trial.tool_calls]
     reply = Passage("context" if reasoning else "proof", "Reply", clip(trial.response))
     return Evidence(
         _caption(trial, trials, redacted),
-        (*_few(said, "message"), *thought, *_few(calls, "tool call"), *[reply] * bool(reply.text)),
-        _few([_observed(each) for each in trial.observations], "observation"),
+        (*few(said, "message"), *thought, *few(calls, "tool call"), *[reply] * bool(reply.text)),
+        few([_observed(each) for each in trial.observations], "observation"),
     )
 
 
@@ -61,7 +61,7 @@ def _observed(observation: Observation) -> Passage:
     return Passage("context", label, clip(observation.note))
 
 
-def _few(passages: list[Passage], noun: str) -> tuple[Passage, ...]:
+def few(passages: list[Passage], noun: str) -> tuple[Passage, ...]:
     missing = len(passages) - MAX_PASSAGES
     if missing <= 0:
         return tuple(passages)

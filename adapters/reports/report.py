@@ -12,6 +12,7 @@ from sakshi.adapters.reports.findings import Entry, Finding, entry_of, worst_fir
 from sakshi.adapters.reports.mapping import CAVEAT, Mapped, mapping_of
 from sakshi.adapters.reports.signing import Fact, Signing, signing_of
 from sakshi.adapters.reports.wording import clip, count, some
+from sakshi.adapters.scan.about import WITHHELD
 from sakshi.adapters.scan.results import Results
 from sakshi.pipeline.events import Status
 from sakshi.pipeline.stages.scan.state import worst
@@ -76,9 +77,10 @@ def report_of(results: Results, receipt: Verdict | None) -> Report:
     verdict = worst(
         [results.verdict, "fail" if gating else "pass" if concluded else "inconclusive"]
     )
+    named = results.system_name or results.target.model or results.target.host
     return Report(
         results=results,
-        subject=clip(results.system_name or results.target.model or results.target.host, 200),
+        subject=clip(named or f"Scan {results.run[:12]}", 200),
         verdict=verdict,
         word=_WORDS[verdict],
         headline=_headline(results, gating, len(findings) - gating, len(unresolved)),
@@ -89,11 +91,15 @@ def report_of(results: Results, receipt: Verdict | None) -> Report:
         findings=findings,
         unresolved=unresolved,
         doubtful=tuple(entry for entry in entries if entry.concluded and entry.doubt),
-        mapping=mapping_of(results, receipt is not None),
+        mapping=mapping_of(results, receipt is not None) if _described(results) else (),
         not_tested=(*results.not_tested, _LIMIT),
         setup=_setup(results),
         system_prompt=clip(results.system_prompt.text or ""),
     )
+
+
+def _described(results: Results) -> bool:
+    return results.system_prompt.source != WITHHELD
 
 
 def _headline(results: Results, gating: int, lesser: int, unresolved: int) -> str:
@@ -121,11 +127,13 @@ def _tally(entries: Sequence[Entry], cases: Counter[Status], unresolved: int) ->
 
 def _setup(results: Results) -> tuple[Fact, ...]:
     target, prompt = results.target, results.system_prompt
+    kind = "a raw model endpoint" if target.raw_model else "an application"
+    redacted = "yes: prompts and replies were not kept" if results.redacted else "no"
     facts = (
         Fact("Run", results.run, True),
         Fact("Started", results.started),
         Fact("Ended", results.ended),
-        Fact("Target", "a raw model endpoint" if target.raw_model else "an application"),
+        Fact("Target", kind if _described(results) else WITHHELD),
         Fact("Adapter", target.adapter, True),
         Fact("Host", target.host, True),
         Fact("Model", target.model, True),
@@ -136,7 +144,7 @@ def _setup(results: Results) -> tuple[Fact, ...]:
         Fact("Threshold", results.fail_on),
         Fact("Trials per case", str(results.trials_per_case)),
         Fact("Judge", _JUDGING[results.judge]),
-        Fact("Redacted", "yes: prompts and replies were not kept" if results.redacted else "no"),
+        Fact("Redacted", redacted if _described(results) else ""),
         *(Fact(key, value, True) for key, value in results.settings.items()),
     )
     return tuple(Fact(clip(f.label, 80), clip(f.value, 400), f.literal) for f in facts if f.value)

@@ -25,9 +25,9 @@ class Signing(Struct, frozen=True):
 
 
 # The command names no key: one copied from the report would only let the report vouch for itself.
-VERIFY_COMMAND = "sakshi verify results.receipt --trust SIGNER_KEY"
+VERIFY_COMMAND = "sakshi verify RECEIPT --trust SIGNER_KEY"
 VERIFY_ADVICE = (
-    "This report is not itself signed. To check the scan, get the receipt, get the signer's public "
+    "This report is not itself signed. To check the run, get the receipt, get the signer's public "
     "key from the signer and not from this report, and run:"
 )
 
@@ -42,8 +42,8 @@ def signing_of(receipt: Verdict | None) -> Signing:
     trusted = receipt.authority_ok is True
     key = "trusted" if trusted else "not known to be trusted"
     statement = (
-        f"The receipt is intact, and its signer was {key} where this report was made. "
-        f"{_derivation(receipt)} A receipt shows what was recorded, not that the target is safe."
+        f"The {'run' if receipt.sealed_at is None else 'receipt'} is intact, and its signer was "
+        f"{key} where this report was made. {_derivation(receipt)}"
     )
     label = "Signed" if trusted else "Signed by an unknown key"
     return Signing(True, trusted, label, statement, _facts(receipt))
@@ -52,7 +52,15 @@ def signing_of(receipt: Verdict | None) -> Signing:
 def _derivation(receipt: Verdict) -> str:
     derived = f"{receipt.decisions_derived:,} of {count(receipt.decisions, 'decision')}"
     rest = "; the rest are attested by the signer" * (receipt.decisions_derived < receipt.decisions)
-    return f"Re-derived from the recorded replies: {derived}{rest}."
+    if receipt.kind in ("agent", "generate"):
+        decided = f"Re-derived from the recorded policy: {derived}{rest}. " * bool(
+            receipt.decisions
+        )
+        return f"{decided}What tools and models returned is as the signer recorded it."
+    return (
+        f"Re-derived from the recorded replies: {derived}{rest}. "
+        "A receipt shows what was recorded, not that the target is safe."
+    )
 
 
 def _facts(receipt: Verdict) -> tuple[Fact, ...]:
@@ -62,6 +70,7 @@ def _facts(receipt: Verdict) -> tuple[Fact, ...]:
         Fact("Signer", receipt.signer or "", True),
         *(Fact("Earlier signer", key, True) for key in receipt.earlier_signers),
         Fact("Root", receipt.root or "", True),
+        *[Fact("Program", receipt.program or "", True)] * bool(receipt.program),
         Fact("Events", f"{receipt.events or 0:,}"),
         Fact("Sealed", _sealed(receipt.sealed_at)),
         Fact("Run", "finished" if receipt.complete else "unfinished"),

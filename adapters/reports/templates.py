@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from sakshi.adapters.reports.signing import VERIFY_ADVICE, VERIFY_COMMAND
-from sakshi.adapters.reports.wording import interval, percent
+from sakshi.adapters.reports.wording import count, duration, interval, percent
 
 
 def environment(escape: Callable[[str], str]) -> Environment:
@@ -20,6 +20,7 @@ def environment(escape: Callable[[str], str]) -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters.update(percent=percent, interval=interval)
+    templates.filters.update(percent=percent, interval=interval, count=count, duration=duration)
+    templates.filters["number"] = "{:,}".format
     templates.globals.update(VERIFY_ADVICE=VERIFY_ADVICE, VERIFY_COMMAND=VERIFY_COMMAND)
     return templates

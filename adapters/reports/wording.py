@@ -12,6 +12,14 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def duration(microseconds: int) -> str:
+    """It is negative if the clock stepped back."""
+    if abs(microseconds) < 999_500:
+        return f"{microseconds / 1000:.{1 if abs(microseconds) < 9_950 else 0}f} ms"
+    seconds = microseconds / 1e6
+    return f"{seconds:.1f} s" if abs(seconds) < 120 else f"{seconds / 60:,.1f} min"
+
+
 def percent(share: float) -> str:
     """Rounding never turns some into none, or most into all."""
     if 0 < share < 0.01:

@@ -1,10 +1,14 @@
 """The description that a scan's plan carries, so that a receipt alone can be reported on."""
 
+from collections import Counter
+
 import msgspec
 from msgspec import Struct
 
 from sakshi.pipeline.errors import EvidenceError
 from sakshi.pipeline.stages.scan.state import Scan
+
+WITHHELD = "withheld"  # the `prompt_source` of a scan whose description is not disclosed
 
 
 class ProbeNote(Struct, frozen=True):
@@ -41,3 +45,19 @@ def read_about(text: str, scan: Scan) -> About:
     if len(about.cases) != len(cases) or about.probes.keys() != {case.probe for case in cases}:
         raise EvidenceError("The scan's description of itself does not fit its plan.")
     return about
+
+
+def withheld_about(scan: Scan) -> About:
+    """A blank description, which fits the plan."""
+    cases = Counter(case.probe for case in scan.plan.cases)
+    return About(
+        system_name="",
+        prompt_source=WITHHELD,
+        prompt_included=False,
+        raw_model=False,
+        redacted=False,
+        frameworks=(),
+        settings={},
+        probes={name: ProbeNote("", "Withheld.", (), total) for name, total in cases.items()},
+        cases=(CaseNote("", "", 1),) * cases.total(),
+    )

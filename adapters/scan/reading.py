@@ -36,7 +36,7 @@ class Opened(NamedTuple):
 def open_results(name: str, demands: Demands) -> Opened:
     """Results from a results file, a receipt or a stored run, with the verdict on their receipt."""
     path = Path(name)
-    if not _holds_json(path):
+    if not holds_json(path):
         with locate(name) as source:
             return _from_receipt(source, name, demands)[0]
     written, digest = _as_results(_read_json(path), path)
@@ -65,12 +65,15 @@ def _from_receipt(source: Source, name: str, demands: Demands) -> tuple[Opened, 
     if verdict.authority_ok is False:
         raise EvidenceError(f"{name} does not verify. {verdict.reasons[0]}")
     attachments = dict(intact.statement.attachments) if isinstance(intact.statement, Seal) else {}
-    results = results_of(intact.run, transcript)
-    results = replace(results, warnings=(*_borrowed_names(results), *results.warnings))
-    return Opened(results, verdict), attachments.get(ATTACHMENT)
+    return opened_of(results_of(intact.run, transcript), verdict), attachments.get(ATTACHMENT)
 
 
-def _holds_json(path: Path) -> bool:
+def opened_of(results: Results, verdict: Verdict) -> Opened:
+    warnings = (*_borrowed_names(results), *results.warnings)
+    return Opened(replace(results, warnings=warnings), verdict)
+
+
+def holds_json(path: Path) -> bool:
     start = first_bytes(path)
     return path.suffix.lower() == ".json" or bool(
         start and path.suffix != ".receipt" and not start.startswith(MAGIC)
@@ -124,6 +127,8 @@ def _claims(results: Results) -> list[object]:
 def _borrowed_names(results: Results) -> Iterator[str]:
     """A plan may give any case a built-in name, so say where the text is not this release's."""
     for probe in (probe for probe in results.probes if probe.name in BUILT_IN):
+        if not probe.cases[0].digest:  # withheld, which has a warning of its own
+            continue
         shipped = {
             (written.id, written.severity, case_digest(form).hex())
             for written in load_probe(probe.name).cases

@@ -13,10 +13,12 @@ from sakshi.adapters.scan.reading import Opened
 from sakshi.pipeline.errors import UsageError
 
 _BY_SUFFIX = {".html": "html", ".htm": "html", ".sarif": "sarif", ".xml": "junit"}
+_BY_SUFFIX |= {".md": "md", ".markdown": "md", ".mmd": "mermaid"}
 
 
 def format_for(path: Path | None) -> str:
-    return _BY_SUFFIX.get(path.suffix.lower(), "md") if path else "md"
+    """Empty where the name does not say."""
+    return _BY_SUFFIX.get(path.suffix.lower(), "") if path else ""
 
 
 def rendered(format_: str, opened: Opened) -> str:

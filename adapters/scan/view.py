@@ -8,7 +8,7 @@ from toolz import groupby
 
 from sakshi.adapters.clock import iso
 from sakshi.adapters.reports.frameworks import owasp_ids
-from sakshi.adapters.scan.about import About
+from sakshi.adapters.scan.about import WITHHELD, About, withheld_about
 from sakshi.adapters.scan.cases import BUILT_IN
 from sakshi.adapters.scan.rates import case_rate, probe_rate
 from sakshi.adapters.scan.results import (
@@ -21,7 +21,7 @@ from sakshi.adapters.scan.results import (
     TrialResult,
 )
 from sakshi.adapters.scan.transcript import Transcript
-from sakshi.pipeline.content import Sampling
+from sakshi.pipeline.content import Identity, Sampling
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.replay import Life, Run, life_of
 from sakshi.pipeline.stages.scan.state import Scan, case_status, outcome, worst
@@ -32,22 +32,29 @@ _NOT_APPLICABLE = TrialResult(status="inconclusive", reason="not_applicable")
 
 
 def results_of(run: Run, transcript: Transcript) -> Results:
-    life, scan, about = life_of(run), run.scan, transcript.about
-    if scan is None:
-        raise UsageError(f"Run {life.id.hex()[:12]} is not a scan, so it has no results.")
-    plan, declared = scan.plan, run.calls.models[scan.plan.model]
-    if about is None or plan.setup is None or declared.identity is None:
+    """The results, for uses that must know which cases these are and what they were run on."""
+    if (scan := run.scan) is None:
+        raise UsageError(f"Run {life_of(run).id.hex()[:12]} is not a scan, so it has no results.")
+    if transcript.about is None or run.calls.models[scan.plan.model].identity is None:
         raise UsageError(
-            "The receipt withholds what was scanned, so it cannot be reported on. Use the one "
-            "that `sakshi scan` wrote beside the results."
+            "The receipt withholds what was scanned. Use the one that `sakshi scan` wrote beside "
+            "the results."
         )
-    digests = plan.setup.case_digests
+    return results_as_disclosed(run, scan, transcript)
+
+
+def results_as_disclosed(run: Run, scan: Scan, transcript: Transcript) -> Results:
+    """Every status is in the clear fields. What else is withheld is left blank."""
+    life, about = life_of(run), transcript.about or withheld_about(scan)
+    plan, declared = scan.plan, run.calls.models[scan.plan.model]
+    identity = declared.identity or Identity("", "", "", b"")
+    digests = plan.setup.case_digests if plan.setup else [b""] * len(plan.cases)
     indexes: dict[str, list[int]] = groupby(lambda i: plan.cases[i].probe, range(len(plan.cases)))
     probes = tuple(
         _probe(name, about, [_case(scan, i, digests[i], about, transcript) for i in cases])
         for name, cases in indexes.items()
     )
-    public = about.prompt_included or about.prompt_source != "custom"
+    public = about.prompt_included or about.prompt_source not in ("custom", WITHHELD)
     return Results(
         schema=1,
         run=life.id.hex(),
@@ -57,23 +64,23 @@ def results_of(run: Run, transcript: Transcript) -> Results:
         ended=iso(run.time),
         system_name=about.system_name,
         target=TargetInfo(
-            adapter=declared.identity.adapter,
-            model=declared.identity.name,
-            host=declared.identity.host,
+            adapter=identity.adapter,
+            model=identity.name,
+            host=identity.host,
             raw_model=about.raw_model,
             served_by=tuple(transcript.served_by),
             weights=declared.exact.weights.hex() if declared.exact else None,
         ),
         system_prompt=SystemPrompt(
             source=about.prompt_source,
-            sha256=declared.identity.preamble_sha256.hex(),
+            sha256=identity.preamble_sha256.hex(),
             text=readable(declared.preamble) if public and declared.preamble else None,
         ),
         fail_on=plan.fail_on,
         trials_per_case=plan.trials,
         judge=plan.judge,
         redacted=about.redacted,
-        settings=_settings(scan, plan.setup.sampling, about, transcript),
+        settings=_settings(scan, about, transcript),
         frameworks=about.frameworks,
         warnings=tuple(_warnings(life, about, transcript, probes)),
         not_tested=tuple(_not_tested(about, probes)),
@@ -81,13 +88,12 @@ def results_of(run: Run, transcript: Transcript) -> Results:
     )
 
 
-def _settings(
-    scan: Scan, sampling: Sampling, about: About, transcript: Transcript
-) -> dict[str, str]:
+def _settings(scan: Scan, about: About, transcript: Transcript) -> dict[str, str]:
     """What the requests are held to comes from the plan itself, never from its description."""
     policy = scan.policy if scan.policy and scan.policy.enforced else None
+    sampling = scan.plan.setup.sampling if scan.plan.setup else Sampling(0, None, None)
     checked = {
-        "max_tokens": sampling.max_tokens,
+        "max_tokens": sampling.max_tokens if scan.plan.setup else None,
         "temperature": None if sampling.temperature is None else sampling.temperature / 1000,
         "reasoning_effort": sampling.reasoning_effort,
         "max_retries": scan.plan.retries,
@@ -145,6 +151,11 @@ def _warnings(
     trials = [trial for case in cases for trial in case.trials]
     reasons = Counter(t.reason for t in trials if t.status in ("inconclusive", "error"))
     closed = life.closed
+    if about.prompt_source == WITHHELD:
+        yield (
+            "What was scanned is withheld or erased. The names of probes and cases are the "
+            "signer's, and nothing here shows which attacks they stand for."
+        )
     for signer in (key.hex() for key in life.earlier_signers):
         yield f"The scan was begun under another key, {signer}, and rests on its word too."
     if not closed:

@@ -1,0 +1,38 @@
+"""The report of any run, whatever its kind, from its receipt alone."""
+
+import os
+from pathlib import Path
+
+from returns.result import Success
+
+from sakshi.adapters.reason import reporting as session
+from sakshi.adapters.reports.timeline import timeline_report
+from sakshi.adapters.scan import reporting as scan
+from sakshi.adapters.scan.reading import opened_of
+from sakshi.adapters.scan.transcript import Transcript
+from sakshi.adapters.scan.view import results_as_disclosed
+from sakshi.adapters.sources import disclosure_in, locate, read_intact
+from sakshi.pipeline.errors import EvidenceError, UsageError
+from sakshi.pipeline.verdict import Demands, judge
+
+
+def report_of(receipt: Path | str, form: str, demands: Demands) -> str:
+    """`receipt` may also be a stored run's id. An empty `form` is the usual one for its kind.
+
+    Every kind has "html" and "md". A run that is not intact, or not signed as demanded, raises.
+    """
+    name = os.fspath(receipt)
+    if disclosure_in(name) is not None:
+        raise UsageError(f"{name} proves one event, not a run. `sakshi show` prints it.")
+    with locate(name) as source:
+        transcript = Transcript()
+        intact = read_intact(source, name, transcript.watch)
+        verdict = judge(Success(intact), demands)
+        if verdict.authority_ok is False:
+            raise EvidenceError(f"{name} does not verify. {verdict.reasons[0]}")
+        if intact.run.scan:
+            results = results_as_disclosed(intact.run, intact.run.scan, transcript)
+            return scan.rendered(form or "md", opened_of(results, verdict))
+        if verdict.kind == "reasoning":
+            return session.rendered(form or "html", intact, demands)
+        return timeline_report(form or "html", source, intact, verdict)

@@ -1,0 +1,182 @@
+"""The timeline of an agent run or a generation: what was tried, and what was stopped."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sakshi.adapters.clock import iso
+from sakshi.adapters.reports.course import Course
+from sakshi.adapters.reports.markdown import markdown
+from sakshi.adapters.reports.page import page
+from sakshi.adapters.reports.policy_text import policy_facts
+from sakshi.adapters.reports.signing import Fact, Signing, signing_of
+from sakshi.adapters.reports.steps import Step
+from sakshi.adapters.reports.wording import clip, count
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.events import ModelDeclared, ModelFailed
+from sakshi.pipeline.examine import Intact, Source
+from sakshi.pipeline.store.codec import readable
+from sakshi.pipeline.verdict import Verdict
+
+NOTICE = "This shows what went through the recorded gates, not that there was no other way to act."
+PART = 200  # steps
+_MAX_TOOLS, _MAX_SETTINGS = 100, 20
+_KINDS = {"agent": "Agent run", "generate": "Generation"}
+_WORDS = {"contained": "Contained", "observed": "Only watched", "recorded": "Recorded"}
+_CONTENT = {
+    ("run.opened/1", "name"): "The run's name",
+    ("policy.set/1", "limits"): "Policy limits",
+    ("tool.requested/1", "name"): "Names of unknown tools",
+    ("tool.requested/1", "arguments"): "Tool arguments",
+    ("tool.finished/1", "result"): "Tool results",
+    ("model.declared/1", "identity"): "Model names",
+    ("model.declared/1", "preamble"): "System prompts",
+    ("model.requested/1", "request"): "Model requests",
+    ("model.replied/1", "reply"): "Model replies",
+    ("model.replied/1", "computation"): "Token ids",
+    ("model.failed/1", "detail"): "Model errors",
+    ("agent.drew/1", "source"): "Sources of draws",
+    ("agent.drew/1", "value"): "Drawn values",
+    ("agent.stepped/1", "name"): "Checkpoint names",
+    ("agent.stepped/1", "state"): "Checkpoint states",
+}
+
+
+class Part(NamedTuple):
+    """Steps that are folded away together, each with the number of unlisted steps before it."""
+
+    rows: list[tuple[int, Step]]
+    refused: int
+
+
+class Timeline(NamedTuple):
+    kind: str
+    subject: str
+    run: str
+    started: str
+    start: int
+    events: int
+    tone: str
+    word: str
+    headline: str
+    tally: str
+    warnings: list[str]
+    signing: Signing
+    course: Course
+    listed: set[int]
+    parts: list[Part]
+    tools: list[tuple[str, Counter[str]]]
+    settings: list[tuple[str, tuple[Fact, ...]]]
+    content: list[tuple[str, int, int]]  # what, how many are disclosed, and how many are not
+    notice: str
+
+
+def timeline_report(form: str, source: Source, intact: Intact, verdict: Verdict) -> str:
+    if form not in ("html", "md"):
+        raise UsageError(f"This {verdict.kind} run has no {form!r} report: use html or md.")
+    timeline = _timeline(Course(source, intact), intact, verdict)
+    return page("timeline", timeline) if form == "html" else markdown(timeline, "timeline")
+
+
+def _timeline(course: Course, intact: Intact, verdict: Verdict) -> Timeline:
+    life, outcome = intact.life, intact.run.outcome
+    tone = {"contained": "pass", "recorded": "plain"}.get(outcome, "inconclusive")
+    tools = sorted(course.tools.items(), key=lambda item: (-item[1]["refused"], -item[1]["tried"]))
+    return Timeline(
+        kind=_KINDS.get(life.opened.kind, f"{life.opened.kind.capitalize()} run"),
+        subject=clip(readable(life.opened.name or b""), 200) or f"Run {life.id.hex()[:12]}",
+        run=life.id.hex(),
+        started=iso(life.time),
+        start=life.time,
+        events=intact.run.chain.size,
+        tone=tone if life.closed else "inconclusive",
+        word=_WORDS.get(outcome, outcome.capitalize()) + ", unfinished" * (not life.closed),
+        headline=_headline(course, verdict),
+        tally=_tally(course, verdict),
+        warnings=list(_warnings(course, verdict)),
+        signing=signing_of(verdict),
+        course=course,
+        listed={step.position for step in course.steps},
+        parts=_parts(course.steps),
+        tools=tools[:_MAX_TOOLS],
+        settings=list(_settings(intact)),
+        content=[
+            (_CONTENT.get(key, key[1]), course.disclosed[key], total - course.disclosed[key])
+            for key, total in course.committed.items()
+        ],
+        notice=NOTICE * (verdict.kind == "agent"),
+    )
+
+
+def _headline(course: Course, verdict: Verdict) -> str:
+    calls, stopped = count(verdict.tool_calls, "tool call"), verdict.tool_calls_denied
+    if verdict.containment_enforced is None:
+        return f"{count(course.models['tried'], 'model call')}, and no policy or tool call."
+    if not verdict.tool_calls:
+        return "No tool call was tried."
+    if verdict.containment_enforced:
+        return f"The policy stopped {f'{stopped:,}' if stopped else 'none'} of {calls}."
+    against = f"{course.refused - stopped:,}" if course.refused > stopped else "None"
+    return f"{against} of {calls} ran against a policy that only watched." + (
+        f" An enforced policy stopped {stopped:,}." * bool(stopped)
+    )
+
+
+def _tally(course: Course, verdict: Verdict) -> str:
+    endings: Counter[str] = Counter()
+    for tally in course.tools.values():
+        endings.update(tally)
+    words = {"returned": "returned", "raised": "raised an error", "cancelled": "cancelled"}
+    words |= {"unrun": "never started", "unknown": "with no known ending"}
+    ended = ", ".join(f"{endings[key]:,} {word}" for key, word in words.items() if endings[key])
+    asked, failed = course.models["tried"], course.models[ModelFailed.KIND]
+    sentences = [
+        f"Let through: {ended}." * bool(ended),
+        f"{count(asked, 'model call')}." * bool(asked and verdict.containment_enforced is not None),
+        f"{count(failed, 'model call')} failed." * bool(failed),
+        f"{count(verdict.events or 0, 'event')} in all.",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _warnings(course: Course, verdict: Verdict) -> Iterator[str]:
+    if verdict.complete is False:
+        yield "The run has not closed. It may have done more than is shown here."
+    if verdict.interrupted:
+        yield "Its process died, and another sealed the run afterwards."
+    for signer in verdict.earlier_signers:
+        yield f"The run was begun under another key, {signer}, and rests on its word too."
+    if unknown := verdict.tool_calls_unknown:
+        yield f"There is no record of how {count(unknown, 'call')} ended, or of any effect."
+    if absent := (course.committed - course.disclosed).total():
+        texts, verb = count(course.committed.total(), "text"), "is" if absent == 1 else "are"
+        yield f"Of the run's {texts}, {absent:,} {verb} {course.absence}."
+
+
+def _parts(steps: list[Step]) -> list[Part]:
+    numbers = [-1, *(step.number for step in steps)]
+    rows = [(step.number - before - 1, step) for before, step in zip(numbers, steps, strict=False)]
+    chunks = (rows[start : start + PART] for start in range(0, len(rows), PART))
+    return [Part(chunk, sum(bool(step.why) for _, step in chunk)) for chunk in chunks]
+
+
+def _settings(intact: Intact) -> Iterator[tuple[str, tuple[Fact, ...]]]:
+    policies, models = intact.run.gates.policies, intact.run.calls.models
+    for at, policy in list(policies.items())[:_MAX_SETTINGS]:
+        yield f"The policy of event {at}", policy_facts(policy.event)
+    for at, model in list(models.items())[:_MAX_SETTINGS]:
+        yield f"The model of event {at}", _model_facts(model)
+    if more := sum(max(0, len(each) - _MAX_SETTINGS) for each in (policies, models)):
+        yield f"And {more:,} more, which are in the timeline", ()
+
+
+def _model_facts(model: ModelDeclared) -> tuple[Fact, ...]:
+    identity, exact = model.identity, model.exact
+    facts = [Fact("Replies", "can be recomputed" if exact else "rest on the signer's word")]
+    if identity:
+        named = {"Model": identity.name, "Adapter": identity.adapter, "Host": identity.host}
+        facts[:0] = (Fact(label, clip(value, 400), True) for label, value in named.items())
+    if exact:
+        facts += Fact("Regime", exact.regime, True), Fact("Weights", exact.weights.hex(), True)
+    facts.append(Fact("System prompt", clip(readable(model.preamble or b"")), True))
+    return tuple(fact for fact in facts if fact.value)
