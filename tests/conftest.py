@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.cli import missing
 from tests.support.endpoint import Endpoint
 
 settings.register_profile(
@@ -43,3 +44,29 @@ def move_home(tmp_path, monkeypatch):
 def serve():
     with ExitStack() as endpoints:
         yield lambda behave, **options: endpoints.enter_context(Endpoint(behave, **options))
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    from tests.support.postgres import Server, programs
+
+    if not programs():
+        missing("PostgreSQL")
+    # No test cuts the power. The slow WAL writer makes a crash lose what was not synced.
+    with Server("fsync=off", "wal_writer_delay=10s") as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server, monkeypatch):
+    """Point SAKSHI_STORE at an empty PostgreSQL database, and give its URL."""
+    monkeypatch.setenv("SAKSHI_STORE", url := postgres_server.new_database())
+    return url
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def each_store(request):
+    """Run the test once with each lasting store as the default one."""
+    if request.param == "postgres":
+        request.getfixturevalue("postgres")
+    return request.param

@@ -23,8 +23,10 @@ RUN = bytes(32)
 HEAD = Signed("head", b"statement", bytes(32), bytes(64))
 
 
-@pytest.fixture(params=["memory", "sqlite"])
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
 def store(request):
+    if request.param == "postgres":
+        request.getfixturevalue("postgres")
     with closing(open_store(":memory:" if request.param == "memory" else None)) as opened:
         yield opened
 
@@ -64,6 +66,42 @@ def test_runs_are_listed_newest_first_and_found_by_prefix(store):
     assert (store.runs("a"), store.runs("aba"), store.runs("6c")) == (ids[::-2], ids[:1], [])
 
 
+def test_heads_gives_every_chain_oldest_first(store):
+    later = Signed("head", b"later", bytes(32), bytes(64))
+    for name in (b"\xff" * 32, LEDGER, RUN):
+        store.append(name, Commit(0, [Entry(b"a", ())], HEAD), sync=False)
+    store.append(LEDGER, Commit(1, [Entry(b"b", ())], later), sync=False)
+    assert store.heads() == [(b"\xff" * 32, HEAD, 1), (LEDGER, later, 2), (RUN, HEAD, 1)]
+    assert store.sizes() == {b"\xff" * 32: 1, RUN: 1}
+
+
+def test_a_commit_without_entries_replaces_the_head_alone(store):
+    later = Signed("seal", b"later", bytes(32), bytes(64))
+    store.append(RUN, Commit(0, [Entry(b"a", ())], HEAD, [(16, b"peak")]), sync=False)
+    assert store.append(RUN, Commit(1, [], later), sync=True)
+    assert store.head(RUN) == (later, 1)
+    assert (store.peak(RUN, 16), store.peak(RUN, 32)) == (b"peak", None)
+
+
+def test_erasing_drops_the_content_of_those_events_alone(store):
+    entries, other = [Entry(b"%d" % at, (b"content",)) for at in range(4)], b"\1" * 32
+    for run in (RUN, other):
+        store.append(run, Commit(0, entries, HEAD), sync=False)
+    store.erase(RUN, 1, 3)
+    store.close()
+    left = [entries[0], Entry(b"1", ()), Entry(b"2", ()), entries[3]]
+    assert (list(store.entries(RUN, 0, 4)), list(store.entries(other, 0, 4))) == (left, entries)
+
+
+def test_a_long_read_is_whole_while_the_store_is_written(store):
+    entries = [Entry(b"%d" % at, (b"x" * (900_000 if at < 9 else 1),)) for at in range(5000)]
+    store.append(RUN, Commit(0, entries, HEAD), sync=False)
+    reading = store.entries(RUN, 0, 5000)
+    first = next(reading)
+    assert store.append(RUN, Commit(5000, entries[-1:], HEAD), sync=False)
+    assert [first, *reading] == entries
+
+
 def test_the_ledger_notes_every_run_and_seal_of_many_threads(store):
     key = signing_key()
 
@@ -87,7 +125,7 @@ def test_a_second_writer_of_one_run_is_refused(store):
         second.close()
 
 
-def test_processes_that_start_together_share_one_key_and_lose_nothing():
+def test_processes_that_start_together_share_one_key_and_lose_nothing(each_store):
     program = """
 from sakshi.adapters.home import open_store
 from sakshi.adapters.keys import signing_key

@@ -1,0 +1,194 @@
+"""A connection to PostgreSQL that outlives a restart, and whose errors never hold its password."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from sakshi.pipeline.errors import StoreError, UsageError
+
+T = TypeVar("T")
+Connection = psycopg.Connection[Any]
+RECONNECT_S = 60.0
+_PAUSE_S = 0.1
+# Without these, a server that vanishes would be waited for for hours. The URL may set others.
+_DEFAULTS = {
+    "fallback_application_name": "sakshi",
+    "connect_timeout": "10",
+    "keepalives_idle": "15",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
+}
+# Every query has an index, which a young table's statistics would hide from the planner. The
+# timeout frees the locks of a client that freezes.
+_SESSION = """
+SET search_path = sakshi_queue;
+SET default_transaction_isolation = 'read committed';
+SET idle_in_transaction_session_timeout = '20s';
+SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
+SELECT set_config('synchronous_commit', 'on', false)
+WHERE current_setting('synchronous_commit') = 'off'
+"""
+_CREATION_LOCK = int.from_bytes(b"SKSH", "big")
+_TABLES = """
+SELECT relname FROM pg_namespace n LEFT JOIN pg_class ON relnamespace = n.oid AND relkind = 'r'
+WHERE nspname = %s
+"""
+
+
+class UnreachableError(StoreError):
+    """The server is down or the connection broke, so trying later may work."""
+
+
+@dataclass
+class _Session:
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    connection: Connection | None = None
+    in_transaction: bool = False
+
+
+class Database:
+    """Threads take turns on one connection. `greet` is run on each new one."""
+
+    def __init__(self, url: str, greet: Callable[[Connection], None] = lambda db: None) -> None:
+        settings = _parsed(url)
+        port = f":{settings['port']}" if "port" in settings else ""
+        self.name = f"postgresql://{settings.get('host', '')}{port}/{settings.get('dbname', '')}"
+        self._conninfo, self._greet = make_conninfo("", **_DEFAULTS | settings), greet
+        self._sessions: dict[int, _Session] = {}
+        self._reached = False
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._session.in_transaction
+
+    def run(self, action: str, work: Callable[[Connection], T]) -> T:
+        """If the connection breaks, `work` runs again on a new one, unless it is in a transaction.
+
+        A server that has never answered is not waited for: its URL is more likely wrong.
+        """
+        session, deadline = self._session, None
+        with session.lock:
+            while True:
+                try:
+                    return work(session.connection or self._connect(session))
+                except psycopg.Error as error:
+                    if session.connection and not session.connection.closed:
+                        raise StoreError(self._failure(action, error)) from None
+                    self.close()
+                    deadline = deadline or time.monotonic() + RECONNECT_S * self._reached
+                    if session.in_transaction or time.monotonic() >= deadline:
+                        raise UnreachableError(self._failure(action, error)) from None
+                    time.sleep(_PAUSE_S)
+                except KeyboardInterrupt:
+                    self.close()  # it may be in the middle of an exchange
+                    raise
+
+    def rows(self, query: str, values: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
+        def fetch(db: Connection) -> list[Any]:
+            cursor = db.execute(query, values, binary=True)
+            return cursor.fetchall() if cursor.description else []
+
+        return self.run("use", fetch)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All that this thread does inside happens at once and is synced, or does not happen."""
+        session = self._session
+        with session.lock:
+            self.run("write to", lambda db: db.execute("BEGIN"))
+            session.in_transaction = True
+            try:
+                yield
+                self.run("write to", lambda db: db.execute("COMMIT"))
+            except BaseException:
+                with suppress(StoreError):
+                    self.run("write to", lambda db: db.execute("ROLLBACK"))
+                raise
+            finally:
+                session.in_transaction = False
+
+    def has_format(self, db: Connection, schema: str, known: int) -> bool:
+        """False if the schema is absent or empty. One that we cannot read is refused."""
+        if not (tables := {name for (name,) in db.execute(_TABLES, [schema]) if name}):
+            return False
+        if "format" not in tables:
+            raise StoreError(f"{self.name} has a schema {schema}, but it is not a sakshi store.")
+        [(found,)] = db.execute(f"SELECT max(version) FROM {schema}.format")
+        if found != known:
+            raise StoreError(
+                f"{self.name} has format {found} in its schema {schema}. "
+                "Open it with a newer sakshi."
+            )
+        return True
+
+    def create(self, schema: str, version: int, tables: str) -> None:
+        """Make the schema, unless another process does so first."""
+
+        def make(db: Connection) -> None:
+            with db.transaction():
+                db.execute("SELECT pg_advisory_xact_lock(%s)", [_CREATION_LOCK])
+                if self.has_format(db, schema, version):
+                    return
+                if not db.execute(_TABLES, [schema]).fetchall():
+                    db.execute(f"CREATE SCHEMA {schema}")
+                db.execute(f"CREATE TABLE {schema}.format (version integer NOT NULL)")
+                db.execute(f"INSERT INTO {schema}.format VALUES ({version})")
+                db.execute(tables)
+
+        self.run("create", make)
+
+    def close(self) -> None:
+        session = self._session
+        with session.lock:
+            if session.connection:
+                session.connection.close()
+            if not session.in_transaction:  # whose rest must fail, and not go on without it
+                session.connection = None
+
+    @property
+    def _session(self) -> _Session:
+        """A forked process leaves its parent's connection and lock alone."""
+        process = os.getpid()
+        return self._sessions.get(process) or self._sessions.setdefault(process, _Session())
+
+    def _connect(self, session: _Session) -> Connection:
+        db = session.connection = psycopg.connect(self._conninfo, autocommit=True)
+        try:
+            db.execute(_SESSION)
+            self._greet(db)
+        except psycopg.Error as error:
+            if db.closed:
+                raise
+            self.close()
+            raise StoreError(self._failure("open", error)) from None
+        except BaseException:
+            self.close()
+            raise
+        self._reached = True
+        return db
+
+    def _failure(self, action: str, error: psycopg.Error) -> str:
+        # Only the first line, since the details may quote a row.
+        cause = error.diag.message_primary or str(error).partition("\n")[0]
+        return f"Cannot {action} the store {self.name}: {' '.join(cause.split()).rstrip('.')}."
+
+
+def _parsed(url: str) -> dict[str, Any]:
+    """libpq quotes what it cannot parse, and takes the rest of an unescaped password for a host."""
+    login, _, _ = url.partition("://")[2].rpartition("@")
+    if not set(login) & set("@/"):
+        with suppress(psycopg.Error, ValueError):
+            settings = conninfo_to_dict(url)
+            if not str(settings.get("port", "")).strip("0123456789,"):
+                return settings
+    raise UsageError(
+        "The store's URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+        "with any @, / or % inside a part written as %40, %2F or %25."
+    )
