@@ -13,6 +13,7 @@ from sakshi.pipeline.engine.jobs import LLAMA_REGIME, REGIME, Generation, Job
 from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.events import (
     Conditions,
+    Exact,
     ModelDeclared,
     ModelFailed,
     ModelReplied,
@@ -23,6 +24,7 @@ from sakshi.pipeline.replay import Problem, Run
 from sakshi.pipeline.store.checks import Check
 from sakshi.pipeline.verdict import Recomputed
 
+Load = Callable[[str, Exact], LocalModel]  # from a model's recorded name and digests
 _BATCH = 128  # calls held at once, so that memory does not grow with the run
 _REPORT_EVERY = 16
 _WITHHELD = "the receipt withholds a prompt or reply. Export it again with `--disclose all`."
@@ -42,14 +44,11 @@ def recompute_run(
     threads: int | None,
     progress: Callable[[str], None],
 ) -> Recomputed:
-    """A second pass, so that no model is fetched or run on behalf of a broken receipt."""
-    calls = intact.run.calls
-    if not calls.exact:
-        hosted = "its model is hosted, so only the signer saw the replies."
-        return Recomputed(obstacle=hosted if calls.hosted else "the run has no model reply.")
+    """With the model that `name` gives, or else the recorded name."""
     with ExitStack() as models:
 
-        def load(recorded: str, conditions: Conditions | None) -> LocalModel:
+        def load(recorded: str, exact: Exact) -> LocalModel:
+            conditions = exact.conditions
             backend, count = ("llama", conditions.threads) if conditions else ("exact", None)
             return models.enter_context(
                 load_model(
@@ -57,16 +56,25 @@ def recompute_run(
                 )
             )
 
-        again = _Pass(load, lambda done: progress(f"Recomputed {done} of {calls.exact} replies"))
-        read_again(source, intact, again.watch)
-        again.flush()
+        return recompute_with(source, intact, load, progress)
+
+
+def recompute_with(
+    source: Source, intact: Intact, load: Load, progress: Callable[[str], None]
+) -> Recomputed:
+    """A second pass, so that no model is fetched or run on behalf of a broken receipt."""
+    calls = intact.run.calls
+    if not calls.exact:
+        hosted = "its model is hosted, so only the signer saw the replies."
+        return Recomputed(obstacle=hosted if calls.hosted else "the run has no model reply.")
+    again = _Pass(load, lambda done: progress(f"Recomputed {done} of {calls.exact} replies"))
+    read_again(source, intact, again.watch)
+    again.flush()
     return Recomputed(again.recomputed, again.problem, again.obstacle)
 
 
 class _Pass:
-    def __init__(
-        self, load: Callable[[str, Conditions | None], LocalModel], report: Callable[[int], None]
-    ) -> None:
+    def __init__(self, load: Load, report: Callable[[int], None]) -> None:
         self._load, self._report = load, report
         self._models: dict[int, LocalModel | None] = {}
         self._requests: dict[int, ModelRequested] = {}
@@ -140,9 +148,7 @@ class _Pass:
         try:
             if recorded.regime != (LLAMA_REGIME if recorded.conditions else REGIME):
                 raise ModelError(f"it was made under another regime, {recorded.regime!r}.")
-            model = self._load(
-                declared.identity.name if declared.identity else "", recorded.conditions
-            )
+            model = self._load(declared.identity.name if declared.identity else "", recorded)
             for part in ("weights", "tokenizer"):
                 ours, theirs = getattr(exact_of(model), part), getattr(recorded, part)
                 if ours != theirs:

@@ -55,6 +55,8 @@ def config(client: str, trust: tuple[str, ...]) -> None:
     if folders := _folders():
         entry["env"] = folders
     say_json({section: {"sakshi": entry}})
+    if "://" in os.environ.get("SAKSHI_STORE", ""):
+        note("Add SAKSHI_STORE to its env yourself: a URL may hold a password, so it is left out.")
     note(f"Merge this into {file}, and restart the client.")
 
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from sakshi.adapters.targets.credentials import url_secrets
 
-_NAME = re.compile(
+CREDENTIAL_NAME = re.compile(
     r"(?i)key|token|secret|auth(?!or(?!i))|passw|credential|cookie|bearer|header|(\b|_)pat\b"
 )
 _FLAG = re.compile(r"-[^=]*")
@@ -30,7 +30,7 @@ def given_to(command: Sequence[str], environ: Mapping[str, str]) -> Iterator[str
     named = [(flag if _FLAG.fullmatch(flag) else "", word) for flag, word in pairwise(command)]
     named += [(name, value) for name, _, value in (word.partition("=") for word in command[1:])]
     for name, value in (*named, *environ.items()):
-        if _NAME.search(name):
+        if CREDENTIAL_NAME.search(name):
             yield value
         elif "://" in value and ("@" in value or "?" in value):
             with suppress(ValueError):

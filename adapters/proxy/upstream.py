@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from blake3 import blake3
 
+from sakshi.adapters.home import store_url
 from sakshi.adapters.keys import KEY_VARIABLE
 from sakshi.adapters.proxy.child import Child
 from sakshi.adapters.proxy.headers import TOKEN
@@ -32,7 +33,8 @@ def command_upstream(command: Sequence[str], name: str | None, secret: Collectio
         if "=" in command[0] or len(command[0].split()) > 1:  # it may hold a secret
             raise UsageError("The server's command is no program. Give each word by itself.")
         raise UsageError(f"Cannot find the server's program {command[0]!r}.")
-    connect = partial(Child.start, [program, *command[1:]], {KEY_VARIABLE, *secret})
+    withheld = {KEY_VARIABLE, *secret, *["SAKSHI_STORE"] * bool(store_url())}
+    connect = partial(Child.start, [program, *command[1:]], withheld)
     label, secrets = name or Path(command[0]).name, Secrets(given_to(command, os.environ))
     return Upstream(label, _identity(name or list(command)), connect, secrets)
 

@@ -38,36 +38,46 @@ class Publisher:
         """`earlier` has the results from before a resume, with texts that the store may lack."""
         self._recorder, self._path, self._earlier = recorder, path, earlier
         # A redacting recorder sees texts that it does not keep, so only the store is fit to read.
-        self._live = None if recorder.unkept else self._from_store()[1]
+        self._live = None if recorder.unkept else transcribed(recorder)[1]
         recorder.watch = self._live.watch if self._live else None
 
     def publish(self) -> Results:
         recorder = self._recorder
-        run, transcript = (recorder.run, self._live) if self._live else self._from_store()
+        run, transcript = (recorder.run, self._live) if self._live else transcribed(recorder)
         recorder.commit()
-        results, digest = results_of(run, transcript), blake3()
+        results = results_of(run, transcript)
         results = with_withheld(results, self._earlier) if self._earlier else results
-        for piece in _pieces(results, _canonical, _canonical):
-            digest.update(piece)
         export(
             recorder.store,
             run,
             receipt_path(self._path),
             lambda position, openings: transcript.disclosed(position, openings, run.closed),
-            [(ATTACHMENT, digest.digest())],
+            [attachment(results)],
         )
-        write_file(self._path, _pieces(results, _indented, _one_a_line))
+        write_results(self._path, results)
         return results
 
-    def _from_store(self) -> tuple[Run, Transcript]:
-        recorder, transcript = self._recorder, Transcript()
-        recorder.commit()
-        run = read_intact(
-            in_store(recorder.store, recorder.life.id), "The scan", transcript.watch
-        ).run
-        if run.chain != recorder.run.chain:
-            raise EvidenceError("The scan in the store is not the one that this process wrote.")
-        return run, transcript
+
+def transcribed(recorder: Recorder) -> tuple[Run, Transcript]:
+    """The scan so far, as the store has it."""
+    transcript = Transcript()
+    recorder.commit()
+    run = read_intact(in_store(recorder.store, recorder.life.id), "The scan", transcript.watch).run
+    if run.chain != recorder.run.chain:
+        raise EvidenceError("The scan in the store is not the one that this process wrote.")
+    return run, transcript
+
+
+def attachment(results: Results) -> tuple[str, bytes]:
+    """What a seal holds of the results."""
+    digest = blake3()
+    for piece in _pieces(results, _canonical, _canonical):
+        digest.update(piece)
+    return ATTACHMENT, digest.digest()
+
+
+def write_results(path: Path, results: Results) -> None:
+    write_file(path, _pieces(results, _indented, _one_a_line))
 
 
 def _pieces(

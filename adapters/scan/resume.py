@@ -38,7 +38,7 @@ def reopen(
         raise UsageError(f"There is no scan to resume: {receipt} does not exist. Check --out.")
     with in_file(receipt) as source:
         intact = read_intact(source, str(receipt))
-        for change in _changes(intact.run, plan):
+        for change in changes(intact.run, plan):
             raise UsageError(
                 f"Cannot resume: {change} differs from the scan in {receipt}. Use the same config "
                 "and options, or scan afresh without --resume."
@@ -50,16 +50,22 @@ def reopen(
             import_run(store, key, intact, source()[1])
             stored = read_intact(in_store(store, intact.life.id), "The imported run")
     recorder = Recorder(store, key, stored.run, unkept)
-    if stored.run.closed:
-        return recorder
+    if not stored.run.closed:
+        take_up(recorder, stored, plan)
+    return recorder
+
+
+def take_up(recorder: Recorder, stored: Intact, plan: Plan) -> None:
+    """Record that a stored scan goes on, under a plan in which `changes` finds none."""
     if stored.signed.signer not in own_keys():
         recorder.append(RunAdopted(stored.signed))
     for position in scan_of(recorder).attempts:
         abandon(recorder, position)
-    if not unkept and all(model.preamble is None for model in stored.run.calls.models.values()):
+    if not recorder.unkept and all(
+        model.preamble is None for model in stored.run.calls.models.values()
+    ):
         recorder.append(plan.declared)  # the vault needs the system prompt, to mask its quotations
     recorder.append(ScanResumed(plan.planned.script, plan.planned.secrets))
-    return recorder
 
 
 def _stored_if_same(store: Store, filed: Intact) -> Intact | None:
@@ -80,7 +86,7 @@ def _passing_through(shorter: Intact) -> Watcher:
     return compare
 
 
-def _changes(run: Run, plan: Plan) -> Iterator[str]:
+def changes(run: Run, plan: Plan) -> Iterator[str]:
     if run.scan is None or run.scan.plan.setup is None or plan.planned.setup is None:
         raise UsageError("Cannot resume: that receipt is not one that `sakshi scan` wrote.")
     before, declared = run.scan.plan, run.calls.models[run.scan.plan.model]

@@ -43,14 +43,14 @@ class Selection(NamedTuple):
 
 def select(config: ScanConfig, config_path: Path, has_secrets: bool) -> Selection:
     suites = {name: load_probe(name) for name in config.probes if name != CUSTOM}
-    config_name = _relative(config_path)
+    config_name = travelling_name(config_path)
     offered = [
         _chosen(name, case, config_name, 1)
         for name, suite in suites.items()
         for case in suite.cases
     ]
     if config.cases:
-        files = {_relative(Path(name)): load_suite(Path(name)) for name in config.cases}
+        files = {travelling_name(Path(name)): load_suite(Path(name)) for name in config.cases}
         offered += _custom_cases(files, has_secrets)
         first = next(iter(files.values()))
         suites[CUSTOM] = Suite(
@@ -145,7 +145,7 @@ def _checked_risks(name: str, suite: Suite) -> tuple[str, ...]:
     return suite.risks
 
 
-def _relative(path: Path) -> str:
+def travelling_name(path: Path) -> str:
     """Results travel, so they name files from the working folder and never by a full path."""
     full, here = path.resolve(), Path.cwd()
     return full.relative_to(here).as_posix() if full.is_relative_to(here) else path.name

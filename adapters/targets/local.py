@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from sakshi.adapters.exact import exact_of, job_of, recorded_name, result_of
-from sakshi.adapters.models.local import load_model
+from sakshi.adapters.models.local import LocalModel, load_model
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
 from sakshi.pipeline.content import Request
@@ -13,9 +13,12 @@ from sakshi.pipeline.errors import ModelError
 
 
 class LocalTarget:
-    def __init__(self, config: TargetConfig, progress: Callable[[str], None]) -> None:
-        name = config.model or ""
-        self._model = load_model(
+    def __init__(
+        self, config: TargetConfig, progress: Callable[[str], None], lent: LocalModel | None = None
+    ) -> None:
+        """`lent` is the config's model if that is loaded already, and is then left open."""
+        name, self._lent = config.model or "", lent
+        self._model = lent or load_model(
             name, backend=config.backend, threads=config.threads, progress=progress
         )
         self._batch = self._model.batch()
@@ -27,7 +30,8 @@ class LocalTarget:
 
     async def close(self) -> None:
         self._waiting.clear()
-        self._model.close()
+        if not self._lent:
+            self._model.close()
 
     async def _ask(self, preamble: bytes, request: Request) -> Answered:
         loop = asyncio.get_running_loop()

@@ -1,0 +1,113 @@
+"""A scan that is planned and has its target open, wherever its run and results are to go."""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from sakshi.adapters.agent.intents import Intents
+from sakshi.adapters.recorder import Recorder
+from sakshi.adapters.scan.attempts import Attempts
+from sakshi.adapters.scan.config import Config
+from sakshi.adapters.scan.masks import Private
+from sakshi.adapters.scan.observers import Detectors, Judge
+from sakshi.adapters.scan.pacer import Pacer
+from sakshi.adapters.scan.plan import Plan, Privacy, make_plan
+from sakshi.adapters.scan.progress import Progress
+from sakshi.adapters.scan.runner import Runner, Stopped
+from sakshi.adapters.scan.selection import select
+from sakshi.adapters.targets.choose import open_target
+from sakshi.adapters.targets.credentials import variable
+from sakshi.adapters.targets.target import Target
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.store.codec import readable
+
+# Every content field that can hold a prompt or a reply, or quote one.
+REDACTED = frozenset(
+    {"script", "preamble", "secrets", "request", "reply", "computation", "detail", "note"}
+    | {"arguments", "name", "result"}
+)
+_CONCURRENCY = {"local": 32}  # the engine gains from a wide batch, and no one else feels it
+
+
+@dataclass(frozen=True, repr=False)
+class Ready:
+    config: Config
+    plan: Plan
+    target: Target
+    detectors: Detectors
+    judge: Judge | None
+    secrets: list[str]
+
+    @property
+    def unkept(self) -> frozenset[str]:
+        return REDACTED if self.plan.about.redacted else frozenset()
+
+    def record_plan(self, recorder: Recorder) -> None:
+        recorder.append(self.plan.declared)
+        if self.plan.policy:
+            recorder.append(self.plan.policy.event)
+        recorder.append(self.plan.planned)
+
+    async def run(self, recorder: Recorder, note: Callable[[str], None]) -> str | None:
+        """Make the trials that remain and close the run, or say why it stopped early."""
+        config, plan, traits = self.config, self.plan, self.target.traits
+        where = f" at {traits.host}" * bool(traits.host)
+        note(f"Scanning {traits.name}{where}, as run {recorder.life.id.hex()[:12]}")
+        for signer in recorder.life.earlier_signers:
+            note(
+                f"Its first part was signed by {signer.hex()}. A verifier must trust that key too."
+            )
+        for notice in plan.notices:
+            note(notice)
+
+        preamble, pacer = plan.declared.preamble or b"", Pacer(config.scan.max_requests_per_s)
+        intents = (
+            Intents(recorder, plan.policy, plan.tool_names, plan.planned.policy)
+            if plan.policy
+            else None
+        )
+        redact = plan.about.redacted
+        attempts = Attempts(
+            recorder, self.target, preamble, pacer, self.detectors, self.judge, intents, redact
+        )
+        progress = Progress(recorder, note)
+        concurrency = config.scan.max_concurrency or _CONCURRENCY.get(config.target.adapter, 4)
+        try:
+            await Runner(attempts, progress, concurrency).run()
+        except Stopped as stop:
+            return Private(readable(preamble), self.secrets).mask(str(stop))
+        finally:
+            progress.finished(attempts.requests)
+        return None
+
+
+@asynccontextmanager
+async def made_ready(
+    config: Config,
+    config_path: Path,
+    environ: Mapping[str, str],
+    privacy: Privacy,
+    note: Callable[[str], None],
+    target: Target | None = None,
+) -> AsyncIterator[Ready]:
+    """`target` is the config's, if that is open already."""
+    async with AsyncExitStack() as stack:
+        selection = select(config.scan, config_path, bool(config.target.secrets))
+        detectors = Detectors(chosen.case for chosen in selection.cases)
+        with _blamed_on(config_path):
+            secrets = [variable(environ, n, "target.secrets") for n in config.target.secrets]
+            if judge := Judge(config.judge, environ) if config.judge else None:
+                stack.push_async_callback(judge.target.close)
+            target = target or open_target(config.target, environ, secrets, note)
+            stack.push_async_callback(target.close)
+        plan = make_plan(config, selection, target.traits, secrets, privacy)
+        yield Ready(config, plan, target, detectors, judge, secrets)
+
+
+@contextmanager
+def _blamed_on(config: Path) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{config}: {error}") from None
