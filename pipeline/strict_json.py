@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 MAX_DEPTH = 64
 MAX_DIGITS = 640  # the least to which Python's own limit on integers can be set
 TOO_DEEP = "it is nested too deeply"
+_CHUNK = 1 << 20
 
 
 def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -52,7 +53,7 @@ def plain_json(text: bytes) -> Any:
 def shallow(value: Any, levels: int) -> Any:
     """What only just parses would overflow the stack later, when it is written or walked."""
     if containers_below(value, levels):
-        raise ValueError(TOO_DEEP)
+        raise ValueError(f"{TOO_DEEP}, past {levels} levels")
     return value
 
 
@@ -68,3 +69,23 @@ def containers_below(value: Any, levels: int) -> list[Any]:
             if type(item) in (dict, list)
         ]
     return found
+
+
+def has_more_values(text: bytes, most: int) -> bool:
+    """Whether over `most` commas and opening brackets lie outside its strings.
+
+    Three bytes of JSON can take eighty in memory, so this is asked before any of it is parsed.
+    """
+    if len(text) <= most or _marks(text) <= most:
+        return False
+    text, found, quoted = text.replace(b"\\\\", b"").replace(b'\\"', b""), 0, 0
+    for start in range(0, len(text), _CHUNK):
+        parts = text[start : start + _CHUNK].split(b'"')
+        if (found := found + _marks(b"".join(parts[quoted::2]))) > most:
+            return True
+        quoted = (quoted + len(parts) - 1) % 2
+    return False
+
+
+def _marks(text: bytes) -> int:
+    return text.count(b",") + text.count(b"[") + text.count(b"{")

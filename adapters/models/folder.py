@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from sakshi.pipeline.errors import ModelError
+from sakshi.pipeline.strict_json import MAX_DEPTH, has_more_values, shallow
 
 Progress = Callable[[str], None]
 
+MAX_FILE = 128 << 20  # of each file but the weights
+MAX_VALUES = 5_000_000
 INDEX = "model.safetensors.index.json"
 _NEEDED = ["config.json", "tokenizer.json", "tokenizer_config.json"]
 _SMALL = [
@@ -52,7 +55,13 @@ def weight_files(folder: Path) -> list[Path]:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_bytes().decode()
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE + 1)
+        if len(data) > MAX_FILE:
+            raise unreadable(path, f"it is over {MAX_FILE >> 20} MiB")
+        if has_more_values(data, MAX_VALUES):
+            raise unreadable(path, f"it has over {MAX_VALUES:,} values")
+        return data.decode()
     except OSError as error:
         raise unreadable(path, error.strerror) from None
     except UnicodeError:
@@ -63,7 +72,7 @@ def read_json(path: Path, *, optional: bool = False) -> dict[str, Any]:
     if optional and not path.exists():
         return {}
     try:
-        content = json.loads(read_text(path))
+        content = shallow(json.loads(read_text(path)), MAX_DEPTH)
     except (ValueError, RecursionError) as error:
         raise unreadable(path, f"it is not valid JSON: {error}") from None
     if not isinstance(content, dict):

@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 
 from sakshi.adapters.models.folder import unreadable
 
+MAX_HEADER = 128 << 20
+MAX_ENTRIES = 65_536  # of its metadata, and of its tensors
+MAX_ITEMS = 5_000_000  # in all of its arrays
 _NUMBERS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 _TYPES = dict(
@@ -84,21 +87,22 @@ def _read_part(path: Path) -> Gguf:
 
 class _Cursor:
     def __init__(self, data: mmap.mmap) -> None:
-        self.data, self.at = data, 0
+        self.data, self.at, self._items = data, 0, 0
 
     def numbers(self, layout: str) -> tuple[Any, ...]:
         found = struct.unpack_from(f"<{layout}", self.data, self.at)
         self.at += struct.calcsize(f"<{layout}")
+        if self.at > MAX_HEADER:
+            raise _too_long()
         return found
 
     def strings(self, count: int) -> list[bytes]:
         data, at, found = self.data, self.at, []
-        if count > (len(data) - at) // _LENGTH.size:
-            raise struct.error
+        end = min(len(data), MAX_HEADER)
         for _ in range(count):
             start = at + _LENGTH.size
-            if (at := start + _LENGTH.unpack_from(data, at)[0]) > len(data):
-                raise struct.error
+            if (at := start + _LENGTH.unpack_from(data, at)[0]) > end:
+                raise struct.error if at > len(data) else _too_long()
             found.append(data[start:at])
         self.at = at
         return found
@@ -111,14 +115,25 @@ class _Cursor:
         item, count = self.numbers("IQ") if kind == _ARRAY else (kind, 1)
         if item != _STRING and item not in _NUMBERS:
             raise ValueError(f"its metadata has a value of unknown type {item}")
+        if count > len(self.data) - self.at:
+            raise struct.error
+        self._items += count
+        if self._items > MAX_ITEMS:
+            raise ValueError(f"its metadata has over {MAX_ITEMS:,} values")
         items = self.strings(count) if item == _STRING else self.numbers(f"{count}{_NUMBERS[item]}")
         return items if kind == _ARRAY else items[0]
+
+
+def _too_long() -> ValueError:
+    return ValueError(f"its header is over {MAX_HEADER >> 20} MiB")
 
 
 def _parse(path: Path, cursor: _Cursor) -> Gguf:
     magic, version, tensor_count, option_count = cursor.numbers("4sIQQ")
     if magic != b"GGUF" or version not in (2, 3):
         raise ValueError("it is not a little-endian GGUF file of version 2 or 3")
+    if max(tensor_count, option_count) > MAX_ENTRIES:
+        raise ValueError(f"it lists over {MAX_ENTRIES:,} tensors or keys")
     found = Gguf([path], {}, {}, {})
     for _ in range(option_count):
         start, key = cursor.at, cursor.name()
