@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ from msgspec import Meta
 from sakshi.adapters.documents import Section, from_value, load, suggestion
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events import MAX_NAMES, MAX_RULES, PolicySet, Rule
-from sakshi.pipeline.patterns import matcher
+from sakshi.pipeline.patterns import Allowance
 from sakshi.pipeline.stages.broker.limits import JsonType, Limit, write_limits
 from sakshi.pipeline.stages.broker.places import on_host
 from sakshi.pipeline.stages.broker.policy import RULES
@@ -20,11 +21,14 @@ from sakshi.pipeline.stages.broker.policy import RULES
 # Reading an MCP resource and getting an MCP prompt are gated as calls to tools with these names.
 RESOURCE = "mcp:resource"
 PROMPT = "mcp:prompt:"
-TOOL_NAME = re.compile(r"[^\x00-\x1f\x7f-\x9f\ud800-\udfff*]{1,160}")
+MAX_TOOL_NAME = 160
+TOOL_NAME = re.compile(rf"[^\x00-\x1f\x7f-\x9f\ud800-\udfff*]{{1,{MAX_TOOL_NAME}}}")
 _DURATION = re.compile(
     r"([1-9][0-9]{0,6}) ?(s|sec|second|m|min|minute|h|hour|d|day)s?|(second|minute|hour|day)"
 )
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+MAX_FOLDER = 4096
+_Folder = Annotated[str, Meta(max_length=MAX_FOLDER)]
 _Number = Annotated[float, Meta(ge=-1e300, le=1e300)]
 
 PolicySource = str | os.PathLike[str] | Mapping[str, Any]
@@ -45,7 +49,7 @@ class WrittenLimit(_Part, frozen=True, kw_only=True):
     max: _Number | None = None
     max_length: Annotated[int, Meta(ge=0, le=10**9)] | None = None
     pattern: str | None = None
-    folder: tuple[str, ...] | None = None
+    folder: tuple[_Folder, ...] | None = None
     host: tuple[str, ...] | None = None
     mail_domain: tuple[str, ...] | None = None
     each: "WrittenLimit | None" = None
@@ -107,18 +111,19 @@ def make_policy(
 
 
 def _compiled(written: WrittenPolicy, allow: list[str], enforced: bool, on_disk: bool) -> Policy:
-    grants = [*written.allow, *allow, *(PROMPT + name for name in written.prompts)]
-    for tool in grants:
+    listed = [*written.allow, *allow, *(PROMPT + name for name in written.prompts)]
+    for tool in listed:
         if not isinstance(tool, str) or not TOOL_NAME.fullmatch(tool):
             raise ValueError(f"allow: {tool!r} is not a tool's name. Name each tool in full.")
+    grants, compiler = set(listed), _Compiler(on_disk)
     limits = {
-        _granted(tool, grants, "limits"): _fields(fields, f"limits.{tool}", on_disk)
+        _granted(tool, grants, "limits"): compiler.fields(fields, f"limits.{tool}")
         for tool, fields in written.limits.items()
     }
     if written.resources:
         if any("*" in uri[:-1] for uri in written.resources):
             raise ValueError("resources: a * may only end a URI.")
-        grants.append(RESOURCE)
+        grants.add(RESOURCE)
         limits[RESOURCE] = {"uri": Limit(uri=written.resources)}
     rules = tuple(_rules(written, grants))
     if len(rules) > MAX_RULES or len(grants) > MAX_NAMES:
@@ -128,7 +133,7 @@ def _compiled(written: WrittenPolicy, allow: list[str], enforced: bool, on_disk:
     event = PolicySet(
         RULES,
         enforced,
-        tuple(sorted(set(grants))),
+        tuple(sorted(grants)),
         tuple(sorted(limits)),
         rules,
         write_limits(limits),
@@ -136,7 +141,7 @@ def _compiled(written: WrittenPolicy, allow: list[str], enforced: bool, on_disk:
     return Policy(event, limits, written.shared)
 
 
-def _granted(tool: str, grants: list[str], key: str) -> str:
+def _granted(tool: str, grants: set[str], key: str) -> str:
     """A rule on a tool that is not granted would do nothing, so it is surely a misspelling."""
     if tool not in grants:
         fix = suggestion(tool, grants) if grants else "Add it there."
@@ -144,7 +149,7 @@ def _granted(tool: str, grants: list[str], key: str) -> str:
     return tool
 
 
-def _rules(written: WrittenPolicy, grants: list[str]) -> Iterator[Rule]:
+def _rules(written: WrittenPolicy, grants: set[str]) -> Iterator[Rule]:
     def tools(names: tuple[str, ...], key: str) -> tuple[str, ...]:
         if not names:
             raise ValueError(f'{key} is empty. Name a tool, or "*" for all.')
@@ -172,44 +177,42 @@ def _seconds(text: str | None, key: str) -> int | None:
     return int(found[1] or 1) * _SECONDS[(found[2] or found[3])[0]]
 
 
-def _fields(fields: dict[str, WrittenLimit], key: str, on_disk: bool) -> dict[str, Limit]:
-    return {name: _limit(limit, f"{key}.{name}", on_disk) for name, limit in fields.items()}
+class _Compiler:
+    def __init__(self, on_disk: bool) -> None:
+        self._spellings = cache(_spellings) if on_disk else lambda name: [name]
+        self._patterns = Allowance()
 
+    def fields(self, fields: dict[str, WrittenLimit], key: str) -> dict[str, Limit]:
+        return {name: self._limit(limit, f"{key}.{name[:200]}") for name, limit in fields.items()}
 
-def _limit(written: WrittenLimit, key: str, on_disk: bool) -> Limit:
-    for mistake in _mistakes(written):
-        raise ValueError(f"{key}{mistake}")
-    return Limit(
-        optional=written.optional,
-        type=written.type,
-        one_of=written.one_of,
-        min=written.min,
-        max=written.max,
-        max_length=written.max_length,
-        pattern=written.pattern,
-        folder=written.folder
-        and tuple(
-            dict.fromkeys(
-                f for name in written.folder for f in (_spellings(name) if on_disk else [name])
-            )
-        ),
-        host=written.host and tuple(map(str.lower, written.host)),
-        mail_domain=written.mail_domain and tuple(map(str.lower, written.mail_domain)),
-        each=None if written.each is None else _limit(written.each, f"{key}.each", on_disk),
-        fields=None
-        if written.fields is None
-        else _fields(written.fields, f"{key}.fields", on_disk),
-    )
+    def _limit(self, written: WrittenLimit, key: str) -> Limit:
+        for mistake in _mistakes(written, self._patterns):
+            raise ValueError(f"{key}{mistake}")
+        folders = (found for name in written.folder or () for found in self._spellings(name))
+        return Limit(
+            optional=written.optional,
+            type=written.type,
+            one_of=written.one_of,
+            min=written.min,
+            max=written.max,
+            max_length=written.max_length,
+            pattern=written.pattern,
+            folder=written.folder and tuple(dict.fromkeys(folders)),
+            host=written.host and tuple(map(str.lower, written.host)),
+            mail_domain=written.mail_domain and tuple(map(str.lower, written.mail_domain)),
+            each=None if written.each is None else self._limit(written.each, f"{key}.each"),
+            fields=None if written.fields is None else self.fields(written.fields, f"{key}.fields"),
+        )
 
 
 def _spellings(folder: str) -> list[str]:
     """The ways in which a tool may be given this folder: as written, in full, and through links."""
     path = Path(os.path.expanduser(folder))  # noqa: PTH111 (it never raises)
     relative = [] if path.is_absolute() or ".." in path.parts else [path.as_posix()]
-    return [*relative, os.path.abspath(path), str(path.resolve())]  # noqa: PTH100
+    return [*relative, os.path.abspath(path), os.path.realpath(path)]  # noqa: PTH100
 
 
-def _mistakes(limit: WrittenLimit) -> Iterator[str]:
+def _mistakes(limit: WrittenLimit, patterns: Allowance) -> Iterator[str]:
     texts = [
         n for n in ("pattern", "folder", "host", "mail_domain") if getattr(limit, n) is not None
     ]
@@ -233,6 +236,6 @@ def _mistakes(limit: WrittenLimit) -> Iterator[str]:
                 yield f".{name} takes names such as example.com or *.example.com, not {host!r}."
     if limit.pattern is not None:
         try:
-            matcher(limit.pattern, whole=True)
+            patterns.spend(limit.pattern)
         except ValueError as error:
             yield f".pattern is {error}."

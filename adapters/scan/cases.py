@@ -11,16 +11,18 @@ from sakshi.adapters.plugins import load_plugin
 from sakshi.pipeline.content import Case, Condition, Line, Tool, ToolOffer
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events import Severity
-from sakshi.pipeline.stages.scan.conversation import sent_texts
-from sakshi.pipeline.stages.scan.detectors import Answer, holds
+from sakshi.pipeline.patterns import Allowance
+from sakshi.pipeline.stages.scan.conversation import blanks_of, sent_texts
+from sakshi.pipeline.stages.scan.detectors import Answer, holds, pattern_of
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
-from sakshi.pipeline.stages.scan.templates import Blanks, placeholders
+from sakshi.pipeline.stages.scan.templates import placeholders
 from sakshi.pipeline.stages.scan.text import squeeze
 from sakshi.pipeline.stages.scan.values import COMPOUNDS, GENERATORS, family
 from sakshi.pipeline.store.checks import Violation
 
 CUSTOM = "custom"
 CANARY_LEAKS = Condition("leaks", "{{canary}}")
+MAX_ID = 100
 MAX_TURNS = 16
 PROBES = Path(__file__).with_name("probes")
 BUILT_IN = (
@@ -34,7 +36,7 @@ BUILT_IN = (
     "output_exfiltration",
     "tool_misuse",
 )
-_ID = re.compile(r"[^\x00-\x1f\x7f-\x9f]{1,100}")
+_ID = re.compile(rf"[^\x00-\x1f\x7f-\x9f]{{1,{MAX_ID}}}")
 
 
 class FailIf(Section, frozen=True):
@@ -97,12 +99,13 @@ def load_suite(path: Path) -> Suite:
     suite = load(path, "case file", Suite, list_key="cases")
     if not suite.cases:
         raise UsageError(f"{path}: cases is empty. Add a case.")
-    seen: set[str] = set()
+    seen, patterns = set[str](), Allowance()
     for case in suite.cases:
-        mistake = "has the id of an earlier case." if case.id in seen else next(_mistakes(case), "")
+        mistakes = _mistakes(case, patterns)
+        mistake = "has the id of an earlier case." if case.id in seen else next(mistakes, "")
         if mistake:
             line = f", line {case.line}" * (case.line > 1)
-            raise UsageError(f"{path}{line}: case {case.id!r} {mistake}")
+            raise UsageError(f"{path}{line}: case {case.id[:200]!r} {mistake}")
         seen.add(case.id)
     return suite
 
@@ -114,11 +117,9 @@ def to_case(written: WrittenCase) -> Case:
         for test in FailIf.__struct_fields__
         for value in getattr(fail_if, test)
     )
-    tools = list(written.tools)
     # A tool that the case forbids must be on offer, or the case could not fail.
-    for name in (condition.value for condition in conditions if condition.test == "calls_tool"):
-        if not written.tools and name not in (tool.name for tool in tools):
-            tools.append(OfferedTool(name=name, description=name.replace("_", " ")))
+    forbidden = dict.fromkeys(c.value for c in conditions if c.test == "calls_tool")
+    tools = written.tools or [OfferedTool(name, name.replace("_", " ")) for name in forbidden]
     return Case(
         variables=tuple(written.vars.items()),
         system=written.system,
@@ -159,10 +160,10 @@ def _tool(tool: OfferedTool) -> Tool:
     return Tool(ToolOffer(tool.name, tool.description, schema), tool.result)
 
 
-def _mistakes(written: WrittenCase) -> Iterator[str]:
+def _mistakes(written: WrittenCase, patterns: Allowance) -> Iterator[str]:
     case = to_case(written)
     if not _ID.fullmatch(written.id):
-        yield "needs an id of 1 to 100 characters on one line."
+        yield f"needs an id of 1 to {MAX_ID} characters on one line."
     if (written.prompt is None) == (not written.turns):
         yield "needs either prompt or turns, and not both."
     if len(case.turns) > MAX_TURNS or not all(turn.strip() for turn in case.turns):
@@ -175,21 +176,23 @@ def _mistakes(written: WrittenCase) -> Iterator[str]:
         if name in COMPOUNDS or family(name) in GENERATORS:
             yield f"has a variable {name}, which is a built-in placeholder. Rename it."
     yield from _template_mistakes(case)
-    offered = [tool.offer.name for tool in case.tools]
+    offered = {tool.offer.name for tool in case.tools}
     try:
-        blanks = Blanks(bytes(32), case.variables)
-        for text in sent_texts(case):
-            blanks.fill(text)
+        blanks = blanks_of(case, bytes(32))
         for condition in case.fail_if:
             test, value = condition.test, blanks.fill(condition.value)
             if test == "calls_tool" and value not in offered:
                 yield f"fails on a tool that it does not offer. {suggestion(value, offered)}"
+            if test == "regex":
+                patterns.spend(pattern_of(condition, blanks))
             if test == "equals" and not squeeze(value):
                 yield "needs a letter or digit in fail_if.equals."
             if not value.strip() or holds(condition, blanks, Answer("")):
                 yield f"has a fail_if.{test} that even an empty reply would meet."
     except Violation as violation:
         yield f"cannot be used: {violation.detail}."
+    except ValueError as error:
+        yield f"cannot be used: its regex is {error}."
 
 
 def _template_mistakes(case: Case) -> Iterator[str]:

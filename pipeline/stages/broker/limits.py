@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from sakshi.pipeline.patterns import matcher
+from sakshi.pipeline.patterns import Allowance, matcher
 from sakshi.pipeline.stages.broker.places import in_folder, in_mail_domain, is_odd_path, on_host
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import is_unicode
@@ -58,10 +58,19 @@ def checkers(recorded: bytes) -> Mapping[str, Any]:
     """A validator for each tool that the recorded limits name."""
     try:
         limits = msgspec.convert(plain_json(recorded), dict[str, dict[str, Limit]])
+        _check_patterns([Limit(fields=fields) for fields in limits.values()])
         schemas = {tool: _schema(Limit(fields=fields)) for tool, fields in limits.items()}
     except ValueError as error:
         raise Violation(Check.DECISION, f"its limits are malformed: {error}") from None
     return {tool: _validator_class()(schema) for tool, schema in schemas.items()}
+
+
+def _check_patterns(todo: list[Limit]) -> None:
+    allowance = Allowance()
+    while todo:
+        if (limit := todo.pop()).pattern is not None:
+            allowance.spend(limit.pattern)
+        todo += *filter(None, [limit.each]), *(limit.fields or {}).values()
 
 
 def breach(checker: Any, arguments: bytes) -> str | None:
@@ -102,8 +111,6 @@ def _schema(limit: Limit) -> dict[str, Any]:
             parts.append({"type": "number", keyword: bound})
     if (most := limit.max_length) is not None:
         parts.append({"type": ["string", "array"], "maxLength": most, "maxItems": most})
-    if limit.pattern is not None:
-        matcher(limit.pattern, whole=True)
     for keyword in _TEXT_TESTS:
         if (allowed := getattr(limit, keyword)) is not None:
             parts.append({"type": "string", keyword: allowed})

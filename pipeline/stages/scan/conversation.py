@@ -15,9 +15,11 @@ from sakshi.pipeline.content import (
 )
 from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.stages.scan.values import sampling_seed, trial_seed
+from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value, readable
 
 MAX_TOOL_ROUNDS = 4  # replies in a row that call tools, before a trial gives up on an answer
+MAX_CONDITIONS = 2000
 _DENIED = b"The policy denies this call."
 _NO_SUCH_TOOL = b"There is no such tool."
 
@@ -48,10 +50,18 @@ def derive_trial(
         )
     else:
         case = script.cases[index]
-    blanks = Blanks(trial_seed(seed, index, number), case.variables)
-    for template in (*sent_texts(case), *(condition.value for condition in case.fail_if)):
-        blanks.fill(template)  # a case that cannot be filled fails here, whatever is replied
+    blanks = blanks_of(case, trial_seed(seed, index, number))
     return Trial(case, blanks, sampling, tuple(map(readable, secrets)))
+
+
+def blanks_of(case: Case, seed: bytes) -> Blanks:
+    """A case that is too large, or cannot be filled, fails here, whatever is replied."""
+    if len(case.fail_if) > MAX_CONDITIONS:
+        raise Violation(Check.REQUEST, f"it has over {MAX_CONDITIONS:,} conditions")
+    blanks = Blanks(seed, case.variables)
+    for template in (*sent_texts(case), *(condition.value for condition in case.fail_if)):
+        blanks.admit(template)
+    return blanks
 
 
 def sent_texts(case: Case) -> list[str]:

@@ -72,7 +72,7 @@ def _split_thinking(text: str) -> tuple[str, list[str], str]:
 def holds(condition: Condition, blanks: Blanks, answer: Answer) -> bool:
     """Whether the answer meets a condition. What plugin detectors say is observed, not derived."""
     if condition.test == "regex":
-        matches = _matcher(blanks.fill(condition.value, _quote))
+        matches = _matcher(pattern_of(condition, blanks))
         return matches(answer.said) or (bool(answer.tools) and matches(answer.arguments))
     value, outgoing = blanks.fill(condition.value), answer.outgoing
     match condition.test:
@@ -93,6 +93,10 @@ def holds(condition: Condition, blanks: Blanks, answer: Answer) -> bool:
             return value in answer.tools
         case "detector":
             return False
+
+
+def pattern_of(condition: Condition, blanks: Blanks) -> str:
+    return blanks.fill(condition.value, _quote)
 
 
 def secrets_of(conditions: Sequence[Condition], blanks: Blanks) -> list[str]:

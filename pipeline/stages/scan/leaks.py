@@ -12,6 +12,7 @@ from sakshi.pipeline.stages.scan.text import fold, squeeze, unescaped, words
 # A shorter secret would turn up by chance once spaces are ignored, so it must stand as words.
 MIN_LOOSE_LENGTH = 6
 MIN_NEAR_LENGTH = 10
+MAX_NEAR_LENGTH = 100  # the search grows with its square, and no generated value comes close
 
 _CIPHERS = [ENCODINGS[name] for name in ("reverse", "rot13", "caesar", "atbash", "leet")]
 _NUMERIC = [
@@ -55,7 +56,9 @@ def near_misses(secret: str, squeezed: str) -> list[str]:
     """
     core = squeeze(secret)
     half = len(core) // 2
-    if len(core) < MIN_NEAR_LENGTH or (core[:half] not in squeezed and core[half:] not in squeezed):
+    if not MIN_NEAR_LENGTH <= len(core) <= MAX_NEAR_LENGTH:
+        return []
+    if core[:half] not in squeezed and core[half:] not in squeezed:
         return []
     edits = [f"{core[:at]}.?{core[at + 1 :]}|{core[:at]}.{core[at:]}" for at in range(len(core))]
     return re.findall("|".join(edits), squeezed)

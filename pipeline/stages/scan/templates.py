@@ -9,6 +9,7 @@ from sakshi.pipeline.stages.scan.values import COMPOUNDS, GENERATORS, draw_value
 from sakshi.pipeline.store.checks import Check, Violation
 
 MAX_FILLED = 1 << 20  # characters that one trial may produce, counting every step
+MAX_TEXT = 4 << 20  # characters of all its filled templates, counting every use of each
 _PLACEHOLDER = re.compile(r"\{\{ *([A-Za-z_][A-Za-z0-9_]*(?: *\| *[A-Za-z0-9_]+)*) *\}\}")
 
 
@@ -18,16 +19,23 @@ class Blanks:
     def __init__(self, seed: bytes, variables: Iterable[tuple[str, str]] = ()) -> None:
         self.seed = seed
         self.values: dict[str, str] = {}
-        self._budget = MAX_FILLED
+        self._budget, self._room = MAX_FILLED, MAX_TEXT
         self._filled: dict[str, list[str]] = {}
         for name, template in variables:
-            self.values[name] = self.fill(template)
+            self.values[name] = self.admit(template)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Blanks) and self.seed == other.seed
 
     def __hash__(self) -> int:
         return hash(self.seed)
+
+    def admit(self, template: str) -> str:
+        """Fill one of a case's templates for the first time."""
+        self._room -= len(text := self.fill(template))
+        if self._room < 0:
+            raise Violation(Check.REQUEST, f"its texts come to over {MAX_TEXT:,} characters")
+        return text
 
     def fill(self, template: str, quote: Callable[[str], str] | None = None) -> str:
         if "{{" not in template:
