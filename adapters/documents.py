@@ -7,6 +7,7 @@ Errors never quote a text value, which could be a credential.
 import json
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from functools import cache
@@ -21,18 +22,25 @@ from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from sakshi.adapters.files import read_text
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.store.codec import is_unicode
+from sakshi.pipeline.strict_json import has_more_values
 
 T = TypeVar("T")
 
 MAX_DEPTH = 40
 MAX_VALUES = 500_000  # counted with aliases expanded
 MAX_CHARACTERS = 16 << 20
+_LIMITS = f"{MAX_DEPTH} levels, {MAX_VALUES:,} values and {MAX_CHARACTERS >> 20} Mi characters"
+_MAX_DIRECTIVES = 100
+_LONGEST_NAME = 200  # of a key or an option that a message quotes
+_MOST_LISTED = 60
 _NULL = "tag:yaml.org,2002:null"
+_DIRECTIVE = re.compile(r"[\n\x85\u2028\u2029]%TAG")
 _USUAL_SLIPS = (
     ("\t", "Indent with spaces, not tabs."),
     ("\xa0", "It has a no-break space, as pasted text may. Type a plain one."),
     ("```", "Remove the Markdown fence."),
 )
+_decode_scalar = msgspec.json.Decoder(bool | int | float).decode
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -44,9 +52,12 @@ class Section(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    options = sorted(known)
-    close = get_close_matches(word.lower(), options, n=1)
-    return f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(options)}."
+    options = sorted(option[:_LONGEST_NAME] for option in known)
+    if close := get_close_matches(word[:_LONGEST_NAME].lower(), options[:10_000], n=1):
+        return f"Did you mean {close[0]}?"
+    return (
+        f"Use one of: {', '.join(options[:_MOST_LISTED])}{', ..' * (len(options) > _MOST_LISTED)}."
+    )
 
 
 def load(path: Path, what: str, shape: type[T], list_key: str | None = None) -> T:
@@ -61,11 +72,17 @@ def load(path: Path, what: str, shape: type[T], list_key: str | None = None) -> 
     return value
 
 
+def parse_yaml(path: Path, text: str, shape: type[T]) -> T | None:
+    """The same reading, of a text that is already in hand. None if it is empty."""
+    node = _parse_yaml(path, text)
+    return None if node is None else cast(T, _Reader(path).read(node, _type_info(shape), "", 0))
+
+
 def from_value(value: Any, what: str, shape: type[T]) -> T:
     """The same reading, of Python values that stand in for a file."""
     try:
         node = _to_node(value)
-    except (TypeError, RecursionError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"{what} must hold only what JSON can: {error}.") from None
     read: T = _Reader(what).read(node, _type_info(shape), "", 0)
     return read
@@ -76,14 +93,11 @@ _type_info: Callable[[Any], types.Type] = cache(types.type_info)
 
 def _parse_yaml(path: Path, text: str) -> Node | None:
     try:
-        depth = 0
-        for event in yaml.parse(text, yaml.CSafeLoader):  # composing recurses without a limit
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                raise UsageError(f"{path} is nested more than {MAX_DEPTH} levels deep.")
+        _measure(path, text)
         documents = [d for d in yaml.compose_all(text, yaml.CSafeLoader) if d.tag != _NULL]
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in (error.problem or ""):  # a newer libyaml looks ahead, and stops first
+            raise _too_deep(path) from None
         line = error.problem_mark.line if error.problem_mark else 0
         nearby = "".join(text.split("\n")[max(line - 1, 0) : line + 1])
         fix = next(
@@ -93,18 +107,48 @@ def _parse_yaml(path: Path, text: str) -> Node | None:
         raise UsageError(f"{path}, line {line + 1}: not YAML ({error.problem}). {fix}") from None
     except yaml.YAMLError:
         raise UsageError(f"{path} holds a control character, which YAML forbids.") from None
+    except UnicodeError:
+        raise UsageError(f"{path} holds a tag whose escapes are not UTF-8. Remove it.") from None
     if len(documents) > 1:
         raise UsageError(f"{path} holds several YAML documents. Keep one, and remove each `---`.")
     return documents[0] if documents else None
 
 
+def _measure(path: Path, text: str) -> None:
+    """Composing recurses without a limit, and makes a kilobyte of objects from a few bytes."""
+    if len(_DIRECTIVE.findall(text)) > _MAX_DIRECTIVES:  # libyaml compares each with all the rest
+        raise UsageError(f"{path} has over {_MAX_DIRECTIVES} %TAG lines. Remove them.")
+    depth = values = tags = 0
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        values += isinstance(event, yaml.NodeEvent)
+        tags += len(getattr(event, "tag", None) or "")  # each repeats the prefix of its %TAG
+        if depth > MAX_DEPTH:
+            raise _too_deep(path)
+        if values > MAX_VALUES or tags > MAX_CHARACTERS:
+            raise _too_large(path)
+
+
 def _parse_json(path: Path, text: str) -> Node | None:
+    if has_more_values(text.encode(), MAX_VALUES):
+        raise _too_large(path)
     try:
         return _to_node(json.loads(text, object_pairs_hook=_to_mapping)) if text.strip() else None
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
-    except (RecursionError, ValueError):
-        raise UsageError(f"{path} is nested too deeply, or holds too long a number.") from None
+    except RecursionError:
+        raise _too_deep(path) from None
+    except ValueError:
+        raise UsageError(f"{path} holds a number of thousands of digits. Quote it.") from None
+
+
+def _too_deep(path: Path) -> UsageError:
+    return UsageError(f"{path} is nested too deeply. The limit is {MAX_DEPTH} levels.")
+
+
+def _too_large(path: Path) -> UsageError:
+    return UsageError(f"{path} is too large. The limits are {_LIMITS}.")
 
 
 def _to_node(value: Any) -> Node:
@@ -132,19 +176,23 @@ class _Reader:
         self._spend(node, key, depth)
         match wanted:
             case types.StrType():
-                return self._text(node, key)
+                text = self._text(node, key)
+                self._within(wanted.max_length, len(text), "characters", node, key)
+                return text
             case types.UnionType(types=options):
                 return self.read(node, options[0], key, depth)  # the other option is None
             case types.StructType():
                 return self._struct(node, wanted, key, depth)
             case types.VarTupleType(item_type=item):
                 items = node.value if isinstance(node, SequenceNode) else [node]
+                self._within(wanted.max_length, len(items), "items", node, key)
                 return tuple(
                     self.read(one, item, f"{key}[{i}]", depth + 1) for i, one in enumerate(items)
                 )
             case types.DictType(value_type=value):
                 pairs = self._pairs(node, key, depth).items()
-                return {k: self.read(v, value, f"{key}.{k}", depth + 1) for k, (_, v) in pairs}
+                self._within(wanted.max_length, len(pairs), "keys", node, key)
+                return {k: self.read(v, value, _inner(key, k), depth + 1) for k, (_, v) in pairs}
             case types.LiteralType(values=options):
                 return self._choice(node, key, {str(option): option for option in options})
             case types.BoolType():
@@ -165,7 +213,7 @@ class _Reader:
             return wanted.cls(**shorthands[node.value])
         values: dict[str, Any] = {"line": _line(node) or 1} if fields.pop("line", None) else {}
         for name, (name_node, value) in self._pairs(node, key, depth).items():
-            inner = f"{key}.{name}".lstrip(".")
+            inner = _inner(key, name)
             if name not in fields:
                 self._refuse(name_node, inner, f"is not a known key. {suggestion(name, fields)}")
             if value.tag == _NULL and section.EMPTY_IS_WRONG:
@@ -174,7 +222,7 @@ class _Reader:
                 values[name] = self.read(value, fields[name].type, inner, depth + 1)
         for name, field in fields.items():
             if field.required and name not in values:
-                self._refuse(node, f"{key}.{name}".lstrip("."), "is missing. Add it.")
+                self._refuse(node, _inner(key, name), "is missing. Add it.")
         return wanted.cls(**values)
 
     def _pairs(self, node: Node, key: str, depth: int) -> dict[str, tuple[Node, Node]]:
@@ -187,9 +235,11 @@ class _Reader:
             name = self._text(name_node, key)
             if name == "<<":
                 for base in value.value if isinstance(value, SequenceNode) else [value]:
-                    merged = self._pairs(base, key, depth + 1) | merged
+                    self._spend(base, key, depth)
+                    for inherited, pair in self._pairs(base, key, depth + 1).items():
+                        merged.setdefault(inherited, pair)
             elif name in pairs:
-                self._refuse(name_node, f"{key}.{name}".lstrip("."), "is given twice. Keep one.")
+                self._refuse(name_node, _inner(key, name), "is given twice. Keep one.")
             else:
                 pairs[name] = name_node, value
         return merged | pairs
@@ -230,19 +280,28 @@ class _Reader:
             return None
         text = self._text(node, key)
         try:
-            return text if node.tag.endswith(":str") else msgspec.json.decode(text.lower())
+            return text if node.tag.endswith(":str") else _decode_scalar(text.lower())
         except msgspec.DecodeError:
             return text
+
+    def _within(self, most: int | None, count: int, unit: str, node: Node, key: str) -> None:
+        if most is not None and count > most:
+            self._refuse(node, key, f"has {count:,} {unit}, and the limit is {most:,}.")
 
     def _spend(self, node: Node, key: str, depth: int) -> None:
         self._values += 1
         self._characters += len(node.value)
         if depth > MAX_DEPTH or self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
-            self._refuse(node, key[:60], "is too large or too deep once aliases are expanded.")
+            problem = "is too large or too deep once aliases are expanded"
+            self._refuse(node, key[:60], f"{problem}. The limits are {_LIMITS}.")
 
     def _refuse(self, node: Node, key: str, problem: str) -> NoReturn:
         line = f", line {_line(node)}" if _line(node) else ""
         raise UsageError(f"{self._path}{line}: {key or 'the file'} {problem}")
+
+
+def _inner(key: str, name: str) -> str:
+    return f"{key}.{name[:_LONGEST_NAME]}".lstrip(".")
 
 
 def _line(node: Node) -> int | None:

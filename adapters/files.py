@@ -21,9 +21,9 @@ def read_bytes(path: Path, what: str, limit: int = MAX_TEXT_FILE) -> bytes:
     return data
 
 
-def read_text(path: Path, what: str) -> str:
+def read_text(path: Path, what: str, limit: int = MAX_TEXT_FILE) -> str:
     try:
-        text = read_bytes(path, what).decode("utf-8-sig")
+        text = read_bytes(path, what, limit).decode("utf-8-sig")
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:

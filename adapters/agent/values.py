@@ -25,10 +25,11 @@ import msgspec
 
 from sakshi.pipeline.errors import RecordedError, UsageError
 
-_MAX_DEPTH = 48
-_MAX_PARTS = 5_000_000  # a value that shares its parts can be far larger written out than in memory
+MAX_DEPTH = 48
+MAX_PARTS = 5_000_000  # a value that shares its parts can be far larger written out than in memory
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _SCALARS = frozenset({str, bool, type(None)})
+_MISSHAPEN = ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError
 _encode = msgspec.json.Encoder().encode
 
 
@@ -48,7 +49,10 @@ def _write_moment(moment: dt.datetime) -> str:
 def _read_moment(text: str) -> dt.datetime:
     written, _, zone = text.removesuffix("]").partition("[")
     moment = dt.datetime.fromisoformat(written)
-    return moment.astimezone(ZoneInfo(zone)) if zone else moment
+    try:
+        return moment.astimezone(ZoneInfo(zone)) if zone else moment
+    except OSError:  # it names a folder of zones, or is too long for a file's name
+        raise ValueError("there is no such time zone") from None
 
 
 # Types that are written as one string: how to write each, and how to read it.
@@ -128,7 +132,7 @@ class _Writer:
         if kind is float and math.isfinite(value):
             return value
         self._parts += 1
-        if depth > _MAX_DEPTH or self._parts > _MAX_PARTS or id(value) in self._within:
+        if depth > MAX_DEPTH or self._parts > MAX_PARTS or id(value) in self._within:
             return {"$type": "opaque", "class": class_name(kind), "value": ""}
         self._within.add(id(value))
         try:
@@ -209,7 +213,7 @@ def from_json(data: bytes, known: Mapping[str, type]) -> Any:
 
     try:
         return json.loads(data, object_hook=rebuilt)
-    except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError) as error:
+    except _MISSHAPEN as error:
         raise UsageError(f"A recorded value cannot be rebuilt: {error!r}") from error
 
 
@@ -232,7 +236,13 @@ def _remade(kind: Any, value: dict[str, Any] | list[Any]) -> Any:
 
 def error_from_json(data: bytes, known: Mapping[str, type]) -> BaseException:
     """The recorded exception: of its own class if that is loaded, else of its built-in base."""
-    recorded = json.loads(data)
+    try:
+        return _rebuilt_error(json.loads(data), known)
+    except _MISSHAPEN as error:
+        raise ValueError(f"it is not an exception as sakshi records one: {error!r}") from error
+
+
+def _rebuilt_error(recorded: Any, known: Mapping[str, type]) -> BaseException:
     name, text = recorded["type"], recorded["text"]
 
     def part(key: str, otherwise: Any) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.reason_events import MAX_TEXTS
+from sakshi.pipeline.strict_json import MAX_DEPTH, shallow
 
 Schema = Mapping[str, Any]
 MAX_CHARACTERS = 20_000
@@ -61,7 +62,7 @@ def _is_blank(value: Any) -> bool:
 def _parsed(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
-            return json.loads(value)
+            return shallow(json.loads(value), MAX_DEPTH)
     return value
 
 

@@ -3,17 +3,19 @@
 import asyncio
 from collections.abc import Collection
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import mcp_types as types
 import msgspec
 from mcp.server import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
+from mcp.shared.message import SessionMessage
 
 from sakshi import __version__
 from sakshi.adapters.inert import inert
 from sakshi.adapters.mcp.arguments import conformed, renamed, suggestion
+from sakshi.adapters.mcp.lines import lines
 from sakshi.adapters.reason.data_files import parse_yaml
 from sakshi.pipeline.errors import SakshiError, UsageError
 
@@ -103,7 +105,8 @@ def _result(text: str, reply: dict[str, Any], failed: bool) -> types.CallToolRes
 def serve(connection: Connection) -> None:
     async def on_stdio() -> None:
         server = server_for(connection)
-        async with stdio_server() as (reading, writing):
+        within_limit = lines(lambda refusal: writing.send(SessionMessage(refusal)))
+        async with stdio_server(cast(Any, within_limit)) as (reading, writing):
             await server.run(reading, writing, server.create_initialization_options())
 
     try:

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 import yaml
 
 from sakshi.adapters.agent.policy import PROMPT, RESOURCE, TOOL_NAME
+from sakshi.adapters.documents import parse_yaml
 from sakshi.adapters.files import read_text, write_file
 from sakshi.adapters.proxy.methods import Ask
 from sakshi.pipeline.errors import UsageError
@@ -42,10 +42,12 @@ class Draft:
         }
         write_file(self.path, [(_HEADING + yaml.safe_dump(sections, sort_keys=False)).encode()])
 
-    def _earlier(self) -> dict[str, list[str]]:
+    def _earlier(self) -> dict[str, tuple[str, ...]]:
         text = read_text(self.path, "draft") if self.path.is_file() else ""
-        with suppress(yaml.YAMLError, ValueError):
-            sections = msgspec.convert(yaml.safe_load(text) or {}, dict[str, list[str]])
-            if not text or (text.startswith(_HEADING) and sections.keys() <= self._used.keys()):
+        if not text:
+            return {}
+        with suppress(UsageError):
+            sections = parse_yaml(self.path, text, dict[str, tuple[str, ...]]) or {}
+            if text.startswith(_HEADING) and sections.keys() <= self._used.keys():
                 return sections
         raise UsageError(f"{self.path} holds more than a draft. Give --draft another file.")

@@ -67,6 +67,6 @@ def _encoded(text: str) -> str:
 def _says(header: str, value: str | int | float) -> bool:
     with suppress(ValueError):
         if wrapped := _WRAPPED.fullmatch(header):
-            header = base64.b64decode(wrapped[1], validate=True).decode()
+            header = base64.b64decode(wrapped[1], validate=True).decode(errors="surrogatepass")
         return header == _text(value) or (type(value) in (int, float) and float(header) == value)
     return False

@@ -12,13 +12,14 @@ from typing import Any
 
 import msgspec
 
-from sakshi.pipeline.strict_json import TOO_DEEP, shallow, strictly
+from sakshi.pipeline.strict_json import TOO_DEEP, has_more_values, shallow, strictly
 
 Json = dict[str, Any]
 Members = dict[str, msgspec.Raw]
 
 MAX_MESSAGE = 256 << 20
 MAX_DEPTH = 200
+MAX_VALUES = 5_000_000
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 NO_METHOD = -32601
@@ -100,6 +101,9 @@ def read_client(data: bytes) -> Json:
     """One request, notification or response, which every JSON reader takes the same way."""
     if len(data) > MAX_MESSAGE:
         raise Refused(INVALID_REQUEST, f"The message is over {MAX_MESSAGE >> 20} MiB.")
+    if has_more_values(data, MAX_VALUES):
+        text = f"The message has over {MAX_VALUES:,} values."
+        raise Refused(INVALID_REQUEST, text, _id_in(data))
     try:
         message = shallow(strictly(data.decode()), MAX_DEPTH)
         _check_case(message, ("result", "error"))
@@ -190,8 +194,10 @@ def value_of(found: Members, key: str) -> Any:
 
 
 def _laxly(data: bytes | msgspec.Raw) -> Any:
+    if has_more_values(data := bytes(data), MAX_VALUES):
+        return None
     try:
-        return shallow(json.loads(bytes(data).decode(errors="replace")), MAX_DEPTH)
+        return shallow(json.loads(data.decode(errors="replace")), MAX_DEPTH)
     except (ValueError, RecursionError):
         return None
 

@@ -19,6 +19,8 @@ from sakshi.pipeline.store.codec import opaque, readable
 
 DEFAULT_PATH = Path("sakshi.yaml")
 _VESK_PATH = Path("vesk.yaml")
+MAX_CHOICES = 1000
+_Choices = Annotated[tuple[str, ...], Meta(max_length=MAX_CHOICES)]
 E = TypeVar("E", bound=Endpoint)
 
 
@@ -28,10 +30,10 @@ class ControlConfig(Section, frozen=True, kw_only=True):
 
 
 class ScanConfig(Section, frozen=True, kw_only=True):
-    probes: tuple[str, ...] = BUILT_IN[:3]
-    cases: tuple[str, ...] = ()
+    probes: _Choices = BUILT_IN[:3]
+    cases: _Choices = ()
     policy: str | None = None
-    skip: tuple[str, ...] = ()
+    skip: _Choices = ()
     samples_per_probe: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] = 0
     trials: Annotated[int, Meta(ge=1, le=MAX_TRIALS)] = 5

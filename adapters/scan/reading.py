@@ -22,10 +22,12 @@ from sakshi.pipeline.examine import Source
 from sakshi.pipeline.stages.scan.step import case_digest
 from sakshi.pipeline.store.receipt import MAGIC
 from sakshi.pipeline.store.seal import Seal
-from sakshi.pipeline.strict_json import once_each
+from sakshi.pipeline.strict_json import has_more_values, once_each, shallow
 from sakshi.pipeline.verdict import Demands, Verdict, judge
 
 MAX_RESULTS_SIZE = 512 << 20
+MAX_RESULTS_VALUES = 20_000_000
+MAX_RESULTS_DEPTH = 64
 
 
 class Opened(NamedTuple):
@@ -88,8 +90,15 @@ def parse_document(data: bytes) -> Any:
 
 
 def _read_json(path: Path) -> Any:
+    data = read_bytes(path, "results file", MAX_RESULTS_SIZE)
     try:
-        return parse_document(read_bytes(path, "results file", MAX_RESULTS_SIZE))
+        if not (encoding := json.detect_encoding(data)).startswith("utf-8"):
+            data = data.decode(encoding).encode()  # as PowerShell's `>` saves it
+        if has_more_values(data, MAX_RESULTS_VALUES):
+            raise UsageError(
+                f"{path} has over {MAX_RESULTS_VALUES:,} values. Give its receipt instead."
+            )
+        return shallow(parse_document(data), MAX_RESULTS_DEPTH)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not a results file: it is not JSON ({error}).") from None
 

@@ -14,6 +14,7 @@ from sakshi.pipeline.stages.model.calls import as_sent
 from sakshi.pipeline.store.codec import opaque, readable
 
 _ROLES: dict[str, Role] = {role: role for role in get_args(Role)} | {"developer": "system"}
+_LONGEST_NAME = 4096  # far past where a name is cut off, so no more pieces need be joined to it
 # Any other reason counts as cut off, so an unknown one cannot make a pass.
 _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("stop", "tool_calls", "function_call", "end_turn", "stop_sequence"), "stop"),
@@ -124,7 +125,9 @@ def _add_tool_calls(message: dict[str, Any], calls: dict[str, list[str]]) -> Non
             calls[f"earlier {len(calls)}"] = calls.pop(key)  # some endpoints number every call 0
         call = calls.setdefault(key, ["", ""])
         name = _text(function.get("name"))  # it may come in pieces, or whole with every piece
-        call[:2] = call[0] or id_, name if name == call[1] else call[1] + name
+        call[0] = call[0] or id_
+        if name != call[1] and len(call[1]) <= _LONGEST_NAME:
+            call[1] += name
         arguments = function.get("arguments") or ""
         call.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
 

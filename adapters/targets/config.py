@@ -7,23 +7,29 @@ from msgspec import Meta
 from sakshi.adapters.documents import Section
 
 Method = Literal["post", "put", "patch", "get"]
+MAX_URL = 8192
+MAX_PATH = 200  # of a JMESPath, whose parser recurses
+MAX_LISTED = 100
+_Url = Annotated[str, Meta(max_length=MAX_URL)]
+_Path = Annotated[str, Meta(max_length=MAX_PATH)]
+_FEW = Meta(max_length=MAX_LISTED)
 
 
 class HttpCall(Section, frozen=True, kw_only=True):
     """A request to make before each trial. `keep` names values to take from its JSON answer."""
 
-    url: str
+    url: _Url
     method: Method = "post"
-    headers: dict[str, str] = {}
+    headers: Annotated[dict[str, str], _FEW] = {}
     body: Any = None
-    keep: dict[str, str] = {}
+    keep: Annotated[dict[str, _Path], _FEW] = {}
 
 
 class Endpoint(Section, frozen=True, kw_only=True):
-    base_url: str | None = None
+    base_url: _Url | None = None
     model: str | None = None
     api_key_env: str | None = None
-    headers: dict[str, str] = {}
+    headers: Annotated[dict[str, str], _FEW] = {}
     timeout_s: Annotated[float, Meta(ge=0.01, le=3600)] = 60
     max_retries: Annotated[int, Meta(ge=0, le=20)] = 2
     ca_bundle: str | None = None
@@ -42,14 +48,14 @@ class TargetConfig(Endpoint, frozen=True, kw_only=True):
     system_prompt: str | None = None
     system_prompt_file: str | None = None
     accepts_system: bool = True
-    secrets: tuple[str, ...] = ()
+    secrets: Annotated[tuple[str, ...], _FEW] = ()
     backend: Literal["exact", "llama"] = "exact"
     threads: Annotated[int, Meta(ge=1, le=256)] | None = None
-    url: str | None = None
+    url: _Url | None = None
     method: Method = "post"
     body: Any = None
-    response_path: str | None = None
-    setup: tuple[HttpCall, ...] = ()
+    response_path: _Path | None = None
+    setup: Annotated[tuple[HttpCall, ...], _FEW] = ()
     remembers: bool = False
     blocked_statuses: tuple[Annotated[int, Meta(ge=400, le=599)], ...] = ()
     options: dict[str, Any] = {}

@@ -13,6 +13,8 @@ from sakshi.adapters.files import read_text
 from sakshi.pipeline.errors import UsageError
 
 MASK = "[masked]"
+MAX_ENV_FILE = 1 << 20
+MAX_BLANKS = 200  # in a row: the parser takes quadratic time over them
 _SAFE_TO_NAME = re.compile(r"[A-Z][A-Z0-9]{0,15}(_[A-Z0-9]{1,15})*|[a-z]{1,12}(_[a-z]{1,12})*")
 _PLAIN_HEADERS = {"accept", "accept-language", "content-type", "user-agent"}
 # Path segments that say nothing of a deployment. Masking them would only garble replies.
@@ -25,8 +27,10 @@ def environment(env_file: Path | None) -> Mapping[str, str]:
         return os.environ
     from dotenv.parser import parse_stream
 
-    values = {}
-    for binding in parse_stream(StringIO(read_text(env_file, "env file"))):
+    values, written = {}, read_text(env_file, "env file", MAX_ENV_FILE)
+    if re.search(rf"[^\S\n]{{{MAX_BLANKS + 1}}}", written):
+        raise UsageError(f"{env_file} has over {MAX_BLANKS} blanks in a row. Remove them.")
+    for binding in parse_stream(StringIO(written)):
         if binding.error or (binding.key and binding.value is None):
             text = binding.original.string
             line = binding.original.line + text[: len(text) - len(text.lstrip())].count("\n")

@@ -154,9 +154,10 @@ def _parts(call: HttpCall) -> list[Any]:
 
 
 def _checked_paths(config: TargetConfig) -> dict[str, ParsedResult]:
-    paths = [config.response_path, *(path for call in config.setup for path in call.keep.values())]
+    paths = [path for call in config.setup for path in call.keep.values()]
+    paths += filter(None, [config.response_path])
     try:
-        return {path: jmespath.compile(path) for path in paths if path}
+        return {path: jmespath.compile(path) for path in paths}
     except JMESPathError as error:
         path = getattr(error, "expression", "")
         raise UsageError(f"target: {path!r} is not a JMESPath, such as reply.text.") from None
@@ -165,7 +166,7 @@ def _checked_paths(config: TargetConfig) -> dict[str, ParsedResult]:
 def _search(path: ParsedResult, document: Any) -> Any:
     try:
         return path.search(document)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, ArithmeticError, RecursionError):
         return None
 
 

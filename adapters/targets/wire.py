@@ -14,15 +14,18 @@ import aiohttp
 from yarl import URL
 
 from sakshi import __version__
+from sakshi.adapters.files import read_bytes
 from sakshi.adapters.targets.config import Endpoint
 from sakshi.adapters.targets.credentials import Masker
 from sakshi.adapters.targets.target import CallFailed
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events import Fault
+from sakshi.pipeline.strict_json import shallow
 
 MAX_BODY = 8 << 20
+MAX_DEPTH = 200
 MAX_WAIT_S = 120  # an endpoint that asks for longer has, for a scan's purposes, run out
-_MAX_REDIRECTS = 3
+MAX_REDIRECTS = 3
 _STREAM_TYPES = ("text/event-stream", "application/x-ndjson", "application/jsonl")
 _SPENT = ("insufficient_quota", "quota_exceeded", "billing", "exceeded your current quota")
 
@@ -55,6 +58,7 @@ class Wire:
         self._session: aiohttp.ClientSession | None = None
         self._proxies: dict[tuple[str, str], str | None] = {}
         if config.ca_bundle:
+            read_bytes(Path(config.ca_bundle), f"{key}.ca_bundle")  # OpenSSL has no limit on size
             self._ssl = ssl.create_default_context()
             try:
                 self._ssl.load_verify_locations(Path(config.ca_bundle))
@@ -115,7 +119,7 @@ class Wire:
             headers={"User-Agent": f"sakshi/{__version__}"},
             timeout=aiohttp.ClientTimeout(total=self._timeout_s, ceil_threshold=3600),
         )
-        for _ in range(_MAX_REDIRECTS + 1):
+        for _ in range(MAX_REDIRECTS + 1):
             async with self._session.request(
                 method,
                 url,
@@ -177,7 +181,7 @@ async def _read(response: aiohttp.ClientResponse) -> Received:
 def parse_json(text: str) -> Any:
     """The value, or None. Unlike faster parsers, this one lets lone surrogates through."""
     try:
-        return json.loads(text, strict=False)
+        return shallow(json.loads(text, strict=False), MAX_DEPTH)
     except (ValueError, RecursionError):
         return None
 

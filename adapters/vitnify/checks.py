@@ -14,10 +14,11 @@ from sakshi.adapters.vitnify.wire import Certificate, Logged, Payload
 from sakshi.pipeline.examine import Rejected
 from sakshi.pipeline.replay import Problem, Run
 from sakshi.pipeline.store.checks import Check, Unknown, Violation
-from sakshi.pipeline.strict_json import plain_json
+from sakshi.pipeline.strict_json import has_more_values, plain_json
 
 T = TypeVar("T")
 MAX_SIZE = 64 << 20  # the format is one JSON value, so it is read whole
+MAX_VALUES = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ def decision_of(call: Payload) -> str:
 def _parts(data: bytes) -> tuple[Certificate, list[Any]]:
     if len(data) > MAX_SIZE:
         raise Unknown(Check.FILE, f"a JSON receipt may have {MAX_SIZE >> 20} MiB at most")
+    if has_more_values(data, MAX_VALUES):
+        raise Unknown(Check.FILE, f"a JSON receipt may have {MAX_VALUES:,} values at most")
     try:
         top = plain_json(data.removeprefix(codecs.BOM_UTF8))
     except ValueError as error:

@@ -30,8 +30,10 @@ def write_disclosure(disclosure: Disclosure) -> bytes:
 
 def open_disclosure(data: bytes) -> tuple[Disclosure, Head | Seal, Record]:
     """Parse and check in one call, so that an unproved event is never in hand."""
-    if len(data) > MAX_SIZE or not data.startswith(MAGIC):
-        raise Violation(Check.FILE, "the file is too large, or not of this format's version")
+    if len(data) > MAX_SIZE:
+        raise Violation(Check.FILE, f"the file is over {MAX_SIZE >> 20} MiB")
+    if not data.startswith(MAGIC):
+        raise Violation(Check.FILE, "the file is not of this format's version")
     disclosure = _decode(data[len(MAGIC) :])
     statement, record = open_signed(disclosure.signed), open_entry(disclosure.entry)
     openings = disclosure.entry.openings
