@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test lint portability bench schema constraints
+.PHONY: help demo test lint portability fuzz bench schema constraints
 
 help: ## List these targets
 	@grep -E '^[a-z]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -22,6 +22,13 @@ lint: .venv/developing ## Check style, types and the direction of imports
 
 portability: .venv/developing .tools/aarch64/python ## Check the engine's bits on AArch64, under qemu
 	AARCH64_PYTHON=$(CURDIR)/.tools/aarch64/python $(BIN)/pytest tests/engine/on_aarch64.py
+
+fuzz: .venv/fuzzing ## Fuzz each parser for FUZZ_SECONDS, or only those in FUZZ_TARGETS
+	$(BIN)/python -m fuzz $(or $(FUZZ_SECONDS),30) $(FUZZ_TARGETS)
+
+.venv/fuzzing: .venv/developing
+	$(PIP) atheris==3.0.0
+	@touch $@
 
 bench: .venv/peers .tools/garak/installed .tools/memory/installed ## Time sakshi beside its peers (compiles llama.cpp once)
 	$(BIN)/python -m compileall -q src/sakshi/*.py src/sakshi/pipeline/ src/sakshi/adapters/
