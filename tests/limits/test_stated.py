@@ -1,0 +1,149 @@
+"""Every number in the tables of docs/limits.md is the code's."""
+
+import re
+from importlib import import_module
+
+from msgspec import inspect
+
+from sakshi.adapters.scan.config import ScanConfig
+from sakshi.adapters.targets.config import Endpoint
+from tests.support.cli import ROOT
+
+UNITS = {"": 1, " Ki": 1 << 10, " Mi": 1 << 20}
+# Each row, and where its numbers are: a constant under adapters or pipeline, or `=` a config's key.
+SOURCES = {
+    "Config, case, policy, prompt, CA bundle or trust file": ["files.MAX_TEXT_FILE"],
+    "A config, case or policy file, with aliases expanded": [
+        "documents.MAX_DEPTH",
+        "documents.MAX_VALUES",
+        "documents.MAX_CHARACTERS",
+        "documents._MAX_DIRECTIVES",
+    ],
+    "An env file": ["targets.credentials.MAX_ENV_FILE", "targets.credentials.MAX_BLANKS"],
+    "A URL; a JMESPath": ["targets.config.MAX_URL", "targets.config.MAX_PATH"],
+    "`headers`, `secrets`, `setup` and `keep`": ["targets.config.MAX_LISTED"],
+    "`probes`, `cases` and `skip`": ["scan.config.MAX_CHOICES"],
+    "`max_concurrency`": ["=max_concurrency"],
+    "`max_retries`; `max_tokens`; `timeout_s`": ["=max_retries", "=max_tokens", "=timeout_s"],
+    "Cases in a scan; trials of a case": ["events.MAX_CASES", "events.MAX_TRIALS"],
+    "A case's id; its turns; its conditions": [
+        "scan.cases.MAX_ID",
+        "scan.cases.MAX_TURNS",
+        "stages.scan.conversation.MAX_CONDITIONS",
+    ],
+    "What a trial's placeholders fill; all of its texts": [
+        "stages.scan.templates.MAX_FILLED",
+        "stages.scan.templates.MAX_TEXT",
+    ],
+    "A regex; all those of one file, compiled": [
+        "patterns.MAX_PATTERN",
+        "patterns.MAX_INSTRUCTIONS",
+    ],
+    "A policy's grants; its budgets and order rules": ["events.MAX_NAMES", "events.MAX_RULES"],
+    "A granted tool's name; a folder's": ["agent.policy.MAX_TOOL_NAME", "agent.policy.MAX_FOLDER"],
+    "An HTTP answer, decompressed": ["targets.wire.MAX_BODY", "targets.wire.MAX_DEPTH"],
+    "A reply's text, or its refusal; its reasoning": [
+        "targets.replies.MAX_TEXT",
+        "targets.replies.MAX_REASONING",
+    ],
+    "A reply's tool calls": [
+        "targets.replies.MAX_TOOL_CALLS",
+        "targets.replies.MAX_ARGUMENTS",
+        "targets.replies._MAX_LABEL",
+    ],
+    "Replies in a row that call tools": ["stages.scan.conversation.MAX_TOOL_ROUNDS"],
+    "Redirects": ["targets.wire.MAX_REDIRECTS"],
+    "`Retry-After` on a 429": ["targets.wire.MAX_WAIT_S"],
+    "A plugin detector": ["scan.observers.DETECTOR_TIMEOUT_S"],
+    "A judge's or detector's note": ["scan.observers._MAX_NOTE"],
+    "A tool call's arguments, as JSON": ["agent.intents.MAX_CONTENT"],
+    "Arguments that a policy limits": ["strict_json.MAX_DEPTH", "strict_json.MAX_DIGITS"],
+    "A tool's result, as JSON": ["agent.intents.MAX_CONTENT"],
+    "A recorded Python value": ["agent.values.MAX_DEPTH", "agent.values.MAX_PARTS"],
+    "A client's message to the proxy": [
+        "proxy.messages.MAX_MESSAGE",
+        "proxy.messages.MAX_DEPTH",
+        "proxy.messages.MAX_VALUES",
+    ],
+    "A server's message to the proxy": ["proxy.messages.MAX_MESSAGE"],
+    "Pages of a server's tool list": ["proxy.listing._MAX_PAGES"],
+    "A message to the reasoning server": ["mcp.lines.MAX_LINE"],
+    "A text in its arguments; a list; a number": [
+        "mcp.arguments.MAX_CHARACTERS",
+        "reason_events.MAX_TEXTS",
+        "mcp.arguments.MAX_INTEGER",
+    ],
+    "A claim, when contradictions are sought; a search": [
+        "reason.statements.MAX_CHARACTERS",
+        "reason.search._MAX_TERMS",
+    ],
+    "Each JSON file or template in a model's folder": [
+        "models.folder.MAX_FILE",
+        "models.folder.MAX_VALUES",
+    ],
+    "Nesting in its configs and index": ["strict_json.MAX_DEPTH"],
+    "A GGUF header": [
+        "models.gguf_file.MAX_HEADER",
+        "models.gguf_file.MAX_ENTRIES",
+        "models.gguf_file.MAX_ITEMS",
+    ],
+    "Rendering a chat template, except on Windows": [
+        "models.template_worker._SECONDS",
+        "models.template_worker._BYTES",
+    ],
+    "A results file": [
+        "scan.reading.MAX_RESULTS_SIZE",
+        "scan.reading.MAX_RESULTS_DEPTH",
+        "scan.reading.MAX_RESULTS_VALUES",
+    ],
+    "A file in the vitnify receipt format": [
+        "vitnify.checks.MAX_SIZE",
+        "vitnify.checks.MAX_VALUES",
+    ],
+    "Nesting in one": ["strict_json.MAX_DEPTH"],
+    "A record; a frame of a receipt; a disclosure file": [
+        "store.record.MAX_RECORD_SIZE",
+        "store.record.MAX_ENTRY_SIZE",
+        "store.disclosure.MAX_SIZE",
+    ],
+    "Models in a run; open requests": [
+        "stages.model.calls.MAX_MODELS",
+        "stages.model.calls.MAX_OPEN_CALLS",
+    ],
+    "Policies in a run; tool calls running at once": [
+        "stages.broker.step.MAX_POLICIES",
+        "stages.broker.step.MAX_RUNNING",
+    ],
+    "Open attempts; an attempt's observations; its tool calls": [
+        "stages.scan.step.MAX_OPEN_ATTEMPTS",
+        "stages.scan.step.MAX_OBSERVATIONS",
+        "stages.scan.step.MAX_TOOL_CALLS",
+    ],
+    "Passes that await a control": ["stages.scan.decisions.MAX_UNCONFIRMED"],
+    "Requirements of a gate": ["stages.reason.step.MAX_REQUIREMENTS"],
+    "Waiting for SQLite's lock": ["storage.sqlite._LOCK_WAIT_S"],
+}
+
+
+def in_code(source):
+    if source.startswith("="):
+        fields = (*inspect.type_info(ScanConfig).fields, *inspect.type_info(Endpoint).fields)
+        kind = next(field.type for field in fields if field.name == source[1:])
+        return getattr(kind, "types", [kind])[0].le
+    module, _, name = source.rpartition(".")
+    effectful = (ROOT / "adapters" / f"{module.replace('.', '/')}.py").exists()
+    return getattr(
+        import_module(f"sakshi.{'adapters' if effectful else 'pipeline'}.{module}"), name
+    )
+
+
+def numbers_in(cell):
+    found = re.findall(r"\b(\d+(?:,\d{3})*)( [KM]i|)", cell)
+    return [int(digits.replace(",", "")) * UNITS[unit] for digits, unit in found]
+
+
+def test_the_stated_limits_are_those_of_the_code():
+    page = (ROOT / "docs/limits.md").read_text("utf-8")
+    rows = re.findall(r"^\| (?!What \|)(.*?) \| (.*?) \|", page, re.MULTILINE)
+    stated = {what: numbers_in(cell) for what, cell in rows}
+    assert stated == {what: list(map(in_code, sources)) for what, sources in SOURCES.items()}
