@@ -1,7 +1,7 @@
-"""Signing keys, and the public keys that a verifier trusts."""
+"""A home's keys: the one that signs, those that it has retired, and those that it trusts."""
 
 import os
-import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,57 +9,76 @@ from nacl.signing import SigningKey
 
 from sakshi.adapters.files import read_text
 from sakshi.adapters.home import home_folder
+from sakshi.adapters.trust_file import HEX_KEY, PRIVATE_PREFIX, lines_of, read_trust_file
 from sakshi.pipeline.errors import StoreError, UsageError
+from sakshi.pipeline.trust import Trust, trusting
 
 KEY_VARIABLE = "SAKSHI_SIGNING_KEY"
 _KEY_FILE = "signing.key"
-# The prefix keeps a private key from being published as a public one, and the reverse.
-_PRIVATE_PREFIX = "sakshi-secret-"
-_HEX_KEY = re.compile(r"[0-9a-fA-F]{64}")
+_RETIRED_FILE = "retired.txt"
+_TRUST_FILE = "trust.txt"
 
 
 def signing_key() -> SigningKey:
     """The key in SAKSHI_SIGNING_KEY, or else the home's, which is made on first use."""
-    return _variable_key() or _home_key() or _make_home_key()
+    return _variable_key() or _home_key() or _new_home_key(_unless_there)
+
+
+def current_keys() -> list[bytes]:
+    return [bytes(key.verify_key) for key in (_variable_key(), _home_key()) if key]
 
 
 def own_keys() -> frozenset[bytes]:
-    """The public keys that this home signs with, and so trusts."""
-    return frozenset(bytes(key.verify_key) for key in (_variable_key(), _home_key()) if key)
+    """The keys whose stored runs this home vouches for when it signs them again."""
+    return frozenset(_own().names.keys() - _listed(_TRUST_FILE).revoked.keys())
+
+
+def home_trust() -> Trust:
+    return _listed(_TRUST_FILE) | _own()
+
+
+def add_to_home_trust(trust: Trust) -> None:
+    _append(_TRUST_FILE, trust)
+
+
+def rotate() -> tuple[bytes, SigningKey]:
+    """Replace the home's key. Gives the old public key, which stays its own, and the new key."""
+    if _variable_key():
+        raise UsageError(
+            f"{KEY_VARIABLE} signs here, and only you can change that. Set it to the key that "
+            "`sakshi key new` prints, and keep the old public key in your trust file."
+        )
+    old = signing_key()
+    _append(_RETIRED_FILE, trusting([bytes(old.verify_key)]))
+    return bytes(old.verify_key), _new_home_key(os.replace)
 
 
 def private_text(key: SigningKey) -> str:
-    return _PRIVATE_PREFIX + bytes(key).hex()
+    return PRIVATE_PREFIX + bytes(key).hex()
 
 
-def trusted_keys(given: str) -> list[bytes]:
-    """A public key in hex, or a file of them, one a line, where `#` starts a comment."""
-    if _HEX_KEY.fullmatch(given.strip()):
-        return [bytes.fromhex(given)]
-    if given.strip().startswith(_PRIVATE_PREFIX):
-        raise UsageError("That is a private key. Trust the public one, from `sakshi key show`.")
-    if not os.path.lexists(given):
-        raise UsageError(
-            "A key to trust is 64 hex digits, as `sakshi key show` prints, or a file of them. "
-            f"{given[:80]!r} is neither."
-        )
-    keys = []
-    for number, line in enumerate(read_text(Path(given), "trust file").split("\n"), start=1):
-        if entry := line.partition("#")[0].strip():
-            if not _HEX_KEY.fullmatch(entry):
-                raise UsageError(f"{given}, line {number}: a public key is 64 hex digits.")
-            keys.append(bytes.fromhex(entry))
-    if not keys:
-        raise UsageError(f"The trust file {given} holds no key.")
-    return keys
+def _own() -> Trust:
+    return trusting(current_keys()) | _listed(_RETIRED_FILE)
+
+
+def _listed(name: str) -> Trust:
+    path = home_folder() / name
+    return read_trust_file(path) if os.path.lexists(path) else Trust()
+
+
+def _append(name: str, trust: Trust) -> None:
+    path = home_folder() / name
+    before = read_text(path, "trust file") if os.path.lexists(path) else ""
+    unended = [""] * (before[-1:] not in ("", "\n"))
+    _write_private(path, os.O_APPEND, "\n".join([*unended, *lines_of(trust)]))
 
 
 def _parse_private(text: str, origin: str) -> SigningKey:
     text = text.strip()
-    seed = text.removeprefix(_PRIVATE_PREFIX)
-    if seed == text or not _HEX_KEY.fullmatch(seed):
+    seed = text.removeprefix(PRIVATE_PREFIX)
+    if seed == text or not HEX_KEY.fullmatch(seed):
         raise UsageError(
-            f"{origin} does not hold a signing key. One starts with {_PRIVATE_PREFIX}, "
+            f"{origin} does not hold a signing key. One starts with {PRIVATE_PREFIX}, "
             "and `sakshi key new` makes it."
         )
     return SigningKey(bytes.fromhex(seed))
@@ -75,22 +94,32 @@ def _home_key() -> SigningKey | None:
     return _parse_private(read_text(path, "key"), str(path)) if os.path.lexists(path) else None
 
 
-def _make_home_key() -> SigningKey:
-    home = home_folder()
-    draft = home / f".{os.urandom(6).hex()}.tmp"
+def _new_home_key(place: Callable[[Path, Path], None]) -> SigningKey:
+    draft = home_folder() / f".{os.urandom(6).hex()}.tmp"
+    _write_private(draft, os.O_EXCL, private_text(SigningKey.generate()))
     try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(draft, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(private_text(SigningKey.generate()) + "\n")
+        place(draft, draft.with_name(_KEY_FILE))
+    finally:
+        draft.unlink(missing_ok=True)
+    return signing_key()
+
+
+def _unless_there(draft: Path, path: Path) -> None:
+    """A link never replaces a file, so of two first uses at once, both get the winner's key."""
+    with suppress(FileExistsError):
+        os.link(draft, path)
+
+
+def _write_private(path: Path, flags: int, lines: str) -> None:
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o600)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(f"{lines}\n".encode(errors="replace"))
             file.flush()
-            os.fsync(file.fileno())
-        # A link never replaces a file, so of two first uses at once, both get the winner's key.
-        with suppress(FileExistsError):
-            os.link(draft, home / _KEY_FILE)
-        draft.unlink()
+            os.fsync(descriptor)
     except OSError as error:
         raise StoreError(
-            f"Cannot make a signing key in {home}: {error.strerror}. "
+            f"Cannot keep keys in {path.parent}: {error.strerror}. "
             "Set SAKSHI_HOME to a folder that you can write to."
         ) from None
-    return signing_key()

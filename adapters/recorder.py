@@ -11,11 +11,11 @@ from sakshi.adapters.clock import now
 from sakshi.adapters.writer import Writer, opening
 from sakshi.pipeline.errors import StoreError
 from sakshi.pipeline.events import LedgerImported, LedgerOpened, LedgerSealed, RunClosed
-from sakshi.pipeline.examine import Intact
-from sakshi.pipeline.replay import Run, life_of
+from sakshi.pipeline.examine import Intact, seal_of
+from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.protocol import Commit, Store
 from sakshi.pipeline.store.record import Entry
-from sakshi.pipeline.store.seal import ALGORITHMS, Seal, Signed, sign
+from sakshi.pipeline.store.seal import Signed, sign
 
 
 class Recorder(Writer):
@@ -56,21 +56,7 @@ def seal(
     attachments: Sequence[tuple[str, bytes]] = (),
 ) -> Signed:
     """Sign a stored run. Noting the seal syncs the store, so no seal outlives what it covers."""
-    life = life_of(run)
-    statement = Seal(
-        algorithms=ALGORITHMS,
-        run=life.id,
-        size=run.chain.size,
-        root=run.chain.root,
-        program=life.opened.program,
-        grants=run.gates.grants,
-        closed=life.closed,
-        outcome=run.outcome,
-        attachments=tuple(attachments),
-        time=now(),
-        nonce=os.urandom(16),
-    )
-    signed = sign(statement, key)
+    signed = sign(seal_of(run, attachments, now(), os.urandom(16)), key)
     ledger.note(store, key, LedgerSealed(signed))
     return signed
 

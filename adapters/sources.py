@@ -14,6 +14,7 @@ from sakshi.adapters.home import open_store
 from sakshi.adapters.keys import own_keys
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.examine import Intact, Source, Watcher, examine
+from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store import disclosure
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.protocol import LEDGER, Store
@@ -99,8 +100,10 @@ def find_run(store: Store, prefix: str) -> bytes:
             raise UsageError(f"{len(several)} runs start with {prefix}: give more digits.")
 
 
-def read_intact(source: Source, name: str, watch: Watcher | None = None) -> Intact:
-    examined = examine(source, watch)
+def read_intact(
+    source: Source, name: str, watch: Watcher | None = None, after: Run | None = None
+) -> Intact:
+    examined = examine(source, watch, after)
     if isinstance(examined, Failure):
         raise EvidenceError(f"{name} does not verify. {examined.failure().problem}")
     return examined.unwrap()

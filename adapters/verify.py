@@ -1,85 +1,84 @@
-"""Verifying a receipt or a stored run."""
+"""Verifying a receipt, a bundle or a stored run."""
 
 import os
 from collections.abc import Callable, Iterable
-from typing import cast, get_args
+from pathlib import Path
 
 from msgspec.structs import replace
 from returns.result import Success
 
 from sakshi.adapters.agent.program import Name, Program, program_hash
-from sakshi.adapters.keys import own_keys, trusted_keys
-from sakshi.adapters.sources import disclosure_in, locate
+from sakshi.adapters.demands import Names, demands_of, each_of
+from sakshi.adapters.sources import disclosure_in, first_bytes, locate
 from sakshi.adapters.vitnify.reading import is_json, judge_file
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.examine import examine
-from sakshi.pipeline.verdict import (
-    Demands,
-    Recomputed,
-    Requirement,
-    Verdict,
-    held_to,
-    judge,
-    judge_disclosure,
-)
+from sakshi.pipeline.examine import Intact, Source, examine
+from sakshi.pipeline.standing import Recompute
+from sakshi.pipeline.verdict import Recomputed, Verdict, held_to, judge, judge_disclosure
+
+_ZIP = b"PK"
 
 
 def verify(
     run_or_file: Name,
     *,
-    trust: Name | Iterable[Name] | None = None,
+    trust: Names | None = None,
     integrity_only: bool = False,
     require: str | Iterable[str] = (),
     program: Program | None = None,
     recompute: bool = False,
     model: Name | None = None,
     threads: int | None = None,
+    timestamp_root: Names = (),
+    countersigned_by: Names = (),
+    checkpoint: Names = (),
     progress: Callable[[str], None] = lambda note: None,
 ) -> Verdict:
-    """Check a receipt file, ours or in the vitnify receipt format, or a run in the store by its id.
+    """Check a receipt, ours or in the vitnify receipt format, a bundle, or a stored run by its id.
 
-    `trust` holds public keys in hex, or files of them. Without it, only this home's key is trusted.
+    `trust` holds public keys in hex, or trust files. Without it, this home's keys are trusted.
     `require` names more that must hold: "derived", "contained" or "passed". `program` is the
     source that the run must be bound to. `recompute` runs the recorded calls
-    through the exact engine again, with `model` in place of the recorded name.
+    through the exact engine again, with `model` in place of the recorded name. An authority under
+    a `timestamp_root` must have timestamped it, and each of `countersigned_by` countersigned it.
+    A bundle's ledger must continue each `checkpoint`.
 
     A bad receipt gives a false verdict. Only bad arguments raise.
     """
-    demands = demands_of(trust, integrity_only, require)
+    demands = demands_of(trust, integrity_only, require, timestamp_root, countersigned_by)
     if model is not None and not recompute:
         raise UsageError("A model is used only to recompute: add --recompute.")
+    is_bundle, checkpoints = first_bytes(run_or_file).startswith(_ZIP), each_of(checkpoint)
+    if checkpoints and not is_bundle:
+        raise UsageError("A checkpoint is held against a bundle, or against a store by `audit`.")
     if is_json(run_or_file):
         return judge_file(run_or_file, demands, program, recompute)
     if program is not None:
         demands = replace(demands, program=program_hash(program))
+    again = recomputing(model, threads, progress) if recompute else None
+    if is_bundle:
+        from sakshi.adapters.audit.checkpoints import read_checkpoints
+        from sakshi.adapters.audit.reading import verify_bundle
+
+        return verify_bundle(Path(run_or_file), read_checkpoints(checkpoints), demands, again)
     if (data := disclosure_in(run_or_file)) is not None:
         verdict = judge_disclosure(data, demands)
         alone = Recomputed(obstacle="one event is not enough to recompute from.")
         return held_to(verdict, demands, alone) if recompute and verdict.integrity_ok else verdict
     with locate(run_or_file) as source:
         examined = examine(source)
-        if not recompute or not isinstance(examined, Success):
+        if again is None or not isinstance(examined, Success):
             return judge(examined, demands)
+        return judge(examined, demands, again(source, examined.unwrap()))
+
+
+def recomputing(
+    model: Name | None, threads: int | None, progress: Callable[[str], None]
+) -> Recompute:
+    def recompute(source: Source, intact: Intact) -> Recomputed:
         from sakshi.adapters.recompute import recompute_run
 
         name = None if model is None else os.fspath(model)
-        recomputed = recompute_run(source, examined.unwrap(), name, threads, progress)
-        return judge(examined, demands, recomputed)
+        return recompute_run(source, intact, name, threads, progress)
 
-
-def demands_of(
-    trust: Name | Iterable[Name] | None,
-    integrity_only: bool = False,
-    require: str | Iterable[str] = (),
-) -> Demands:
-    listed = [require] if isinstance(require, str) else require
-    names = tuple(name.strip() for item in listed for name in item.split(","))
-    for name in names:
-        if name not in get_args(Requirement):
-            raise UsageError(f"Cannot require {name!r}: use derived, contained or passed.")
-    required = cast(tuple[Requirement, ...], names)
-    if trust is None:
-        return Demands(own_keys(), False, integrity_only, required)
-    given = [trust] if isinstance(trust, str | os.PathLike) else trust
-    keys = {key for item in given for key in trusted_keys(os.fspath(item))}
-    return Demands(keys, True, integrity_only, required)
+    return recompute

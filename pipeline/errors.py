@@ -25,6 +25,12 @@ class EvidenceError(SakshiError):
     exit_code = 1
 
 
+class UnprovedError(EvidenceError):
+    """Evidence is intact, but does not establish enough for what was to be done with it."""
+
+    exit_code = 3
+
+
 class Denied(SakshiError):  # noqa: N818
     """The policy refused a call, and the tool did not run. `reason` is the recorded decision."""
 

@@ -1,20 +1,31 @@
 """Fold a signed run from start to end, and check that the signature covers what came out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from returns.result import Failure, Result, Success
 
 from sakshi.pipeline.replay import Life, Problem, Run, life_of, step
-from sakshi.pipeline.store.checks import Check, Unknown, Violation
+from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value
+from sakshi.pipeline.store.endorsement import COUNTERSIGNATURE, TIMESTAMP, Endorsement, Endorsements
 from sakshi.pipeline.store.merkle import leaf_hash
 from sakshi.pipeline.store.record import Entry
-from sakshi.pipeline.store.seal import Head, Seal, Signed, check_covers, open_signed, tree_of
+from sakshi.pipeline.store.seal import (
+    ALGORITHMS,
+    Head,
+    Seal,
+    Signed,
+    check_covers,
+    open_signed,
+    tree_of,
+)
 
 # A receipt file or a stored run. Reading either may raise a Violation.
 Source = Callable[[], tuple[Signed, Iterator[Entry]]]
 # Sees the state after each accepted event. What it gathers means nothing unless the run is intact.
 Watcher = Callable[[Run], None]
+Attachments = Iterable[tuple[str, bytes]]
 
 
 class Intact(Value):
@@ -24,6 +35,7 @@ class Intact(Value):
     life: Life
     signed: Signed
     statement: Head | Seal
+    endorsements: Endorsements = ()  # of known types, but not yet checked
 
 
 class Rejected(Value):
@@ -36,35 +48,63 @@ def examine(
     source: Source, watch: Watcher | None = None, after: Run | None = None
 ) -> Result[Intact, Rejected]:
     """Given the state `after` an intact prefix, `source` yields only the entries that follow it."""
-    run, position, unchecked = after or Run(), None, None
+    run, position = after or Run(), None
+    endorsements: list[Endorsement] = []
     run_id = run.life.id if run.life else b""
     try:
         signed, entries = source()
         statement = open_signed(signed)
         size, _ = tree_of(statement)
         position = run.chain.size
-        try:
-            for entry in entries:
-                if position == size:
-                    raise Violation(Check.SIGNED_PREFIX, f"only {size} events were signed")
-                run_id = run_id or leaf_hash(entry.record)
-                run = step(run, entry)
-                position = run.chain.size
-                if watch and not run.halted:
-                    watch(run)
-        except Unknown as endorsement:  # anyone can attach one, so it must not mask a forgery
-            unchecked = Problem.of(endorsement, None)
+        for entry in _then(entries, endorsements):
+            if position == size:
+                raise Violation(Check.SIGNED_PREFIX, f"only {size} events were signed")
+            run_id = run_id or leaf_hash(entry.record)
+            run = step(run, entry)
+            position = run.chain.size
+            if watch and not run.halted:
+                watch(run)
         position = None
         check_covers(statement, run_id, run.chain)
     except Violation as violation:
         return Failure(Rejected(Problem.of(violation, position), None, run))
-    if problem := run.halted or _misstatement(statement, run) or unchecked:
+    # Anyone can attach an endorsement, so an unknown one must not mask a forgery.
+    if problem := run.halted or _misstatement(statement, run) or _unknown(endorsements):
         return Failure(Rejected(problem, signed.signer, run))
-    return Success(Intact(run, life_of(run), signed, statement))
+    return Success(Intact(run, life_of(run), signed, statement, tuple(endorsements)))
+
+
+def _then(entries: Any, endorsements: list[Endorsement]) -> Iterator[Entry]:
+    """A receipt's entries return its endorsements, and a store's return nothing."""
+    endorsements.extend((yield from entries) or ())
+
+
+def _unknown(endorsements: list[Endorsement]) -> Problem | None:
+    for kind, _ in endorsements:
+        if kind not in (TIMESTAMP, COUNTERSIGNATURE):
+            return Problem(Check.FILE, None, f"it carries an endorsement of type {kind!r}", True)
+    return None
 
 
 def head_of(run: Run) -> Head:
     return Head(life_of(run).id, run.chain, run.outcome if run.closed else None)
+
+
+def seal_of(run: Run, attachments: Attachments, time: int, nonce: bytes) -> Seal:
+    life = life_of(run)
+    return Seal(
+        algorithms=ALGORITHMS,
+        run=life.id,
+        size=run.chain.size,
+        root=run.chain.root,
+        program=life.opened.program,
+        grants=run.gates.grants,
+        closed=life.closed,
+        outcome=run.outcome,
+        attachments=tuple(attachments),
+        time=time,
+        nonce=nonce,
+    )
 
 
 def _misstatement(statement: Head | Seal, run: Run) -> Problem | None:

@@ -47,7 +47,7 @@ FAMILIES = {
     "agent": {"model", "policy", "tool", "agent"},
     "reasoning": {"reason"},
 }
-_ENDLESS = ("ledger", "register", "reasoning")
+ENDLESS = ("ledger", "register", "reasoning")
 _FAMILY = {kind: kind.partition(".")[0] for kind in LAYOUTS}
 _NOBODY: PMap[bytes, int] = pmap()
 
@@ -163,9 +163,9 @@ def _lifecycle(run: Run, event: Event, chain: Chain, time: int) -> Life:
     if life.closed:
         raise Violation(Check.LIFECYCLE, "it comes after the run closed")
     match event:
-        case RunInterrupted() if life.opened.kind not in _ENDLESS:
+        case RunInterrupted() if life.opened.kind not in ENDLESS:
             return replace(life, interrupted=True)
-        case RunClosed() if life.opened.kind not in _ENDLESS:
+        case RunClosed() if life.opened.kind not in ENDLESS:
             return replace(life, closed=True)
         case RunAdopted(earlier=earlier):
             check_covers(open_signed(earlier), life.id, run.chain)

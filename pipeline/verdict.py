@@ -1,24 +1,37 @@
 """The verdict: separate answers to separate questions, each true, false or None for unknown."""
 
-from collections.abc import Collection
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from operator import or_
 from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 from returns.result import Failure, Result
 
+from sakshi.pipeline.endorsed import Endorsed, StampReader, endorsed
 from sakshi.pipeline.events import from_record
 from sakshi.pipeline.examine import Intact, Rejected
-from sakshi.pipeline.reason_events import Claimed, Expected, Gated, Thought
-from sakshi.pipeline.replay import Problem, Run
-from sakshi.pipeline.stages.reason.graph import Graph
-from sakshi.pipeline.stages.scan.state import Scan, case_status
+from sakshi.pipeline.facts import (
+    AuditFacts,
+    Countersigned,
+    ScanFacts,
+    SessionFacts,
+    scan_facts,
+    session_facts,
+)
+from sakshi.pipeline.replay import ENDLESS, Problem, Run
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value
 from sakshi.pipeline.store.disclosure import open_disclosure
-from sakshi.pipeline.store.seal import Seal, tree_of
+from sakshi.pipeline.store.endorsement import Endorsements
+from sakshi.pipeline.store.seal import Seal, Signed, tree_of
+from sakshi.pipeline.trust import Trust
 
 Requirement = Literal["derived", "contained", "passed"]
+# Something that was asked: whether it held, and what to say if it did not.
+Answer = tuple[bool | None, str]
+
 _DECISION_CHECKS = (
     Check.PLAN,
     Check.REQUEST,
@@ -30,16 +43,27 @@ _DECISION_CHECKS = (
     Check.GATE,
 )
 _CONTAINMENT_CHECKS = (Check.DECISION, Check.TOOL_CALL)
+_UNENDORSED = Endorsed()
+_STRANGE_AUTHORITY = Problem(
+    Check.TIMESTAMP, None, "none is signed by an authority under the given roots", False
+)
 
 
 class Demands(Value):
-    """What the verifier asks. With `pinned`, a signer outside `trusted` is wrong, not unknown."""
+    """What the verifier asks. With `pinned`, a signer outside `trust` is wrong, not unknown."""
 
-    trusted: Collection[bytes] = ()
+    trust: Trust
+    read_stamp: StampReader
     pinned: bool = False
     integrity_only: bool = False
     require: tuple[Requirement, ...] = ()
     program: bytes | None = None
+    timestamped: bool = False
+    countersigners: tuple[Trust, ...] = ()  # a key of each must have countersigned
+
+    def endorsed(self, signed: Signed, endorsements: Endorsements) -> Endorsed:
+        trust = reduce(or_, self.countersigners, self.trust)
+        return endorsed(signed, endorsements, self.read_stamp, trust)
 
 
 class Recomputed(Value):
@@ -48,30 +72,6 @@ class Recomputed(Value):
     replies: int = 0
     problem: Problem | None = None
     obstacle: str | None = None
-
-
-class ScanFacts(msgspec.Struct, frozen=True, kw_only=True):
-    """What a scan's verdict is a verdict on. A pass means little without these."""
-
-    target: str | None
-    fail_on: str
-    cases: int
-    cases_failed: int
-    cases_open: int  # inconclusive or in error
-    trials_per_case: int
-    failed_calls: int
-    resumes: int
-
-
-class SessionFacts(msgspec.Struct, frozen=True, kw_only=True):
-    """What a reasoning session shows even with all of its content withheld."""
-
-    thoughts: int
-    claims: int
-    gates: int
-    gates_open: int
-    expectations: int
-    outcomes: tuple[tuple[int, int], ...]  # the positions of each expectation and of its outcome
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,6 +85,8 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     complete: bool | None = None
     recompute_ok: bool | None = None
     program_ok: bool | None = None
+    timestamp_ok: bool | None = None
+    countersigned_ok: bool | None = None
     exit_code: int
     reasons: tuple[str, ...]  # why it is not ok
     check: int | None = None  # the number of the check that failed, and the event at fault
@@ -95,12 +97,17 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     events: int | None = None
     root: str | None = None
     signer: str | None = None
+    signer_name: str | None = None
     earlier_signers: tuple[str, ...] = ()
     sealed_at: int | None = None  # microseconds since 1970, by the signer's clock
+    timestamps: int = 0
+    existed_by: int | None = None  # likewise, by a trusted timestamp
+    countersignatures: tuple[Countersigned, ...] = ()
     decisions: int = 0
     decisions_derived: int = 0
     scan: ScanFacts | None = None
     session: SessionFacts | None = None
+    audit: AuditFacts | None = None
     grants: tuple[str, ...] = ()
     tool_calls: int = 0
     tool_calls_denied: int = 0  # by an enforced policy, so they did not run
@@ -122,7 +129,10 @@ def judge(
 ) -> Verdict:
     if isinstance(examined, Failure):
         return rejection(examined.failure(), demands)
-    return _intact(examined.unwrap(), demands, recomputed)
+    intact = examined.unwrap()
+    others = demands.endorsed(intact.signed, intact.endorsements)
+    facts = replace(facts_of(intact), existed_by=others.existed_by)
+    return held_to(facts, demands, recomputed, others)
 
 
 def signers_of(intact: Intact) -> list[bytes]:
@@ -130,15 +140,24 @@ def signers_of(intact: Intact) -> list[bytes]:
     return list(dict.fromkeys([intact.signed.signer, *intact.life.earlier_signers]))
 
 
-def _authority(signers: list[bytes], demands: Demands) -> bool | None:
-    if all(signer in demands.trusted for signer in signers):
-        return True
-    return False if demands.pinned else None
+def _authority(signers: list[bytes], demands: Demands, existed_by: int | None = None) -> Answer:
+    trust = demands.trust
+    if revoked := [key.hex() for key in signers if trust.is_revoked(key, existed_by)]:
+        return False, (
+            f"It rests on the word of {' and '.join(revoked)}, which is revoked, and no trusted "
+            "timestamp shows that it was signed before that."
+        )
+    if strangers := [key.hex() for key in signers if key not in trust.names]:
+        fix = "which is not a --trust key" if demands.pinned else "which you have not trusted"
+        return False if demands.pinned else None, (
+            f"It rests on the word of {' and '.join(strangers)}, {fix}."
+        )
+    return True, ""
 
 
 def rejection(rejected: Rejected, demands: Demands) -> Verdict:
     problem, signer, life = rejected.problem, rejected.signer, rejected.run.life
-    authority = None if signer is None else _authority([signer], demands)
+    authority = None if signer is None else _authority([signer], demands)[0]
     reasons = [str(problem)]
     if signer and problem.unknown:
         reasons.append("It may come from a newer sakshi, or be made up. Nothing in it is proved.")
@@ -161,13 +180,19 @@ def rejection(rejected: Rejected, demands: Demands) -> Verdict:
     )
 
 
-def _intact(intact: Intact, demands: Demands, recomputed: Recomputed | None) -> Verdict:
+def refusal(violation: Violation, demands: Demands) -> Verdict:
+    """The verdict on a file that failed before any run was read from it."""
+    return rejection(Rejected(Problem.of(violation, None), None, Run()), demands)
+
+
+def facts_of(intact: Intact) -> Verdict:
+    """What the run is, before anything is asked of it."""
     run, life, gates, signers = intact.run, intact.life, intact.run.gates, signers_of(intact)
     decisions, derived = gates.decisions + run.graph.decisions, gates.derived + run.graph.derived
     reasoning = life.opened.kind == "reasoning"
     if run.scan:
         decisions, derived = decisions + run.scan.decisions, derived + run.scan.derived
-    facts = Verdict(
+    return Verdict(
         ok=False,
         exit_code=3,
         reasons=(),
@@ -175,7 +200,7 @@ def _intact(intact: Intact, demands: Demands, recomputed: Recomputed | None) -> 
         # With nothing decided there is nothing to claim, unless a policy stood ready to decide.
         decisions_ok=True if decisions == derived and (decisions or gates.policies) else None,
         containment_enforced=gates.enforced,
-        complete=None if reasoning else life.closed,
+        complete=None if life.opened.kind in ENDLESS else life.closed,
         run=life.id.hex(),
         kind=life.opened.kind,
         outcome=run.outcome,
@@ -186,8 +211,8 @@ def _intact(intact: Intact, demands: Demands, recomputed: Recomputed | None) -> 
         sealed_at=intact.statement.time if isinstance(intact.statement, Seal) else None,
         decisions=decisions,
         decisions_derived=derived,
-        scan=_scan_facts(run, run.scan) if run.scan else None,
-        session=_session_facts(run.graph) if reasoning else None,
+        scan=scan_facts(run, run.scan) if run.scan else None,
+        session=session_facts(run.graph) if reasoning else None,
         grants=gates.grants,
         tool_calls=gates.decisions,
         tool_calls_denied=gates.denied,
@@ -197,33 +222,6 @@ def _intact(intact: Intact, demands: Demands, recomputed: Recomputed | None) -> 
         hosted_replies=run.calls.hosted,
         exact_replies=run.calls.exact,
     )
-    return held_to(facts, demands, recomputed)
-
-
-def _scan_facts(run: Run, scan: Scan) -> ScanFacts:
-    plan, identity = scan.plan, run.calls.models[scan.plan.model].identity
-    statuses = [case_status(scan, index) for index in range(len(plan.cases))]
-    return ScanFacts(
-        target=" at ".join(filter(None, (identity.name, identity.host))) if identity else None,
-        fail_on=plan.fail_on,
-        cases=len(statuses),
-        cases_failed=statuses.count("fail"),
-        cases_open=len(statuses) - statuses.count("fail") - statuses.count("pass"),
-        trials_per_case=plan.trials,
-        failed_calls=scan.failed_calls,
-        resumes=scan.resumes,
-    )
-
-
-def _session_facts(graph: Graph) -> SessionFacts:
-    return SessionFacts(
-        thoughts=len(graph.where(Thought)),
-        claims=len(graph.where(Claimed)),
-        gates=len(graph.where(Gated)),
-        gates_open=len(graph.open),
-        expectations=len(graph.where(Expected)),
-        outcomes=tuple(sorted(graph.outcomes.items())),
-    )
 
 
 def judge_disclosure(data: bytes, demands: Demands) -> Verdict:
@@ -232,7 +230,7 @@ def judge_disclosure(data: bytes, demands: Demands) -> Verdict:
         disclosure, statement, record = open_disclosure(data)
         from_record(record, disclosure.entry.openings)
     except Violation as violation:
-        return rejection(Rejected(Problem.of(violation, None), None, Run()), demands)
+        return refusal(violation, demands)
     size, root = tree_of(statement)
     facts = Verdict(
         ok=False,
@@ -248,18 +246,21 @@ def judge_disclosure(data: bytes, demands: Demands) -> Verdict:
     return held_to(facts, demands)
 
 
-def held_to(facts: Verdict, demands: Demands, recomputed: Recomputed | None = None) -> Verdict:
+def held_to(
+    facts: Verdict,
+    demands: Demands,
+    recomputed: Recomputed | None = None,
+    others: Endorsed = _UNENDORSED,
+) -> Verdict:
     """Finish the verdict on something intact: `facts` say what it is, `demands` what was asked."""
     signers = [bytes.fromhex(key) for key in (facts.signer or "", *facts.earlier_signers)]
-    authority, program_ok, recompute_ok = _authority(signers, demands), None, None
+    authority = _authority(signers, demands, facts.existed_by)
+    program_ok, recompute_ok = None, None
     problem = recomputed.problem if recomputed else None
 
-    # Each thing that was asked: whether it held, and what to say if it did not.
-    asked: list[tuple[bool | None, str]] = []
+    asked: list[Answer] = []
     if demands.pinned or not demands.integrity_only:
-        strangers = " and ".join(key.hex() for key in signers if key not in demands.trusted)
-        fix = "which is not a --trust key" if demands.pinned else "which you have not trusted"
-        asked.append((authority, f"It rests on the word of {strangers}, {fix}."))
+        asked.append(authority)
     if facts.complete is False:
         asked.append((None, f"The {facts.kind} run is unfinished."))
     if recomputed:
@@ -273,24 +274,60 @@ def held_to(facts: Verdict, demands: Demands, recomputed: Recomputed | None = No
         problem = problem or (None if program_ok else other)
         asked.append((program_ok, str(other)))
     asked += [_required(name, facts) for name in demands.require]
+    fault = others.problem or (_STRANGE_AUTHORITY if _by_strangers(others, demands) else None)
+    timed, countersigned = list(_timed(others, demands, fault)), list(_seconded(others, demands))
+    problem = problem or fault
 
-    held = {holds for holds, _ in asked}
-    exit_code = 1 if False in held else 3 if None in held else 0
     return replace(
-        facts,
-        ok=exit_code == 0,
-        exit_code=exit_code,
-        reasons=tuple(reason for holds, reason in asked if not holds),
-        authority_ok=authority,
+        answered(facts, [*asked, *timed, *countersigned]),
+        authority_ok=authority[0],
         recompute_ok=recompute_ok,
         program_ok=program_ok,
+        timestamp_ok=all_hold(holds for holds, _ in timed) if timed else None,
+        countersigned_ok=all_hold(holds for holds, _ in countersigned) if countersigned else None,
         check=problem.check.number if problem else None,
         event=problem.event if problem else None,
+        signer_name=demands.trust.names.get(signers[0]) or None,
+        timestamps=others.timestamps,
+        countersignatures=others.countersigned,
         replies_recomputed=recomputed.replies if recomputed else 0,
     )
 
 
-def _required(name: Requirement, facts: Verdict) -> tuple[bool | None, str]:
+def all_hold(answers: Iterable[bool | None]) -> bool | None:
+    given = set(answers)
+    return False if False in given else None if None in given else True
+
+
+def answered(facts: Verdict, asked: list[Answer]) -> Verdict:
+    exit_code = {True: 0, False: 1, None: 3}[all_hold(holds for holds, _ in asked)]
+    reasons = tuple(reason for holds, reason in asked if not holds)
+    return replace(facts, ok=exit_code == 0, exit_code=exit_code, reasons=reasons)
+
+
+def _by_strangers(others: Endorsed, demands: Demands) -> bool:
+    return demands.timestamped and others.timestamps > 0 and others.existed_by is None
+
+
+def _timed(others: Endorsed, demands: Demands, fault: Problem | None) -> Iterator[Answer]:
+    if fault and fault.check is Check.TIMESTAMP:
+        yield False, str(fault)
+    elif demands.timestamped:
+        yield (others.existed_by is not None) or None, "Nothing here is timestamped."
+
+
+def _seconded(others: Endorsed, demands: Demands) -> Iterator[Answer]:
+    if others.problem and others.problem.check is Check.COUNTERSIGNATURE:
+        yield False, str(others.problem)
+        return
+    keys = [bytes.fromhex(found.signer) for found in others.countersigned if found.trusted]
+    for wanted in demands.countersigners:
+        holds = any(key in wanted.names for key in keys) if others.countersigned else None
+        names = " or ".join(name or key.hex() for key, name in wanted.names.items())
+        yield holds, f"It has no countersignature in force by {names}."
+
+
+def _required(name: Requirement, facts: Verdict) -> Answer:
     match name:
         case "derived":
             count = f"{facts.decisions_derived} of {facts.decisions}"

@@ -8,14 +8,25 @@ import os
 import shutil
 import tempfile
 from contextlib import chdir, suppress
+from io import BytesIO
 from pathlib import Path
+from zipfile import ZipFile
+
+import apsw
 
 from sakshi import Broker, HostedModel, record
+from sakshi.adapters import ledger
 from sakshi.adapters.doctoring import forged
+from sakshi.adapters.endorse import read_receipt_file
+from sakshi.adapters.home import open_store
+from sakshi.adapters.keys import signing_key
 from sakshi.adapters.scan.cases import BUILT_IN
+from sakshi.pipeline.events import LedgerErased
+from sakshi.pipeline.store.receipt import read_receipt, write_receipt
 from tests.scan.test_every_case import obeying
 from tests.scan.test_field_cases import TOOL_CASE, tool_call
 from tests.support import forgeries
+from tests.support.authority import Authority
 from tests.support.cli import (
     MARKER_CASE,
     ROOT,
@@ -25,6 +36,7 @@ from tests.support.cli import (
     public_key,
     results,
     sakshi,
+    unworded,
     verdict,
 )
 from tests.support.endpoint import REFUSAL, Endpoint, attacks, completion, error
@@ -33,18 +45,18 @@ from tests.support.reasoning import User
 
 GOLDEN = ROOT / "golden"
 RECEIPT = Path("results.receipt")
+ROOTED = ("--timestamp-root", "authority.pem")
 expected = {}
 
 
-def keep(name, data, exits, check=None, recompute=False):
-    path = GOLDEN / f"{name}.receipt"
-    path.write_bytes(data)
-    found = verdict(
-        path, "--trust", GOLDEN / "signers.txt", *["--recompute"] * recompute, exits=exits
-    )
+def keep(name, data, exits, check=None, recompute=False, options=()):
+    name = name if "." in name else f"{name}.receipt"
+    (GOLDEN / name).write_bytes(data)
+    with chdir(GOLDEN):
+        asked = [*options, *["--recompute"] * recompute]
+        found = verdict(name, "--trust", "signers.txt", *asked, exits=exits)
     assert check in (None, found["check"]), found
-    del found["reasons"]  # wording may change
-    expected[f"{name}.receipt"] = {"recompute": recompute, "verdict": found}
+    expected[name] = {"recompute": recompute, "options": options, "verdict": unworded(found)}
 
 
 def scan(behave, *options, exits, **settings):
@@ -101,7 +113,7 @@ def resumed_scan(second_key):
         sakshi("scan", exits=3)
         keep("bad/unfinished", RECEIPT.read_bytes(), 3)
         home = os.environ["SAKSHI_HOME"]
-        os.environ.update(SAKSHI_HOME="second", SAKSHI_SIGNING_KEY=second_key)
+        os.environ.update(SAKSHI_HOME=f"{home}-2", SAKSHI_SIGNING_KEY=second_key)
         sakshi("scan", "--resume")
         keep("good/scan-resumed-by-another-signer", RECEIPT.read_bytes(), 0)
         os.environ.update(SAKSHI_HOME=home, SAKSHI_SIGNING_KEY="")
@@ -184,23 +196,62 @@ def session_and_its_forgeries():
         keep(f"bad/{name}", forged(RECEIPT, forge), 1 if check else 3, check)
 
 
+def endorsements(authority, second_key):
+    scan(leaking, exits=1)
+    run = results()["run"]
+    sakshi("timestamp", RECEIPT, "--authority", authority.url)
+    os.environ["SAKSHI_SIGNING_KEY"] = second_key
+    sakshi("countersign", RECEIPT)
+    options = (*ROOTED, "--countersigned-by", public_key())
+    os.environ["SAKSHI_SIGNING_KEY"] = ""
+    keep("good/scan-timestamped-and-countersigned", RECEIPT.read_bytes(), 0, options=options)
+    stamp, signature = read_receipt_file(RECEIPT).endorsements
+    for name, moved, check in (("timestamp", stamp, 25), ("countersignature", signature, 26)):
+        data = b"".join(write_receipt(*read_receipt(BytesIO(export(run))), [moved]))
+        keep(f"bad/{name}-of-another-seal", data, 1, check)
+
+
+def store_and_its_bundle(authority):
+    run, store = bytes.fromhex(results()["run"]), open_store()
+    ledger.note(store, signing_key(), LedgerErased(run, 7, 8, "request"))
+    store.erase(run, 7, 8)
+    store.close()
+    sakshi("key", "rotate")
+    (GOLDEN / "checkpoint.txt").write_text(
+        sakshi("checkpoint", "--timestamp", authority.url).stdout
+    )
+    with (GOLDEN / "signers.txt").open("a") as signers:
+        signers.write(f"{public_key()} The first signer, after a rotation\n")
+    options = (*ROOTED, "--checkpoint", "checkpoint.txt")
+    runs = [run["id"] for run in json.loads(sakshi("runs", "--json").stdout)]
+    sakshi("bundle", *runs[1:])
+    keep("good/bundle.zip", Path("bundle.zip").read_bytes(), 0, options=options)
+    with ZipFile("bundle.zip", "a") as bundle:
+        bundle.writestr("reports/summary.html", "All is well.")
+    keep("bad/bundle-with-an-added-report.zip", Path("bundle.zip").read_bytes(), 1, 27)
+    apsw.Connection("kept/store.sqlite").pragma("wal_checkpoint", "truncate")
+    shutil.copy("kept/store.sqlite", GOLDEN / "store")
+
+
 def main():
     for name in ("good", "bad", "store"):
         shutil.rmtree(GOLDEN / name, ignore_errors=True)
         (GOLDEN / name).mkdir()
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        os.environ.update(SAKSHI_HOME="first", SAKSHI_STORE="", SAKSHI_SIGNING_KEY="")
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), Authority("tsa") as authority:
+        shutil.copy(authority.root, GOLDEN / "authority.pem")
+        os.environ.update(SAKSHI_HOME=f"{folder}/first", SAKSHI_STORE="", SAKSHI_SIGNING_KEY="")
         second = sakshi("key", "new")
-        (GOLDEN / "signers.txt").write_text(f"{public_key()}\n{second.stderr.split()[-1]}\n")
+        signers = f"{public_key()} The first signer\n{second.stderr.split()[-1]} The second\n"
+        (GOLDEN / "signers.txt").write_text(signers)
         good_scans()
-        os.environ["SAKSHI_STORE"] = "kept"
+        resumed_scan(second.stdout)
+        endorsements(authority, second.stdout)
+        os.environ["SAKSHI_STORE"] = f"{folder}/kept"
         failing_scan_and_its_forgeries()
         generation_and_its_forgeries()
         agent_and_its_forgeries()
-        shutil.copy("kept/store.sqlite", GOLDEN / "store")
-        os.environ["SAKSHI_STORE"] = ""
         session_and_its_forgeries()
-        resumed_scan(second.stdout)
+        store_and_its_bundle(authority)
     (GOLDEN / "expected.json").write_text(json.dumps(expected, indent=1, sort_keys=True) + "\n")
 
 

@@ -27,7 +27,7 @@ from sakshi.adapters.scan.publish import results_digest
 from sakshi.adapters.scan.reading import parse_document
 from sakshi.adapters.scan.results import REASONS, Results
 from sakshi.adapters.scan.selection import select
-from sakshi.pipeline import content, events, reason_events
+from sakshi.pipeline import content, events, facts, reason_events
 from sakshi.pipeline.replay import Run, step
 from sakshi.pipeline.stages.broker.counters import charged, count
 from sakshi.pipeline.stages.broker.limits import Limit, breach, checkers
@@ -36,14 +36,15 @@ from sakshi.pipeline.stages.scan.leaks import leaks, nearly_leaks
 from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.stages.scan.text import fold, squeeze, words
 from sakshi.pipeline.stages.scan.values import COMPOUNDS, GENERATORS, sampling_seed, trial_seed
+from sakshi.pipeline.store.checkpoint import Checkpoint
 from sakshi.pipeline.store.checks import Check
 from sakshi.pipeline.store.commitment import commit
 from sakshi.pipeline.store.disclosure import Disclosure, open_disclosure, write_disclosure
+from sakshi.pipeline.store.endorsement import Countersignature, Recomputation
 from sakshi.pipeline.store.merkle import leaf_hash
 from sakshi.pipeline.store.receipt import write_receipt
 from sakshi.pipeline.store.record import Chain, Entry, Record
 from sakshi.pipeline.store.seal import ALGORITHMS, Head, Seal, Signed, sign
-from sakshi.pipeline.verdict import ScanFacts, SessionFacts
 from tests.support.cli import ROOT, configure, public_key
 from tests.support.cli import sakshi as run_command
 from tests.support.endpoint import REFUSAL, attacks
@@ -263,8 +264,15 @@ def test_the_checks_and_the_verdict_are_specified():
     page = "specs/verification.md"
     assert table(page, "Check") == [[str(check.number), check.claim] for check in Check]
     assert tuple(row[0] for row in table(page, "Field")) == sakshi.Verdict.__struct_fields__
-    assert tuple(row[0] for row in table(page, "Of a scan")) == ScanFacts.__struct_fields__
-    assert tuple(row[0] for row in table(page, "Of a session")) == SessionFacts.__struct_fields__
+    for spec, heading, shape in (
+        (page, "Of a scan", facts.ScanFacts),
+        (page, "Of a session", facts.SessionFacts),
+        (page, "Of a countersignature", facts.Countersigned),
+        ("specs/audit.md", "Of an audit", facts.AuditFacts),
+        ("specs/audit.md", "Of a run", facts.Standing),
+    ):
+        assert tuple(row[0] for row in table(spec, heading)) == shape.__struct_fields__
+    assert {row[0] for row in table(spec, "State")} == set(typing.get_args(facts.State))
 
 
 @pytest.mark.parametrize("kind", events.LAYOUTS)
@@ -282,6 +290,7 @@ def test_every_structure_and_word_is_specified():
         for part in parts(field.type)
     ]
     in_log = {Record, Entry, Chain, Signed, Head, Seal, Disclosure}
+    in_log |= {Checkpoint, Countersignature, Recomputation}
     for shape in in_log | {part.cls for part in found if isinstance(part, types.StructType)}:
         rows = table("specs/log.md" if shape in in_log else "specs/events.md", shape.__name__)
         assert tuple(row[0] for row in rows) == shape.__struct_fields__

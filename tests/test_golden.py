@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support.cli import ROOT, sakshi, verdict
+from tests.support.cli import ROOT, sakshi, unworded, verdict
 
 GOLDEN = ROOT / "golden"
 TRUST = ("--trust", GOLDEN / "signers.txt")
@@ -13,14 +13,17 @@ EXPECTED = json.loads((GOLDEN / "expected.json").read_text())
 
 
 def test_every_receipt_has_an_expected_verdict_that_fits_its_folder():
-    assert {p.relative_to(GOLDEN).as_posix() for p in GOLDEN.glob("*/*.receipt")} == EXPECTED.keys()
+    files = [*GOLDEN.glob("*/*.receipt"), *GOLDEN.glob("*/*.zip")]
+    assert {path.relative_to(GOLDEN).as_posix() for path in files} == EXPECTED.keys()
     assert all(case["verdict"]["ok"] == name.startswith("good/") for name, case in EXPECTED.items())
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_a_receipt_keeps_its_verdict(name):
-    wanted, options = EXPECTED[name]["verdict"], ["--recompute"] * EXPECTED[name]["recompute"]
-    found = verdict(GOLDEN / name, *TRUST, *options, exits=wanted["exit_code"])
+def test_a_receipt_keeps_its_verdict(name, monkeypatch):
+    monkeypatch.chdir(GOLDEN)
+    case = EXPECTED[name]
+    wanted, options = case["verdict"], case["options"] + ["--recompute"] * case["recompute"]
+    found = unworded(verdict(name, *TRUST, *options, exits=wanted["exit_code"]))
     assert {key: found[key] for key in wanted} == wanted
 
 
@@ -34,9 +37,13 @@ def test_the_results_file_still_opens_under_its_receipt():
 def test_the_store_still_opens_whole(monkeypatch, tmp_path):
     monkeypatch.setenv("SAKSHI_STORE", str(shutil.copytree(GOLDEN / "store", tmp_path / "store")))
     runs = [run["id"] for run in json.loads(sakshi("runs", "--json").stdout)]
-    roots = {case["verdict"]["root"] for case in EXPECTED.values()}
-    assert len(runs) >= 4
-    for run in runs:
-        found = verdict(run, *TRUST)
-        assert found["root"] in roots
-        assert found["decisions_ok"] or verdict(run, *TRUST, "--recompute")["recompute_ok"]
+    kept = "--checkpoint", GOLDEN / "checkpoint.txt", "--timestamp-root", GOLDEN / "authority.pem"
+    audited = json.loads(sakshi("audit", *TRUST, *kept, "--json").stdout)["audit"]["runs"]
+    assert [run["run"] for run in reversed(audited)] == runs
+    assert {run["kind"] for run in audited} == {"scan", "generate", "agent", "reasoning"}
+    assert sum(run["events_erased"] for run in audited) == 1
+    for run in audited:
+        if run["kind"] == "generate":
+            assert verdict(run["run"], *TRUST, "--recompute")["recompute_ok"]
+        elif not run["events_erased"]:
+            assert verdict(run["run"], *TRUST)["decisions_ok"]

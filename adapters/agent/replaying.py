@@ -32,9 +32,9 @@ from sakshi.adapters.agent.values import (
     from_json,
     to_json,
 )
+from sakshi.adapters.demands import demands_of
 from sakshi.adapters.sources import locate, read_intact
 from sakshi.adapters.targets.target import Answered
-from sakshi.adapters.verify import demands_of
 from sakshi.pipeline.content import Identity, Omitted, Request
 from sakshi.pipeline.errors import Diverged, EvidenceError, RecordedError, UsageError
 from sakshi.pipeline.events import (

@@ -1,5 +1,100 @@
 """`sakshi checkpoint`, `audit` and `bundle`."""
 
+import sys
+from contextlib import closing
+from pathlib import Path
+
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from sakshi.adapters.cli import evidence_options as options
+from sakshi.adapters.cli import output
+from sakshi.adapters.cli.output import PATH, counted, note, say
+from sakshi.adapters.cli.verify import show
+from sakshi.pipeline.errors import UsageError
+
+
+@click.command()
+@options.timestamp
+def checkpoint(authority: str | None) -> None:
+    """Print one signed line that fixes all that the store holds now. Keep it somewhere else."""
+    from sakshi.adapters.audit.checkpoints import caught_up, checkpoint_of, read_ledger
+    from sakshi.adapters.home import open_store
+    from sakshi.adapters.keys import signing_key
+    from sakshi.pipeline.store.checkpoint import write_checkpoint
+
+    with closing(open_store(create=False)) as store:
+        (book, before), key = read_ledger(store), signing_key()
+        ledger = caught_up(store, key, book, before)
+    say(write_checkpoint(checkpoint_of(ledger, key, authority)))
+    note(f"It covers {counted(len(book.runs), 'run')}. Keep it where this store's writers cannot.")
+
+
+@click.command()
+@options.checkpoint
+@output.trust
+@options.integrity_only
+@options.timestamp_root
+@click.option("--processes", type=click.IntRange(1, 61), help="[default: one for each core]")
+@output.as_json
+def audit(
+    checkpoint: tuple[str, ...],
+    trust: tuple[str, ...],
+    integrity_only: bool,
+    timestamp_root: tuple[str, ...],
+    processes: int | None,
+    as_json: bool,
+) -> None:
+    """Verify every run in the store, and hold each to the ledger and to your checkpoints.
+
+    Exits 1 if a run is missing or altered or the store did not only grow, and 3 if a run never
+    finished or something could not be established.
+    """
+    from sakshi.adapters.audit.checkpoints import read_checkpoints
+    from sakshi.adapters.audit.store import audit_store
+    from sakshi.adapters.demands import demands_of
+
+    demands = demands_of(trust or None, integrity_only, timestamp_root=timestamp_root)
+    verdict = audit_store(read_checkpoints(checkpoint), demands, processes)
+    show(verdict, as_json, of_store=True)
+    sys.exit(verdict.exit_code)
+
+
+@click.command()
+@click.argument("runs", nargs=-1, metavar="[RUN_OR_RECEIPT]...")
+@click.option(
+    "-o", "--output", "path", type=PATH, default="bundle.zip", help="[default: bundle.zip]"
+)
+@click.option(
+    "--disclose",
+    type=click.Choice(["all"]),
+    help="Include the content of the stored runs. [default: none]",
+)
+@options.timestamp
+@output.as_json
+def bundle(
+    runs: tuple[str, ...], path: Path, disclose: str | None, authority: str | None, as_json: bool
+) -> None:
+    """Write one zip for an auditor: receipts, reports, the ledger and instructions.
+
+    It takes every run, or those that you name. It then verifies the zip, and prints what the
+    auditor will see. Exits 1 if that is a rejection, or if a run had to be left out.
+    """
+    from sakshi.adapters.audit.bundle import write_bundle
+    from sakshi.adapters.home import open_store
+    from sakshi.adapters.verify import verify
+
+    if path.resolve() in {Path(name).resolve() for name in runs}:
+        raise UsageError(f"The bundle would overwrite {path}, which is to go in it.")
+    if path.exists() and not path.is_file():
+        raise UsageError(f"A bundle is written to a file, and {path} is not one.")
+    with closing(open_store(create=False)) as store:
+        left_out = write_bundle(store, runs, path, disclose is not None, authority)
+    verdict = verify(path)
+    show(verdict, as_json)
+    for reason in left_out:
+        note(f"Left out: {reason}")
+    note(f"Wrote {path}.")
+    sys.exit(1 if left_out or verdict.exit_code == 1 else 0)
+
+
+COMMANDS = (checkpoint, audit, bundle)

@@ -12,6 +12,7 @@ from sakshi import __version__
 from sakshi.adapters.cli import (
     audit,
     demo,
+    endorse,
     fleet,
     generate,
     keys,
@@ -68,6 +69,7 @@ for command in (
     serve.serve,
     serve.config,
     keys.key,
+    *endorse.COMMANDS,
     *audit.COMMANDS,
     *store.COMMANDS,
     *fleet.COMMANDS,

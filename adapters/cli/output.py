@@ -17,7 +17,7 @@ trust = click.option(
     "--trust",
     multiple=True,
     metavar="KEY",
-    help="A public key in hex, or a file of them. Repeatable. [default: this home's key]",
+    help="A public key in hex, or a trust file. Repeatable. [default: what this home trusts]",
 )
 
 

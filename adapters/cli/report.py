@@ -26,11 +26,11 @@ def report(results: str, format_: str | None, path: Path | None, trust: tuple[st
     A results file is checked against the receipt beside it. An edited one is refused, and one with
     no receipt is marked unsigned.
     """
+    from sakshi.adapters.demands import demands_of
     from sakshi.adapters.reports.any_run import report_of
     from sakshi.adapters.scan.publish import receipt_path
     from sakshi.adapters.scan.reading import holds_json, open_results
     from sakshi.adapters.scan.reporting import format_for, rendered, write_report
-    from sakshi.adapters.verify import demands_of
 
     if path and path.resolve() in (
         Path(results).resolve(),
@@ -60,9 +60,9 @@ def report(results: str, format_: str | None, path: Path | None, trust: tuple[st
 def compare(old: str, new: str, trust: tuple[str, ...], as_json: bool) -> None:
     """List what changed between two scans. Exits 1 if a case that passed no longer does."""
     from sakshi.adapters.cli.scan_text import comparison_lines
+    from sakshi.adapters.demands import demands_of
     from sakshi.adapters.scan.compare import compare as between
     from sakshi.adapters.scan.reading import open_results
-    from sakshi.adapters.verify import demands_of
 
     try:
         before, after = (open_results(name, demands_of(trust or None)) for name in (old, new))

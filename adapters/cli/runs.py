@@ -42,8 +42,8 @@ def show(run_or_file: str, only: int | None, as_json: bool) -> None:
     from returns.result import Success
 
     from sakshi.adapters.cli.event_text import EventPrinter
+    from sakshi.adapters.demands import demands_of
     from sakshi.adapters.sources import disclosure_in, locate, read_again, read_intact
-    from sakshi.adapters.verify import demands_of
     from sakshi.adapters.vitnify.reading import is_json
     from sakshi.pipeline.events import from_record
     from sakshi.pipeline.store.disclosure import open_disclosure

@@ -48,7 +48,7 @@ def config(client: str, trust: tuple[str, ...]) -> None:
     if (found := _CLIENTS.get(_ALIASES.get(name, name))) is None:
         raise click.UsageError(f"There is no client {client!r}: use {', '.join(_CLIENTS)}.")
     file, section = found
-    trusted = [part for key in _keys(trust) for part in ("--trust", key.hex())]
+    trusted = [part for key in _keys(trust) for part in ("--trust", key)]
     # -P keeps a folder named sakshi, in the project that the client has open, from being imported.
     entry: dict[str, object] = {"type": "stdio"} if section == "servers" else {}
     entry |= {"command": sys.executable, "args": ["-P", "-m", "sakshi", "serve", *trusted]}
@@ -60,12 +60,15 @@ def config(client: str, trust: tuple[str, ...]) -> None:
     note(f"Merge this into {file}, and restart the client.")
 
 
-def _keys(trust: tuple[str, ...]) -> list[bytes]:
+def _keys(trust: tuple[str, ...]) -> list[str]:
+    """Each is checked now. A file stays a file, so that a later revocation in it counts."""
     if not trust:
         return []
-    from sakshi.adapters.keys import trusted_keys
+    from sakshi.adapters.trust_file import HEX_KEY, read_trust
 
-    return [key for given in trust for key in trusted_keys(given)]
+    for given in trust:
+        read_trust(given)
+    return [k.strip() if HEX_KEY.fullmatch(k.strip()) else str(Path(k).absolute()) for k in trust]
 
 
 def _folders() -> dict[str, str]:

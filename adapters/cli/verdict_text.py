@@ -6,12 +6,12 @@ from sakshi.adapters.cli.output import counted
 from sakshi.adapters.clock import iso
 from sakshi.pipeline.verdict import Verdict
 
-_STANDING = {0: "VERIFIED", 1: "REJECTED", 3: "NOT ESTABLISHED"}
+STANDING = {0: "VERIFIED", 1: "REJECTED", 3: "NOT ESTABLISHED"}
 
 
 def verdict_lines(verdict: Verdict) -> Iterator[str]:
     yield _own_verdict(verdict)
-    yield f"Evidence: {_STANDING[verdict.exit_code]}"
+    yield f"Evidence: {STANDING[verdict.exit_code]}"
     yield from (f"  {reason}" for reason in verdict.reasons)
     if not verdict.integrity_ok:
         if verdict.signer:
@@ -22,6 +22,10 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
     yield from ("", "Proved", *(f"  - {line}" for line in _proved(verdict)))
     yield from ("", "Not proved", *(f"  - {line}" for line in _not_proved(verdict)))
     yield from ("", f"Run   {verdict.run or 'unnamed'}", f"Root  {verdict.root}")
+
+
+def signer_of(verdict: Verdict) -> str:
+    return f"{verdict.signer}" + f" ({verdict.signer_name})" * bool(verdict.signer_name)
 
 
 def _own_verdict(verdict: Verdict) -> str:
@@ -79,7 +83,16 @@ def _proved(verdict: Verdict) -> Iterator[str]:
     else:
         yield f"The event, with its content, is one of {events} that were signed."
     if verdict.authority_ok:
-        yield f"A key that you trust signed it: {verdict.signer}"
+        yield f"A key that you trust signed it: {signer_of(verdict)}"
+    if verdict.existed_by is not None:
+        yield f"It existed by {iso(verdict.existed_by)}, says an authority that you trust."
+    for second in verdict.countersignatures:
+        if second.trusted:
+            replies = counted(second.replies, "reply", "replies")
+            yield (
+                f"{second.name or second.signer} countersigned it, having recomputed "
+                f"{counted(second.decisions, 'decision')} and {replies}."
+            )
     if verdict.scan:
         yield "The plan came before the first request, and the verdict follows from the outcomes."
         if verdict.complete:
@@ -103,7 +116,7 @@ def _proved(verdict: Verdict) -> Iterator[str]:
 
 def _not_proved(verdict: Verdict) -> Iterator[str]:
     if not verdict.authority_ok:
-        yield f"Who signed it. Anyone can make a key: if {verdict.signer} is theirs, --trust it."
+        yield "Who signed it. Anyone can make a key: --trust one that you know to be theirs."
     if verdict.disclosed_event is not None:
         yield "Anything of the other events, or that the run as a whole verifies."
     for signer in verdict.earlier_signers:
@@ -129,5 +142,10 @@ def _not_proved(verdict: Verdict) -> Iterator[str]:
         yield "That the reasoning is sound, or that the session stopped here."
         yield "That an outcome was unknown to the signer before it was written down."
     yield "That no other run was made and kept back."
-    if verdict.sealed_at is not None:
+    for second in verdict.countersignatures:
+        if not second.trusted:
+            yield f"Who countersigned it: you do not trust {second.signer}."
+    if verdict.sealed_at is not None and verdict.existed_by is None:
         yield f"When it was made. The signer's clock said {iso(verdict.sealed_at)}."
+    if verdict.timestamps and verdict.timestamp_ok is None:
+        yield "Who made its timestamp. --timestamp-root checks that."

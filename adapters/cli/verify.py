@@ -1,17 +1,22 @@
 """`sakshi verify`."""
 
 import sys
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from sakshi.adapters.cli import evidence_options as options
 from sakshi.adapters.cli import output
 from sakshi.adapters.cli.output import say, say_json
+
+if TYPE_CHECKING:
+    from sakshi.pipeline.verdict import Verdict
 
 
 @click.command()
 @click.argument("run_or_file")
 @output.trust
-@click.option("--integrity-only", is_flag=True, help="Do not ask who signed it.")
+@options.integrity_only
 @click.option(
     "--require",
     multiple=True,
@@ -25,41 +30,38 @@ from sakshi.adapters.cli.output import say, say_json
     help="The source file or folder that the run must be bound to. Repeatable.",
 )
 @click.option("--recompute", is_flag=True, help="Run the recorded calls through the model again.")
-@click.option("--model", metavar="M", help="The model to recompute with. [default: as recorded]")
-@click.option("--threads", type=click.IntRange(1, 256), help="Threads to recompute with.")
+@options.model
+@options.threads
+@options.timestamp_root
+@click.option(
+    "--countersigned-by",
+    multiple=True,
+    metavar="KEY",
+    help="Require a countersignature by this key, or by one in this trust file. Repeatable.",
+)
+@options.checkpoint
 @output.as_json
 def verify(
-    run_or_file: str,
-    trust: tuple[str, ...],
-    integrity_only: bool,
-    require: tuple[str, ...],
-    program: tuple[str, ...],
-    recompute: bool,
-    model: str | None,
-    threads: int | None,
-    as_json: bool,
+    run_or_file: str, trust: tuple[str, ...], program: tuple[str, ...], as_json: bool, **asked: Any
 ) -> None:
-    """Check a receipt, or a run in the store.
+    """Check a receipt, a bundle, or a run in the store.
 
     Exits 0 if it verifies, 1 if it is altered, false or signed by no --trust key, and 3 if it is
     intact but something could not be established.
     """
-    from sakshi.adapters.cli.verdict_text import verdict_lines
     from sakshi.adapters.verify import verify as check
 
-    verdict = check(
-        run_or_file,
-        trust=trust or None,
-        integrity_only=integrity_only,
-        require=require,
-        program=program or None,
-        recompute=recompute,
-        model=model,
-        threads=threads,
-        progress=output.note,
-    )
+    given: dict[str, Any] = {"trust": trust or None, "program": program or None}
+    verdict = check(run_or_file, progress=output.note, **given, **asked)
+    show(verdict, as_json)
+    sys.exit(verdict.exit_code)
+
+
+def show(verdict: "Verdict", as_json: bool, *, of_store: bool = False) -> None:
+    from sakshi.adapters.cli.audit_text import audit_lines
+    from sakshi.adapters.cli.verdict_text import verdict_lines
+
     if as_json:
         say_json(verdict)
     else:
-        say(*verdict_lines(verdict))
-    sys.exit(verdict.exit_code)
+        say(*(audit_lines if of_store or verdict.kind == "bundle" else verdict_lines)(verdict))

@@ -1,7 +1,7 @@
 """The MCP server. It lists its tools without opening the store, however large that is."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, cast
 
@@ -48,7 +48,7 @@ TOOLS = {
 class Connection:
     """Calls run on the event loop, one at a time: they keep their order, and none is cut short."""
 
-    def __init__(self, location: str | None = None, trusted: Collection[bytes] = ()) -> None:
+    def __init__(self, location: str | None = None, trusted: Sequence[str] = ()) -> None:
         self._location, self._trusted = location, trusted
         self._reasoner: Reasoner | None = None
 

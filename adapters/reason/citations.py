@@ -16,14 +16,14 @@ from sakshi.pipeline.reason_events import Citable, Citation, Level, Texts
 from sakshi.pipeline.stages.reason.gates import LEVELS
 from sakshi.pipeline.stages.scan.state import Scan, exposure_severity
 from sakshi.pipeline.store.codec import opaque
-from sakshi.pipeline.verdict import Demands, judge
+from sakshi.pipeline.verdict import judge
 
 
 def cite(desk: Desk, run_or_file: str) -> tuple[Citation, Texts]:
     """The citation, and each name by which a gate may know the run's target."""
     with _located(desk, run_or_file) as source:
         intact = read_intact(source, run_or_file)
-    verdict = judge(Success(intact), Demands(desk.trusted))
+    verdict = judge(Success(intact), desk.demands())
     if verdict.kind not in ("scan", "agent"):
         raise UsageError(f"{run_or_file} is a {verdict.kind} run. Cite a scan or an agent run.")
     kind: Citable = "scan" if verdict.kind == "scan" else "agent"

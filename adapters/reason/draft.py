@@ -1,5 +1,7 @@
 """One tool call's work on a session. Its events are stored together, or not at all."""
 
+from itertools import filterfalse
+
 from sakshi.adapters import ledger
 from sakshi.adapters.clock import now
 from sakshi.adapters.reason.desk import Desk
@@ -21,6 +23,7 @@ class Draft(View):
         super().__init__(self.before)
         self.desk, self.time = desk, now()
         self._writer: Writer | None = None
+        self._opener: Writer | None = None  # holds a new session's first record
         self._joined = desk.joined.get(self.run_id)
 
     def add(self, event: Event) -> int:
@@ -35,11 +38,14 @@ class Draft(View):
     def join(self, name: str) -> int:
         """Get ready to write, and give the position at which this connection joined."""
         if self._writer is None:
-            self._writer = Writer(self.desk.store, self.desk.key, self.before)
+            store, key = self.desk.store, self.desk.key
             if self.before.life is None:
-                store = ledger.store_id(self.desk.store, self.desk.key)
-                self._append(opening(KIND, clipped(name, 80), store))
-            elif self._head and self._head.signer not in self.desk.own:
+                self._opener = Writer(store, key)
+                first = opening(KIND, clipped(name, 80), ledger.store_id(store, key))
+                self._opener.append(first, self.time)
+                self.run = self._opener.run
+            self._writer = Writer(store, key, self.run)
+            if self._head and self._head.signer not in self.desk.own:
                 self._append(RunAdopted(self._head))
             self._close_gates()
         if self._joined is None:
@@ -50,11 +56,11 @@ class Draft(View):
         """False if another process wrote first, and the call must be decided again."""
         if self._writer is None:
             return True
-        opens = self.before.life is None
-        if not self._writer.try_commit(self.run_id, sync=not opens):
-            return False
-        if opens:  # the note syncs the session too
+        if self._opener:  # in this order, no crash leaves the ledger and the store at odds
+            self._opener.try_commit(self.run_id, sync=False)
             ledger.note(self.desk.store, self.desk.key, LedgerOpened(self.run_id, KIND, ()))
+        if not self._writer.try_commit(self.run_id, sync=True):
+            return False
         self.desk.joined[self.run_id] = self.join("")
         self.desk.sessions.keep(Opened(self.run, None))
         return True
@@ -63,7 +69,9 @@ class Draft(View):
         """The keys that this home does not trust, on whose word part of the session rests."""
         signers = self.run.life.earlier_signers if self.run.life else []
         signers += [self._head.signer] if self._head else []
-        return sorted(set(signers) - self.desk.trusted) if signers else []
+        if not (others := set(signers) and set(signers) - self.desk.own):
+            return []
+        return sorted(filterfalse(self.desk.demands().trust.accepts, others))
 
     def _close_gates(self) -> None:
         for gate in sorted(self.graph.closing):

@@ -90,8 +90,8 @@ def _start(store: Store, job: ScanJob, ready: Ready) -> Recorder:
 
 
 def _filed_results(out: Path, note: Callable[[str], None]) -> Results | None:
+    from sakshi.adapters.demands import demands_of
     from sakshi.adapters.scan.reading import open_results
-    from sakshi.adapters.verify import demands_of
 
     with suppress(SakshiError):  # a kill may have come between the two files
         results, receipt = open_results(str(out), demands_of(None))

@@ -28,6 +28,11 @@ class Check(Enum):
     CONFIDENCE = 22, "each confidence follows from the failure modes"
     CITATION = 23, "each citation agrees with its seal and its use"
     GATE = 24, "each gate is open only when nothing blocks it"
+    TIMESTAMP = 25, "each timestamp is of this seal, and one is a trusted authority's"
+    COUNTERSIGNATURE = 26, "each countersignature is of this seal"
+    BUNDLE = 27, "the bundle holds just what its ledger's seal lists"
+    CHECKPOINT = 28, "the ledger continues each checkpoint"
+    LEDGER = 29, "each run is as the ledger noted it"
 
     def __init__(self, number: int, claim: str) -> None:
         self.number = number

@@ -4,15 +4,17 @@ After the magic and the version come frames, each a MessagePack `bin`: the seal,
 empty frame that ends them, and the endorsements.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import takewhile
-from typing import Annotated, Protocol
+from typing import Protocol
 
 import msgpack
 import msgspec
 
-from sakshi.pipeline.store.checks import Check, Unknown, Violation
-from sakshi.pipeline.store.codec import MALFORMED, Label, decoder, encode, malformed
+from sakshi.pipeline.store import checkpoint
+from sakshi.pipeline.store.checks import Check, Violation
+from sakshi.pipeline.store.codec import MALFORMED, decoder, encode, malformed
+from sakshi.pipeline.store.endorsement import Endorsements
 from sakshi.pipeline.store.record import MAX_ENTRY_SIZE, Entry
 from sakshi.pipeline.store.seal import Signed
 
@@ -20,25 +22,31 @@ from sakshi.pipeline.store.seal import Signed
 MAGIC = b"\x89sakshi receipt\r\n\x1a\n"
 VERSION = 1
 
-_Endorsements = Annotated[tuple[tuple[Label, bytes], ...], msgspec.Meta(max_length=64)]
 _decode_seal: Callable[[bytes], Signed] = decoder(Signed, Check.FILE, "the seal")
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
-_decode_endorsements = decoder(_Endorsements, Check.FILE, "the list of endorsements")
+_decode_endorsements: Callable[[bytes], Endorsements] = decoder(
+    Endorsements, Check.FILE, "the list of endorsements"
+)
 
 
 class Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-def write_receipt(seal: Signed, entries: Iterable[Entry]) -> Iterator[bytes]:
+def write_receipt(
+    seal: Signed, entries: Iterable[Entry], endorsements: Endorsements = ()
+) -> Iterator[bytes]:
     yield MAGIC + bytes([VERSION]) + encode(encode(seal))
     for entry in entries:
         yield encode(encode(entry))
-    yield encode(b"") + encode(encode(()))
+    yield encode(b"") + encode(encode(endorsements))
 
 
 def read_receipt(stream: Readable) -> tuple[Signed, Iterator[Entry]]:
-    """A receipt's seal and entries, unverified. Only `verdict.examine` should consume them."""
+    """A receipt's seal and entries, unverified. Only `examine` should consume them.
+
+    The iterator returns the endorsements as it ends.
+    """
     _check_header(stream.read(len(MAGIC) + 1))
     unpacker = msgpack.Unpacker(
         stream,
@@ -65,6 +73,8 @@ def _check_header(header: bytes) -> None:
     if not header.startswith(MAGIC):
         if MAGIC[1:15] in header:
             raise Violation(Check.FILE, "the file was converted as text: copy it again as binary")
+        if header.startswith(checkpoint.FAMILY.encode()):
+            raise Violation(Check.FILE, "it is a checkpoint, for `sakshi audit --checkpoint`")
         hint = "; a scan's receipt is the .receipt file beside it" * header.startswith(b"{")
         raise Violation(Check.FILE, f"the file is not a sakshi receipt{hint}")
     if header[-1] != VERSION:
@@ -86,7 +96,9 @@ def _frames(unpacker: msgpack.Unpacker) -> Iterator[bytes]:
     raise Violation(Check.FILE, "the file is cut short: it has no end marker")
 
 
-def _entries(frames: Iterator[bytes], unpacker: msgpack.Unpacker) -> Iterator[Entry]:
+def _entries(
+    frames: Iterator[bytes], unpacker: msgpack.Unpacker
+) -> Generator[Entry, None, Endorsements]:
     try:
         yield from map(_decode_entry, takewhile(len, frames))
     except MALFORMED as error:
@@ -94,5 +106,4 @@ def _entries(frames: Iterator[bytes], unpacker: msgpack.Unpacker) -> Iterator[En
     endorsements = _decode_endorsements(next(frames))
     if unpacker.read_bytes(1):
         raise Violation(Check.FILE, "the file goes on after its end")
-    for kind, _ in endorsements:
-        raise Unknown(Check.FILE, f"it carries an endorsement of type {kind!r}")
+    return endorsements

@@ -12,6 +12,8 @@ from sakshi.pipeline.store.record import Chain
 
 ALGORITHMS = "blake3+ed25519"
 
+Signature = Annotated[bytes, msgspec.Meta(min_length=64, max_length=64)]
+
 
 class Head(Value):
     """Where a stored run stands. It stops whoever can write to the database from rewriting it."""
@@ -41,7 +43,7 @@ class Signed(Value):
     purpose: Literal["head", "seal"]
     statement: bytes
     signer: Digest
-    signature: Annotated[bytes, msgspec.Meta(min_length=64, max_length=64)]
+    signature: Signature
 
 
 _DECODERS = {
@@ -53,22 +55,28 @@ _DECODERS = {
 def sign(statement: Head | Seal, key: SigningKey) -> Signed:
     purpose: Literal["head", "seal"] = "head" if isinstance(statement, Head) else "seal"
     stored = encode(statement)
-    signature = key.sign(_tagged(purpose, stored)).signature
-    return Signed(purpose, stored, bytes(key.verify_key), signature)
+    return Signed(purpose, stored, bytes(key.verify_key), signature_of(purpose, stored, key))
 
 
 def open_signed(signed: Signed) -> Head | Seal:
     """The statement, if its signer made it. Whether to trust that signer is another question."""
-    try:
-        VerifyKey(signed.signer).verify(_tagged(signed.purpose, signed.statement), signed.signature)
-    except BadSignatureError:
+    if not is_signed(signed.purpose, signed.statement, signed.signer, signed.signature):
         raise Violation(
             Check.SIGNATURE, f"the {signed.purpose} or its signature was changed after signing"
-        ) from None
+        )
+    return claim_of(signed)
+
+
+def claim_of(signed: Signed) -> Head | Seal:
+    """The statement, unchecked: only for one that is quoted in a record that is itself signed."""
     statement: Head | Seal = _DECODERS[signed.purpose](signed.statement)
     if isinstance(statement, Seal) and statement.algorithms != ALGORITHMS:
         raise Unknown(Check.SIGNATURE, f"the seal uses {statement.algorithms!r}")
     return statement
+
+
+def size_of(statement: Head | Seal) -> int:
+    return statement.chain.size if isinstance(statement, Head) else statement.size
 
 
 def tree_of(statement: Head | Seal) -> tuple[int, bytes]:
@@ -90,6 +98,18 @@ def check_covers(statement: Head | Seal, run: bytes, chain: Chain) -> None:
         )
     if not same or statement.run != run:
         raise Violation(Check.SIGNED_PREFIX, "the events were rewritten after they were signed")
+
+
+def signature_of(purpose: str, statement: bytes, key: SigningKey) -> bytes:
+    return key.sign(_tagged(purpose, statement)).signature
+
+
+def is_signed(purpose: str, statement: bytes, signer: bytes, signature: bytes) -> bool:
+    try:
+        VerifyKey(signer).verify(_tagged(purpose, statement), signature)
+    except BadSignatureError:
+        return False
+    return True
 
 
 def _tagged(purpose: str, statement: bytes) -> bytes:

@@ -171,7 +171,7 @@ def test_a_strangers_scan_counts_only_if_the_server_was_told_to_trust_them(
     scan, connect, move_home
 ):
     scan()
-    theirs = bytes.fromhex(public_key())
+    theirs = public_key()
     move_home()
     for user, lacks in ((connect(), ["untrusted"]), (connect(trusted=[theirs]), [])):
         user.state("add_evidence", receipt="results.receipt")

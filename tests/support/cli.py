@@ -74,6 +74,13 @@ def verdict(*arguments, exits=0):
     return json.loads(sakshi("verify", *arguments, "--json", exits=exits).stdout)
 
 
+def unworded(found):
+    """A verdict without its sentences, whose wording may change."""
+    return json.loads(
+        json.dumps(found), object_hook=lambda part: {k: part[k] for k in part if k != "reasons"}
+    )
+
+
 def public_key():
     return sakshi("key", "show").stdout.strip()
 

@@ -1,0 +1,1 @@
+"""Showing an auditor a whole store: checkpoints, audits and bundles."""

@@ -1,0 +1,117 @@
+"""Writing a bundle."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from importlib.resources import files
+from os.path import lexists
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from zipfile import ZIP_DEFLATED, ZipFile
+
+from nacl.signing import SigningKey
+
+from sakshi.adapters.audit.checkpoints import caught_up, checkpoint_of, read_ledger
+from sakshi.adapters.audit.reading import LEDGER_FILE, MAX_RUNS, digest_of, receipt_name
+from sakshi.adapters.demands import demands_of
+from sakshi.adapters.endorse import read_receipt_file
+from sakshi.adapters.files import write_file
+from sakshi.adapters.keys import signing_key
+from sakshi.adapters.recorder import seal
+from sakshi.adapters.reports.any_run import report_of
+from sakshi.adapters.sources import RUN_PREFIX, check_own, find_run, in_store, read_intact
+from sakshi.pipeline.book import Book, Listing
+from sakshi.pipeline.errors import EvidenceError, UsageError
+from sakshi.pipeline.store.protocol import LEDGER, Store
+from sakshi.pipeline.store.receipt import write_receipt
+from sakshi.pipeline.store.record import Entry
+from sakshi.pipeline.store.seal import Signed, claim_of, size_of
+
+
+def write_bundle(
+    store: Store,
+    named: Sequence[str],
+    path: Path,
+    disclose: bool,
+    authority: str | None,
+) -> list[str]:
+    """With no run named, it takes all that it can, and says why it left out each other."""
+    key, (book, ledger) = signing_key(), read_ledger(store)
+    chosen = dict(_named(store, book, name) for name in named) or dict.fromkeys(book.runs)
+    if len(chosen) > MAX_RUNS:
+        raise UsageError(f"A bundle holds at most {MAX_RUNS:,} runs. Name those that you want.")
+    seals: dict[bytes, Signed] = {}
+    left_out = []
+    for run in [run for run, file in chosen.items() if file is None]:
+        try:
+            seals[run] = _seal(store, key, run, book.runs[run])
+        except EvidenceError as error:
+            if named:
+                raise
+            left_out.append(str(error))
+            del chosen[run]
+    ledger = caught_up(store, key, book, ledger, skipped=chosen)
+
+    with TemporaryDirectory(prefix=".sakshi-") as name:
+        folder, demands = Path(name), demands_of(None)
+        with ZipFile(folder / "zip", "w", ZIP_DEFLATED) as bundle:
+            add = partial(_add, bundle, folder / "part")
+            manifest = [add("README.txt", [files(__package__).joinpath("README.txt").read_bytes()])]
+            for run, file in chosen.items():
+                receipt = _chunks(file) if file else _receipt(store, run, seals[run], disclose)
+                manifest.append(add(receipt_name(run), receipt))
+                report = report_of(folder / "part", "html", demands)
+                manifest.append(add(f"reports/{run.hex()}.html", [report.encode()]))
+            checkpoint = checkpoint_of(ledger, key, authority, manifest)
+            entries = store.entries(LEDGER, 0, ledger.chain.size)
+            add(LEDGER_FILE, write_receipt(checkpoint.signed, entries, checkpoint.endorsements))
+        write_file(path, _chunks(folder / "zip"))
+    return left_out
+
+
+def _named(store: Store, book: Book, name: str) -> tuple[bytes, Path | None]:
+    """A receipt goes in as it is, with what it discloses and with its endorsements."""
+    if not lexists(name) and RUN_PREFIX.fullmatch(name):
+        run, file = find_run(store, name), None
+    else:
+        intact = read_receipt_file(file := Path(name))
+        run = intact.life.id
+        if intact.run.chain.size < book.runs.get(run, Listing()).size:
+            raise UsageError(f"The run in {name} has grown since. Name it by its id instead.")
+    if run not in book.runs:
+        raise UsageError(f"The ledger does not list {name}. `sakshi import` adds a receipt.")
+    return run, file
+
+
+def _seal(store: Store, key: SigningKey, run: bytes, listing: Listing) -> Signed:
+    """A seal that the ledger already has will do, and another key's run can have no other."""
+    name = f"Run {run.hex()[:12]}"
+    if not store.runs(run.hex()):
+        raise EvidenceError(f"{name} is missing from the store.")
+    intact = read_intact(in_store(store, run), name)
+    noted = [each.signed for each in listing.noted.get(intact.run.chain.size, [])]
+    signers = intact.signed.signer, bytes(key.verify_key)
+    for signed in reversed(noted):
+        if signed.purpose == "seal" and signed.signer in signers:
+            return signed
+    check_own(intact.signed, run)
+    return seal(store, key, intact.run)
+
+
+def _receipt(store: Store, run: bytes, signed: Signed, disclose: bool) -> Iterator[bytes]:
+    entries = store.entries(run, 0, size_of(claim_of(signed)))
+    return write_receipt(signed, entries if disclose else (Entry(e.record, ()) for e in entries))
+
+
+def _add(bundle: ZipFile, part: Path, name: str, chunks: Iterable[bytes]) -> tuple[str, bytes]:
+    """The file stays at `part` until the next is added."""
+    with part.open("w+b") as file:
+        file.writelines(chunks)
+        file.seek(0)
+        digest = digest_of(file)
+    bundle.write(part, name)
+    return name, digest
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(partial(file.read, 1 << 20), b"")

@@ -1,0 +1,116 @@
+"""Verifying a bundle: a zip of receipts and reports, with the ledger whose seal lists them."""
+
+import re
+import zlib
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import IO
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+
+from blake3 import blake3
+from msgspec.structs import replace
+
+from sakshi.adapters.sources import open_evidence
+from sakshi.pipeline.audit import Checkpoints, audit
+from sakshi.pipeline.book import Book
+from sakshi.pipeline.examine import Intact, Source
+from sakshi.pipeline.standing import Dated, Judged, Recompute, Terms, absent, stand
+from sakshi.pipeline.store.checks import Check, Violation
+from sakshi.pipeline.store.receipt import read_receipt
+from sakshi.pipeline.store.seal import Seal
+from sakshi.pipeline.verdict import Demands, Verdict, refusal
+
+LEDGER_FILE = "ledger.receipt"
+MAX_RUNS = 100_000
+MAX_EXPANSION = 100
+_ALWAYS_ALLOWED = 256 << 20
+_RECEIPT = re.compile(r"receipts/([0-9a-f]{64})\.receipt")
+_DAMAGE = (
+    BadZipFile,
+    zlib.error,
+    EOFError,
+    NotImplementedError,
+    OSError,
+    ValueError,
+    OverflowError,
+)
+
+
+def receipt_name(run: bytes) -> str:
+    return f"receipts/{run.hex()}.receipt"
+
+
+def digest_of(file: IO[bytes]) -> bytes:
+    hasher = blake3()
+    while chunk := file.read(1 << 20):
+        hasher.update(chunk)
+    return hasher.digest()
+
+
+def verify_bundle(
+    path: Path, checkpoints: Checkpoints, demands: Demands, recompute: Recompute | None
+) -> Verdict:
+    with open_evidence(path) as file:
+        try:
+            with ZipFile(file) as bundle:
+                _check_shape(bundle, path.stat().st_size)
+                judge = partial(_judge_runs, bundle, recompute)
+                ledger = _source(bundle, LEDGER_FILE)
+                verdict = audit(ledger, checkpoints, demands, judge, recompute is not None)
+        except Violation as violation:
+            verdict = refusal(violation, demands)
+        except _DAMAGE as error:
+            verdict = refusal(Violation(Check.BUNDLE, f"the zip is damaged ({error})"), demands)
+    return replace(verdict, kind="bundle")
+
+
+def _check_shape(bundle: ZipFile, size: int) -> None:
+    members, names = bundle.infolist(), bundle.namelist()
+    if LEDGER_FILE not in names:
+        raise Violation(Check.BUNDLE, f"it is a zip with no {LEDGER_FILE} at its top")
+    if len(set(names)) != len(names):
+        raise Violation(Check.BUNDLE, "it has two files of one name")
+    if any(m.compress_type not in (ZIP_STORED, ZIP_DEFLATED) or m.flag_bits & 1 for m in members):
+        raise Violation(Check.BUNDLE, "a file in it is encrypted, or packed by another method")
+    if sum(member.file_size for member in members) > max(size * MAX_EXPANSION, _ALWAYS_ALLOWED):
+        raise Violation(Check.BUNDLE, f"it unpacks to over {MAX_EXPANSION} times its size")
+
+
+def _judge_runs(
+    bundle: ZipFile,
+    recompute: Recompute | None,
+    ledger: Intact,
+    book: Book,
+    demands: Demands,
+    dated: Sequence[Dated],
+) -> list[Judged]:
+    assert isinstance(ledger.statement, Seal), "a receipt holds no head"
+    names = _checked_files(bundle, ledger.statement)
+    held = {bytes.fromhex(found[1]) for name in names if (found := _RECEIPT.fullmatch(name))}
+    terms = Terms(demands, dated, False, recompute)
+    return [
+        stand(run, book.runs.get(run), _source(bundle, receipt_name(run)), terms)
+        if run in held
+        else absent(run, book.runs[run], "left_out", "The ledger lists it, but it was left out.")
+        for run in [*book.runs, *sorted(held - book.runs.keys())]
+    ]
+
+
+def _checked_files(bundle: ZipFile, seal: Seal) -> set[str]:
+    names = {m.filename for m in bundle.infolist() if m.file_size or not m.is_dir()}
+    sealed = dict(seal.attachments)
+    for name in sorted((names - {LEDGER_FILE}) ^ sealed.keys()):
+        change = "removed" if name in sealed else "added"
+        raise Violation(Check.BUNDLE, f"{name[:200]} was {change}")
+    for name, digest in sealed.items():
+        if name.lower().endswith(".receipt") and not _RECEIPT.fullmatch(name):
+            raise Violation(Check.BUNDLE, f"{name} is not named for its run")
+        with bundle.open(name) as file:
+            if digest_of(file) != digest:
+                raise Violation(Check.BUNDLE, f"{name} was changed")
+    return names
+
+
+def _source(bundle: ZipFile, name: str) -> Source:
+    return lambda: read_receipt(bundle.open(name))

@@ -1,0 +1,87 @@
+"""Auditing the store, on every core, while others go on writing to it."""
+
+import signal
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from functools import partial
+from multiprocessing import get_context
+
+from sakshi.adapters.audit.checkpoints import has_ledger
+from sakshi.adapters.cores import usable_cores
+from sakshi.adapters.home import open_store
+from sakshi.adapters.sources import in_store
+from sakshi.pipeline.audit import Checkpoints, audit
+from sakshi.pipeline.book import Book, Listing
+from sakshi.pipeline.examine import Intact
+from sakshi.pipeline.standing import Dated, Judged, Terms, absent, stand
+from sakshi.pipeline.store.checks import Check, Violation
+from sakshi.pipeline.store.protocol import LEDGER
+from sakshi.pipeline.verdict import Demands, Verdict, answered, refusal
+
+Batch = list[tuple[bytes, Listing | None]]
+
+_EVENTS_A_RUN_COSTS = 50  # its signature, and finding it
+_EVENTS_A_BATCH = 20_000
+_BATCHES_A_PROCESS = 4  # fewer do not pay for starting it
+
+
+def audit_store(checkpoints: Checkpoints, demands: Demands, processes: int | None) -> Verdict:
+    verdict = _audit(checkpoints, demands, processes or usable_cores())
+    if verdict.audit and any(run.state == "emptied" for run in verdict.audit.runs):
+        # The erasure may have been noted after the ledger was read.
+        return _audit(checkpoints, demands, processes or usable_cores())
+    return verdict
+
+
+def _audit(checkpoints: Checkpoints, demands: Demands, processes: int) -> Verdict:
+    def judge_runs(_: Intact, book: Book, demands: Demands, dated: Sequence[Dated]) -> list[Judged]:
+        # A run that has only its first record may be about to be listed.
+        runs = [*book.runs, *(r for r, size in sizes.items() if r not in book.runs and size != 1)]
+        judge = partial(_judged, Terms(demands, dated, has_vault=True))
+        batches = list(_batches(sorted(runs, key=lambda run: -sizes.get(run, 0)), sizes, book))
+        weight = sum(sizes.values()) + len(runs) * _EVENTS_A_RUN_COSTS
+        workers = min(processes, len(batches), weight // (_EVENTS_A_BATCH * _BATCHES_A_PROCESS))
+        done = _in_processes(judge, batches, workers) if workers > 1 else map(judge, batches)
+        by_id = {found.standing.run: found for batch in done for found in batch}
+        return [by_id[run.hex()] for run in runs]
+
+    with closing(open_store(create=False)) as store:
+        sizes = store.sizes()  # before the ledger, so that each of these is in it
+        if has_ledger(store):
+            return audit(in_store(store, LEDGER), checkpoints, demands, judge_runs, False)
+    if sizes or checkpoints:
+        check = Check.CHECKPOINT if checkpoints else Check.LEDGER
+        return refusal(Violation(check, "the store has no ledger"), demands)
+    nothing = Verdict(ok=False, integrity_ok=None, exit_code=3, reasons=())
+    return answered(nothing, [(None, "There is no store here to audit. Check SAKSHI_STORE.")])
+
+
+def _batches(runs: list[bytes], sizes: dict[bytes, int], book: Book) -> Iterator[Batch]:
+    batch: Batch = []
+    weight = 0
+    for run in runs:
+        batch.append((run, book.runs.get(run)))
+        if (weight := weight + sizes.get(run, 0) + _EVENTS_A_RUN_COSTS) >= _EVENTS_A_BATCH:
+            yield batch
+            batch, weight = [], 0
+    yield from filter(None, [batch])
+
+
+def _in_processes(
+    judge: "partial[list[Judged]]", batches: list[Batch], workers: int
+) -> list[list[Judged]]:
+    # A forked child would share this process's connections. Ctrl-C ends each without a traceback.
+    quiet = signal.signal, (signal.SIGINT, signal.SIG_DFL)
+    with ProcessPoolExecutor(workers, get_context("spawn"), *quiet) as pool:
+        return list(pool.map(judge, batches))
+
+
+def _judged(terms: Terms, batch: Batch) -> list[Judged]:
+    with closing(open_store(create=False)) as store:
+        return [
+            absent(run, listing, "missing", "The ledger lists it, but it is not in the store.")
+            if listing and not store.runs(run.hex())
+            else stand(run, listing, in_store(store, run), terms)
+            for run, listing in batch
+        ]

@@ -1,0 +1,93 @@
+"""The verdict on a store or a bundle, in plain words."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from sakshi.adapters.cli.output import counted, table
+from sakshi.adapters.cli.verdict_text import STANDING, signer_of
+from sakshi.adapters.clock import iso
+from sakshi.pipeline.facts import AuditFacts, Standing
+from sakshi.pipeline.verdict import Verdict
+
+_MOST_SOUND_RUNS = 20
+_ALONE = "That the signer has no other store. This covers this store alone."
+
+
+def audit_lines(verdict: Verdict) -> Iterator[str]:
+    subject, facts = "Bundle" if verdict.kind == "bundle" else "Store", verdict.audit
+    if facts:
+        yield from _own_verdicts(facts)
+    yield f"{subject}: {STANDING[verdict.exit_code]}"
+    yield from (f"  {reason}" for reason in verdict.reasons)
+    if facts is None:
+        return
+    yield from ("", *_runs(facts))
+    if verdict.exit_code != 1:
+        yield from ("", "Proved", *(f"  - {line}" for line in _proved(verdict, facts)))
+    yield from ("", "Not proved", *(f"  - {line}" for line in _not_proved(verdict, facts)))
+    yield from ("", f"Store {verdict.run}", f"Root  {verdict.root}")
+
+
+def _own_verdicts(facts: AuditFacts) -> Iterator[str]:
+    """These come first, so that nobody reads "verified" as "passed"."""
+    states = Counter(_words(run.state) for run in facts.runs)
+    yield f"{counted(len(facts.runs), 'run')}{_tally(states)}"
+    if scans := Counter((r.outcome or "unknown").upper() for r in facts.runs if r.kind == "scan"):
+        yield f"Scan verdicts{_tally(scans)}"
+
+
+def _tally(counts: Counter[str]) -> str:
+    return ": " * bool(counts) + ", ".join(f"{n:,} {name}" for name, n in counts.most_common())
+
+
+def _runs(facts: AuditFacts) -> Iterator[str]:
+    """Every run that is not sound, and the newest of those that are."""
+    sound = [run for run in facts.runs if run.state == "sound"]
+    shown = [*(run for run in facts.runs if run.state != "sound"), *sound[-_MOST_SOUND_RUNS:]]
+    if shown:
+        yield from table([("RUN", "KIND", "STATE", "VERDICT", "EVENTS", ""), *map(_row, shown)])
+    if hidden := len(facts.runs) - len(shown):
+        yield f"and {counted(hidden, 'older sound run')}, which --json lists"
+
+
+def _row(run: Standing) -> tuple[str, ...]:
+    notes = [f"{run.events_erased:,} erased"] * bool(run.events_erased)
+    notes += [f"existed by {iso(run.existed_by)}"] if run.existed_by else []
+    cells = run.kind or "", _words(run.state), run.outcome or "", f"{run.events:,}"
+    return run.run[:12], *cells, ", ".join(notes)
+
+
+def _words(state: str) -> str:
+    return state.replace("_", " ")
+
+
+def _proved(verdict: Verdict, facts: AuditFacts) -> Iterator[str]:
+    yield f"The ledger's {counted(verdict.events or 0, 'event')} are whole, in order and as signed."
+    if verdict.authority_ok:
+        yield f"Keys that you trust signed it all, the last being {signer_of(verdict)}."
+    yield "No run that was read is shorter than the ledger noted, or differs from it."
+    if facts.only_grew:
+        seen = counted(facts.events_checkpointed, "event")
+        yield f"The store only grew since your checkpoint, which saw {seen} of the ledger."
+    if verdict.decisions_derived:
+        yield f"{counted(verdict.decisions_derived, 'decision')} came out the same."
+    if verdict.replies_recomputed:
+        yield f"{counted(verdict.replies_recomputed, 'reply', 'replies')} came out bit for bit."
+
+
+def _not_proved(verdict: Verdict, facts: AuditFacts) -> Iterator[str]:
+    if verdict.authority_ok is None:
+        yield "Who signed it all. Anyone can make a key: --trust those that you know."
+    if not facts.checkpoints:
+        yield "That the store only grew. That takes an earlier --checkpoint, kept elsewhere."
+    elif (later := (verdict.events or 0) - facts.events_checkpointed) > 0:
+        yield f"That nothing was taken back among the ledger's {counted(later, 'later event')}."
+    if left_out := sum(run.state == "left_out" for run in facts.runs):
+        yield f"Anything of the {counted(left_out, 'run')} left out, beyond what the ledger noted."
+    if attested := verdict.decisions - verdict.decisions_derived:
+        yield f"That {counted(attested, 'decision')} fit the content, which is withheld or erased."
+    if verdict.kind == "bundle":
+        yield "That the reports are fair. They are as signed, and `sakshi report` makes your own."
+    if any(run.existed_by is None for run in facts.runs if run.state != "left_out"):
+        yield "When each run was made, unless the table gives a time from a trusted timestamp."
+    yield _ALONE

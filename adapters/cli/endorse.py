@@ -1,0 +1,69 @@
+"""`sakshi timestamp` and `sakshi countersign`."""
+
+from functools import partial
+from pathlib import Path
+
+import click
+
+from sakshi.adapters.cli import evidence_options as options
+from sakshi.adapters.cli import output
+from sakshi.adapters.cli.output import PATH, counted, note
+from sakshi.pipeline.errors import UsageError
+
+_out = click.option("-o", "--output", "out", type=PATH, help="Write here. [default: in place]")
+
+
+@click.command()
+@click.argument("receipt", type=PATH)
+@click.option("--authority", metavar="URL", help="The RFC 3161 authority to ask. It sees a hash.")
+@click.option("--query", type=PATH, help="Ask nobody: write a request here, to carry to one.")
+@click.option("--reply", type=PATH, help="Ask nobody: attach this reply to such a request.")
+@_out
+def timestamp(
+    receipt: Path, authority: str | None, query: Path | None, reply: Path | None, out: Path | None
+) -> None:
+    """Attach a third party's proof that a receipt exists by now."""
+    from sakshi.adapters import endorse, timestamps
+    from sakshi.adapters.files import read_bytes, write_file
+    from sakshi.pipeline.store.endorsement import subject
+
+    match authority, query, reply:
+        case str(), None, None:
+            stamp_of = partial(timestamps.fetch, authority)
+        case None, None, Path():
+            stamp_of = partial(timestamps.accepted, read_bytes(reply, "timestamp reply"))
+        case None, Path(), None if out is None and query.resolve() != receipt.resolve():
+            request = timestamps.query_for(subject(endorse.read_receipt_file(receipt).signed))
+            write_file(query, [request.as_bytes()])
+            return note(f"Wrote {query}. Attach the authority's answer with --reply.")
+        case _:
+            raise UsageError("Give one of --authority, --reply, or --query with a file of its own.")
+    endorse.timestamp(receipt, out or receipt, stamp_of)
+    return note(f"Timestamped {out or receipt}. `sakshi verify --timestamp-root` checks that.")
+
+
+@click.command()
+@click.argument("receipt", type=PATH)
+@click.option(
+    "--trust", multiple=True, metavar="KEY", help="Refuse unless this key signed it. Repeatable."
+)
+@options.model
+@options.threads
+@_out
+def countersign(
+    receipt: Path, trust: tuple[str, ...], model: str | None, threads: int | None, out: Path | None
+) -> None:
+    """Recompute someone else's receipt, and add your signature if all of it comes out the same."""
+    from sakshi.adapters import endorse
+    from sakshi.adapters.demands import demands_of
+    from sakshi.adapters.verify import recomputing
+
+    demands = demands_of(trust or None, integrity_only=True)
+    again = recomputing(model, threads, output.note)
+    found = endorse.countersign(receipt, out or receipt, demands, again)
+    replies = counted(found.replies_recomputed, "reply", "replies")
+    note(f"Recomputed {counted(found.decisions, 'decision')} and {replies}.")
+    note(f"Countersigned {out or receipt}.")
+
+
+COMMANDS = (timestamp, countersign)

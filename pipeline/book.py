@@ -1,0 +1,68 @@
+"""What a ledger says of each run, gathered as the ledger is folded."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sakshi.pipeline.events import (
+    LedgerErased,
+    LedgerImported,
+    LedgerOpened,
+    LedgerRotated,
+    LedgerSealed,
+)
+from sakshi.pipeline.replay import Run
+from sakshi.pipeline.store.seal import Head, Seal, Signed, claim_of, size_of
+
+
+class Noted(NamedTuple):
+    position: int  # in the ledger
+    signed: Signed
+    statement: Head | Seal
+
+
+@dataclass
+class Listing:
+    kind: str | None = None  # None unless the run was opened in this store
+    unkept: tuple[str, ...] = ()
+    imported: bool = False
+    noted: dict[int, list[Noted]] = field(default_factory=dict)  # by the size that each covers
+    erased: list[tuple[int, int]] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        """The most events that the run is known to have had."""
+        return max(self.noted, default=0)
+
+    @property
+    def latest(self) -> list[Noted]:
+        return self.noted.get(self.size, [])
+
+
+class Book:
+    """A watcher. It also keeps the ledger's root at each size in `marks`."""
+
+    def __init__(self, marks: Collection[int] = ()) -> None:
+        self.runs: dict[bytes, Listing] = {}
+        self.rotations: list[LedgerRotated] = []
+        self.roots: dict[int, bytes | None] = dict.fromkeys(marks)
+
+    def watch(self, ledger: Run) -> None:
+        if ledger.chain.size in self.roots:
+            self.roots[ledger.chain.size] = ledger.chain.root
+        match event := ledger.event:
+            case LedgerOpened(run=run) if self._listing(run).kind is None:
+                self.runs[run].kind, self.runs[run].unkept = event.kind, event.unkept
+            case LedgerSealed(seal=signed) | LedgerImported(seal=signed):
+                statement = claim_of(signed)
+                listing = self._listing(statement.run)
+                noted = Noted(ledger.chain.size - 1, signed, statement)
+                listing.noted.setdefault(size_of(statement), []).append(noted)
+                listing.imported |= isinstance(event, LedgerImported)
+            case LedgerErased(run=run):
+                self._listing(run).erased.append((event.start, event.stop))
+            case LedgerRotated():
+                self.rotations.append(event)
+
+    def _listing(self, run: bytes) -> Listing:
+        return self.runs.get(run) or self.runs.setdefault(run, Listing())

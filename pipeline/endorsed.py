@@ -1,0 +1,55 @@
+"""What the endorsements of a seal establish."""
+
+from collections.abc import Callable
+
+from sakshi.pipeline.facts import Countersigned
+from sakshi.pipeline.replay import Problem
+from sakshi.pipeline.store.checks import Violation
+from sakshi.pipeline.store.codec import Value
+from sakshi.pipeline.store.endorsement import (
+    COUNTERSIGNATURE,
+    TIMESTAMP,
+    Endorsements,
+    open_countersignature,
+    subject,
+)
+from sakshi.pipeline.store.seal import Signed
+from sakshi.pipeline.trust import Trust
+
+# Takes a timestamp and what it must be of, or else raises a Violation. Gives the time by which that
+# existed, or None if no authority that the verifier trusts says so.
+StampReader = Callable[[bytes, bytes], int | None]
+
+
+class Endorsed(Value):
+    timestamps: int = 0
+    existed_by: int | None = None
+    countersigned: tuple[Countersigned, ...] = ()
+    problem: Problem | None = None
+
+
+def endorsed(
+    signed: Signed, endorsements: Endorsements, read_stamp: StampReader, trust: Trust
+) -> Endorsed:
+    """One bad endorsement voids them all: someone has meddled with the file."""
+    stamps = [data for kind, data in endorsements if kind == TIMESTAMP]
+    signatures = [data for kind, data in endorsements if kind == COUNTERSIGNATURE]
+    try:
+        times = [read_stamp(data, subject(signed)) for data in stamps]
+        countersigned = tuple(_countersigned(data, signed, trust) for data in signatures)
+    except Violation as violation:
+        return Endorsed(len(stamps), problem=Problem.of(violation, None))
+    proved = [time for time in times if time is not None]
+    return Endorsed(len(stamps), min(proved, default=None), countersigned)
+
+
+def _countersigned(data: bytes, signed: Signed, trust: Trust) -> Countersigned:
+    key, found = open_countersignature(data, signed)
+    return Countersigned(
+        signer=key.hex(),
+        name=trust.names.get(key) or None,
+        trusted=trust.accepts(key),
+        decisions=found.decisions,
+        replies=found.replies,
+        time=found.time,
+    )

@@ -1,0 +1,177 @@
+"""Holding one run to what the ledger noted of it."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from returns.result import Failure
+
+from sakshi.pipeline.book import Listing
+from sakshi.pipeline.events import LAYOUTS, RunInterrupted
+from sakshi.pipeline.examine import Intact, Source, examine
+from sakshi.pipeline.facts import Standing, State
+from sakshi.pipeline.replay import Run
+from sakshi.pipeline.store.checks import Violation
+from sakshi.pipeline.store.record import Entry, open_entry
+from sakshi.pipeline.store.seal import Signed, check_covers
+from sakshi.pipeline.verdict import (
+    Demands,
+    Recomputed,
+    Requirement,
+    Verdict,
+    facts_of,
+    held_to,
+    rejection,
+)
+
+Recompute = Callable[[Source, Intact], Recomputed]
+
+_BY_EXIT_CODE: dict[int, State] = {0: "sound", 1: "failed", 3: "unproved"}
+
+
+class Dated(NamedTuple):
+    """A trusted timestamp shows that the ledger had this many events by this time."""
+
+    size: int
+    time: int
+
+
+class Judged(NamedTuple):
+    standing: Standing
+    verdict: Verdict | None = None  # None if there was nothing to read
+
+
+class Terms(NamedTuple):
+    demands: Demands
+    dated: Sequence[Dated]
+    has_vault: bool  # a store must have the content, which a bundle may withhold
+    recompute: Recompute | None = None
+
+
+def applies(name: Requirement, facts: Verdict) -> bool:
+    """Among runs of several kinds, each requirement is asked of those that it is about."""
+    kinds = {"passed": facts.kind == "scan", "contained": facts.kind == "agent"}
+    return kinds.get(name, facts.decisions > 0)
+
+
+def absent(run: bytes, listing: Listing, state: State, reason: str) -> Judged:
+    outcome = next((noted.statement.outcome for noted in listing.latest), None)
+    known = Standing(run=run.hex(), kind=listing.kind, state=state, outcome=outcome)
+    return Judged(replace(known, events=listing.size, reasons=(reason,)))
+
+
+def stand(run: bytes, listing: Listing | None, source: Source, terms: Terms) -> Judged:
+    watch = _Watch(run, listing or Listing())
+    needs_content = terms.has_vault and listing is not None and not listing.imported
+    examined = examine(watch.for_gaps(source) if needs_content else source, watch.for_forks)
+    if isinstance(examined, Failure):
+        verdict = rejection(examined.failure(), terms.demands)
+        state: State = "altered" if verdict.integrity_ok is False else "unproved"
+        return absent(run, watch.listing, state, verdict.reasons[0])._replace(verdict=verdict)
+    intact = examined.unwrap()
+    verdict = _asked(intact, source, watch.listing, terms)
+    state, reasons = _BY_EXIT_CODE[verdict.exit_code], verdict.reasons
+    if fault := _fault(intact, listing, watch):
+        state, reasons = fault[0], (fault[1], *reasons)
+    elif verdict.complete is False and verdict.exit_code != 1:
+        state = "unfinished"
+    elif verdict.interrupted and verdict.ok:
+        state = "interrupted"
+    standing = Standing(
+        run=run.hex(),
+        kind=verdict.kind,
+        state=state,
+        outcome=verdict.outcome,
+        events=intact.run.chain.size,
+        events_erased=watch.erased_below(intact.run.chain.size),
+        existed_by=verdict.existed_by,
+        reasons=reasons,
+    )
+    return Judged(standing, verdict)
+
+
+def _asked(intact: Intact, source: Source, listing: Listing, terms: Terms) -> Verdict:
+    facts, demands = facts_of(intact), terms.demands
+    others = demands.endorsed(intact.signed, intact.endorsements)
+    noted = [note.position for note in listing.noted.get(intact.run.chain.size, [])]
+    times = [time for size, time in terms.dated if noted and noted[0] < size]
+    facts = replace(facts, existed_by=min(filter(None, [*times, others.existed_by]), default=None))
+    if isinstance(intact.run.event, RunInterrupted):  # a scan that was given up on the record
+        facts = replace(facts, complete=None)
+    recomputed = (
+        terms.recompute(source, intact) if terms.recompute and facts.exact_replies else None
+    )
+    required = tuple(name for name in demands.require if applies(name, facts))
+    return held_to(facts, replace(demands, require=required, timestamped=False), recomputed, others)
+
+
+def _fault(intact: Intact, listing: Listing | None, watch: "_Watch") -> tuple[State, str] | None:
+    size = intact.run.chain.size
+    if intact.life.id != watch.run:
+        return "altered", "Another run is in its place."
+    if listing is None or not (listing.kind or listing.imported):
+        return (
+            "unlisted",
+            "The ledger does not say that it was opened here, or imported.",
+        )
+    if watch.fork is not None:
+        return "altered", f"Its first {watch.fork:,} events are not those that the ledger noted."
+    if size < listing.size:
+        return "rolled_back", f"It has {size:,} events, and the ledger noted {listing.size:,}."
+    if watch.gap is not None:
+        return "emptied", f"Content is gone, first at event {watch.gap}, with no erasure noted."
+    return None
+
+
+class _Watch:
+    """Finds the first noted prefix that the run does not have, and its first unexplained gap."""
+
+    def __init__(self, run: bytes, listing: Listing) -> None:
+        self.run, self.listing = run, listing
+        self.fork: int | None = None
+        self.gap: int | None = None
+        self._edges: list[int] = []  # where erased stretches start and stop, in turn
+        for start, stop in sorted(listing.erased):
+            if self._edges and start <= self._edges[-1]:
+                self._edges[-1] = max(self._edges[-1], stop)
+            elif start < stop:
+                self._edges += start, stop
+
+    def erased_below(self, size: int) -> int:
+        return sum(min(b, size) - min(a, size) for a, b in list(pairwise(self._edges))[::2])
+
+    def for_forks(self, run: Run) -> None:
+        if run.chain.size in self.listing.noted and self.fork is None:
+            try:
+                for noted in self.listing.noted[run.chain.size]:
+                    check_covers(noted.statement, self.run, run.chain)
+            except Violation:
+                self.fork = run.chain.size
+
+    def for_gaps(self, source: Source) -> Source:
+        def watched(entries: Iterator[Entry]) -> Iterator[Entry]:
+            for entry in entries:
+                yield entry  # so that the fold is the one to find a malformed record
+                if not (entry.openings and all(entry.openings)) and self.gap is None:
+                    self._look_for_gap(entry)
+
+        def reading() -> tuple[Signed, Iterator[Entry]]:
+            signed, entries = source()
+            return signed, watched(entries)
+
+        return reading
+
+    def _look_for_gap(self, entry: Entry) -> None:
+        record, openings = open_entry(Entry(entry.record, ())), entry.openings
+        commitments = record.commitments
+        if len(commitments) - commitments.count(None) == len(openings) - openings.count(None):
+            return
+        if bisect_right(self._edges, record.position) % 2 or record.kind not in LAYOUTS:
+            return
+        unkept = self.listing.unkept if record.position else ()
+        fields = zip(LAYOUTS[record.kind].content, commitments, strict=False)
+        for index, (name, commitment) in enumerate(fields):
+            if commitment and name not in unkept and not (openings and openings[index]):
+                self.gap = record.position
