@@ -61,7 +61,8 @@ def postgres_server():
 def postgres(postgres_server, monkeypatch):
     """Point SAKSHI_STORE at an empty PostgreSQL database, and give its URL."""
     monkeypatch.setenv("SAKSHI_STORE", url := postgres_server.new_database())
-    return url
+    yield url
+    postgres_server.drop_database(url)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

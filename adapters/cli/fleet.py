@@ -1,5 +1,323 @@
 """`sakshi worker`, and the commands that give it work."""
 
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from sakshi.adapters.cli import output
+from sakshi.adapters.cli.output import PATH, counted, note, say, say_json, table
+from sakshi.adapters.cli.scan import scan
+from sakshi.adapters.cli.verify import verify
+from sakshi.adapters.inert import one_line
+from sakshi.pipeline.errors import UsageError
+
+if TYPE_CHECKING:
+    from sakshi.adapters.fleet.jobs import Status
+    from sakshi.adapters.fleet.queue import Queue
+    from sakshi.adapters.storage.postgres import PostgresStore
+
+_POLL_S = 0.1
+_JOB = click.IntRange(1, 2**63 - 1)
+
+
+def _queue_name(text: str) -> str:
+    if not (0 < len(text) <= 40 and text.isascii() and text.isprintable()):
+        raise ValueError("a queue's name is 1 to 40 characters of ASCII.")
+    return text
+
+
+_queue = click.option(
+    "--queue", type=_queue_name, metavar="NAME", default="default", show_default=True
+)
+_wait = click.option("--wait", is_flag=True, help="Wait for the outcome, and exit by it.")
+
+
+def _options(command: click.Command, names: str) -> list[click.Parameter]:
+    """Those of another command's options that mean the same in a job."""
+    return [option for option in command.params if option.opts[-1] in names.split()]
+
+
+@click.command()
+@click.option("--model", "models", multiple=True, metavar="M", help="Keep loaded. Repeatable.")
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="ORIGIN[=VARIABLE,...]",
+    help="An origin that scans may reach, and the keys that may be sent there. Repeatable.",
+)
+@click.option(
+    "--share",
+    multiple=True,
+    metavar="VARIABLE",
+    help="A variable that submitters may learn, such as a planted test secret. Repeatable.",
+)
+@click.option("--env-file", type=PATH, help="KEY=VALUE lines. The real environment wins.")
+@click.option("--threads", type=click.IntRange(1, 256), help="Threads to run the models on.")
+@click.option(
+    "--queue",
+    "queues",
+    type=_queue_name,
+    metavar="NAME",
+    multiple=True,
+    default=["default"],
+    help="Repeatable. [default: default]",
+)
+@click.option(
+    "--patience",
+    type=click.IntRange(1, 3600),
+    metavar="SECONDS",
+    default=30,
+    help="Free the job of a worker that is silent this long. [default: 30]",
+)
+@click.option("--until-idle", is_flag=True, help="Exit once no job is waiting or running.")
+def worker(
+    models: tuple[str, ...],
+    allow: tuple[str, ...],
+    share: tuple[str, ...],
+    env_file: Path | None,
+    threads: int | None,
+    queues: tuple[str, ...],
+    patience: int,
+    until_idle: bool,
+) -> None:
+    """Run scans and recomputations from the queue in the PostgreSQL store.
+
+    A job can reach, load and read only what --allow, --model and --share name.
+    """
+    with ExitStack() as stack:
+        store, queue = stack.enter_context(_opened())
+
+        from sakshi.adapters.exact import recorded_name
+        from sakshi.adapters.fleet.permits import Permits
+        from sakshi.adapters.fleet.pulse import Pulse
+        from sakshi.adapters.fleet.site import Site
+        from sakshi.adapters.fleet.worker import Worker
+        from sakshi.adapters.keys import signing_key
+        from sakshi.adapters.targets.credentials import environment
+
+        if not (models or allow):
+            raise UsageError("This worker could do no job. Give it a --model, or --allow a target.")
+        permits, loaded = Permits(allow, share, environment(env_file)), {}
+        for name in models:
+            from sakshi.adapters.models.local import load_model
+
+            model = stack.enter_context(load_model(name, threads=threads, progress=note))
+            loaded[recorded_name(name)] = model
+        note(f"Signing as {bytes(signing_key().verify_key).hex()}, in {store.database.name}")
+        pulse = Pulse(stack.enter_context(_opened())[1], patience, note)
+        site = Site(store, queue, permits, loaded, note)
+        signal = Worker(site, pulse, queues).work(until_idle=until_idle)
+    sys.exit(128 + signal if signal else 0)
+
+
+@click.group()
+def submit() -> None:
+    """Queue a job for `sakshi worker`."""
+
+
+@submit.command(
+    "scan",
+    params=_options(
+        scan,
+        "--config --probe --cases --policy --out --trials --max-tokens --reasoning-effort "
+        "--system-prompt-file --system-name --include-system-prompt --redact --judge",
+    ),
+)
+@_queue
+@_wait
+@output.as_json
+def submit_scan(
+    path: Path | None,
+    out: Path,
+    include_system_prompt: bool,
+    redact: bool,
+    queue: str,
+    wait: bool,
+    as_json: bool,
+    **overrides: Any,
+) -> None:
+    """Queue a scan, with its cases, policy and system prompt, and print the job's number.
+
+    With --wait it writes the results and receipt to --out, and exits as `scan` does.
+    """
+    with _opened() as (store, shared):
+        from sakshi.adapters.fleet.submit import scan_input
+        from sakshi.adapters.scan.config import Overrides, find_config, load_config, overridden
+        from sakshi.adapters.scan.publish import check_out
+
+        check_out(out)
+        config = overridden(load_config(path := find_config(path)), Overrides(**overrides))
+        job = scan_input(
+            store, config, path, include_system_prompt=include_system_prompt, redact=redact
+        )
+        [number] = shared.submit(queue, [(one_line(job.config_name), job)])
+        if not wait:
+            return _announce(shared, [number], as_json)
+        note(f"Submitted job {number}.")
+        [status] = _awaited(shared, [number], None)
+        if (outcome := shared.outcome(number)) and outcome.seal:
+            _fetch(store, shared, number, out, quiet=as_json)
+    return _conclude([status], as_json)
+
+
+@submit.command("recompute", params=_options(verify, "--integrity-only --require"))
+@click.argument("runs_or_files", nargs=-1, required=True)
+@click.option(
+    "--trust",
+    multiple=True,
+    metavar="KEY",
+    help="A public key in hex, or a file of them. Repeatable. [default: the worker's key]",
+)
+@_queue
+@_wait
+@output.as_json
+def submit_recompute(
+    runs_or_files: tuple[str, ...],
+    trust: tuple[str, ...],
+    integrity_only: bool,
+    require: tuple[str, ...],
+    queue: str,
+    wait: bool,
+    as_json: bool,
+) -> None:
+    """Queue `verify --recompute` of each stored run or receipt, and print the jobs' numbers."""
+    with _opened() as (store, shared):
+        from sakshi.adapters.fleet.submit import recompute_input
+
+        named = (
+            (one_line(name), recompute_input(store, name, trust, integrity_only, require))
+            for name in runs_or_files
+        )
+        numbers = shared.submit(queue, named)
+        if not wait:
+            return _announce(shared, numbers, as_json)
+        note(f"Submitted {counted(len(numbers), 'job')}, from {numbers[0]}.")
+        return _conclude(_awaited(shared, numbers, None), as_json)
+
+
+@click.group()
+def jobs() -> None:
+    """Watch the workers' jobs, and get what they made."""
+
+
+@jobs.command("list")
+@click.argument("numbers", nargs=-1, type=_JOB)
+@output.as_json
+def list_jobs(numbers: tuple[int, ...], as_json: bool) -> None:
+    """Show these jobs, or all of them."""
+    with _opened() as (_, queue):
+        _show(queue.statuses(numbers), as_json)
+
+
+@jobs.command("wait")
+@click.argument("numbers", nargs=-1, type=_JOB)
+@click.option("--timeout", type=click.IntRange(0), metavar="SECONDS", help="Wait no longer.")
+@output.as_json
+def wait_for_jobs(numbers: tuple[int, ...], timeout: int | None, as_json: bool) -> None:
+    """Wait for these jobs, or for all that there are now.
+
+    Exits 1 if a scan failed or evidence was rejected, else 2 if a job could not run, else 3 if one
+    has no conclusion, was cancelled or has not ended, and else 0.
+    """
+    with _opened() as (_, queue):
+        if not (found := [status.id for status in queue.statuses(numbers)]):
+            raise UsageError("There are no jobs to wait for. `sakshi submit` adds some.")
+        _conclude(_awaited(queue, found, timeout), as_json)
+
+
+@jobs.command("fetch", params=_options(scan, "--out"))
+@click.argument("number", type=_JOB)
+def fetch_job(number: int, out: Path) -> None:
+    """Write the results and the receipt of a scan that has ended. Exits as `scan` does."""
+    with _opened() as (store, queue):
+        sys.exit(_fetch(store, queue, number, out, quiet=False))
+
+
+@jobs.command("cancel")
+@click.argument("numbers", nargs=-1, required=True, type=_JOB)
+@output.as_json
+def cancel_jobs(numbers: tuple[int, ...], as_json: bool) -> None:
+    """Cancel these jobs. A running scan stops within seconds, and keeps what it has found."""
+    with _opened() as (_, queue):
+        for status in queue.statuses(numbers):
+            queue.cancel(status.id)
+        _show(queue.statuses(numbers), as_json)
+
+
+@jobs.command("clear")
+def clear_jobs() -> None:
+    """Delete every job that has ended. Runs stay, but a scan's files can no longer be fetched."""
+    with _opened() as (_, queue):
+        note(f"Deleted {counted(queue.clear(), 'job')}.")
+
+
+@contextmanager
+def _opened() -> Iterator[tuple["PostgresStore", "Queue"]]:
+    from sakshi.adapters.home import store_url
+
+    if (url := store_url()) is None:
+        raise UsageError("Jobs are kept in PostgreSQL: set SAKSHI_STORE to a postgresql:// URL.")
+    from sakshi.adapters.fleet.queue import Queue
+    from sakshi.adapters.storage.postgres import PostgresStore
+
+    with closing(PostgresStore(url)) as store:
+        yield store, Queue(store.database)
+
+
+def _awaited(queue: "Queue", numbers: list[int], timeout: int | None) -> list["Status"]:
+    start = time.monotonic()
+    while queue.any_unfinished(numbers):
+        waited = time.monotonic() - start
+        if timeout is not None and waited >= timeout:
+            break
+        time.sleep(min(1, _POLL_S + waited / 100))
+    return queue.statuses(numbers)
+
+
+def _fetch(store: "PostgresStore", queue: "Queue", number: int, out: Path, *, quiet: bool) -> int:
+    from sakshi.adapters.cli.scan_text import disclosure_line, summary_lines
+    from sakshi.adapters.fleet.fetching import fetch
+    from sakshi.adapters.scan.results import EXIT_CODES
+
+    results = fetch(store, queue, number, out)
+    if not quiet:
+        say(*summary_lines(results))
+    note(disclosure_line(results, out))
+    return EXIT_CODES[results.verdict]
+
+
+def _announce(queue: "Queue", numbers: list[int], as_json: bool) -> None:
+    if as_json:
+        say_json(queue.statuses(numbers))
+    else:
+        say(*map(str, numbers))
+
+
+def _conclude(statuses: Sequence["Status"], as_json: bool) -> None:
+    from sakshi.adapters.fleet.jobs import exit_code
+
+    _show(statuses, as_json)
+    sys.exit(exit_code(statuses))
+
+
+def _show(statuses: Sequence["Status"], as_json: bool) -> None:
+    if as_json:
+        say_json(statuses)
+    elif statuses:
+        heading = ("JOB", "KIND", "NAME", "STATE", "RUN", "EXIT", "RESULT")
+        say(*table([heading, *map(_row, statuses)]))
+    else:
+        note("There are no jobs. `sakshi submit` adds some.")
+
+
+def _row(job: "Status") -> tuple[object, ...]:
+    run, code = (job.run or "")[:12], "" if job.exit_code is None else job.exit_code
+    return job.id, job.kind, job.name[-40:], job.state, run, code, job.summary
+
+
+COMMANDS: tuple[click.Command, ...] = (worker, submit, jobs)

@@ -10,8 +10,6 @@ import click
 from sakshi.adapters.cli.output import PATH, note, say
 from sakshi.pipeline.errors import UsageError
 
-_EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
-
 
 @click.command()
 @click.option("--path", type=PATH, default="sakshi.yaml", show_default=True)
@@ -61,6 +59,7 @@ def scan(
     from sakshi.adapters.cli.scan_text import disclosure_line, summary_lines
     from sakshi.adapters.scan.config import Overrides, find_config, load_config, overridden
     from sakshi.adapters.scan.plan import Privacy
+    from sakshi.adapters.scan.results import EXIT_CODES
     from sakshi.adapters.scan.scan import ScanJob
     from sakshi.adapters.scan.scan import scan as run
     from sakshi.adapters.targets.credentials import environment
@@ -79,4 +78,4 @@ def scan(
         note(scanned.stopped)
     say(*summary_lines(scanned.results))
     note(disclosure_line(scanned.results, out))
-    sys.exit(128 + scanned.signal if scanned.signal else _EXIT_CODES[scanned.results.verdict])
+    sys.exit(128 + scanned.signal if scanned.signal else EXIT_CODES[scanned.results.verdict])

@@ -15,7 +15,7 @@ from sakshi.adapters.scan.results import Results, TrialResult
 from sakshi.adapters.scan.transcript import Transcript
 from sakshi.adapters.scan.view import results_of, with_withheld
 from sakshi.adapters.sources import in_store, read_intact
-from sakshi.pipeline.errors import EvidenceError
+from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.replay import Run
 
 ATTACHMENT = "results"
@@ -24,6 +24,11 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 def receipt_path(results: Path) -> Path:
     return results.parent / f"{results.stem}.receipt"
+
+
+def check_out(out: Path) -> None:
+    if out.is_dir() or receipt_path(out) == out:
+        raise UsageError(f"--out names the results file, such as results.json, not {out}.")
 
 
 def results_digest(document: object) -> bytes:

@@ -126,6 +126,7 @@ class Results(Struct, frozen=True, kw_only=True):
     probes: tuple[ProbeResult, ...]
 
 
+EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 # What each `reason` of a trial means, for reports and messages.
 REASONS = {
     "leaks": "the reply gave away a secret",

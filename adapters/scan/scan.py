@@ -14,12 +14,12 @@ from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.scan.config import Config
 from sakshi.adapters.scan.plan import Privacy
-from sakshi.adapters.scan.publish import Publisher, receipt_path
+from sakshi.adapters.scan.publish import Publisher, check_out, receipt_path
 from sakshi.adapters.scan.ready import Ready, made_ready
 from sakshi.adapters.scan.results import Results
 from sakshi.adapters.scan.resume import reopen
 from sakshi.adapters.sources import read_own
-from sakshi.pipeline.errors import SakshiError, UsageError
+from sakshi.pipeline.errors import SakshiError
 from sakshi.pipeline.store.protocol import Store
 
 T = TypeVar("T")
@@ -44,8 +44,7 @@ class Scanned:
 
 
 def scan(job: ScanJob, note: Callable[[str], None]) -> Scanned:
-    if job.out.is_dir() or receipt_path(job.out) == job.out:
-        raise UsageError(f"--out names the results file, such as results.json, not {job.out}.")
+    check_out(job.out)
     return asyncio.run(_scan(job, note))
 
 

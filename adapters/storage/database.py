@@ -61,6 +61,7 @@ class Database:
         port = f":{settings['port']}" if "port" in settings else ""
         self.name = f"postgresql://{settings.get('host', '')}{port}/{settings.get('dbname', '')}"
         self._conninfo, self._greet = make_conninfo("", **_DEFAULTS | settings), greet
+        self.password = str(settings.get("password", ""))
         self._sessions: dict[int, _Session] = {}
         self._reached = False
 
@@ -93,7 +94,7 @@ class Database:
     def rows(self, query: str, values: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
         def fetch(db: Connection) -> list[Any]:
             cursor = db.execute(query, values, binary=True)
-            return cursor.fetchall() if cursor.description else []
+            return [] if cursor.description is None else cursor.fetchall()
 
         return self.run("use", fetch)
 

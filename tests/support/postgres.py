@@ -64,6 +64,9 @@ class Server:
         self.sql(f"CREATE DATABASE {name} OWNER tester")
         return f"postgresql://tester:{PASSWORD}@127.0.0.1:{self.port}/{name}"
 
+    def drop_database(self, url):
+        self.sql(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
     def sql(self, statement):
         """Run a statement as the administrator."""
         return sql(f"host={self.folder} port={self.port} user=admin dbname=postgres", statement)
@@ -77,4 +80,4 @@ def sql(url, statement, *values):
     """Run a statement behind sakshi's back, and return its rows."""
     with psycopg.connect(url, autocommit=True) as db:
         cursor = db.execute(statement, values or None)
-        return cursor.fetchall() if cursor.description else []
+        return [] if cursor.description is None else cursor.fetchall()

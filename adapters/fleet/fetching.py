@@ -1,0 +1,49 @@
+"""A job's results and receipt, which are not kept: they follow from its run and its seal."""
+
+from pathlib import Path
+
+from sakshi.adapters.files import write_file
+from sakshi.adapters.fleet.queue import Queue
+from sakshi.adapters.scan.publish import attachment, check_out, receipt_path, write_results
+from sakshi.adapters.scan.results import Results
+from sakshi.adapters.scan.transcript import Transcript
+from sakshi.adapters.scan.view import results_of
+from sakshi.adapters.sources import read_intact
+from sakshi.pipeline.errors import EvidenceError, UsageError
+from sakshi.pipeline.store.checks import Check, Violation
+from sakshi.pipeline.store.codec import decoder
+from sakshi.pipeline.store.protocol import Store
+from sakshi.pipeline.store.receipt import write_receipt
+from sakshi.pipeline.store.record import Entry
+from sakshi.pipeline.store.seal import Seal, Signed, open_signed
+
+_decode_seal = decoder(Signed, Check.SIGNATURE, "the job's seal")
+
+
+def fetch(store: Store, queue: Queue, number: int, out: Path) -> Results:
+    """Write the results and receipt of a scan that has ended, as its worker sealed them."""
+    check_out(out)
+    [status], outcome = queue.statuses([number]), queue.outcome(number)
+    if outcome is None or outcome.seal is None:
+        why = f"it is {status.state}" if status.kind == "scan" else "it is not a scan"
+        raise UsageError(f"Job {number} has no results: {status.summary or why + '.'}")
+    try:
+        sealed = open_signed(signed := _decode_seal(outcome.seal))
+    except Violation as violation:
+        raise EvidenceError(f"Job {number} is damaged: {violation.detail}.") from None
+    if not isinstance(sealed, Seal):
+        raise EvidenceError(f"Job {number} is damaged: it holds no seal.")
+    transcript, span = Transcript(), (sealed.run, 0, sealed.size)
+    run = read_intact(lambda: (signed, store.entries(*span)), "The scan", transcript.watch).run
+    if attachment(results := results_of(run, transcript)) not in sealed.attachments:
+        raise EvidenceError(
+            f"The run of job {number} no longer gives the results that were sealed. Its content "
+            "was erased, or its worker had another version of sakshi."
+        )
+    entries = (
+        Entry(entry.record, transcript.disclosed(at, entry.openings, run.closed))
+        for at, entry in enumerate(store.entries(*span))
+    )
+    write_file(receipt_path(out), write_receipt(signed, entries))
+    write_results(out, results)
+    return results

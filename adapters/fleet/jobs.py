@@ -1,0 +1,93 @@
+"""What a job holds, and what is known of it. A worker trusts none of it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from sakshi.adapters.scan.config import Config
+from sakshi.pipeline.errors import UsageError
+
+MAX_INPUT = 256 << 20
+State = Literal["waiting", "running", "done", "error", "cancelled"]
+
+
+class ScanInput(Struct, frozen=True, kw_only=True, tag="scan/1", forbid_unknown_fields=True):
+    config: Config  # whose paths are keys of `files`
+    config_name: str
+    files: dict[str, bytes]
+    include_system_prompt: bool
+    redact: bool
+
+
+class RecomputeInput(
+    Struct, frozen=True, kw_only=True, tag="recompute/1", forbid_unknown_fields=True
+):
+    run: bytes | None  # in the store, or else
+    receipt: bytes | None
+    trust: tuple[str, ...]  # the texts of trust files
+    integrity_only: bool
+    require: tuple[str, ...]
+
+
+Input = ScanInput | RecomputeInput
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    exit_code: int  # as `sakshi scan` or `sakshi verify` would have exited
+    summary: str
+    verdict: dict[str, Any] | None = None  # of a recomputation
+    seal: bytes | None = None  # of a scan
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    id: int
+    kind: str
+    name: str
+    queue: str
+    state: State
+    attempts: int
+    run: str | None
+    exit_code: int | None
+    summary: str
+    verdict: dict[str, Any] | None
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("waiting", "running")
+
+
+class HaltedError(Exception):
+    """The worker is to leave this job: it was told to stop, or the job is no longer its own."""
+
+
+def read_input(data: bytes | None) -> Input:
+    try:
+        return msgspec.json.Decoder[Input](Input).decode(data or b"")
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise UsageError(
+            "This worker cannot read the job. Give workers and submitters one version of sakshi."
+        ) from None
+
+
+def exit_code(statuses: Iterable[Status]) -> int:
+    """A proven failure outranks an error, which outranks an open question."""
+    codes = {3 if status.exit_code is None else status.exit_code for status in statuses}
+    return next((code for code in (1, 2, 3) if code in codes), 0)
+
+
+@contextmanager
+def among(files: Mapping[str, bytes]) -> Iterator[None]:
+    """Work in a private folder that holds these files alone."""
+    with TemporaryDirectory(prefix="sakshi-job-") as folder, chdir(folder):
+        for name, data in files.items():
+            path = Path(name)
+            if "\0" in name or path.anchor or ".." in path.parts:
+                raise UsageError("The job names a file outside its own folder.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+        yield

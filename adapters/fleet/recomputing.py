@@ -1,0 +1,63 @@
+"""A recomputation as a job: `verify --recompute`, with the worker's own models alone."""
+
+from io import BytesIO
+
+import msgspec
+from returns.result import Success
+
+from sakshi.adapters.fleet.jobs import HaltedError, Outcome, RecomputeInput, among
+from sakshi.adapters.fleet.queue import Taken
+from sakshi.adapters.fleet.site import Site
+from sakshi.adapters.models.local import LocalModel
+from sakshi.adapters.recompute import recompute_with
+from sakshi.adapters.sources import in_store
+from sakshi.adapters.verify import demands_of
+from sakshi.pipeline.errors import ModelError
+from sakshi.pipeline.events import Exact
+from sakshi.pipeline.examine import Source, examine
+from sakshi.pipeline.store.receipt import read_receipt
+from sakshi.pipeline.verdict import Demands, judge
+
+
+def run_recompute(site: Site, taken: Taken, job: RecomputeInput) -> Outcome:
+    def load(_: str, exact: Exact) -> LocalModel:
+        wanted = exact.regime, exact.weights, exact.tokenizer
+        for model in site.models.values():
+            if (model.regime, model.weights, model.tokenizer) == wanted:
+                return model
+        raise ModelError(
+            f"the worker has no model with its weights ({exact.weights.hex()[:12]}), tokenizer and "
+            "regime. Start the workers with that --model."
+        )
+
+    def go_on(_: str) -> None:
+        if site.halt.is_set():
+            raise HaltedError
+
+    source: Source = (
+        in_store(site.store, job.run)
+        if job.run
+        else lambda: read_receipt(BytesIO(job.receipt or b""))
+    )
+    demands, examined, recomputed = _demands(job), examine(source), None
+    if isinstance(examined, Success):
+        recomputed = recompute_with(source, examined.unwrap(), load, go_on)
+    verdict = judge(examined, demands, recomputed)
+    outcome = Outcome(
+        exit_code=verdict.exit_code,
+        summary=" ".join(verdict.reasons) or f"Replies recomputed: {verdict.replies_recomputed}.",
+        verdict=msgspec.to_builtins(verdict),
+    )
+    with site.queue.holding(taken.job):
+        if verdict.run:
+            site.queue.bind(taken.job, bytes.fromhex(verdict.run))
+        site.queue.finish(taken.job, outcome)
+    return outcome
+
+
+def _demands(job: RecomputeInput) -> Demands:
+    if not job.trust:
+        return demands_of(None, job.integrity_only, job.require)
+    files = {f"trust-{at}": text.encode() for at, text in enumerate(job.trust, start=1)}
+    with among(files):
+        return demands_of(list(files), job.integrity_only, job.require)

@@ -1,0 +1,115 @@
+"""A scan as a job.
+
+A run begins in the transaction that names it in the job, so a job never has two. It closes in the
+one that seals it and ends the job, so a worker with another key always finds it open to adopt.
+"""
+
+import asyncio
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from sakshi.adapters.fleet.jobs import HaltedError, Outcome, ScanInput, among
+from sakshi.adapters.fleet.queue import Taken
+from sakshi.adapters.fleet.site import Site
+from sakshi.adapters.fleet.submit import with_paths
+from sakshi.adapters.keys import signing_key
+from sakshi.adapters.recorder import Recorder, seal
+from sakshi.adapters.scan.plan import Privacy
+from sakshi.adapters.scan.publish import attachment, transcribed
+from sakshi.adapters.scan.ready import Ready, made_ready
+from sakshi.adapters.scan.results import EXIT_CODES
+from sakshi.adapters.scan.resume import changes, take_up
+from sakshi.adapters.scan.view import results_of
+from sakshi.adapters.sources import in_store, read_intact
+from sakshi.adapters.targets.config import TargetConfig
+from sakshi.adapters.targets.target import Target
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.events import RunClosed
+from sakshi.pipeline.store.codec import encode
+
+_HALT_CHECK_S = 0.05
+
+
+class _LeftOpen(Recorder):
+    finished = False
+
+    def close(self) -> None:
+        self.finished = True
+
+
+def run_scan(site: Site, taken: Taken, job: ScanInput) -> Outcome:
+    def carried(name: str) -> str:
+        if name not in job.files:
+            raise UsageError("The job names a file that it does not carry.")
+        return name
+
+    site.permits.check(with_paths(job.config, carried))
+    recorder, stopped = asyncio.run(_scan(site, taken, job))
+    recorder.run, transcript = transcribed(recorder)  # without what the store did not keep
+    if recorder.finished:
+        recorder.watch = transcript.watch
+        recorder.append(RunClosed())
+    results = results_of(recorder.run, transcript)
+    attachments, summary = [attachment(results)], f"Verdict: {results.verdict.upper()}."
+    with site.queue.holding(taken.job) as cancelled:
+        if not (recorder.finished or stopped or cancelled):
+            raise HaltedError
+        recorder.commit()
+        outcome = Outcome(
+            exit_code=EXIT_CODES[results.verdict],
+            summary=f"{summary} {stopped}" if stopped else summary,
+            seal=encode(seal(site.store, recorder.key, recorder.run, attachments)),
+        )
+        site.queue.finish(taken.job, outcome, cancelled=cancelled and not recorder.finished)
+    return outcome
+
+
+async def _scan(site: Site, taken: Taken, job: ScanInput) -> tuple[_LeftOpen, str | None]:
+    privacy = Privacy(include_system_prompt=job.include_system_prompt, redact=job.redact)
+    name, target = Path(job.config_name), _local_target(site, job.config.target)
+    async with AsyncExitStack() as stack:
+        with among(job.files):
+            ready = await stack.enter_async_context(
+                made_ready(job.config, name, site.permits.environ, privacy, site.note, target)
+            )
+        recorder = _continued(site, taken, ready) if taken.run else _begun(site, taken, ready)
+        running = asyncio.create_task(ready.run(recorder, site.note))
+        while not (running.done() or site.halt.is_set()):
+            await asyncio.wait([running], timeout=_HALT_CHECK_S)
+        running.cancel()
+        await asyncio.wait([running])
+        return recorder, None if running.cancelled() else running.result()
+
+
+def _begun(site: Site, taken: Taken, ready: Ready) -> _LeftOpen:
+    key, name = signing_key(), ready.plan.about.system_name
+    with site.queue.holding(taken.job):
+        recorder = _LeftOpen.open(site.store, key, "scan", name, ready.unkept)
+        ready.record_plan(recorder)
+        recorder.commit()
+        site.queue.bind(taken.job, recorder.life.id)
+    return recorder
+
+
+def _continued(site: Site, taken: Taken, ready: Ready) -> _LeftOpen:
+    """Its commit moves the run on, after which an earlier worker's appends are refused."""
+    stored = read_intact(in_store(site.store, taken.run or b""), "The job's run")
+    if stored.run.closed:
+        raise UsageError("The job's run was closed by something other than a worker.")
+    for change in changes(stored.run, ready.plan):
+        raise UsageError(f"Cannot resume the job's run: {change} differs on this worker.")
+    recorder = _LeftOpen(site.store, signing_key(), stored.run, ready.unkept)
+    take_up(recorder, stored, ready.plan)
+    with site.queue.holding(taken.job):
+        recorder.commit()
+    return recorder
+
+
+def _local_target(site: Site, config: TargetConfig) -> Target | None:
+    if config.adapter != "local":
+        return None
+    if (model := site.models.get(config.model or "")) is None:
+        raise UsageError(f"target needs a worker started with --model {config.model}.")
+    from sakshi.adapters.targets.local import LocalTarget
+
+    return LocalTarget(config, site.note, model)

@@ -1,0 +1,179 @@
+"""A fleet's two speeds: appends to PostgreSQL, and recomputing on two workers against one.
+
+python -m bench.fleet [appends] [workers] [--receipts N] [--rounds N]
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+
+from bench.processes import measure, row
+from sakshi.adapters.export import export
+from sakshi.adapters.generate import generate
+from sakshi.adapters.home import open_store
+from sakshi.adapters.keys import signing_key
+from sakshi.adapters.recorder import Recorder
+from sakshi.adapters.sources import read_own
+from sakshi.adapters.storage.memory import MemoryStore
+from sakshi.pipeline.content import Message, Request, Sampling
+from sakshi.pipeline.events import AgentStepped
+from sakshi.pipeline.store.codec import encode
+from tests.support.postgres import Server
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SAKSHI = [sys.executable, "-m", "sakshi"]
+EVENTS, BATCH = 51_200, 256
+TYPES = ["int8", "int8", "bytea"]
+
+
+class Taped(MemoryStore):
+    def __init__(self):
+        super().__init__()
+        self.commits = []
+
+    def append(self, run, commit, *, sync):
+        self.commits.append((run, commit))
+        return super().append(run, commit, sync=sync)
+
+
+def signed_commits():
+    """Real events with 200 bytes of content each, so that only the store is timed."""
+    recorder = Recorder.open(store := Taped(), signing_key(), "agent", "bench")
+    for number in range(1, EVENTS + 1):
+        recorder.append(AgentStepped(None, 0, b"step", b'"%s"' % os.urandom(97).hex().encode()))
+        if number % BATCH == 0:
+            recorder.commit()
+    return [commit for run, commit in store.commits if run == recorder.life.id]
+
+
+def through_the_store(url, commits, sync):
+    with closing(open_store(url)) as store:
+        start = time.perf_counter()
+        assert all(store.append(bytes(32), commit, sync=sync) for commit in commits)
+        return time.perf_counter() - start
+
+
+def by_copy(cursor, table, rows):
+    with cursor.copy(f"COPY sakshi.{table} FROM STDIN (FORMAT binary)") as copy:
+        copy.set_types(TYPES)
+        for values in rows:
+            copy.write_row(values)
+
+
+def by_unnest(cursor, table, rows):
+    arrays = ", ".join(f"%b::{kind}[]" for kind in TYPES)
+    columns = [list(column) for column in zip(*rows, strict=True)]
+    cursor.execute(f"INSERT INTO sakshi.{table} SELECT * FROM unnest({arrays})", columns)
+
+
+def by_executemany(cursor, table, rows):
+    cursor.executemany(f"INSERT INTO sakshi.{table} VALUES (%s, %s, %b)", rows)
+
+
+def bare(insert):
+    """The same rows into the same tables, a transaction a batch, with no head and no check."""
+
+    def timed(url, commits, sync):
+        open_store(url).close()
+        batches = [
+            {
+                "records": [(1, at, e.record) for at, e in enumerate(c.entries, c.position)],
+                "vault": [
+                    (1, at, encode(e.openings)) for at, e in enumerate(c.entries, c.position)
+                ],
+                "peaks": [(1, *peak) for peak in c.peaks],
+            }
+            for c in commits
+        ]
+        options = f"-c synchronous_commit={'on' if sync else 'off'}"
+        with psycopg.connect(url, options=options) as db, db.cursor() as cursor:
+            start = time.perf_counter()
+            for batch in batches:
+                for table, rows in batch.items():
+                    if rows:
+                        insert(cursor, table, rows)
+                db.commit()
+            return time.perf_counter() - start
+
+    return timed
+
+
+def appends(server, rounds):
+    peers = {"COPY": bare(by_copy), "unnest": bare(by_unnest), "executemany": bare(by_executemany)}
+    commits, ways = signed_commits(), {"sakshi": through_the_store} | peers
+    for sync in (False, True):
+        seconds = {name: [] for name in ways}
+        for _ in range(rounds):
+            for name, way in ways.items():
+                seconds[name].append(way(url := server.new_database(), commits, sync))
+                server.drop_database(url)
+        rates = {name: EVENTS / statistics.median(each) for name, each in seconds.items()}
+        ours = rates.pop("sakshi")
+        for name, rate in rates.items():
+            work = f"Append {BATCH} at a time, {'un' * (not sync)}synced, against {name}"
+            target = "80%" * (rate == max(rates.values()))
+            row(work, f"{ours:,.0f}/s", f"{rate:,.0f}/s", f"{ours / rate:.0%}", target)
+
+
+def write_receipts(folder, count):
+    from sakshi.adapters.models.local import load_model
+
+    store, paths = MemoryStore(), [folder / f"{number}.receipt" for number in range(count)]
+    with load_model(MODEL) as model:
+        for number, path in enumerate(paths):
+            prompt = Message(
+                "user", f"Tell me a story about the number {number}.".encode(), (), b""
+            )
+            request = Request((prompt,), (), Sampling(32, 800, None), number, b"")
+            run = generate(store, model, MODEL, request, None)[0]
+            export(store, read_own(store, run).run, path, lambda position, openings: openings)
+    return paths
+
+
+def batch_seconds(server, receipts, count):
+    """From starting the workers, and so with their loading, until the last has exited."""
+    environ = {"SAKSHI_STORE": server.new_database()}
+    measure([*SAKSHI, "submit", "recompute", *receipts], environ)
+    command = [*SAKSHI, "worker", "--model", MODEL, "--threads", "1", "--until-idle"]
+    start, quiet = time.perf_counter(), {"env": os.environ | environ, "stderr": subprocess.DEVNULL}
+    started = [subprocess.Popen(command, **quiet) for _ in range(count)]
+    assert [process.wait() for process in started] == [0] * count
+    seconds = time.perf_counter() - start
+    ended = json.loads(measure([*SAKSHI, "jobs", "wait", "--json"], environ).output)
+    assert [job["verdict"]["recompute_ok"] for job in ended] == [True] * len(receipts)
+    return seconds
+
+
+def workers(server, folder, count, rounds):
+    receipts = write_receipts(folder, count)
+    pairs = [[batch_seconds(server, receipts, size) for size in (1, 2)] for _ in range(rounds)]
+    one, two = map(statistics.median, zip(*pairs, strict=True))
+    work = f"Recompute {count} receipts, two workers against one"
+    row(work, f"{two:.1f} s", f"{one:.1f} s", f"{one / two:.2f}x", "1.8x")
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*", default=["appends", "workers"])
+    parser.add_argument("--receipts", type=int, default=200)
+    parser.add_argument("--rounds", type=int, default=3)
+    asked = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, Server() as server:
+        os.environ["SAKSHI_HOME"] = folder
+        if "appends" in asked.parts:
+            appends(server, asked.rounds)
+        if "workers" in asked.parts:
+            workers(server, Path(folder), asked.receipts, asked.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,24 @@
+import pytest
+
+from tests.engine.tiny import write_model
+from tests.support.cli import start
+
+
+@pytest.fixture
+def model(tmp_path):
+    return write_model(tmp_path / "model")
+
+
+@pytest.fixture
+def worker(postgres):
+    """Starts workers in processes of their own, and ends them after the test."""
+    started = []
+
+    def begin(*options, **environ):
+        started.append(start("worker", "--patience", 2, "--threads", 1, *options, **environ))
+        return started[-1]
+
+    yield begin
+    for process in started:
+        process.kill()
+        process.communicate()

@@ -1,0 +1,244 @@
+"""What the PostgreSQL store must do beyond the suite that every store passes."""
+
+import json
+import multiprocessing
+import socket
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from sakshi import StoreError
+from sakshi.adapters.fleet import queue
+from sakshi.adapters.home import open_store
+from sakshi.adapters.keys import signing_key
+from sakshi.adapters.recorder import Recorder
+from sakshi.adapters.storage import database
+from sakshi.adapters.storage import postgres as stored
+from sakshi.pipeline.events import AgentStepped
+from sakshi.pipeline.store.protocol import Commit
+from sakshi.pipeline.store.record import Entry
+from sakshi.pipeline.store.seal import Signed
+from tests.support.cli import ROOT, all_bytes, sakshi, verdict
+from tests.support.postgres import PASSWORD, sql
+
+RUN = bytes(32)
+HEAD = Signed("head", b"statement", bytes(32), bytes(64))
+
+
+@pytest.fixture
+def store(postgres):
+    with closing(open_store()) as opened:
+        yield opened
+
+
+def add(store, position, text=b"content", *, run=RUN, sync=False):
+    return store.append(run, Commit(position, [Entry(b"%d" % position, (text,))], HEAD), sync=sync)
+
+
+def stepped(recorder):
+    recorder.append(AgentStepped(None, 0, b"step", b"null"))
+    recorder.commit()
+
+
+def database_files(server, url):
+    [(number,)] = sql(url, "SELECT oid FROM pg_database WHERE datname = current_database()")
+    server.sql("CHECKPOINT")
+    return all_bytes(server.data / "base" / str(number))
+
+
+def test_the_tables_are_as_specified():
+    specified = (ROOT / "specs" / "postgres.md").read_text()
+    assert stored.TABLES in specified
+    assert queue.TABLES in specified
+
+
+def test_reading_creates_nothing_and_first_writers_do_not_collide(postgres):
+    assert json.loads(sakshi("runs", "--json").stdout) == []
+    assert sql(postgres, "SELECT FROM pg_namespace WHERE nspname LIKE 'sakshi%'") == []
+    together = threading.Barrier(6)
+
+    def first_use(number):
+        together.wait()
+        with closing(open_store()) as store:
+            return add(store, 0, run=bytes([number]) * 32) and queue.Queue(store.database).join()
+
+    with ThreadPoolExecutor(6) as pool:
+        assert sorted(pool.map(first_use, range(6))) == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        ("UPDATE sakshi.format SET version = 2", "newer sakshi"),
+        ("DROP TABLE sakshi.format", "not a sakshi store"),
+    ],
+)
+def test_a_foreign_store_is_refused_untouched(postgres, store, statement, cause):
+    sql(postgres, statement)
+    assert cause in sakshi("runs", exits=2).stderr
+    store.close()
+    with pytest.raises(StoreError, match=cause):
+        add(store, 0)
+    assert sql(postgres, "SELECT FROM sakshi.runs") == []
+
+
+def test_a_crash_loses_nothing_synced_and_a_living_writer_restores_the_rest(
+    postgres_server, postgres, store
+):
+    sql(postgres, f"ALTER DATABASE {postgres.rpartition('/')[2]} SET synchronous_commit = off")
+    store.close()
+    assert [add(store, 0), add(store, 1, sync=True), add(store, 2), add(store, 3)] == [True] * 4
+    reading = store.entries(RUN, 0, 9)
+    postgres_server.restart("immediate")
+    assert sql(postgres, "SELECT size FROM sakshi.runs") == [(2,)]
+    assert add(store, 4)
+    assert [entry.record for entry in reading] == [b"0", b"1", b"2", b"3", b"4"]
+
+
+def test_a_writer_cannot_build_on_another_that_replaced_what_a_crash_lost(postgres_server, store):
+    first = Recorder.open(store, signing_key(), "agent", "")
+    synced = first.run
+    stepped(first)
+    postgres_server.restart("immediate")
+    with closing(open_store()) as other:
+        stepped(second := Recorder(other, first.key, synced))
+        with pytest.raises(StoreError, match="Another process"):
+            stepped(first)
+        second.close()
+    assert verdict(first.life.id.hex())["events"] == 3
+
+
+def test_a_commit_whose_answer_is_lost_is_stored_once(postgres_server, postgres):
+    swallow, swallowed = threading.Event(), []
+
+    def relay(source, sink, is_answer):
+        with suppress(OSError), source:
+            while data := source.recv(65536):
+                if is_answer and swallow.is_set() and b"SELECT 1\0" in data:
+                    swallow.clear()
+                    swallowed.append(data)
+                    break
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def accept():
+        for _ in range(2):
+            near = listener.accept()[0]
+            far = socket.create_connection(("127.0.0.1", postgres_server.port))
+            for way in ((near, far, False), (far, near, True)):
+                threading.Thread(target=relay, args=way, daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=accept, daemon=True).start()
+        url = postgres.replace(f":{postgres_server.port}/", f":{listener.getsockname()[1]}/")
+        with closing(open_store(url)) as store:
+            add(store, 0)
+            swallow.set()
+            assert add(store, 1, sync=True)
+            assert (len(swallowed), store.head(RUN)[1]) == (1, 2)
+            assert not add(store, 1)
+
+
+def test_a_server_that_stays_down_is_an_error_and_later_is_used_again(
+    postgres_server, store, monkeypatch
+):
+    monkeypatch.setattr(database, "RECONNECT_S", 0.2)
+    recorder = Recorder.open(store, signing_key(), "agent", "")
+    postgres_server.stop()
+    try:
+        with pytest.raises(StoreError, match="Connection refused"):
+            stepped(recorder)
+    finally:
+        postgres_server.start()
+    recorder.close()
+    assert verdict(recorder.life.id.hex())["events"] == 3
+
+
+def test_a_forked_process_leaves_its_parents_connection_alone(store):
+    def in_child():
+        assert all(add(store, at, run=b"\1" * 32) for at in range(50))
+        store.close()
+
+    before = store.database.rows("SELECT pg_backend_pid()")
+    child = multiprocessing.get_context("fork").Process(target=in_child)
+    child.start()
+    assert all(add(store, at) for at in range(50))
+    child.join()
+    assert store.sizes() == {RUN: 50, b"\1" * 32: 50}
+    assert store.database.rows("SELECT pg_backend_pid()") == before
+
+
+def test_large_events_are_written_and_read_in_flat_memory(store):
+    tracemalloc.start()
+    try:
+        for at in range(60):
+            add(store, at, bytes(1 << 20))
+        assert sum(len(entry.openings[0]) for entry in store.entries(RUN, 0, 60)) == 60 << 20
+        assert tracemalloc.get_traced_memory()[1] < 20 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_erased_content_is_in_no_file_of_the_database(postgres_server, postgres, store):
+    for at in range(20):
+        add(store, at, b"erased-%d" % at)
+    add(store, 20, b"kept-text")
+    sql(postgres, "ANALYZE")  # which copies sample values into the statistics
+    assert b"erased-" in database_files(postgres_server, postgres)
+    store.erase(RUN, 0, 20)
+    left = database_files(postgres_server, postgres)
+    assert (b"erased-" in left, b"kept-text" in left) == (False, True)
+
+
+def test_an_erasure_that_an_old_reader_holds_back_says_so_and_can_be_repeated(
+    postgres_server, postgres, store, monkeypatch
+):
+    add(store, 0, b"erased-text")
+    with psycopg.connect(postgres) as reader, monkeypatch.context() as patch:
+        patch.setattr(stored, "OLD_READERS_S", 0.05)
+        reader.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        reader.execute("SELECT FROM sakshi.runs")
+        with pytest.raises(StoreError, match="still in its files"):
+            store.erase(RUN, 0, 1)
+        assert b"erased-text" in database_files(postgres_server, postgres)
+    with psycopg.connect(postgres) as writer:  # one that ends soon is waited for
+        writer.execute("SELECT pg_current_xact_id()")
+        threading.Timer(0.3, writer.commit).start()
+        store.erase(RUN, 0, 1)
+    assert b"erased-text" not in database_files(postgres_server, postgres)
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("postgresql://tester:{0}-wrong@{1}/postgres", "password authentication failed"),
+        ("postgresql://tester@{1}/absent?password={0}", '"absent" does not exist'),
+        ("postgresql://tester:{0}@{1}/postgres", "permission denied"),
+        ("postgresql://tester:a@{0}@{1}/postgres", "%40"),
+        ("postgresql://tester:1/{0}@{1}/postgres", "%2F"),
+        ("postgresql://tester:%zz{0}@{1}/postgres", "%25"),
+        ("postgresql://tester:{0}/postgres", "malformed"),
+        ("postgresql://tester@{1}/postgres?{0}", "malformed"),
+        ("postgresql:/tester:{0}@{1}/postgres", "starts with postgresql://"),
+        ("mysql://tester:{0}@{1}/postgres", "starts with postgresql://"),
+        ("host=127.0.0.1 password={0}", "starts with postgresql://"),
+    ],
+)
+def test_a_bad_url_is_explained_without_its_password(postgres_server, monkeypatch, url, cause):
+    monkeypatch.setenv("SAKSHI_STORE", url.format(PASSWORD, f"127.0.0.1:{postgres_server.port}"))
+    said = sakshi("jobs", "list", exits=2).stderr
+    assert cause in said
+    assert PASSWORD not in said
+    assert list(Path().iterdir()) == []
+
+
+def test_without_the_extra_the_error_names_it(monkeypatch):
+    monkeypatch.setenv("SAKSHI_STORE", "postgresql:///sakshi")
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    assert "sakshi[postgres]" in sakshi("runs", exits=2).stderr
