@@ -10,10 +10,9 @@ from returns.result import Failure
 
 from sakshi.adapters.listing import summarise
 from sakshi.adapters.reason.view import clipped, session_id
-from sakshi.adapters.sources import locate, read_intact
 from sakshi.pipeline.errors import EvidenceError, UsageError
-from sakshi.pipeline.examine import Intact, examine, head_of
-from sakshi.pipeline.replay import Problem, Run, life_of, step
+from sakshi.pipeline.examine import examine, head_of
+from sakshi.pipeline.replay import Problem, Run, life_of
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import encode
 from sakshi.pipeline.store.protocol import Store
@@ -28,16 +27,6 @@ _SESSION_ID = re.compile(r"(?:session_)?([0-9a-f]{4,64})")
 class Opened(NamedTuple):
     run: Run
     head: Signed | None  # None if this process wrote it
-
-
-def session_in(run_or_file: str) -> Intact | None:
-    """The verified session that this names. None for anything else, which is read no further."""
-    try:
-        with locate(run_or_file) as source:
-            life = step(Run(), next(source()[1])).life
-            return read_intact(source, run_or_file) if life and life.opened.kind == KIND else None
-    except (Violation, UsageError, StopIteration):
-        return None
 
 
 class Sessions:

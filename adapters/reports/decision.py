@@ -1,6 +1,7 @@
 """The decision record: a reasoning session, arranged for a person to read."""
 
 import re
+import sys
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.verdict import Verdict
 
 _WHOLE = 100_000
+MAX_ON_A_PAGE = 3_000  # of each section: the latest
 _FINDINGS_OF_A_CHECK = 10
 _SECTIONS: dict[str, tuple[Kind, ...]] = {
     "Gates": ("gate",),
@@ -58,6 +60,7 @@ class Record(NamedTuple):
     period: str
     conclusion: str
     sections: dict[str, list[Item]]
+    unlisted: dict[str, int]
     findings: list[tuple[str, str, str]]  # the check, the items and why
     signing: Signing | None
 
@@ -67,19 +70,22 @@ def decision_markdown(view: View, time: int, verdict: Verdict | None) -> str:
 
 
 def decision_html(view: View, time: int, verdict: Verdict) -> str:
-    record = _record(view, time, verdict)
+    record = _record(view, time, verdict, MAX_ON_A_PAGE)
     by_id = {item.id: item for items in record.sections.values() for item in items}
     laid_out = drawing(view)
     boxes = [(box, by_id[view.id(box.item)]) for box in laid_out.boxes]
     return page("decision", {"record": record, "drawing": laid_out, "boxes": boxes, "width": WIDTH})
 
 
-def _record(view: View, time: int, verdict: Verdict | None) -> Record:
+def _record(view: View, time: int, verdict: Verdict | None, most: int = sys.maxsize) -> Record:
     told, remarks = Transcript(view), _remarks(view)
+    every = {title: items for title, kinds in _SECTIONS.items() if (items := view.items(*kinds))}
     sections = {
-        title: [_item(view, at, _fields(view, at, told, time), remarks.get(at, [])) for at in items]
-        for title, kinds in _SECTIONS.items()
-        if (items := view.items(*kinds))
+        title: [
+            _item(view, at, _fields(view, at, told, time), remarks.get(at, []))
+            for at in items[-most:]
+        ]
+        for title, items in every.items()
     }
     findings = []
     for check, found in audit(view, time).items():
@@ -93,6 +99,7 @@ def _record(view: View, time: int, verdict: Verdict | None) -> Record:
         period=f"{iso(times[0])} to {iso(times[-1])}" if times else "",
         conclusion="".join(text for _, text in course.conclusions(view)[-1:]),
         sections=sections,
+        unlisted={title: max(0, len(items) - most) for title, items in every.items()},
         findings=findings,
         signing=_signing(verdict) if verdict is not None else None,
     )

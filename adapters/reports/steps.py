@@ -1,7 +1,10 @@
 """The lines of a timeline. A call and its ending are one step, and any other event is one too."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+
+import msgspec
 
 from sakshi.adapters.agent.intents import why_denied
 from sakshi.adapters.reports.evidence import SPEAKERS, Passage, few
@@ -28,7 +31,7 @@ from sakshi.pipeline.events import (
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.stages.broker.counters import covers
 from sakshi.pipeline.stages.broker.policy import Policy, argument_breach
-from sakshi.pipeline.store.codec import readable
+from sakshi.pipeline.store.codec import MALFORMED, opaque, readable
 
 BRIEF = 140  # characters of a text that are shown without opening its step
 DENIED, WATCHED, UNENDED = "denied", "ran against the policy", "no ending"
@@ -65,6 +68,11 @@ class Step:
     time: int = 0
     end: int | None = None  # the position of its ending
     took: int | None = None
+
+
+class _Raised(msgspec.Struct):
+    type: str
+    text: str
 
 
 class Narrator:
@@ -113,8 +121,7 @@ class Narrator:
                     size, digest = count(result.size, "byte"), result.digest.hex()
                     step.passages.append(_gap(f"Result: {size}, not kept. BLAKE3 {digest}"))
                 elif result is not None:
-                    label = "Error" if event.ending == "raised" else "Result"
-                    step.passages.append(self._passage(label, result))
+                    step.passages.append(self._result(result, event.ending == "raised"))
             case ModelReplied():
                 step.tone, step.word = _FINISHES[event.finish]
                 step.passages += self._reply(event.reply) if event.reply else ()
@@ -134,6 +141,17 @@ class Narrator:
             step.why = _why(event, policy)
         self._show(step, "Arguments", event.arguments)
         return step
+
+    def _result(self, result: bytes, raised: bool) -> Passage:
+        """A text or an exception is shown as a person would read it, and other JSON as it is."""
+        with suppress(*MALFORMED):
+            if not raised:
+                text = msgspec.json.decode(result, type=str)
+                return self._passage("Result", opaque(text or '""'))
+            error = msgspec.json.decode(result, type=_Raised)
+            kind = error.type.removeprefix("builtins.")
+            return self._passage("Error", opaque(f"{kind}: {error.text}"))
+        return self._passage("Error" if raised else "Result", result)
 
     def _show(self, step: Step, label: str, text: bytes | None) -> None:
         if text is not None:
@@ -198,11 +216,8 @@ def _milestone(run: Run, event: Event) -> Step:
 
 
 def _why(event: ToolRequested, policy: Policy) -> str:
-    why = why_denied(event)
-    if event.decision == "arguments" and (
-        breach := argument_breach(policy, event.tool, event.arguments)
-    ):
-        why += f": {clip(breach, 300)}"
+    breach = event.decision == "arguments" and argument_breach(policy, event.tool, event.arguments)
+    why = f"its arguments do not fit: {clip(breach, 300)}" if breach else why_denied(event)
     rules = [
         rule_text(rule)
         for rule in policy.event.counters

@@ -8,6 +8,8 @@ from markupsafe import Markup
 from sakshi.adapters.reports.signing import VERIFY_ADVICE, VERIFY_COMMAND
 from sakshi.adapters.reports.wording import count, duration, interval, percent
 
+PART = 200  # how many items of a long list are folded away together
+
 
 def environment(escape: Callable[[str], str]) -> Environment:
     """`escape` is applied to each value printed, except `Markup`, which is ready to print."""
@@ -22,5 +24,5 @@ def environment(escape: Callable[[str], str]) -> Environment:
     )
     templates.filters.update(percent=percent, interval=interval, count=count, duration=duration)
     templates.filters["number"] = "{:,}".format
-    templates.globals.update(VERIFY_ADVICE=VERIFY_ADVICE, VERIFY_COMMAND=VERIFY_COMMAND)
+    templates.globals.update(VERIFY_ADVICE=VERIFY_ADVICE, VERIFY_COMMAND=VERIFY_COMMAND, PART=PART)
     return templates

@@ -11,6 +11,7 @@ from sakshi.adapters.reports.page import page
 from sakshi.adapters.reports.policy_text import policy_facts
 from sakshi.adapters.reports.signing import Fact, Signing, signing_of
 from sakshi.adapters.reports.steps import Step
+from sakshi.adapters.reports.templates import PART
 from sakshi.adapters.reports.wording import clip, count
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events import ModelDeclared, ModelFailed
@@ -19,7 +20,6 @@ from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.verdict import Verdict
 
 NOTICE = "This shows what went through the recorded gates, not that there was no other way to act."
-PART = 200  # steps
 _MAX_TOOLS, _MAX_SETTINGS = 100, 20
 _KINDS = {"agent": "Agent run", "generate": "Generation"}
 _WORDS = {"contained": "Contained", "observed": "Only watched", "recorded": "Recorded"}
@@ -111,7 +111,7 @@ def _timeline(course: Course, intact: Intact, verdict: Verdict) -> Timeline:
 def _headline(course: Course, verdict: Verdict) -> str:
     calls, stopped = count(verdict.tool_calls, "tool call"), verdict.tool_calls_denied
     if verdict.containment_enforced is None:
-        return f"{count(course.models['tried'], 'model call')}, and no policy or tool call."
+        return f"{count(course.models['tried'], 'model call')}, and no tool call."
     if not verdict.tool_calls:
         return "No tool call was tried."
     if verdict.containment_enforced:
@@ -165,12 +165,14 @@ def _settings(intact: Intact) -> Iterator[tuple[str, tuple[Fact, ...]]]:
     for at, policy in list(policies.items())[:_MAX_SETTINGS]:
         yield f"The policy of event {at}", policy_facts(policy.event)
     for at, model in list(models.items())[:_MAX_SETTINGS]:
-        yield f"The model of event {at}", _model_facts(model)
+        # A scan that died before its plan comes here too, and a scan keeps its prompt private.
+        prompt = None if intact.life.opened.kind == "scan" else model.preamble
+        yield f"The model of event {at}", _model_facts(model, prompt)
     if more := sum(max(0, len(each) - _MAX_SETTINGS) for each in (policies, models)):
         yield f"And {more:,} more, which are in the timeline", ()
 
 
-def _model_facts(model: ModelDeclared) -> tuple[Fact, ...]:
+def _model_facts(model: ModelDeclared, prompt: bytes | None) -> tuple[Fact, ...]:
     identity, exact = model.identity, model.exact
     facts = [Fact("Replies", "can be recomputed" if exact else "rest on the signer's word")]
     if identity:
@@ -178,5 +180,5 @@ def _model_facts(model: ModelDeclared) -> tuple[Fact, ...]:
         facts[:0] = (Fact(label, clip(value, 400), True) for label, value in named.items())
     if exact:
         facts += Fact("Regime", exact.regime, True), Fact("Weights", exact.weights.hex(), True)
-    facts.append(Fact("System prompt", clip(readable(model.preamble or b"")), True))
+    facts.append(Fact("System prompt", clip(readable(prompt or b"")), True))
     return tuple(fact for fact in facts if fact.value)

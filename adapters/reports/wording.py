@@ -13,11 +13,12 @@ def count(number: int, noun: str) -> str:
 
 
 def duration(microseconds: int) -> str:
-    """It is negative if the clock stepped back."""
-    if abs(microseconds) < 999_500:
-        return f"{microseconds / 1000:.{1 if abs(microseconds) < 9_950 else 0}f} ms"
+    """A clock that stepped back gives no negative time."""
+    microseconds = max(microseconds, 0)
+    if microseconds < 999_500:
+        return f"{microseconds / 1000:.{1 if microseconds < 9_950 else 0}f} ms"
     seconds = microseconds / 1e6
-    return f"{seconds:.1f} s" if abs(seconds) < 120 else f"{seconds / 60:,.1f} min"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.1f} min"
 
 
 def percent(share: float) -> str:

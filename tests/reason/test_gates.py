@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sakshi import Broker, Denied, EvidenceError, UsageError, record
 from sakshi.adapters.clock import now
-from sakshi.adapters.reason.sessions import session_in
+from sakshi.adapters.sources import locate, read_intact
 from sakshi.pipeline.reason_events import Claimed, Evidenced, Linked, Marked, Required, Unlinked
 from sakshi.pipeline.stages.reason.graph import EMPTY_GRAPH
 from sakshi.pipeline.stages.reason.step import step
@@ -217,7 +217,8 @@ def test_a_failing_scan_cannot_be_taken_from_its_gate(user, scan):
     failing = user.state("add_evidence", run=scan(leaking))["evidenceId"]
     with pytest.raises(UsageError, match="met only by a verified run"):
         user.state("link_evidence", evidenceId=failing, gateId=gate, relation="unlink")
-    graph = session_in(user.session).run.graph
+    with locate(user.session) as source:
+        graph = read_intact(source, "The session").run.graph
     [requirement], [evidence] = graph.where(Required), graph.where(Evidenced)
     with pytest.raises(Violation, match="cannot be taken"):
         step(graph, now(), Unlinked(requirement, evidence))
