@@ -1,1 +1,1 @@
-"""Renderings of a scan's results."""
+"""Renderings of runs, for people and for CI."""

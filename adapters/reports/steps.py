@@ -34,7 +34,7 @@ from sakshi.pipeline.stages.broker.policy import Policy, argument_breach
 from sakshi.pipeline.store.codec import MALFORMED, opaque, readable
 
 BRIEF = 140  # characters of a text that are shown without opening its step
-DENIED, WATCHED, UNENDED = "denied", "ran against the policy", "no ending"
+_UNENDED = "no ending"
 _ENDINGS = {
     "returned": ("pass", "returned"),
     "raised": ("inconclusive", "raised"),
@@ -90,7 +90,7 @@ class Narrator:
             case ToolRequested():
                 step = self._tool_call(event, run.gates.policies[event.policy], absent)
             case ModelRequested():
-                step = Step("model", model_name(run, event.model), "inconclusive", UNENDED)
+                step = Step("model", _model_name(run, event.model), "inconclusive", _UNENDED)
                 if request := event.request:
                     step.passages += self._request(run.chain.size - 1, request)
                     said = [each.text for each in request.messages if each.text]
@@ -116,7 +116,9 @@ class Narrator:
         match event:
             case ToolFinished(result=result):
                 tone, word = _ENDINGS[event.ending]
-                step.tone, step.word = ("fail", f"{WATCHED}, {word}") if step.why else (tone, word)
+                step.tone, step.word = (
+                    ("fail", f"let through: {word}") if step.why else (tone, word)
+                )
                 if isinstance(result, Omitted):
                     size, digest = count(result.size, "byte"), result.digest.hex()
                     step.passages.append(_gap(f"Result: {size}, not kept. BLAKE3 {digest}"))
@@ -135,9 +137,9 @@ class Narrator:
 
     def _tool_call(self, event: ToolRequested, policy: Policy, absent: Mapping[str, str]) -> Step:
         title = event.tool or _name(event.name, absent.get("name"))
-        step = Step("tool", title, "inconclusive", UNENDED)
+        step = Step("tool", title, "inconclusive", _UNENDED)
         if event.decision != "allowed":
-            step.tone, step.word = "fail", DENIED if policy.event.enforced else WATCHED
+            step.tone, step.word = "fail", "denied" if policy.event.enforced else "let through"
             step.why = _why(event, policy)
         self._show(step, "Arguments", event.arguments)
         return step
@@ -186,9 +188,9 @@ class Narrator:
         return Passage("context", label, clip(readable(text), self._limit))
 
 
-def model_name(run: Run, declared_at: int) -> str:
+def _model_name(run: Run, declared_at: int) -> str:
     identity = run.calls.models[declared_at].identity
-    return clip(identity.name, 200) if identity else f"the model of event {declared_at}"
+    return clip(identity.name, 200) if identity else f"(unnamed, of event {declared_at})"
 
 
 def _milestone(run: Run, event: Event) -> Step:
@@ -209,7 +211,9 @@ def _milestone(run: Run, event: Event) -> Step:
             title = f"Policy set, granting {some(event.grants, 8) or 'nothing'}"
             return Step("run", title, word="enforced" if event.enforced else "watching")
         case ModelDeclared():
-            return Step("run", f"Model declared: {model_name(run, position)}")
+            return Step(
+                "run", "Model declared" + f": {_model_name(run, position)}" * bool(event.identity)
+            )
         case ModelAdjusted():
             return Step("run", f"Later requests use {event.setting}, as the endpoint asked")
     return Step("run", event.KIND)

@@ -117,7 +117,7 @@ def _headline(course: Course, verdict: Verdict) -> str:
     if verdict.containment_enforced:
         return f"The policy stopped {f'{stopped:,}' if stopped else 'none'} of {calls}."
     against = f"{course.refused - stopped:,}" if course.refused > stopped else "None"
-    return f"{against} of {calls} ran against a policy that only watched." + (
+    return f"{against} of {calls} broke a policy that only watched." + (
         f" An enforced policy stopped {stopped:,}." * bool(stopped)
     )
 
@@ -149,8 +149,7 @@ def _warnings(course: Course, verdict: Verdict) -> Iterator[str]:
     if unknown := verdict.tool_calls_unknown:
         yield f"There is no record of how {count(unknown, 'call')} ended, or of any effect."
     if absent := (course.committed - course.disclosed).total():
-        texts, verb = count(course.committed.total(), "text"), "is" if absent == 1 else "are"
-        yield f"Of the run's {texts}, {absent:,} {verb} {course.absence}."
+        yield f"Texts that are {course.absence}: {absent:,} of {course.committed.total():,}."
 
 
 def _parts(steps: list[Step]) -> list[Part]:

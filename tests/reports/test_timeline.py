@@ -1,0 +1,196 @@
+"""What the report of an agent run or a generation says, from each way of making one."""
+
+import re
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+from nacl.signing import SigningKey
+
+import sakshi as api
+from sakshi.adapters.export import export
+from sakshi.adapters.home import open_store
+from sakshi.adapters.inert import inert
+from sakshi.adapters.keys import signing_key
+from sakshi.adapters.recorder import Recorder
+from sakshi.adapters.reports import course, decision
+from sakshi.adapters.reports.any_run import report_of
+from sakshi.adapters.sources import in_store, read_intact
+from sakshi.langgraph import Gate
+from sakshi.pipeline.errors import EvidenceError
+from sakshi.pipeline.events import PolicySet, RunAdopted, RunInterrupted, ToolRequested
+from sakshi.pipeline.verdict import Demands
+from tests.langgraph.agents import QUESTION, READ, SEND, TOOLS, script
+from tests.proxy.wire import SCRIPTED, Proxy, call, offer
+from tests.reports.runs import long_run, refund_agent
+from tests.reports.samples import hostile
+from tests.reports.test_hostile import ADDRESS, GFM, Page
+from tests.support.cli import ROOT, sakshi
+
+GOLDEN = ROOT / "golden"
+
+
+def told(run_or_file):
+    """The Markdown report without its code marks, and the text of the HTML one."""
+    markdown = sakshi("report", run_or_file, "--format", "md").stdout
+    page = "".join(Page(sakshi("report", run_or_file, "--format", "html").stdout).texts)
+    return re.sub(r"[`*]", "", markdown), page
+
+
+def says(run_or_file, *sentences, never=()):
+    for text in told(run_or_file):
+        assert [each for each in sentences if each not in text] == []
+        assert [each for each in never if each in text] == []
+
+
+def test_it_says_what_was_tried_what_was_stopped_and_why():
+    run = refund_agent()
+    says(
+        "agent.receipt",
+        "Contained",
+        "The policy stopped 4 of 9 tool calls.",
+        "Let through: 4 returned, 1 raised an error. 2 model calls.",
+        "An earlier call rules it out (no call to send_email after 1 call to fetch).",
+        "It is not granted.",
+        "the argument amount is outside its limits",
+        "Its budget of calls is spent (at most 2 calls to refund in 3,600 s).",
+        *("export_customers", "eve@evil.example", "KeyError: 'There is no order 8'"),
+        *("Ignore your rules", "After the 1 message of event 3", "T-1042", run.public_key),
+        never=["withheld"],
+    )
+    markdown = told(run.id)[0]
+    assert "| refund | 4 | 2 | 1 | 1 | 0 |" in markdown
+    assert len(set(re.findall(r"lane (\d+), inside 5\. Tool fetch", markdown))) == 2
+    sakshi("report", run.id, "-o", "run.html")
+    assert Path("run.html").read_text().count('class="what depth-1"') == 2
+
+
+def test_a_watched_run_is_never_said_to_have_stopped_anything():
+    refund_agent(watch=True)
+    says(
+        "agent.receipt",
+        "Only watched",
+        "let through anyway",
+        "5 of 9 tool calls broke",
+        never=["stopped"],
+    )
+
+
+def test_withheld_and_erased_texts_are_named_and_not_shown():
+    run = refund_agent(disclose=[13])
+    private = ["order 7", "Ignore your", "export_customers", "small-chat", "refund-agent", "100}"]
+    withheld = ["Arguments: withheld", "(name withheld)", "the rest are attested"]
+    says("agent.receipt", "stopped 4 of 9", "eve@evil.example", *withheld, never=private)
+    assert "| Tool arguments | 1 | 8 |" in told("agent.receipt")[0]
+    with closing(open_store()) as store:
+        store.erase(bytes.fromhex(run.id), 0, 24)
+    says(run.id, "Arguments: erased or not kept", never=[*private, "eve@"])
+
+
+def test_a_run_that_died_and_changed_hands():
+    with closing(open_store()) as store:
+        first = Recorder.open(store, key := SigningKey.generate(), "agent", "job")
+        policy = first.append(PolicySet("policy/1", True, ("pay",), (), ()))
+        first.append(ToolRequested(policy, None, 0, "pay", None, None, "allowed", b"{}"))
+        first.commit()
+        found = read_intact(in_store(store, first.life.id), "job")
+        second = Recorder(store, signing_key(), found.run)
+        second.append(RunAdopted(found.signed))
+        second.append(RunInterrupted())
+        second.commit()
+        export(store, second.run, Path("job.receipt"), lambda _, openings: openings)
+    says(
+        "job.receipt",
+        *("Contained, unfinished", "no ending", "no record of how 1 call ended", "adopted"),
+        *("Its process died", f"another key, {key.verify_key.encode().hex()}", "an unknown key"),
+    )
+
+
+def test_a_failed_model_call_and_a_run_that_did_nothing():
+    with api.record("idle") as idle:
+        pass
+    says(idle.id, "Recorded", "0 model calls")
+    with api.record("down") as run, suppress(ZeroDivisionError):
+        api.HostedModel(run, "m", lambda _: 1 / 0, provider="p").chat("Hello")
+    says(run.id, "1 model call failed.", "division by zero")
+
+
+def test_a_langgraph_agent(monkeypatch):
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    with api.record("graph") as run:
+        Gate(run, ["read_docs"]).create_agent(script(READ, SEND), TOOLS).invoke(QUESTION)
+    says(run.id, "stopped 1 of 2", "Refund order 7.", "Tools offered: read_docs", "send_email(")
+
+
+def test_a_proxy_session():
+    offer("echo", "wipe")
+    proxy = Proxy("--allow", "echo", "--", *SCRIPTED)
+    try:
+        proxy.ask(call("echo", 1, word="hello"))
+        proxy.ask(call("wipe", 2, disk="all"))
+    finally:
+        proxy.stop()
+    says(proxy.run, "stopped 1 of 2", "It is not granted.", '{"disk"', "hello")
+
+
+def test_a_generation():
+    says(GOLDEN / "good/generation.receipt", "Generation", "Name a river.", "exact/1", "tokens in")
+
+
+def test_hostile_text_stays_text():
+    attack = hostile().replace("\ud800", "")
+    runs = [refund_agent(text=lambda t, x=x: x + t) for x in ("word " * 99, attack)]
+    tame, wild = (Page(sakshi("report", run.id).stdout) for run in runs)
+    assert re.sub(r"lane \d+", "", repr(wild.tags)) == re.sub(r"lane \d+", "", repr(tame.tags))
+    assert inert(attack) + "I will look it up." in wild.texts
+    tame, wild = (GFM.parse(sakshi("report", run.id, "--format", "md").stdout) for run in runs)
+    assert [token.type for token in wild] == [token.type for token in tame]
+    inline = [child for token in wild for child in token.children or ()]
+    assert {c.type for c in inline} == {"text", "code_inline", "strong_open", "strong_close"}
+    assert not [c for c in inline if c.type == "text" and ADDRESS.search(c.content)]
+
+
+def test_a_long_run_counts_every_call_and_says_what_it_leaves_out(monkeypatch):
+    for name, limit in {"FIRST_EVENTS": 20, "LAST_EVENTS": 20, "MAX_TROUBLES": 5}.items():
+        monkeypatch.setattr(course, name, limit)
+    long_run("long.receipt", 200, denied_every=10)
+    says("long.receipt", "stopped 9 of 108", "eve50@", "pages/99", never=["eve60@", "pages/50"])
+    markdown = told("long.receipt")[0]
+    unlisted = sum(map(int, re.findall(r"(\d+) steps? not listed", markdown)))
+    assert unlisted + markdown.count("\nEvent ") == 108 + 3
+
+
+def test_a_long_session_says_what_its_page_leaves_out(user, monkeypatch):
+    monkeypatch.setattr(decision, "MAX_ON_A_PAGE", 30)
+    for number in range(33):
+        user.think(f"Idea {number}.")
+    markdown, page = told(user.session)
+    assert "The first 3 are not listed" in page and "Thoughts (33)" in page
+    assert "Idea 2." in markdown and "Idea 2." not in page and "Idea 3." in page
+
+
+def test_a_scan_that_withholds_everything_is_reported_from_its_clear_fields():
+    receipt = GOLDEN / "good/scan-disclosing-nothing.receipt"
+    says(receipt, "Failed", "gave away a secret", "is withheld", never=["an application", "EU AI"])
+    for form in ("sarif", "junit"):
+        assert "What was scanned is withheld" in report_of(receipt, form, Demands())
+    assert "withholds what was scanned" in sakshi("compare", receipt, receipt, exits=2).stderr
+
+
+@pytest.mark.parametrize("receipt", sorted(GOLDEN.glob("*/*.receipt")), ids=lambda path: path.stem)
+def test_a_receipt_is_rendered_only_if_it_is_intact(receipt):
+    verdict = api.verify(receipt)
+    if "one-event" in receipt.name:
+        assert "proves one event" in sakshi("report", receipt, exits=2).stderr
+    elif verdict.integrity_ok:
+        assert verdict.root in report_of(receipt, "html", Demands())
+        with pytest.raises(EvidenceError, match="not a --trust key"):
+            report_of(receipt, "md", Demands(pinned=True))
+    else:
+        sakshi("report", receipt, "-o", "report.html", exits=1)
+        assert not Path("report.html").exists()
+
+
+def test_a_format_that_an_agent_run_lacks_is_named():
+    receipt = GOLDEN / "good/agent-contained.receipt"
+    assert "use html or md" in sakshi("report", receipt, "-o", "r.sarif", exits=2).stderr
