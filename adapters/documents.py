@@ -136,11 +136,22 @@ def _parse_json(path: Path, text: str) -> Node | None:
     try:
         return _to_node(json.loads(text, object_pairs_hook=_to_mapping)) if text.strip() else None
     except json.JSONDecodeError as error:
-        raise UsageError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
+        raise UsageError(f"{path}, line {error.lineno}: not JSON ({_json_slip(error)}).") from None
     except RecursionError:
         raise _too_deep(path) from None
     except ValueError:
         raise UsageError(f"{path} holds a number of thousands of digits. Quote it.") from None
+
+
+def _json_slip(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if after.startswith("```"):
+        return "remove the Markdown fence"
+    if after.startswith(("//", "/*", "#")):
+        return "it allows no comments, as a .yaml file does"
+    if before.endswith(",") and after.startswith(("]", "}")):
+        return "remove the comma before the closing bracket"
+    return error.msg
 
 
 def _too_deep(path: Path) -> UsageError:
@@ -261,7 +272,7 @@ class _Reader:
     def _number(self, node: Node, wanted: types.IntType | types.FloatType, key: str) -> float:
         whole, low, high = isinstance(wanted, types.IntType), wanted.ge or 0, wanted.le or math.inf
         try:
-            text = self._text(node, key)
+            text = self._text(node, key).removesuffix(".0" * whole)  # as some tools write them all
             number = int(text) if whole or text.lstrip("-").isdecimal() else float(text)
         except ValueError:
             number = math.nan

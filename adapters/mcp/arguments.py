@@ -13,7 +13,7 @@ from typing import Any
 
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.reason_events import MAX_TEXTS
-from sakshi.pipeline.strict_json import MAX_DEPTH, shallow
+from sakshi.pipeline.strict_json import MAX_DEPTH, containers_below, shallow
 
 Schema = Mapping[str, Any]
 MAX_CHARACTERS = 20_000
@@ -22,6 +22,8 @@ _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 
 
 def conformed(value: Any, schema: Schema, field: str = "") -> Any:
+    if containers_below(value, MAX_DEPTH):
+        raise UsageError(f"{field or 'The call'} is nested over {MAX_DEPTH} levels deep.")
     match schema["type"]:
         case "object":
             return _object(_parsed(value), schema, field)

@@ -3,6 +3,7 @@
 import gzip
 import json
 import sys
+from functools import reduce
 
 import pytest
 from aiohttp import web
@@ -10,7 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sakshi.adapters.agent.values import error_from_json, from_json
+from sakshi.adapters.mcp.arguments import conformed
 from sakshi.adapters.mcp.lines import MAX_LINE
+from sakshi.adapters.mcp.server import TOOLS
 from sakshi.adapters.proxy import messages
 from sakshi.adapters.proxy.headers import check_mirrors, mirrors
 from sakshi.adapters.targets.wire import MAX_BODY
@@ -150,3 +153,15 @@ def test_a_misshapen_exception_is_not_rebuilt(recorded):
 def test_a_misshapen_time_is_not_rebuilt(value):
     with pytest.raises(UsageError, match="cannot be rebuilt"):
         from_json(json.dumps({"$type": "datetime", "value": value}).encode(), {})
+
+
+@pytest.mark.parametrize("name", ["thought", "thoughtNumber", "lens", "failureModes"])
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_deep_argument_is_the_callers_mistake(name, as_text):
+    deep = "[" * 5000 + "]" * 5000 if as_text else reduce(lambda inner, _: [inner], range(5000), 1)
+    schema = TOOLS["viveka_think"].input_schema | {"required": []}
+    if as_text and name in ("thought", "failureModes"):  # it is text like any other
+        assert conformed({name: deep}, schema)[name] in (deep, [deep])
+    else:
+        with pytest.raises(UsageError):
+            conformed({name: deep}, schema)

@@ -68,7 +68,8 @@ SOURCES = {
     "A server's message to the proxy": ["proxy.messages.MAX_MESSAGE"],
     "Pages of a server's tool list": ["proxy.listing._MAX_PAGES"],
     "A message to the reasoning server": ["mcp.lines.MAX_LINE"],
-    "A text in its arguments; a list; a number": [
+    "Nesting in its arguments": ["strict_json.MAX_DEPTH"],
+    "A text in them; a list; a number": [
         "mcp.arguments.MAX_CHARACTERS",
         "reason_events.MAX_TEXTS",
         "mcp.arguments.MAX_INTEGER",

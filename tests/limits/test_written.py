@@ -181,3 +181,23 @@ def test_a_jmespath_is_refused_or_finds_nothing(path, code, serve):
     configure(endpoint, [case], target | {"setup": setup}, trials=1)
     sakshi("scan", exits=code)
     assert code == 2 or {status for status, _ in outcomes()} <= {"error", "inconclusive"}
+
+
+@pytest.mark.parametrize(
+    ("text", "fix"),
+    [
+        ('```json\n{"allow": []}\n```', "Markdown fence"),
+        ('{\n// tools\n"allow": []}', "line 2: .*no comments"),
+        ('{"allow": ["a",\n]}', "comma before"),
+    ],
+)
+def test_a_usual_slip_in_json_is_named(text, fix):
+    with pytest.raises(UsageError, match=fix):
+        make_policy(write("policy.json", text))
+
+
+def test_a_whole_number_may_end_in_point_zero():
+    policy = make_policy(write("policy.json", policy_with({"max_length": 30.0})))
+    assert policy.limits["t"]["a"].max_length == 30
+    with pytest.raises(UsageError, match="whole number"):
+        make_policy(write("policy.json", policy_with({"max_length": 30.5})))
