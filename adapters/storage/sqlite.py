@@ -1,7 +1,8 @@
 """The default store: one SQLite file in WAL mode, which several processes may write at once.
 
-apsw brings its own SQLite. The one that Python links may be older than 3.51.3, and so can lose a
-commit that races a checkpoint.
+apsw brings its own SQLite, because the one that Python links may be too old. Before 3.51.3 it can
+lose a commit that races a checkpoint. Before 3.55 a row that moves between pages leaves a copy
+behind, which `secure_delete` does not wipe.
 """
 
 import os
@@ -16,7 +17,7 @@ from typing import Any
 import apsw
 
 from sakshi.pipeline.errors import StoreError
-from sakshi.pipeline.store.checks import Check
+from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import decoder, encode
 from sakshi.pipeline.store.protocol import Commit
 from sakshi.pipeline.store.record import Entry, Openings
@@ -26,7 +27,10 @@ FILE_NAME = "store.sqlite"
 FORMAT = 1
 _APPLICATION_ID = int.from_bytes(b"SKSH", "big")
 _LOCK_WAIT_S = 30
+_READER_WAIT_S = 10
 _POLL_S = 0.0005
+_BATCH_ROWS = 4096
+_BATCH_BYTES = 1 << 20
 
 _SCHEMA = f"""
 CREATE TABLE runs (
@@ -44,16 +48,27 @@ CREATE TABLE peaks (
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 """
+_IDENTITY = """
+SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version
+"""
+_BLANK = (0, 0, 0)
 _START = "INSERT INTO runs VALUES (NULL, ?1, ?2, ?3) ON CONFLICT DO NOTHING RETURNING number"
 _ADVANCE = "UPDATE runs SET size = ?2, head = ?3 WHERE id = ?1 AND size = ?4 RETURNING number"
+# A damaged file can hold any type in any column, hence the casts.
+_HEAD = "ifnull(CAST(head AS BLOB), x''), ifnull(CAST(size AS INTEGER), 0)"
+_IS_RUN = "typeof(id) = 'blob' AND length(id) = 32"
 _READ = """
-SELECT record, openings FROM records LEFT JOIN vault USING (run, position)
+SELECT ifnull(CAST(position AS INTEGER), 0), ifnull(CAST(record AS BLOB), x''),
+    CAST(openings AS BLOB)
+FROM records LEFT JOIN vault USING (run, position)
 WHERE run = (SELECT number FROM runs WHERE id = ?) AND position >= ? AND position < ?
-ORDER BY position
+ORDER BY position LIMIT ?
 """
 _ERASE = """
-DELETE FROM vault
-WHERE run = (SELECT number FROM runs WHERE id = ?) AND position >= ? AND position < ?
+DELETE FROM vault WHERE (run, position) IN (
+    SELECT run, position FROM vault WHERE run = (SELECT number FROM runs WHERE id = ?)
+    AND position >= ? AND position < ? LIMIT ?
+)
 """
 
 _decode_head = decoder(Signed, Check.SIGNATURE, "the stored head")
@@ -62,7 +77,9 @@ _decode_openings = decoder(Openings, Check.CONTENT, "its content in the vault")
 
 class SqliteStore:
     def __init__(self, folder: Path) -> None:
-        self._path = folder / FILE_NAME
+        self.folder = folder.absolute()
+        self._path = self.folder / FILE_NAME
+        self._journal = Path(f"{self._path}-wal")
         self._lock = threading.Lock()
         self._syncing: bool | None = None
         with self._explained("open"):
@@ -70,117 +87,191 @@ class SqliteStore:
                 # SQLite gives its journal the mode of this file.
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
-            self._prepare()
+            self._db  # noqa: B018 (so that a foreign file is refused now)
 
     @cached_property
     def _db(self) -> apsw.Connection:
         """Opened on first use, and so again after `close`."""
         db, self._syncing = self._connect(), None
-        db.execute("PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF")
+        try:
+            db.execute("PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF")
+            db.pragma("secure_delete", True)
+            self._prepare(db)
+        except BaseException:
+            # Closing would otherwise move the journal into a file that we do not understand.
+            db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, self._has_journal())
+            db.close()
+            raise
         return db
 
     def append(self, run: bytes, commit: Commit, *, sync: bool) -> bool:
         position, entries, head, peaks = commit
         row = (run, position + len(entries), encode(head))
-        with self._lock, self._explained("write to"):
-            db = self._db
-            if sync != self._syncing:
-                db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-                self._syncing = sync
-            with db:
-                claim = (_ADVANCE, (*row, position)) if position else (_START, row)
-                if (number := db.execute(*claim).get) is None:
-                    return False
-                placed = list(enumerate(entries, position))
-                records = [(number, at, entry.record) for at, entry in placed]
-                vault = [(number, at, encode(e.openings)) for at, e in placed if any(e.openings)]
-                db.executemany("INSERT INTO records VALUES (?, ?, ?)", records)
-                db.executemany("INSERT INTO vault VALUES (?, ?, ?)", vault)
-                if peaks:
-                    db.executemany(
-                        "REPLACE INTO peaks VALUES (?, ?, ?)", [(number, *p) for p in peaks]
-                    )
+        with self._lock, self._explained("write to"), self._writer(sync=sync) as db:
+            claim = (_ADVANCE, (*row, position)) if position else (_START, row)
+            if (number := db.execute(*claim).get) is None:
+                return False
+            if not entries:  # SQLite skips the sync of a transaction that changes no page
+                db.execute(f"PRAGMA user_version = {FORMAT}")
+            placed = list(enumerate(entries, position))
+            records = [(number, at, entry.record) for at, entry in placed]
+            vault = [(number, at, encode(e.openings)) for at, e in placed if any(e.openings)]
+            db.executemany("INSERT INTO records VALUES (?, ?, ?)", records)
+            db.executemany("INSERT INTO vault VALUES (?, ?, ?)", vault)
+            if peaks:
+                db.executemany(
+                    "REPLACE INTO peaks VALUES (?, ?, ?)", [(number, *p) for p in peaks]
+                )
         return True
 
     def peak(self, run: bytes, size: int) -> bytes | None:
-        query = "SELECT hash FROM peaks, runs WHERE run = number AND id = ? AND peaks.size = ?"
+        query = (
+            "SELECT CAST(hash AS BLOB) FROM peaks, runs "
+            "WHERE run = number AND id = ? AND peaks.size = ?"
+        )
         return next((peak for (peak,) in self._query(query, run, size)), None)
 
     def head(self, run: bytes) -> tuple[Signed, int] | None:
-        for head, size in self._query("SELECT head, size FROM runs WHERE id = ?", run):
+        for head, size in self._query(f"SELECT {_HEAD} FROM runs WHERE id = ?", run):
             return _decode_head(head), size
         return None
 
     def entries(self, run: bytes, start: int, stop: int) -> Iterator[Entry]:
-        # A connection of its own lets a long read stream while this process goes on writing.
-        with self._explained("read"), closing(self._connect()) as db:
-            for record, openings in db.execute(_READ, (run, start, stop)):
+        """Read in batches, so that a slow reader holds up no checkpoint, and so no erasure."""
+        most = 16
+        while start < stop and (rows := self._batch(run, start, stop, most)):
+            for _, record, openings in rows:
                 yield Entry(record, _decode_openings(openings) if openings else ())
+            start, most = max(rows[-1][0], start) + 1, min(4 * most, _BATCH_ROWS)
 
     def runs(self, prefix: str = "") -> list[bytes]:
         low, high = (bytes.fromhex(prefix.ljust(64, digit)) for digit in "0f")
-        query = (
-            "SELECT id FROM runs WHERE id BETWEEN ? AND ? AND length(id) = 32 ORDER BY number DESC"
-        )
+        query = f"SELECT id FROM runs WHERE id BETWEEN ? AND ? AND {_IS_RUN} ORDER BY number DESC"
         return [run for (run,) in self._query(query, low, high)]
 
     def sizes(self) -> dict[bytes, int]:
-        return dict(self._query("SELECT id, size FROM runs WHERE length(id) = 32"))
+        query = f"SELECT id, ifnull(CAST(size AS INTEGER), 0) FROM runs WHERE {_IS_RUN}"
+        return dict(self._query(query))
 
     def heads(self) -> list[tuple[bytes, Signed, int]]:
-        rows = self._query("SELECT id, head, size FROM runs ORDER BY number")
-        return [(name, _decode_head(head), size) for name, head, size in rows]
+        query = f"SELECT ifnull(CAST(id AS BLOB), x''), {_HEAD} FROM runs ORDER BY number"
+        return [(name, _head_or_unsigned(head), size) for name, head, size in self._query(query)]
 
     def erase(self, run: bytes, start: int, stop: int) -> None:
-        self._query(_ERASE, run, start, stop)
+        with self._explained("erase from"):
+            while True:
+                with self._lock, self._writer(sync=True) as db:
+                    db.execute(_ERASE, (run, start, stop, _BATCH_ROWS))
+                    erased = db.changes()
+                if erased < _BATCH_ROWS:
+                    return self._empty_journal()
+                time.sleep(2 * _POLL_S)  # other writers' turn
 
     def close(self) -> None:
         with self._lock, self._explained("close"):
             if db := self.__dict__.pop("_db", None):
                 db.close()
 
+    def _writer(self, *, sync: bool) -> apsw.Connection:
+        db = self._db
+        if sync != self._syncing:
+            db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._syncing = sync
+        return db
+
     def _query(self, query: str, *arguments: bytes | int) -> list[Any]:
         with self._lock, self._explained("read"):
             return self._db.execute(query, arguments).fetchall()
 
+    def _batch(self, run: bytes, start: int, stop: int, most: int) -> list[Any]:
+        rows, room = [], _BATCH_BYTES
+        with self._lock, self._explained("read"), closing(self._db.cursor()) as cursor:
+            try:
+                for row in cursor.execute(_READ, (run, start, stop, most)):
+                    rows.append(row)
+                    if (room := room - len(row[1]) - len(row[2] or b"")) < 0:
+                        break
+            except apsw.CorruptError:
+                if not rows:  # else the next batch meets it, and the right event is blamed
+                    raise Violation(Check.RECORD, "the store's file is damaged there") from None
+        return rows
+
+    def _empty_journal(self) -> None:
+        """It holds earlier versions of pages. Waiting inside SQLite would hold up every writer."""
+        deadline = time.monotonic() + _READER_WAIT_S
+        with closing(self._connect()) as db:
+            db.set_busy_timeout(50)
+            db.execute("PRAGMA fullfsync = ON")
+            while db.execute("PRAGMA wal_checkpoint(TRUNCATE)").get[0]:
+                if time.monotonic() > deadline:
+                    raise apsw.BusyError(
+                        "another program is in a long read, so the journal still has the content"
+                    )
+                time.sleep(0.05)
+            with self._journal.open("ab") as journal:
+                os.fsync(journal.fileno())
+
+    def _has_journal(self) -> bool:
+        return self._journal.exists() and self._journal.stat().st_size > 0
+
     def _connect(self) -> apsw.Connection:
-        db = apsw.Connection(str(self._path), apsw.SQLITE_OPEN_READWRITE)
+        if os.access(self.folder, os.W_OK) or Path(f"{self._path}-shm").exists():
+            db = apsw.Connection(str(self._path), apsw.SQLITE_OPEN_READWRITE)
+        else:
+            db = self._connect_alone()
         db.set_busy_handler(_wait_for_lock)
         db.transaction_mode = "IMMEDIATE"
         return db
 
-    def _prepare(self) -> None:
-        db = self._db
-        if self._is_blank():
-            self._use_wal()
+    def _connect_alone(self) -> apsw.Connection:
+        """In a read-only folder SQLite cannot make the file through which connections meet."""
+        flags, uri = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI, self._path.as_uri()
+        if not self._has_journal():
+            return apsw.Connection(f"{uri}?immutable=1", flags)
+        db = apsw.Connection(uri, flags, "win32-none" if os.name == "nt" else "unix-none")
+        db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, True)
+        db.pragma("locking_mode", "exclusive")  # which keeps the journal's index in memory
+        return db
+
+    def _prepare(self, db: apsw.Connection) -> None:
+        if db.execute(_IDENTITY).get == _BLANK:
+            _use_wal(db)
             with db:
-                if self._is_blank():
+                if db.execute(_IDENTITY).get == _BLANK:
                     db.execute(_SCHEMA)
-        if db.pragma("application_id") != _APPLICATION_ID:
+        application, found, _ = db.execute(_IDENTITY).get
+        if application != _APPLICATION_ID:
             raise StoreError(f"{self._path} is a database, but not a sakshi store.")
-        if (found := db.pragma("user_version")) != FORMAT:
+        if found != FORMAT:
             raise StoreError(f"{self._path} has store format {found}. Open it with a newer sakshi.")
-
-    def _is_blank(self) -> bool:
-        return not self._db.execute("SELECT count(*) FROM sqlite_schema").get
-
-    def _use_wal(self) -> None:
-        """SQLite skips the busy handler when two new connections both want to switch."""
-        for waits in range(int(_LOCK_WAIT_S / _POLL_S)):
-            try:
-                self._db.pragma("journal_mode", "wal")
-                return
-            except apsw.BusyError:
-                _wait_for_lock(waits)
-        raise apsw.BusyError("database is locked")
 
     @contextmanager
     def _explained(self, action: str) -> Iterator[None]:
         try:
             yield
-        except (apsw.Error, OSError) as error:
+        except (apsw.Error, OSError, UnicodeError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise StoreError(f"Cannot {action} the store {self._path}: {cause}.") from None
+
+
+def _head_or_unsigned(stored: bytes) -> Signed:
+    """One unreadable head must not hide the other chains, so it becomes one that cannot verify."""
+    try:
+        head: Signed = _decode_head(stored)
+    except Violation:
+        return Signed("head", stored, bytes(32), bytes(64))
+    return head
+
+
+def _use_wal(db: apsw.Connection) -> None:
+    """SQLite skips the busy handler when two new connections both want to switch."""
+    for waits in range(int(_LOCK_WAIT_S / _POLL_S)):
+        try:
+            db.pragma("journal_mode", "wal")
+            return
+        except apsw.BusyError:
+            _wait_for_lock(waits)
+    raise apsw.BusyError("database is locked")
 
 
 def _wait_for_lock(waits: int) -> bool:
