@@ -1,17 +1,23 @@
-"""A line on each stored run, from its head and first record alone."""
+"""A line on each stored run, from its head, its first record and one at its end."""
 
 from msgspec import Struct
 
 from sakshi.adapters.clock import iso
+from sakshi.adapters.upkeep.liveness import liveness
+from sakshi.pipeline.events import RunInterrupted
 from sakshi.pipeline.replay import Run, step
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.store.protocol import Store
-from sakshi.pipeline.store.seal import Seal, open_signed
+from sakshi.pipeline.store.record import open_entry
+from sakshi.pipeline.store.seal import Seal, open_signed, tree_of
+
+UNFINISHED = ("open", "running", "stopped")
+_START = Run()
 
 
 class Summary(Struct, frozen=True):
-    """`state` is the run's own verdict once it has closed, and otherwise `open` or `damaged`."""
+    """`state` is `interrupted`, `damaged`, one of UNFINISHED, or a closed run's own verdict."""
 
     id: str
     kind: str = "unknown"
@@ -24,13 +30,26 @@ class Summary(Struct, frozen=True):
 def summarise(store: Store, run: bytes) -> Summary:
     try:
         stored, first = store.head(run), list(store.entries(run, 0, 1))
-        life = step(Run(), first[0]).life if first else None
+        life = step(_START, first[0]).life if first else None
         if stored is None or life is None or life.id != run:
             return Summary(run.hex())
-        statement = open_signed(stored[0])
+        statement, size = open_signed(stored[0]), stored[1]
+        if (statement.run, tree_of(statement)[0]) != (run, size):
+            return Summary(run.hex())
+        outcome = (
+            None if isinstance(statement, Seal) and not statement.closed else statement.outcome
+        )
+        state = _state(store, run, size, outcome)
     except Violation:
         return Summary(run.hex())
-    unfinished = isinstance(statement, Seal) and not statement.closed
-    state = "open" if unfinished else statement.outcome or "open"
     name = readable(life.opened.name or b"")
-    return Summary(run.hex(), life.opened.kind, name, iso(life.time), stored[1], state)
+    return Summary(run.hex(), life.opened.kind, name, iso(life.time), size, state)
+
+
+def _state(store: Store, run: bytes, size: int, outcome: str | None) -> str:
+    """Sealing puts `run.interrupted` last, or just before the close."""
+    last = size - (2 if outcome else 1)
+    for entry in store.entries(run, last, last + 1):
+        if open_entry(entry).kind == RunInterrupted.KIND:
+            return "interrupted"
+    return outcome or liveness(run)

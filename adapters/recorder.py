@@ -1,24 +1,28 @@
 """Recording a run: opening it in the ledger, committing its events, and sealing it."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Self
 
 from nacl.signing import SigningKey
 
 from sakshi.adapters import ledger
 from sakshi.adapters.clock import now
+from sakshi.adapters.storage.memory import MemoryStore
+from sakshi.adapters.upkeep.liveness import Claim
+from sakshi.adapters.upkeep.retention import tend
 from sakshi.adapters.writer import Writer, opening
 from sakshi.pipeline.errors import StoreError
-from sakshi.pipeline.events import LedgerImported, LedgerOpened, LedgerSealed, RunClosed
-from sakshi.pipeline.examine import Intact, seal_of
+from sakshi.pipeline.events import LedgerOpened, LedgerSealed, RunClosed
+from sakshi.pipeline.examine import seal_of
 from sakshi.pipeline.replay import Run
-from sakshi.pipeline.store.protocol import Commit, Store
-from sakshi.pipeline.store.record import Entry
+from sakshi.pipeline.store.protocol import Store
 from sakshi.pipeline.store.seal import Signed, sign
 
 
 class Recorder(Writer):
+    _claim: Claim | None = None
+
     @classmethod
     def open(
         cls,
@@ -33,16 +37,32 @@ class Recorder(Writer):
 
         The opening is stored first, so that no crash can make the ledger name a missing run.
         """
+        tend(store, key)
         recorder = cls(store, key, unkept=unkept)
         recorder.append(opening(kind, name, ledger.store_id(store, key), program))
+        recorder.claim()
         recorder.commit()
         ledger.note(store, key, LedgerOpened(recorder.life.id, kind, tuple(sorted(unkept))))
         return recorder
 
+    def claim(self) -> None:
+        """Let other processes see that the run is being written, until it closes or is let go."""
+        if not isinstance(self.store, MemoryStore):
+            self._claim = Claim(self.life.id)
+
+    def let_go(self, *, closed: bool = False) -> None:
+        claim, self._claim = self._claim, None
+        if claim:
+            claim.release(closed=closed)
+
     def commit(self, *, sync: bool = False) -> None:
         """Store the pending events. They then outlive the process, and with `sync` a power cut."""
+        closed = self.run.closed
         if not self.try_commit(self.life.id, sync=sync):
             raise StoreError(f"Another process is writing to run {self.life.id.hex()[:12]}.")
+        if closed:
+            self.let_go(closed=True)
+        tend(self.store, self.key)
 
     def close(self) -> None:
         self.append(RunClosed())
@@ -59,13 +79,3 @@ def seal(
     signed = sign(seal_of(run, attachments, now(), os.urandom(16)), key)
     ledger.note(store, key, LedgerSealed(signed))
     return signed
-
-
-def import_run(store: Store, key: SigningKey, intact: Intact, entries: Iterable[Entry]) -> None:
-    """Copy a verified receipt's run into the store, under its own seal rather than our head."""
-    stored = store.head(intact.life.id)
-    position = stored[1] if stored else 0
-    tail = [entry for at, entry in enumerate(entries) if at >= position]
-    if not store.append(intact.life.id, Commit(position, tail, intact.signed), sync=False):
-        raise StoreError(f"Another process is writing to run {intact.life.id.hex()[:12]}.")
-    ledger.note(store, key, LedgerImported(intact.signed))

@@ -1,6 +1,6 @@
 """Registers: small values that outlive runs and are shared by every process on a store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from blake3 import blake3
 from nacl.signing import SigningKey
@@ -9,9 +9,12 @@ from sakshi.adapters import ledger
 from sakshi.adapters.endless import at_head
 from sakshi.adapters.writer import Writer
 from sakshi.pipeline.errors import EvidenceError
-from sakshi.pipeline.events import RegisterSet
+from sakshi.pipeline.events import RegisterSet, from_record
+from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.codec import opaque
-from sakshi.pipeline.store.protocol import Store
+from sakshi.pipeline.store.merkle import leaf_hash
+from sakshi.pipeline.store.protocol import LEDGER, Store
+from sakshi.pipeline.store.record import open_entry
 
 
 class Register:
@@ -19,7 +22,7 @@ class Register:
 
     def __init__(self, store: Store, key: SigningKey, name: str) -> None:
         self._store, self._key, self._store_id = store, key, ledger.store_id(store, key)
-        self._name = b"register " + blake3(self._store_id + opaque(name)).digest()
+        self._name = _chain_name(self._store_id, name)
         self._writer: Writer | None = None
 
     def read(self) -> bytes:
@@ -43,6 +46,43 @@ class Register:
         if self._writer is None or stored is None or stored[1] != self._writer.run.chain.size:
             self._writer = at_head(self._store, self._key, self._name, "register", self._store_id)
         return self._writer
+
+
+class RegisterReader:
+    """Looks at a register with no key, and writes nothing. It checks no signature."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._name, self._chain = store, name, b""
+
+    def size(self) -> int:
+        if not self._chain:
+            for first in self._store.entries(LEDGER, 0, 1):
+                self._chain = _chain_name(leaf_hash(first.record), self._name)
+        try:
+            stored = self._store.head(self._chain) if self._chain else None
+        except Violation as violation:
+            raise self._damaged(violation) from None
+        return stored[1] if stored else 0
+
+    def values(self, start: int, stop: int) -> Iterator[bytes]:
+        """What its events set it to, up to a `size` that was asked for before."""
+        try:
+            for entry in self._store.entries(self._chain, start, stop):
+                if isinstance(event := from_record(open_entry(entry), entry.openings), RegisterSet):
+                    yield event.value or b""
+        except Violation as violation:
+            raise self._damaged(violation) from None
+
+    def last(self) -> bytes:
+        size = self.size()
+        return next(self.values(size - 1, size), b"") if size else b""
+
+    def _damaged(self, violation: Violation) -> EvidenceError:
+        return EvidenceError(f"The store's register {self._name!r} is damaged: {violation.detail}.")
+
+
+def _chain_name(store_id: bytes, name: str) -> bytes:
+    return b"register " + blake3(store_id + opaque(name)).digest()
 
 
 def _value_of(writer: Writer) -> bytes:

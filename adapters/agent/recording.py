@@ -28,6 +28,7 @@ from sakshi.pipeline.events import (
     ModelDeclared,
     ModelFailed,
     RunClosed,
+    RunInterrupted,
     ToolFinished,
 )
 from sakshi.pipeline.store.codec import opaque
@@ -46,7 +47,7 @@ def record(name: str, *, store: Name | None = None, program: Program | None = No
     return Recording(Recorder.open(opened, key, "agent", name, program=bound))
 
 
-def close_agent_run(recorder: Recorder) -> None:
+def close_agent_run(recorder: Recorder, *, interrupted: bool = False) -> None:
     """Close and seal. What is still running may yet take effect, so its ending is unknown."""
     with recorder.lock:
         for call in sorted(recorder.run.gates.running):
@@ -54,6 +55,8 @@ def close_agent_run(recorder: Recorder) -> None:
         for call in recorder.run.calls.open:
             recorder.append(ModelFailed(call, "interrupted"))
         if not recorder.run.closed:
+            if interrupted:
+                recorder.append(RunInterrupted())
             recorder.append(RunClosed())
     recorder.commit()
     seal(recorder.store, recorder.key, recorder.run)

@@ -10,22 +10,30 @@ from sakshi.adapters.cli import output
 from sakshi.adapters.cli.output import PATH, counted, note, say, say_json, table
 from sakshi.pipeline.errors import EvidenceError, UsageError
 
+_SCREENFUL = 100
+
 
 @click.command()
 @click.option("--limit", type=click.IntRange(1), help="List only this many.")
+@click.option(
+    "--all", "everything", is_flag=True, help=f"List more than {_SCREENFUL}, as --json does."
+)
 @output.as_json
-def runs(limit: int | None, as_json: bool) -> None:
+def runs(limit: int | None, everything: bool, as_json: bool) -> None:
     """List the runs in the store, newest first. `verify` checks one."""
     from sakshi.adapters.home import open_store
     from sakshi.adapters.listing import summarise
 
     with closing(open_store(create=False)) as store:
-        listed = [summarise(store, run) for run in store.runs()[:limit]]
+        stored, most = store.runs(), limit or (None if everything or as_json else _SCREENFUL)
+        listed = [summarise(store, run) for run in stored[:most]]
     if as_json:
         say_json(listed)
     elif listed:
         rows = [(r.id[:12], r.kind, r.started, r.events, r.state, r.name[:60]) for r in listed]
         say(*table([("RUN", "KIND", "STARTED", "EVENTS", "STATE", "NAME"), *rows]))
+        if not limit and (older := len(stored) - len(listed)):
+            note(f"And {counted(older, 'older run')}, which --all lists.")
     else:
         note("There are no runs yet. `sakshi demo` makes one.")
 

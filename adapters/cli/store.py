@@ -1,5 +1,272 @@
 """`sakshi forget`, and the other commands that look after a store."""
 
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from sakshi.adapters.cli import output
+from sakshi.adapters.cli.output import PATH, counted, note, say
+from sakshi.pipeline.errors import EvidenceError, SakshiError, StoreError, UsageError
+
+if TYPE_CHECKING:
+    from sakshi.adapters.upkeep.backup import Copied
+    from sakshi.adapters.upkeep.copies import Copy
+    from sakshi.pipeline.events import LedgerErased
+    from sakshi.pipeline.store.protocol import Store
+
+MAX_DAYS = 3660
+_yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+
+
+@click.command()
+@click.argument("run")
+@click.option("--event", type=click.IntRange(0), help="Erase only this event's content.")
+@_yes
+def forget(run: str, event: int | None, yes: bool) -> None:
+    """Erase a run's content for good. Its records stay, so it and its receipts still verify."""
+    from sakshi.adapters.home import open_store
+    from sakshi.adapters.keys import signing_key
+    from sakshi.adapters.listing import UNFINISHED, summarise
+    from sakshi.adapters.sources import find_run
+    from sakshi.adapters.upkeep.copies import copies_of
+    from sakshi.adapters.upkeep.forget import forget as erase
+    from sakshi.pipeline.events import LedgerErased
+
+    with closing(open_store(create=False)) as store:
+        found = find_run(store, run)
+
+        def erasure() -> LedgerErased:
+            size = store.sizes()[found]
+            if event is not None and event >= size:
+                raise UsageError(f"The run has events 0 to {size - 1}, and no event {event}.")
+            return LedgerErased(found, event or 0, size if event is None else event + 1, "request")
+
+        summary, asked = summarise(store, found), erasure()
+        what = f"{'' if event is None else f'event {event} of '}run {summary.id[:12]}"
+        if not yes:
+            note(f"Run {summary.id[:12]}: {summary.kind} {summary.name[:60]!r}, {summary.started}")
+            _list(copies_of(store, {found: [asked]}), "will be")
+            _confirm(f"Erase the content of {what}? It cannot be undone.")
+        try:
+            _list(erase(store, signing_key(), [erasure()]), "was")
+        except StoreError as error:
+            raise StoreError(f"{error} Then run this command again.") from None
+    say(f"Erased the content of {what}.")
+    if event is not None:
+        note(
+            "Other events may repeat its text, and keep it: a plan, a later request that quotes "
+            "it, or the run's name in event 0. Without --event, all of them are erased."
+        )
+    if summary.state in UNFINISHED and summary.kind != "reasoning":
+        note(
+            "The run has not closed. A process that is writing it still remembers its content, "
+            "and what it records or writes from now on is kept. Forget it again once it has ended."
+        )
+    note("Backups, and files outside the home, keep their copies.")
+
+
+@click.command()
+@click.option("--days", type=click.IntRange(1, MAX_DAYS), help="Keep content for this long.")
+@click.option("--off", is_flag=True, help="Keep content for good.")
+@_yes
+def retention(days: int | None, off: bool, yes: bool) -> None:
+    """Show or set how long the store keeps content. Its writers erase what is older."""
+    from sakshi.adapters.clock import iso, now
+    from sakshi.adapters.home import open_store
+    from sakshi.adapters.keys import signing_key
+    from sakshi.adapters.upkeep import retention as period
+    from sakshi.adapters.upkeep.notes import read_notes
+
+    if off and days:
+        raise UsageError("Give --days or --off, not both.")
+    with closing(open_store(create=bool(days))) as store:
+        if days:
+            time, notes = now(), read_notes(store)
+            cutoff = max(time - days * period.DAY, 0)
+            due = list(period.expired(store, notes, cutoff))
+            erased = f"content from before {iso(cutoff)}, in {counted(len(due), 'run')}"
+            if not yes:
+                note(f"The clock says {iso(time)}. This erases {erased}, and more each day.")
+                _confirm(f"Keep content for {counted(days, 'day')} only? It cannot be undone.")
+            period.set_retention(store, signing_key(), days, time)
+            period.sweep(store, signing_key(), notes, due)
+            if due:
+                say(f"Erased {erased}.")
+        elif period.retention_of(store):
+            if off:
+                period.set_retention(store, signing_key(), None, now())
+            else:
+                period.sweep_if_due(store, signing_key())
+        kept = period.retention_of(store)
+    say(f"The store keeps content for {counted(kept.days, 'day') if kept else 'good'}.")
+
+
+@click.command()
+@click.argument("destination")
+def backup(destination: str) -> None:
+    """Copy the store, while it is in use, to a new folder or an empty PostgreSQL database."""
+    from sakshi.adapters.home import home_folder, open_store, store_url
+    from sakshi.adapters.upkeep.backup import copy_store
+
+    if not store_url(_lasting(destination)):
+        folder = Path(destination).expanduser().resolve()
+        if folder.is_relative_to(home_folder().resolve()):
+            raise UsageError("A backup under the home would be lost with it. Name another place.")
+    with (
+        closing(_existing(None, "There is no store yet")) as source,
+        closing(open_store(destination)) as target,
+    ):
+        _report("Backed up", copy_store(source, target))
+    note("The backup holds all content, and no key: keep a copy of the home's keys apart from it.")
+
+
+@click.command()
+@click.argument("source")
+@click.option(
+    "--erasures-from",
+    "others",
+    multiple=True,
+    metavar="STORE",
+    help="Also leave out what this store or later backup has erased. Repeatable.",
+)
+def restore(source: str, others: tuple[str, ...]) -> None:
+    """Copy a backup into the store, which must have no runs. What was erased since stays so."""
+    from sakshi.adapters.home import home_folder, open_store
+    from sakshi.adapters.keys import signing_key
+    from sakshi.adapters.upkeep.backup import restore as copy_back
+
+    with closing(_existing(source, "That is not a backup")) as saved:
+        later = []
+        for other in others:
+            with closing(_existing(other, "--erasures-from names no store")) as store:
+                later += _erasures_in(store)
+        try:
+            with closing(open_store(str(home_folder()), create=False)) as store:
+                later += _erasures_in(store)
+        except StoreError as error:
+            note(f"{error} Content that it had erased may come back.")
+        with closing(open_store()) as target:
+            later += _erasures_in(target)
+            _report("Restored", copy_back(saved, target, signing_key(), later))
+    note(
+        f"The ledgers at hand knew of {counted(len(set(later)), 'erasure')}. Any other content "
+        "that was erased after this backup is back: forget it again."
+    )
+
+
+@click.command("import")
+@click.argument("file", type=PATH)
+@output.trust
+def import_(file: Path, trust: tuple[str, ...]) -> None:
+    """Verify a receipt, and copy its run into the store."""
+    from returns.result import Success
+
+    from sakshi.adapters.home import open_store
+    from sakshi.adapters.keys import signing_key
+    from sakshi.adapters.sources import in_file, read_intact
+    from sakshi.adapters.upkeep.importing import import_run
+    from sakshi.adapters.verify import demands_of
+    from sakshi.pipeline.verdict import judge
+
+    with in_file(file) as source:
+        intact = read_intact(source, str(file))
+        # Anyone can continue an open run under a key of their own.
+        if not (verdict := judge(Success(intact), demands_of(trust or None))).authority_ok:
+            raise EvidenceError(f"{file} was not imported. {' '.join(verdict.reasons)}")
+        with closing(open_store()) as store:
+            added = import_run(store, signing_key(), source, intact)
+    run = intact.life.id.hex()
+    say(f"Imported {counted(added, 'event')} of run {run}." if added else f"The store has {run}.")
+    if added < intact.run.chain.size:
+        note("The events that the store already had keep the content that they had.")
+
+
+@click.command()
+@click.argument("run")
+@_yes
+def seal(run: str, yes: bool) -> None:
+    """Mark a run whose process died as interrupted, and seal it. A scan can still be resumed."""
+    from sakshi.adapters.clock import iso
+    from sakshi.adapters.home import open_store
+    from sakshi.adapters.keys import signing_key
+    from sakshi.adapters.sources import find_run, read_own
+    from sakshi.adapters.upkeep.liveness import liveness
+    from sakshi.adapters.upkeep.sealing import seal_interrupted
+    from sakshi.pipeline.events import RunInterrupted, ScanResumed
+
+    with closing(open_store(create=False)) as store:
+        kinds: set[type] = set()
+        intact = read_own(store, find_run(store, run), lambda state: kinds.add(type(state.event)))
+        name, state = f"Run {intact.life.id.hex()[:12]}", liveness(intact.life.id)
+        if intact.life.opened.kind == "reasoning":
+            raise UsageError(f"{name} is a session, which never closes. `sakshi export` seals one.")
+        if state == "running":
+            raise UsageError(f"{name} is being written by a live process. Stop that first.")
+        at_rest = intact.run.closed or isinstance(intact.run.event, RunInterrupted)
+        # A scan that stopped here may have been resumed on another machine.
+        if not (yes or at_rest or (state == "stopped" and ScanResumed not in kinds)):
+            note(f"{name} may be live elsewhere. Its last event was at {iso(intact.run.time)}.")
+            _confirm("Seal it? If its process is alive, that process's next write will fail.")
+        sealed = seal_interrupted(store, signing_key(), intact.run)
+    if intact.run.closed:
+        say(f"{name} had closed, and is sealed.")
+    elif sealed.closed:
+        say(f"{name} is interrupted, closed and sealed.")
+    else:
+        say(f"{name} is interrupted and sealed. `sakshi scan --resume` continues it.")
+
+
+def _confirm(question: str) -> None:
+    try:
+        agreed = click.confirm(question, err=True)
+    except click.Abort as abort:
+        if isinstance(abort.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        agreed = False
+    if not agreed:
+        raise SakshiError("Nothing was changed. Answer y, or give --yes.")
+
+
+def _list(copies: Iterable["Copy"], tense: str) -> None:
+    for copy in copies:
+        if copy.fate:
+            note(f"{copy.path} {tense} {copy.fate}.")
+
+
+def _lasting(location: str) -> str:
+    if location in ("", ":memory:"):
+        raise UsageError("Name a folder or a PostgreSQL URL.")
+    return location
+
+
+def _existing(location: str | None, otherwise: str) -> "Store":
+    from sakshi.adapters.home import open_store
+
+    store = open_store(None if location is None else _lasting(location), create=False)
+    if not store.heads():
+        store.close()
+        raise UsageError(f"{otherwise}: that folder or database has no runs and no ledger.")
+    return store
+
+
+def _erasures_in(store: "Store") -> list["LedgerErased"]:
+    from sakshi.adapters.upkeep.notes import notes_so_far
+
+    if (notes := notes_so_far(store)).damage:
+        note(f"A ledger at hand is damaged, so some of its erasures may be missed. {notes.damage}")
+    return list(notes.erased.values())
+
+
+def _report(done: str, copied: "Copied") -> None:
+    amount = f"{done} {counted(copied.runs, 'run')} with {counted(copied.events, 'event')}"
+    for problem in copied.damaged:
+        note(problem)
+    if copied.damaged:
+        raise EvidenceError(f"{amount}, but with the damage above. The rest verifies.")
+    say(f"{amount}, and verified the copy.")
+
+
+COMMANDS: tuple[click.Command, ...] = (forget, retention, backup, restore, import_, seal)

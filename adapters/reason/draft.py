@@ -7,6 +7,7 @@ from sakshi.adapters.clock import now
 from sakshi.adapters.reason.desk import Desk
 from sakshi.adapters.reason.sessions import KIND, Opened
 from sakshi.adapters.reason.view import View, clipped
+from sakshi.adapters.upkeep.retention import tend
 from sakshi.adapters.writer import START, Writer, opening
 from sakshi.pipeline.event import Event
 from sakshi.pipeline.events import LedgerOpened, RunAdopted
@@ -19,7 +20,10 @@ class Draft(View):
     """It reads as the session with its own events added. With no session, adding starts one."""
 
     def __init__(self, desk: Desk, run: bytes | None) -> None:
-        self.before, self._head = desk.sessions.open(run) if run else Opened(START, None)
+        tend(desk.store, desk.key)
+        sessions = desk.sessions
+        opened = sessions.open(run) if run else Opened(START, None, sessions.bulletin.issue())
+        self.before, self._head, self._issue = opened
         super().__init__(self.before)
         self.desk, self.time = desk, now()
         self._writer: Writer | None = None
@@ -62,7 +66,7 @@ class Draft(View):
         if not self._writer.try_commit(self.run_id, sync=True):
             return False
         self.desk.joined[self.run_id] = self.join("")
-        self.desk.sessions.keep(Opened(self.run, None))
+        self.desk.sessions.keep(Opened(self.run, None, self._issue))
         return True
 
     def strangers(self) -> list[bytes]:

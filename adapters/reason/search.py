@@ -5,7 +5,8 @@ It catches up when it is asked, so a write costs nothing here. Deleting the file
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -55,6 +56,7 @@ class Index:
         self._path, self._sessions = folder and folder / FILE_NAME, sessions
         self._db: apsw.Connection | None = None
         self._sizes: dict[bytes, int] | None = None
+        self._version = 0
         self.damaged: set[bytes] = set()
 
     def search(self, query: str, offset: int, limit: int) -> tuple[list[Hit], int]:
@@ -91,8 +93,7 @@ class Index:
                 return ask(self._caught_up())
             except (apsw.CorruptError, apsw.NotADBError, apsw.ReadOnlyError):  # or deleted
                 self.close()
-                for suffix in ("", "-wal", "-shm"):
-                    Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+                _delete(self._path)
                 return ask(self._caught_up())
         except (apsw.Error, OSError) as error:
             raise StoreError(
@@ -100,7 +101,10 @@ class Index:
             ) from None
 
     def _caught_up(self) -> apsw.Connection:
-        db = self._db or self._connect()
+        db = self._db = self._db or _connect(self._path)
+        self._follow_erasures(db)
+        if (version := db.pragma("data_version")) != self._version:  # another process wrote to it
+            self._sizes, self._version = None, version
         sizes = self._sessions.store.sizes()
         if sizes != self._sizes:
             seen = self._sizes or dict(db.execute("SELECT id, size FROM runs"))
@@ -112,16 +116,15 @@ class Index:
             self._sizes = sizes
         return db
 
-    def _connect(self) -> apsw.Connection:
-        if self._path:
-            os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
-        self._db = db = apsw.Connection(str(self._path or ":memory:"))
-        db.set_busy_timeout(30_000)
-        db.transaction_mode = "IMMEDIATE"
-        db.execute("PRAGMA secure_delete = ON; PRAGMA synchronous = OFF").fetchall()
-        with db:
-            db.execute(_SCHEMA)
-        return db
+    def _follow_erasures(self, db: apsw.Connection) -> None:
+        """Whoever erased may be on another machine, with no way to reach this file."""
+        bulletin = self._sessions.bulletin
+        seen, issue = db.pragma("user_version"), bulletin.issue()
+        if seen != issue:
+            with db:
+                _purge(db, bulletin.runs(seen, issue))
+                db.pragma("user_version", issue)
+            self._sizes = None
 
     def _update(self, db: apsw.Connection, run: bytes) -> None:
         with db:  # held while the session is read, so that a slower process cannot rewind it
@@ -145,6 +148,46 @@ class Index:
             items = ((at, view.graph.kind(at)) for at in range(start, size))
             rows = [(first + at, _searchable(view, at), kind) for at, kind in items if kind]
             db.executemany("INSERT INTO items (rowid, text, kind) VALUES (?, ?, ?)", rows)
+
+
+def erase_from(path: Path, runs: Iterable[bytes]) -> None:
+    """Remove these runs' text. What is left of them is indexed again by the next search."""
+    try:
+        if path.exists():
+            with closing(_connect(path)) as db:
+                db.pragma("synchronous", "full")
+                with db:
+                    _purge(db, runs)
+    except apsw.BusyError:
+        raise StoreError(f"Another process holds the search index {path}.") from None
+    except apsw.Error:
+        _delete(path)
+
+
+def _connect(path: Path | None) -> apsw.Connection:
+    if path and not path.exists():
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    db = apsw.Connection(str(path or ":memory:"))
+    db.set_busy_timeout(30_000)
+    db.transaction_mode = "IMMEDIATE"
+    db.execute("PRAGMA secure_delete = ON; PRAGMA synchronous = OFF").fetchall()
+    with db:
+        db.execute(_SCHEMA)
+    return db
+
+
+def _delete(path: Path | None) -> None:
+    for suffix in ("", "-journal") if path else ():
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def _purge(db: apsw.Connection, runs: Iterable[bytes]) -> None:
+    """The index of the index's pages keeps the starts of deleted words, until it is rebuilt."""
+    sessions = {run for (run,) in db.execute("SELECT id FROM runs WHERE updated IS NOT NULL")}
+    if erased := sessions.intersection(runs):
+        for run in erased:
+            _drop(db, run)
+        db.execute("INSERT INTO items (items) VALUES ('rebuild')")
 
 
 def _advance(db: apsw.Connection, run: bytes, size: int, updated: int | None) -> int:

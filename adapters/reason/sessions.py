@@ -10,6 +10,7 @@ from returns.result import Failure
 
 from sakshi.adapters.listing import summarise
 from sakshi.adapters.reason.view import clipped, session_id
+from sakshi.adapters.upkeep.bulletin import Bulletin
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.examine import examine, head_of
 from sakshi.pipeline.replay import Problem, Run, life_of
@@ -27,11 +28,12 @@ _SESSION_ID = re.compile(r"(?:session_)?([0-9a-f]{4,64})")
 class Opened(NamedTuple):
     run: Run
     head: Signed | None  # None if this process wrote it
+    issue: int  # of the bulletin of erasures, before the session was read
 
 
 class Sessions:
     def __init__(self, store: Store) -> None:
-        self.store = store
+        self.store, self.bulletin = store, Bulletin(store)
         self._folded: OrderedDict[bytes, Opened] = OrderedDict()
 
     def find(self, name: str) -> bytes:
@@ -56,7 +58,10 @@ class Sessions:
     def open(self, run: bytes) -> Opened:
         """The session as it now stands. Whatever is new is verified, up to its signed head."""
         try:
-            opened = self._caught_up(run, self._folded.get(run))
+            issue, known = self.bulletin.issue(), self._folded.get(run)
+            if known and known.issue != issue:  # it may hold content that has been erased
+                self._folded.clear()
+            opened = self._caught_up(run, self._folded.get(run), issue)
         except Violation as violation:
             raise self._damaged(run, Problem.of(violation, None)) from None
         self.keep(opened)
@@ -69,7 +74,7 @@ class Sessions:
         if len(self._folded) > _KEPT_FOLDED:
             self._folded.popitem(last=False)
 
-    def _caught_up(self, run: bytes, known: Opened | None) -> Opened:
+    def _caught_up(self, run: bytes, known: Opened | None, issue: int) -> Opened:
         stored = self.store.head(run)
         if stored is None:
             raise Violation(Check.SIGNED_PREFIX, "it is no longer in the store")
@@ -87,7 +92,7 @@ class Sessions:
         intact = examined.unwrap()
         if intact.life.id != run or intact.life.opened.kind != KIND:
             raise Violation(Check.SIGNED_PREFIX, "another run is stored under its id")
-        return Opened(intact.run, head)
+        return Opened(intact.run, head, issue)
 
     @staticmethod
     def _is_unchanged(known: Opened, head: Signed) -> bool:

@@ -7,14 +7,15 @@ from msgspec.structs import asdict
 from nacl.signing import SigningKey
 
 from sakshi.adapters.keys import own_keys
-from sakshi.adapters.recorder import Recorder, import_run
+from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.scan.about import read_about
 from sakshi.adapters.scan.attempts import abandon, scan_of
 from sakshi.adapters.scan.plan import Plan
-from sakshi.adapters.sources import in_file, in_store, read_again, read_intact
-from sakshi.pipeline.errors import EvidenceError, UsageError
+from sakshi.adapters.sources import in_file, in_store, read_intact
+from sakshi.adapters.upkeep.importing import import_run
+from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events import RunAdopted, ScanResumed
-from sakshi.pipeline.examine import Intact, Watcher
+from sakshi.pipeline.examine import Intact
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.protocol import Store
 
@@ -43,12 +44,11 @@ def reopen(
                 f"Cannot resume: {change} differs from the scan in {receipt}. Use the same config "
                 "and options, or scan afresh without --resume."
             )
-        stored = _stored_if_same(store, intact)
-        if stored is None or stored.run.chain.size < intact.run.chain.size:
-            if stored:
-                read_again(source, intact, _passing_through(stored))
-            import_run(store, key, intact, source()[1])
-            stored = read_intact(in_store(store, intact.life.id), "The imported run")
+        import_run(store, key, source, intact)
+    name = f"Run {intact.life.id.hex()[:12]} in the store"
+    stored = read_intact(in_store(store, intact.life.id), name)
+    if _is_erased(stored.run):
+        raise UsageError(f"Cannot resume: {name} has had its plan erased. Scan afresh.")
     recorder = Recorder(store, key, stored.run, unkept)
     if not stored.run.closed:
         take_up(recorder, stored, plan)
@@ -57,6 +57,7 @@ def reopen(
 
 def take_up(recorder: Recorder, stored: Intact, plan: Plan) -> None:
     """Record that a stored scan goes on, under a plan in which `changes` finds none."""
+    recorder.claim()
     if stored.signed.signer not in own_keys():
         recorder.append(RunAdopted(stored.signed))
     for position in scan_of(recorder).attempts:
@@ -68,22 +69,11 @@ def take_up(recorder: Recorder, stored: Intact, plan: Plan) -> None:
     recorder.append(ScanResumed(plan.planned.script, plan.planned.secrets))
 
 
-def _stored_if_same(store: Store, filed: Intact) -> Intact | None:
-    run_id = filed.life.id
-    if store.head(run_id) is None:
-        return None
-    name = f"Run {run_id.hex()[:12]} in the store"
-    return read_intact(in_store(store, run_id), name, _passing_through(filed))
-
-
-def _passing_through(shorter: Intact) -> Watcher:
-    """Checks that a longer copy of the run continues this one, and is no fork of it."""
-
-    def compare(run: Run) -> None:
-        if run.chain.size == shorter.run.chain.size and run.chain != shorter.run.chain:
-            raise EvidenceError("Cannot resume: the store and the receipt continue it differently.")
-
-    return compare
+def _is_erased(run: Run) -> bool:
+    assert run.scan is not None
+    plan = run.scan.plan
+    lacks_seed = plan.seed is None and not run.closed
+    return lacks_seed or plan.setup is None or run.calls.models[plan.model].identity is None
 
 
 def changes(run: Run, plan: Plan) -> Iterator[str]:

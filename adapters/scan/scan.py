@@ -55,6 +55,7 @@ async def _scan(job: ScanJob, note: Callable[[str], None]) -> Scanned:
         )
         store = stack.enter_context(closing(open_store()))
         recorder = _start(store, job, ready)
+        stack.callback(recorder.let_go)
         earlier = _filed_results(job.out, note) if job.resume else None
         run, publisher = recorder.life.id, Publisher(recorder, job.out, earlier)
         if recorder.run.closed:

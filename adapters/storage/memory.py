@@ -44,7 +44,7 @@ class MemoryStore:
         with self._lock:
             return [(name, *head) for name, head in self._heads.items()]
 
-    def erase(self, run: bytes, start: int, stop: int) -> None:
+    def erase(self, run: bytes, start: int, stop: int, *, more: bool = False) -> None:
         with self._lock:
             entries = self._entries.get(run, [])
             entries[start:stop] = [Entry(entry.record, ()) for entry in entries[start:stop]]

@@ -161,10 +161,12 @@ class PostgresStore:
         rows = self._query("SELECT id, head, size FROM sakshi.runs ORDER BY number")
         return [(name, _decode_head(head), size) for name, head, size in rows]
 
-    def erase(self, run: bytes, start: int, stop: int) -> None:
+    def erase(self, run: bytes, start: int, stop: int, *, more: bool = False) -> None:
         """A plain VACUUM leaves a deleted row's bytes in its page, so the table is rewritten."""
         self._unsynced, self._unsynced_bytes = [], 0
         [(transaction,)] = self.database.rows(_ERASE, (run, start, stop))
+        if more:
+            return
         erasure, deadline = {"erasure": transaction}, time.monotonic() + OLD_READERS_S
         while self.database.rows(_OLD_READERS, erasure) and time.monotonic() < deadline:
             time.sleep(0.01)

@@ -119,9 +119,7 @@ class SqliteStore:
             db.executemany("INSERT INTO records VALUES (?, ?, ?)", records)
             db.executemany("INSERT INTO vault VALUES (?, ?, ?)", vault)
             if peaks:
-                db.executemany(
-                    "REPLACE INTO peaks VALUES (?, ?, ?)", [(number, *p) for p in peaks]
-                )
+                db.executemany("REPLACE INTO peaks VALUES (?, ?, ?)", [(number, *p) for p in peaks])
         return True
 
     def peak(self, run: bytes, size: int) -> bytes | None:
@@ -157,15 +155,17 @@ class SqliteStore:
         query = f"SELECT ifnull(CAST(id AS BLOB), x''), {_HEAD} FROM runs ORDER BY number"
         return [(name, _head_or_unsigned(head), size) for name, head, size in self._query(query)]
 
-    def erase(self, run: bytes, start: int, stop: int) -> None:
+    def erase(self, run: bytes, start: int, stop: int, *, more: bool = False) -> None:
         with self._explained("erase from"):
             while True:
                 with self._lock, self._writer(sync=True) as db:
                     db.execute(_ERASE, (run, start, stop, _BATCH_ROWS))
                     erased = db.changes()
                 if erased < _BATCH_ROWS:
-                    return self._empty_journal()
+                    break
                 time.sleep(2 * _POLL_S)  # other writers' turn
+            if not more:
+                self._empty_journal()
 
     def close(self) -> None:
         with self._lock, self._explained("close"):

@@ -41,8 +41,11 @@ class Store(Protocol):
     def heads(self) -> list[tuple[bytes, Signed, int]]:
         """The name, head and size of every chain at one instant, oldest first, with the ledger."""
 
-    def erase(self, run: bytes, start: int, stop: int) -> None:
-        """Drop the content of these events for good, also from free space and journals."""
+    def erase(self, run: bytes, start: int, stop: int, *, more: bool = False) -> None:
+        """Drop the content of these events for good, also from free space and journals.
+
+        With `more`, another call follows, and may be left to clear those for both.
+        """
 
     def close(self) -> None:
         """Let go of files and connections. Using the store again takes them up again."""

@@ -1,0 +1,131 @@
+"""Copying one snapshot of a store into an empty one, of any kind: a backup, or a restore.
+
+Records never change, so the heads of one instant are a snapshot, and no writer has to wait. The
+ledger is copied last. A copy that has none is therefore unfinished, and can be taken up again.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from nacl.signing import SigningKey
+from returns.result import Failure
+
+from sakshi.adapters import ledger
+from sakshi.adapters.upkeep.forget import empty_vault
+from sakshi.adapters.upkeep.notes import Erasures, by_run, first_kept, notes_so_far, without
+from sakshi.adapters.upkeep.transfer import commits
+from sakshi.pipeline.errors import StoreError, UsageError
+from sakshi.pipeline.events import LedgerErased
+from sakshi.pipeline.examine import examine
+from sakshi.pipeline.store.checks import Violation
+from sakshi.pipeline.store.protocol import LEDGER, Commit, Store
+from sakshi.pipeline.store.record import Entry
+from sakshi.pipeline.store.seal import Signed
+
+_COMMIT_BYTES = 8 << 20
+
+
+class Copied(NamedTuple):
+    runs: int
+    events: int
+    damaged: list[str]  # what does not verify in the copy, and why
+
+
+def copy_store(source: Store, target: Store, erased: Sequence[LedgerErased] = ()) -> Copied:
+    """No content is copied that the source's ledger, or `erased`, says was erased."""
+    _check_target(source, target)
+    known = notes_so_far(source)
+    while True:
+        erasures = by_run([*known.erased.values(), *erased])
+        snapshot = {name: (head, size) for name, head, size in source.heads()}
+        held = {name: size for name, _, size in target.heads()}
+        empty_vault(target, {run: events for run, events in erasures.items() if run in held})
+        for name, (head, size) in snapshot.items():
+            if name != LEDGER and size > held.get(name, 0):
+                entries = without(erasures.get(name, ()), _readable(source, name, size))
+                _append(target, name, commits(entries, held.get(name, 0), head, _COMMIT_BYTES))
+        # Content that went meanwhile must go from the copy too, with its note in the copy's ledger.
+        if (latest := notes_so_far(source)).erased == known.erased:
+            break
+        known = latest
+    head, size = snapshot.pop(LEDGER)
+    damaged = [problem for name in snapshot if (problem := _problem(target, name))]
+    entries = _readable(source, LEDGER, size)
+    _append(target, LEDGER, commits(entries, held.get(LEDGER, 0), head))
+    if stored := target.head(LEDGER):
+        target.append(LEDGER, Commit(stored[1], (), stored[0]), sync=True)
+    damaged += filter(None, [_problem(target, LEDGER)])
+    sizes = target.sizes()
+    return Copied(len(sizes), sum(sizes.values()), damaged)
+
+
+def restore(backup: Store, target: Store, key: SigningKey, later: Sequence[LedgerErased]) -> Copied:
+    """`later` are the erasures that other ledgers know of. The restored ledger gets them too."""
+    copied = copy_store(backup, target, later)
+    if not (notes := notes_so_far(target)).damage:
+        for event in _unnoted(later, notes.erasures(), target.sizes()):
+            ledger.note(target, key, event)
+    return copied
+
+
+def _unnoted(
+    events: Sequence[LedgerErased], noted: Erasures, sizes: dict[bytes, int]
+) -> Iterator[LedgerErased]:
+    for event in dict.fromkeys(events):
+        # The run may go on from where the backup has it, and those events will be new ones.
+        stop = min(event.stop, sizes.get(event.run, 0))
+        if first_kept(noted.get(event.run, ()), event.start) < stop:
+            yield replace(event, stop=stop)
+
+
+def _check_target(source: Store, target: Store) -> None:
+    """It may hold part of an earlier try, or only this store's own ledger, but nothing else."""
+    ours = {name: size for name, _, size in source.heads()}
+    held = {name: size for name, _, size in target.heads()}
+    if LEDGER not in ours:
+        raise UsageError("The source has no ledger: it is empty, or a backup that did not finish.")
+    if LEDGER in held and target.runs():
+        raise UsageError("The destination already has runs, and is never overwritten.")
+    for name, size in held.items():
+        last = min(size, ours.get(name, 0)) - 1
+        if last < 0 or _record(source, name, last) != _record(target, name, last):
+            raise UsageError("The destination holds another store, and is never overwritten.")
+
+
+def _record(store: Store, name: bytes, position: int) -> list[bytes]:
+    return [entry.record for entry in store.entries(name, position, position + 1)]
+
+
+def _readable(store: Store, name: bytes, size: int) -> Iterator[Entry]:
+    """One damaged run must not stop the others from being saved. Its copy fails to verify."""
+    with suppress(Violation):
+        yield from store.entries(name, 0, size)
+
+
+def _append(target: Store, name: bytes, parts: Iterator[Commit]) -> None:
+    for commit in parts:
+        if not target.append(name, commit, sync=False):
+            raise StoreError("Another process is writing to the destination.")
+
+
+def _problem(store: Store, name: bytes) -> str | None:
+    """Reads the copy back, so it catches damage on either side."""
+
+    def source() -> tuple[Signed, Iterator[Entry]]:
+        assert stored is not None
+        return stored[0], store.entries(name, 0, stored[1])
+
+    is_run = len(name) == 32
+    called = (
+        f"Run {name.hex()[:12]}" if is_run else "The ledger" if name == LEDGER else "A register"
+    )
+    if (stored := store.head(name)) is None:
+        return f"{called} cannot be read."
+    examined = examine(source)
+    if isinstance(examined, Failure):
+        return f"{called} does not verify. {examined.failure().problem}"
+    if is_run and examined.unwrap().life.id != name:
+        return f"{called} does not verify: another run is stored under its id."
+    return None

@@ -1,0 +1,145 @@
+"""The retention period: content that is older is erased by whichever process writes next.
+
+One look at a clock is not trusted with that. The store keeps a reading of it from each day of use,
+and counts age in the gaps between readings, less the longest. So a jump forward, however far, adds
+nothing. A jump back pulls the later readings back with it.
+"""
+
+import logging
+from collections.abc import Iterator
+from itertools import pairwise
+from weakref import WeakKeyDictionary
+
+import msgspec
+from msgspec.structs import replace
+from nacl.signing import SigningKey
+
+from sakshi.adapters import ledger
+from sakshi.adapters.clock import now
+from sakshi.adapters.register import Register, RegisterReader
+from sakshi.adapters.upkeep.notes import Notes, first_kept, read_notes
+from sakshi.pipeline.errors import SakshiError
+from sakshi.pipeline.events import LedgerErased
+from sakshi.pipeline.store.checks import Violation
+from sakshi.pipeline.store.codec import Value, encode
+from sakshi.pipeline.store.protocol import Store
+from sakshi.pipeline.store.record import Entry, open_entry
+
+HOUR = 3600 * 1_000_000
+DAY = 24 * HOUR
+_NAME = "retention"
+_looked: WeakKeyDictionary[Store, int] = WeakKeyDictionary()
+
+
+class Retention(Value):
+    days: int
+    readings: tuple[int, ...]  # rising
+    finished: int = 0  # every erasure before this position in the ledger was carried out
+
+    @property
+    def cutoff(self) -> int | None:
+        """The latest reading that is a whole period old, even without the longest gap since."""
+        longest = 0
+        for later, earlier in pairwise(reversed(self.readings)):
+            longest = max(longest, later - earlier)
+            if self.readings[-1] - earlier - longest >= self.days * DAY:
+                return earlier
+        return None
+
+    def seeing(self, time: int) -> "Retention":
+        if self.readings[-1] - HOUR < time < self.readings[-1] + DAY:
+            return self
+        oldest = self.cutoff or self.readings[0]
+        return replace(self, readings=(*(r for r in self.readings if oldest <= r < time), time))
+
+
+_decode = msgspec.msgpack.Decoder(Retention).decode
+
+
+def retention_of(store: Store) -> Retention | None:
+    value = RegisterReader(store, _NAME).last()
+    return _decode(value) if value else None
+
+
+def set_retention(store: Store, key: SigningKey, days: int | None, time: int) -> None:
+    """Whoever sets it vouches for the clock, so the period before `time` counts as watched."""
+    value = b""
+    if days is not None:
+        readings = tuple(range(time - days * DAY, time + 1, DAY))
+        before = retention_of(store)
+        value = encode(Retention(days, readings, before.finished if before else 0))
+    Register(store, key, _NAME).update(lambda _: value, sync=True)
+
+
+def tend(store: Store, key: SigningKey) -> None:
+    """For every writer to call often. It looks once an hour, and never fails the write."""
+    time = now()
+    if store in _looked and abs(time - _looked[store]) < HOUR:
+        return
+    _looked[store] = time
+    try:
+        sweep_if_due(store, key)
+    except (SakshiError, Violation) as error:
+        logging.getLogger("sakshi").warning(
+            "sakshi: content past the retention period was not all erased. %s", error
+        )
+
+
+def sweep_if_due(store: Store, key: SigningKey) -> None:
+    """The process that takes the day's reading does the day's erasing."""
+    time = now()
+    if (seen := retention_of(store)) is None or (after := seen.seeing(time)) == seen:
+        return
+    if _swap(store, key, seen, after) and (cutoff := after.cutoff) is not None:
+        notes = read_notes(store)
+        sweep(store, key, notes, list(expired(store, notes, cutoff)))
+
+
+def expired(store: Store, notes: Notes, cutoff: int) -> Iterator[LedgerErased]:
+    """Each run's events up to its first that is not older than `cutoff`.
+
+    An imported run is as old as its import, since another clock stamped its events.
+    """
+    erasures = notes.erasures()
+    for run, size in store.sizes().items():
+        start = first_kept(erasures.get(run, ()))
+        if start < size and notes.imported.get(run, (0, 0))[1] < cutoff:
+            stop = start + _count_older(store.entries(run, start, size), cutoff)
+            if stop > start:
+                yield LedgerErased(run, start, stop, "retention")
+
+
+def sweep(store: Store, key: SigningKey, notes: Notes, due: list[LedgerErased]) -> None:
+    """Erase what is due, and finish whatever erasure was cut short since the last sweep."""
+    from sakshi.adapters.upkeep.forget import carry_out
+
+    if (retention := retention_of(store)) is None:
+        return
+    for event in due:
+        ledger.note(store, key, event)
+    notes = read_notes(store) if due else notes
+    carry_out(store, key, notes.erasures(retention.finished))
+    _swap(store, key, retention, replace(retention, finished=notes.size))
+
+
+def _swap(store: Store, key: SigningKey, old: Retention, new: Retention) -> bool:
+    """False if another process changed it first."""
+    won = False
+
+    def change(value: bytes) -> bytes:
+        nonlocal won
+        won = value == encode(old)
+        return encode(new) if won else value
+
+    Register(store, key, _NAME).update(change, sync=True)
+    return won
+
+
+def _count_older(entries: Iterator[Entry], cutoff: int) -> int:
+    count = 0
+    try:
+        while (entry := next(entries, None)) and open_entry(entry).time < cutoff:
+            count += 1
+    except Violation:  # the age of a damaged event is unknown
+        pass
+    return count
