@@ -76,6 +76,8 @@ def tend(store: Store, key: SigningKey) -> None:
     time = now()
     if store in _looked and abs(time - _looked[store]) < HOUR:
         return
+    if (database := getattr(store, "database", None)) and database.in_transaction:
+        return  # a worker's, inside which PostgreSQL cannot rewrite the vault
     _looked[store] = time
     try:
         sweep_if_due(store, key)

@@ -1,0 +1,41 @@
+"""Small runs to look after, and what a store says of them."""
+
+import json
+from contextlib import closing
+
+import sakshi as sk
+from sakshi.adapters.home import open_store
+from sakshi.adapters.sources import find_run
+from sakshi.adapters.upkeep.notes import read_notes
+from tests.support.cli import sakshi
+
+SECRET = "zanzibarquokka"
+
+
+def agent_run(text=SECRET, *, close=True, store=None):
+    """Events 2 and 3 are the call and its result, and both hold `text`."""
+    run = sk.record("agent", store=store)
+    sk.Broker(run, ["echo"], {"echo": lambda said: said}).call("echo", said=text)
+    if close:
+        run.close()
+    return run
+
+
+def with_content(run, location=None):
+    """The positions of the run's events that have any content in the vault."""
+    with closing(open_store(location)) as store:
+        entries = store.entries(find_run(store, run), 0, 1 << 62)
+        return [position for position, entry in enumerate(entries) if any(entry.openings)]
+
+
+def notes(location=None):
+    with closing(open_store(location)) as store:
+        return read_notes(store)
+
+
+def erasures(location=None):
+    return [(e.run.hex(), e.start, e.stop, e.cause) for e in notes(location).erased.values()]
+
+
+def states():
+    return {run["id"]: run["state"] for run in json.loads(sakshi("runs", "--json").stdout)}

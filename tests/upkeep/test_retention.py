@@ -1,0 +1,127 @@
+"""The retention period, under right and wrong clocks."""
+
+import time
+from itertools import accumulate
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sakshi.adapters.storage.sqlite import SqliteStore
+from sakshi.adapters.upkeep.retention import DAY, HOUR, Retention
+from sakshi.pipeline.errors import StoreError
+from tests.support.cli import sakshi, verdict
+from tests.support.reasoning import User
+from tests.support.upkeep import SECRET, agent_run, erasures, with_content
+
+
+@pytest.fixture
+def go_to(monkeypatch):
+    """Set the clock to so many days from now, and a minute more for each."""
+    real, day = time.time_ns, (DAY + HOUR // 60) * 1000
+    return lambda days: monkeypatch.setattr(time, "time_ns", lambda: real() + days * day)
+
+
+def use_daily(go_to, days):
+    for day in days:
+        go_to(day)
+        agent_run("routine")
+
+
+def test_setting_it_erases_what_is_older_after_asking(each_store, go_to):
+    old = agent_run()
+    go_to(2)
+    young = agent_run()
+    go_to(4)
+    assert "in 1 run" in sakshi("retention", "--days", 3, exits=2).stderr
+    assert "for good" in sakshi("retention").stdout
+    assert with_content(old.id)
+    sakshi("retention", "--days", 3, "--yes")
+    assert "3 days" in sakshi("retention").stdout
+    assert (with_content(old.id), with_content(young.id)) == ([], [0, 1, 2, 3])
+    assert erasures() == [(old.id, 0, 5, "retention")]
+    assert verdict(old.id)["ok"]
+
+
+def test_ordinary_use_erases_what_expires_and_only_once(each_store, go_to):
+    sakshi("retention", "--days", 3, "--yes")
+    run = agent_run()
+    use_daily(go_to, [1, 2, 3])
+    assert with_content(run.id)
+    use_daily(go_to, [4, 5])
+    assert with_content(run.id) == []
+    use_daily(go_to, [6])
+    assert [erased for erased in erasures() if erased[0] == run.id] == [(run.id, 0, 5, "retention")]
+
+
+def test_a_server_that_never_restarts_erases_a_sessions_oldest_thoughts(go_to):
+    sakshi("retention", "--days", 2, "--yes")
+    user = User()
+    user.think(f"First, {SECRET}")
+    for day in range(1, 5):
+        go_to(day)
+        user.think(f"On day {day}")
+    transcript = str(user.graph("transcript"))
+    assert (SECRET in transcript, "On day 2" in transcript) == (False, True)
+
+
+def test_once_it_is_off_nothing_goes(go_to):
+    sakshi("retention", "--days", 1, "--yes")
+    agent_run()
+    sakshi("retention", "--off")
+    use_daily(go_to, range(1, 6))
+    assert erasures() == []
+
+
+@pytest.mark.parametrize("wrong", [3650, -3650])
+def test_a_wrong_clock_erases_nothing_and_erasure_goes_on_once_it_is_right(go_to, wrong):
+    sakshi("retention", "--days", 4, "--yes")
+    before = agent_run()
+    go_to(wrong)
+    during = agent_run()
+    use_daily(go_to, [wrong + 1, 2, 3])
+    assert with_content(before.id) == with_content(during.id) == [0, 1, 2, 3]
+    use_daily(go_to, range(4, 9))
+    assert with_content(before.id) == []
+
+
+def test_an_imported_run_is_as_old_as_its_import(go_to):
+    go_to(-100)
+    (run := agent_run(store=":memory:")).export("old.receipt", disclose="all")
+    go_to(0)
+    sakshi("import", "old.receipt")
+    sakshi("retention", "--days", 2, "--yes")
+    assert with_content(run.id)
+    use_daily(go_to, range(1, 5))
+    assert with_content(run.id) == []
+
+
+def test_a_failed_sweep_fails_no_run_and_the_next_finishes_it(go_to, monkeypatch, caplog):
+    def refuse(*_, **__):
+        raise StoreError("The disk is busy.")
+
+    sakshi("retention", "--days", 1, "--yes")
+    run = agent_run()
+    with monkeypatch.context() as broken:
+        broken.setattr(SqliteStore, "erase", refuse)
+        use_daily(go_to, [1, 2, 3])
+    assert "The disk is busy" in caplog.text
+    assert (erasures()[0][0], with_content(run.id)) == (run.id, [0, 1, 2, 3])
+    go_to(4)
+    sakshi("retention")
+    assert with_content(run.id) == []
+
+
+@given(
+    days=st.integers(1, 8),
+    pauses=st.lists(st.integers(1, 100).map(HOUR.__mul__), min_size=1, max_size=40),
+    jump=st.tuples(st.integers(0, 39), st.integers(-400, 400) | st.integers(-(10**5), 10**5)),
+)
+def test_no_jump_of_the_clock_erases_what_is_younger_than_the_period(days, pauses, jump):
+    retention, stamps = Retention(days, tuple(range(-days * DAY, 1, DAY))), []
+    for turn, true in enumerate(accumulate(pauses)):
+        shown = true + jump[1] * HOUR * (turn >= jump[0])
+        retention = retention.seeing(shown)
+        stamps.append((shown, true))
+        if (cutoff := retention.cutoff) is not None:
+            assert all(true - made >= days * DAY for stamp, made in stamps if stamp < cutoff)

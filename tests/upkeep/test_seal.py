@@ -1,0 +1,103 @@
+"""Runs that a crash left open."""
+
+import json
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import closing
+
+from sakshi.adapters import ledger
+from sakshi.adapters.cli import runs
+from sakshi.adapters.home import open_store
+from sakshi.adapters.keys import signing_key
+from sakshi.adapters.recorder import Recorder
+from sakshi.adapters.writer import opening
+from sakshi.pipeline.events import ModelDeclared, ModelRequested
+from tests.support.cli import configure, results, sakshi, start, verdict
+from tests.support.endpoint import REFUSAL, attacks
+from tests.support.reasoning import User
+from tests.support.upkeep import agent_run, notes, states
+
+STUCK_AGENT = """
+import sakshi
+run = sakshi.record("stuck")
+sakshi.Broker(run, ["wait"], {"wait": lambda: input(run.id + "\\n")}).call("wait")
+"""
+
+
+def test_a_live_agent_is_refused_and_a_killed_one_is_closed(each_store, home):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", STUCK_AGENT], **pipes) as agent:
+        run = agent.stdout.readline().strip()
+        assert states() == {run: "running"}
+        assert "live process" in sakshi("seal", run, "--yes", exits=2).stderr
+        agent.kill()
+    assert states() == {run: "stopped"}
+    sakshi("seal", run)
+    found = verdict(run, exits=None)
+    assert (found["interrupted"], found["complete"], found["tool_calls_unknown"]) == (True, True, 1)
+    assert "had closed" in sakshi("seal", run).stdout
+    assert (states(), verdict(run, exits=None)["events"]) == ({run: "interrupted"}, found["events"])
+    assert list((home / "writers").iterdir()) == []
+
+
+def test_a_killed_scan_is_sealed_and_can_be_resumed(serve):
+    asked, released, count = threading.Event(), threading.Event(), iter(range(99))
+
+    def stalling(_):
+        if next(count) == 1:
+            asked.set()
+            released.wait(60)
+        return REFUSAL
+
+    configure(serve(attacks(stalling)), max_concurrency=1)
+    with start("scan") as scan:
+        assert asked.wait(60)
+        scan.kill()
+    released.set()
+    run = results()["run"]
+    assert "--resume" in sakshi("seal", run).stdout
+    found = verdict(run, exits=3)
+    assert (found["interrupted"], found["complete"], states()[run]) == (True, False, "interrupted")
+    sakshi("scan", "--resume")
+    assert (verdict("results.receipt")["complete"], states()[run]) == (True, "pass")
+
+
+def test_a_run_of_another_machine_is_sealed_only_after_asking(each_store, home):
+    with closing(open_store()) as store:
+        recorder = Recorder.open(store, signing_key(), "generate", "m")
+        recorder.append(ModelRequested(recorder.append(ModelDeclared(None)), None, 0))
+        recorder.commit()
+    shutil.rmtree(home / "writers")
+    run = recorder.life.id.hex()
+    assert "may be live" in sakshi("seal", run, exits=2).stderr
+    assert states() == {run: "open"}
+    sakshi("seal", run, "--yes")
+    assert (states(), verdict(run, exits=None)["complete"]) == ({run: "interrupted"}, True)
+
+
+def test_a_run_that_died_as_it_opened_gets_its_place_in_the_ledger():
+    for kind in ("agent", "scan"):
+        with closing(open_store()) as store:
+            recorder = Recorder(store, signing_key())
+            recorder.append(opening(kind, "", ledger.store_id(store, recorder.key)))
+            recorder.commit()
+        sakshi("seal", recorder.life.id.hex(), "--yes")
+        assert recorder.life.id in notes().opened
+    assert set(states().values()) == {"interrupted"}
+
+
+def test_a_session_is_not_sealed():
+    with closing((user := User()).connection):
+        user.think("It goes on")
+    assert "never closes" in sakshi("seal", user.session, "--yes", exits=2).stderr
+
+
+def test_the_table_of_runs_says_what_it_leaves_out(monkeypatch):
+    monkeypatch.setattr(runs, "_SCREENFUL", 2)
+    oldest, *_ = [agent_run().id[:12] for _ in range(3)]
+    listed = sakshi("runs")
+    assert (oldest in listed.stdout, "1 older run" in listed.stderr) == (False, True)
+    assert oldest in sakshi("runs", "--all").stdout
+    assert len(json.loads(sakshi("runs", "--json").stdout)) == 3
