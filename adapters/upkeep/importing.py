@@ -29,7 +29,9 @@ def import_run(store: Store, key: SigningKey, source: Source, intact: Intact) ->
         last = min(held, size) - 1
         theirs = next(islice(source()[1], last, None))
         if next(store.entries(run, last, last + 1)).record != theirs.record:
-            raise EvidenceError(f"The store and the receipt continue {name} differently.")
+            raise EvidenceError(
+                f"The store and the receipt both have {name}, but continue it differently."
+            )
         if held >= size and stored.signed.purpose == "head":
             return 0
     entries = _verified_entries(source, intact)

@@ -155,7 +155,7 @@ def test_only_the_owner_can_read_the_home(home):
     with closing(open_store()) as store:
         Recorder.open(store, signing_key(), "generate", "")
         modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in [home, *home.iterdir()]}
-    assert modes.pop("home") == 0o700
+    assert modes.pop("home") == modes.pop("writers") == 0o700
     assert set(modes.values()) == {0o600}
     assert {"signing.key", "store.sqlite", "store.sqlite-wal"} <= modes.keys()
 

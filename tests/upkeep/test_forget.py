@@ -268,7 +268,7 @@ def test_every_reader_copes_with_an_erased_agent_run(home, monkeypatch):
 def test_every_reasoning_tool_copes_with_an_erased_session():
     user = User()
     ids = healthy_decision(user, lambda text: f"{text} {SECRET}")
-    needs = {"search": {"query": "index"}, "vary_assumption": {"claimId": ids["assumption"]}}
+    needs = {"search": {"query": "index"}, "vary_assumption": {"assumptionId": ids["assumption"]}}
     events = with_content(user.session)
     for erased in (["--event", events[4]], ["--event", events[7]], []):
         sakshi("forget", user.session, "--yes", *erased)
