@@ -164,11 +164,11 @@ def import_(file: Path, trust: tuple[str, ...]) -> None:
     """Verify a receipt, and copy its run into the store."""
     from returns.result import Success
 
+    from sakshi.adapters.demands import demands_of
     from sakshi.adapters.home import open_store
     from sakshi.adapters.keys import signing_key
     from sakshi.adapters.sources import in_file, read_intact
     from sakshi.adapters.upkeep.importing import import_run
-    from sakshi.adapters.verify import demands_of
     from sakshi.pipeline.verdict import judge
 
     with in_file(file) as source:

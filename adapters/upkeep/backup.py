@@ -64,9 +64,9 @@ def copy_store(source: Store, target: Store, erased: Sequence[LedgerErased] = ()
 def restore(backup: Store, target: Store, key: SigningKey, later: Sequence[LedgerErased]) -> Copied:
     """`later` are the erasures that other ledgers know of. The restored ledger gets them too."""
     copied = copy_store(backup, target, later)
-    if not (notes := notes_so_far(target)).damage:
-        for event in _unnoted(later, notes.erasures(), target.sizes()):
-            ledger.note(target, key, event)
+    notes = notes_so_far(target)
+    if not notes.damage and (new := list(_unnoted(later, notes.erasures(), target.sizes()))):
+        ledger.note(target, key, *new)
     return copied
 
 

@@ -15,8 +15,7 @@ from sakshi.pipeline.store.protocol import Store
 
 def forget(store: Store, key: SigningKey, events: Sequence[LedgerErased]) -> list[Copy]:
     """Note the erasures and carry them out. Returns the files that were changed or deleted."""
-    for event in events:
-        ledger.note(store, key, event)
+    ledger.note(store, key, *events)
     return carry_out(store, key, by_run(events))
 
 

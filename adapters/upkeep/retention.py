@@ -117,9 +117,9 @@ def sweep(store: Store, key: SigningKey, notes: Notes, due: list[LedgerErased]) 
 
     if (retention := retention_of(store)) is None:
         return
-    for event in due:
-        ledger.note(store, key, event)
-    notes = read_notes(store) if due else notes
+    if due:
+        ledger.note(store, key, *due)
+        notes = read_notes(store)
     carry_out(store, key, notes.erasures(retention.finished))
     _swap(store, key, retention, replace(retention, finished=notes.size))
 
