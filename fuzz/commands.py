@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from unittest.mock import patch
 
-from click.testing import CliRunner
+from click.testing import CliRunner, Result
 
 from sakshi.adapters.cli.main import cli
 from sakshi.adapters.targets.wire import Received, Wire
@@ -20,9 +20,13 @@ def saved(name: str, data: bytes) -> Path:
     return path
 
 
+def invoke(*arguments: object) -> Result:
+    """Any error but a documented one is raised."""
+    return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
+
+
 def sakshi(*arguments: object) -> int:
-    """The exit code. Any error but a documented one is raised."""
-    return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False).exit_code
+    return invoke(*arguments).exit_code
 
 
 def answering(received: Received) -> AbstractContextManager[object]:

@@ -15,16 +15,15 @@ from returns.result import Success
 from fuzz.commands import ROOT, sakshi, saved
 from sakshi.adapters.verify import verify
 from sakshi.adapters.vitnify import wire
-from sakshi.pipeline.examine import examine
+from sakshi.pipeline.examine import Attachments, examine, seal_of
 from sakshi.pipeline.replay import Run, step
 from sakshi.pipeline.store import disclosure
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.codec import encode
 from sakshi.pipeline.store.commitment import SALT_SIZE, commit
-from sakshi.pipeline.store.merkle import leaf_hash
 from sakshi.pipeline.store.receipt import read_receipt, write_receipt
 from sakshi.pipeline.store.record import Entry
-from sakshi.pipeline.store.seal import ALGORITHMS, Seal, sign
+from sakshi.pipeline.store.seal import Signed, sign
 
 KEY = SigningKey(bytes(32))
 _REPORTS = ("md", "html", "sarif", "junit", "mermaid")
@@ -69,7 +68,11 @@ def _all_that_was_signed() -> set[object]:
 def unchained_runs() -> list[bytes]:
     """Each golden run as a list of events, with no hashes for a mutation to break."""
     whole = (data for data in _golden("good/*.receipt") if not data.startswith(disclosure.MAGIC))
-    return [msgpack.packb(list(map(_unchained, read_receipt(BytesIO(d))[1]))) for d in whole]
+    return list(map(unchained, whole))
+
+
+def unchained(receipt: bytes) -> bytes:
+    return msgpack.packb(list(map(_unchained, read_receipt(BytesIO(receipt))[1])))
 
 
 def _unchained(entry: Entry) -> list[object]:
@@ -83,15 +86,10 @@ def _unchained(entry: Entry) -> list[object]:
 
 def fold(data: bytes) -> bool:
     """The events get a sound chain, commitments and seal, so every stage and view meets them."""
-    try:
-        entries, run = _chained(data)
-    except (msgspec.DecodeError, UnicodeError, RecursionError, Violation):
+    if (made := chained(data)) is None:
         return False
-    if not run.life:
-        return False
-    claims = run.life.opened.program, run.gates.grants, run.closed, run.outcome
-    seal = Seal(ALGORITHMS, run.life.id, run.chain.size, run.chain.root, *claims, (), 0, bytes(16))
-    signed = sign(seal, KEY)
+    entries, run = made
+    signed = sealed(run)
     path = saved("forged.receipt", b"".join(write_receipt(signed, entries)))
     if run.halted:
         assert not verify(path, integrity_only=True).integrity_ok, "a refused event passed"
@@ -104,15 +102,27 @@ def fold(data: bytes) -> bool:
     return True
 
 
-def _chained(data: bytes) -> tuple[list[Entry], Run]:
-    entries, run, previous = [], Run(), bytes(32)
-    for position, (time, kind, body, fields) in enumerate(_decode_run(data)):
+def chained(data: bytes) -> tuple[list[Entry], Run] | None:
+    """The entries of an unchained run, and the state after them, if it opens a run at all."""
+    try:
+        events = _decode_run(data)
+    except (ValueError, RecursionError):
+        return None
+    entries, run = [], Run()
+    for position, (time, kind, body, fields) in enumerate(events):
         openings = [f[0] + bytes(f[1]) if isinstance(f, tuple) else None for f in fields]
         commitments = [commit(o) if o else f for o, f in zip(openings, fields, strict=True)]
-        record = encode((position, previous, time, kind, body, commitments))
-        entries.append(Entry(record, tuple(openings[:16])))
-        run, previous = step(run, entries[-1]), leaf_hash(record)
-    return entries, run
+        record = encode((position, run.chain.last, time, kind, body, commitments))
+        entries.append(Entry(record, tuple(openings)))
+        try:
+            run = step(run, entries[-1])
+        except Violation:
+            return None
+    return (entries, run) if run.life else None
+
+
+def sealed(run: Run, attachments: Attachments = ()) -> Signed:
+    return sign(seal_of(run, attachments, 0, bytes(16)), KEY)
 
 
 def _report(path: Path, data: bytes) -> int:
@@ -125,13 +135,13 @@ def results_files() -> list[bytes]:
 
 def results(data: bytes) -> bool:
     """Alone, any file may be reported on. Beside a receipt, only the sealed one may be."""
-    sealed, alone = ROOT / "golden/good/scan-that-fails", saved("alone.json", data)
+    golden, alone = ROOT / "golden/good/scan-that-fails", saved("alone.json", data)
     _report(alone, data)
     if sakshi("compare", alone, alone) == 2:
         return False
-    saved("sealed.receipt", sealed.with_suffix(".receipt").read_bytes())
+    saved("sealed.receipt", golden.with_suffix(".receipt").read_bytes())
     if sakshi("compare", saved("sealed.json", data), alone) != 2:
-        original = json.loads(sealed.with_suffix(".json").read_bytes())
+        original = json.loads(golden.with_suffix(".json").read_bytes())
         assert json.loads(data) == original, "an edit passed as sealed"
     return True
 

@@ -6,7 +6,7 @@ It runs in a scratch folder with a home of its own, and opens no connection.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fuzz import evidence, models, peers, written
+from fuzz import audits, evidence, models, peers, written
 from fuzz.mutation import JSON, MSGPACK, YAML, Form
 
 
@@ -19,6 +19,10 @@ class Target(NamedTuple):
 TARGETS = {
     "receipt": Target(evidence.receipt, evidence.receipts),
     "fold": Target(evidence.fold, evidence.unchained_runs, MSGPACK),
+    "bundle": Target(audits.bundle, audits.bundles),
+    "ledger": Target(audits.ledger, audits.ledgers, MSGPACK),
+    "checkpoint": Target(audits.checkpoint, audits.checkpoints, MSGPACK),
+    "endorsed": Target(audits.endorsed, audits.endorsements, MSGPACK),
     "vitnify": Target(evidence.vitnify, evidence.vitnify_receipts, JSON),
     "results": Target(evidence.results, evidence.results_files, JSON),
     "config": Target(written.config, written.configs, YAML),

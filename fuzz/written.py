@@ -8,11 +8,11 @@ from unittest.mock import patch
 from fuzz.commands import POLITE, ROOT, answering, sakshi, saved
 from fuzz.peers import ask_once
 from sakshi.adapters.agent.policy import make_policy
-from sakshi.adapters.keys import trusted_keys
 from sakshi.adapters.scan.config import load_config
 from sakshi.adapters.scan.selection import select
 from sakshi.adapters.targets.choose import open_target
 from sakshi.adapters.targets.credentials import environment
+from sakshi.adapters.trust_file import lines_of, read_trust_file
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events import from_record, to_entry
 from sakshi.pipeline.stages.broker.policy import policy_of
@@ -92,13 +92,16 @@ def env(data: bytes) -> bool:
 
 
 def trust_files() -> list[bytes]:
-    return [(ROOT / "golden/signers.txt").read_bytes()]
+    revoked = b"%s Ops team\nrevoked %s since 2027-01-31T14:00:00+01:00\n" % (b"a" * 64, b"b" * 64)
+    return [(ROOT / "golden/signers.txt").read_bytes(), revoked]
 
 
 def trust(data: bytes) -> bool:
+    """Written out again, as `sakshi key` does, it says the same."""
     try:
-        keys = trusted_keys(str(saved("trusted.txt", data)))
+        read = read_trust_file(saved("trusted.txt", data))
     except UsageError:
         return False
-    assert all(key.hex().encode() in data.lower() for key in keys), "a key came from nowhere"
-    return True
+    assert all(key.hex().encode() in data.lower() for key in read.names), "a key came from nowhere"
+    assert read_trust_file(saved("again.txt", "\n".join(lines_of(read)).encode())) == read
+    return bool(read.names)

@@ -1,6 +1,7 @@
 """Receipts and results, which come from strangers."""
 
 import json
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import msgpack
 import pytest
@@ -55,6 +56,12 @@ def test_results_are_limited_in_size_and_nesting():
         "report", write_sparse("a.json", b"{", MAX_RESULTS_SIZE + 1), exits=2
     )
     assert "64 levels" in capped("report", write_sparse("b.json", b"[" * 900 + b"]" * 900), exits=2)
+
+
+def test_a_zip_that_unpacks_to_too_much_is_refused_unread():
+    with ZipFile("bundle.zip", "w", ZIP_DEFLATED, compresslevel=1) as bundle:
+        bundle.writestr("ledger.receipt", bytes(257 << 20))
+    assert "100 times its size" in capped("verify", "bundle.zip", exits=1, memory=200 << 20)
 
 
 def signed_with(golden, kind, change):

@@ -12,7 +12,7 @@ from tests.support.cli import ROOT
 UNITS = {"": 1, " Ki": 1 << 10, " Mi": 1 << 20}
 # Each row, and where its numbers are: a constant under adapters or pipeline, or `=` a config's key.
 SOURCES = {
-    "Config, case, policy, prompt, CA bundle or trust file": ["files.MAX_TEXT_FILE"],
+    "Config, case, policy, prompt, certificate, checkpoint or trust file": ["files.MAX_TEXT_FILE"],
     "A config, case or policy file, with aliases expanded": [
         "documents.MAX_DEPTH",
         "documents.MAX_VALUES",
@@ -40,6 +40,7 @@ SOURCES = {
         "patterns.MAX_INSTRUCTIONS",
     ],
     "A policy's grants; its budgets and order rules": ["events.MAX_NAMES", "events.MAX_RULES"],
+    "A key's name in a trust file": ["trust_file._MAX_NAME"],
     "A granted tool's name; a folder's": ["agent.policy.MAX_TOOL_NAME", "agent.policy.MAX_FOLDER"],
     "An HTTP answer, decompressed": ["targets.wire.MAX_BODY", "targets.wire.MAX_DEPTH"],
     "A reply's text, or its refusal; its reasoning": [
@@ -107,6 +108,10 @@ SOURCES = {
         "store.record.MAX_ENTRY_SIZE",
         "store.disclosure.MAX_SIZE",
     ],
+    "Endorsements of a seal": ["store.endorsement.MAX_ENDORSEMENTS", "store.endorsement.MAX_SIZE"],
+    "A bundle, unpacked": ["audit.reading.MAX_EXPANSION", "audit.reading._ALWAYS_ALLOWED"],
+    "Runs in a bundle": ["audit.reading.MAX_RUNS"],
+    "A job for a worker; a receipt in one": ["fleet.jobs.MAX_INPUT"],
     "Models in a run; open requests": [
         "stages.model.calls.MAX_MODELS",
         "stages.model.calls.MAX_OPEN_CALLS",

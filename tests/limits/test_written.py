@@ -12,6 +12,7 @@ from sakshi.adapters.scan.cases import load_suite
 from sakshi.adapters.scan.config import MAX_CHOICES, load_config
 from sakshi.adapters.targets.config import MAX_LISTED, MAX_PATH, MAX_URL
 from sakshi.adapters.targets.credentials import MAX_BLANKS, MAX_ENV_FILE, environment
+from sakshi.pipeline import patterns
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events import MAX_NAMES
 from sakshi.pipeline.patterns import MAX_PATTERN
@@ -133,11 +134,16 @@ def test_json_has_the_limits_of_yaml():
         load_config(write("sakshi.json", config_with(body=nested(100))))
 
 
-def test_patterns_that_each_compile_are_refused_together(serve):
-    fields = {f"a{n}": {"pattern": rf"\pL{{400}}{n}"} for n in range(5000)}
-    configure(serve(attacks(lambda _: REFUSAL)))
-    write("policy.json", {"allow": "t", "limits": {"t": fields}})
-    assert "5,000,000 RE2" in capped("scan", "--policy", "policy.json", exits=2)
+def test_the_patterns_of_a_file_share_a_limit(monkeypatch):
+    """tests/limits/test_evidence.py meets the real number, which takes seconds to reach."""
+    monkeypatch.setattr(patterns, "MAX_INSTRUCTIONS", 1500)
+    one, other = "a{1000}", "b{1000}"
+    make_policy(policy_with({"fields": {"a": {"pattern": one}, "b": {"pattern": one}}}))
+    with pytest.raises(UsageError, match=r"fields\.b\.pattern is too large.*1,500 RE2"):
+        make_policy(policy_with({"fields": {"a": {"pattern": one}, "b": {"pattern": other}}}))
+    cases = [{"id": regex, "prompt": "a", "fail_if": {"regex": regex}} for regex in (one, other)]
+    with pytest.raises(UsageError, match=r"case 'b.*1,500 RE2"):
+        load_suite(write("cases.json", cases))
 
 
 def test_an_env_file_is_limited_in_size_and_in_blanks(serve):
