@@ -41,8 +41,12 @@ class Recorder(Writer):
         recorder = cls(store, key, unkept=unkept)
         recorder.append(opening(kind, name, ledger.store_id(store, key), program))
         recorder.claim()
-        recorder.commit()
-        ledger.note(store, key, LedgerOpened(recorder.life.id, kind, tuple(sorted(unkept))))
+        try:
+            recorder.commit()
+            ledger.note(store, key, LedgerOpened(recorder.life.id, kind, tuple(sorted(unkept))))
+        except BaseException:
+            recorder.let_go(closed=True)
+            raise
         return recorder
 
     def claim(self) -> None:

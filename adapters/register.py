@@ -55,10 +55,9 @@ class RegisterReader:
         self._store, self._name, self._chain = store, name, b""
 
     def size(self) -> int:
-        if not self._chain:
-            for first in self._store.entries(LEDGER, 0, 1):
-                self._chain = _chain_name(leaf_hash(first.record), self._name)
         try:
+            for first in () if self._chain else self._store.entries(LEDGER, 0, 1):
+                self._chain = _chain_name(leaf_hash(first.record), self._name)
             stored = self._store.head(self._chain) if self._chain else None
         except Violation as violation:
             raise self._damaged(violation) from None
@@ -69,7 +68,7 @@ class RegisterReader:
         try:
             for entry in self._store.entries(self._chain, start, stop):
                 if isinstance(event := from_record(open_entry(entry), entry.openings), RegisterSet):
-                    yield event.value or b""
+                    yield _value_in(event)
         except Violation as violation:
             raise self._damaged(violation) from None
 
@@ -86,8 +85,11 @@ def _chain_name(store_id: bytes, name: str) -> bytes:
 
 
 def _value_of(writer: Writer) -> bytes:
-    if not isinstance(event := writer.run.event, RegisterSet):
-        return b""
+    event = writer.run.event
+    return _value_in(event) if isinstance(event, RegisterSet) else b""
+
+
+def _value_in(event: RegisterSet) -> bytes:
     if event.value is None:
         raise EvidenceError(
             "A register's value is missing from the vault, so it cannot be trusted."

@@ -25,7 +25,8 @@ from sakshi.adapters.cli import (
     verify,
 )
 from sakshi.adapters.cli.output import note
-from sakshi.pipeline.errors import SakshiError
+from sakshi.pipeline.errors import EvidenceError, SakshiError
+from sakshi.pipeline.store.checks import Violation
 
 INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -38,6 +39,9 @@ class _Commands(click.Group):
         except SakshiError as error:
             note(f"Error: {error}")
             ctx.exit(error.exit_code)
+        except Violation as violation:  # one that a command met outside the fold
+            note(f"Error: The store or file is damaged: {violation.detail}.")
+            ctx.exit(EvidenceError.exit_code)
         except OSError as error:
             note(f"Error: {f'{error.filename}: ' * bool(error.filename)}{error.strerror or error}.")
             ctx.exit(SakshiError.exit_code)

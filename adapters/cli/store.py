@@ -39,7 +39,10 @@ def forget(run: str, event: int | None, yes: bool) -> None:
         found = find_run(store, run)
 
         def erasure() -> LedgerErased:
-            size = store.sizes()[found]
+            if (size := store.sizes().get(found, 0)) < 1:
+                raise EvidenceError(
+                    "The store's list of runs is damaged. Restore it from a backup."
+                )
             if event is not None and event >= size:
                 raise UsageError(f"The run has events 0 to {size - 1}, and no event {event}.")
             return LedgerErased(found, event or 0, size if event is None else event + 1, "request")

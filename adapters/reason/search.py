@@ -181,10 +181,10 @@ def _delete(path: Path | None) -> None:
         Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
-def _purge(db: apsw.Connection, runs: Iterable[bytes]) -> None:
-    """The index of the index's pages keeps the starts of deleted words, until it is rebuilt."""
+def _purge(db: apsw.Connection, runs: Iterable[bytes] | None) -> None:
+    """None is every run. FTS5 may keep a deleted word's start as a page's key, until rebuilt."""
     sessions = {run for (run,) in db.execute("SELECT id FROM runs WHERE updated IS NOT NULL")}
-    if erased := sessions.intersection(runs):
+    if erased := sessions if runs is None else sessions.intersection(runs):
         for run in erased:
             _drop(db, run)
         db.execute("INSERT INTO items (items) VALUES ('rebuild')")

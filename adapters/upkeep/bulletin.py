@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from nacl.signing import SigningKey
 
 from sakshi.adapters.register import Register, RegisterReader
+from sakshi.pipeline.errors import EvidenceError
 from sakshi.pipeline.store.protocol import Store
 
 _NAME = "erased"
@@ -27,8 +28,15 @@ class Bulletin:
 
     def issue(self) -> int:
         """A number that grows with each announcement."""
-        return self._register.size()
+        try:
+            return self._register.size()
+        except EvidenceError:  # then nothing can be announced, and so no erasure finishes
+            return 0
 
-    def runs(self, since: int, until: int) -> set[bytes]:
-        values = self._register.values(since, until)
+    def runs(self, since: int, until: int) -> set[bytes] | None:
+        """None if it is damaged, so that any run may have been erased."""
+        try:
+            values = list(self._register.values(since, until))
+        except EvidenceError:
+            return None
         return {value[at : at + _ID] for value in values for at in range(_NONCE, len(value), _ID)}

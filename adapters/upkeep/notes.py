@@ -10,7 +10,7 @@ from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.protocol import LEDGER, Store
 from sakshi.pipeline.store.record import Entry
-from sakshi.pipeline.store.seal import open_signed, tree_of
+from sakshi.pipeline.store.seal import claim_of, size_of
 
 Erasures = dict[bytes, list[LedgerErased]]  # by run
 
@@ -23,8 +23,8 @@ class Notes:
     erased: dict[int, LedgerErased] = field(default_factory=dict)  # by position in the ledger
     damage: str | None = None  # if so, the rest is only what came before it
 
-    def erasures(self, since: int = 0) -> Erasures:
-        return by_run(event for at, event in self.erased.items() if at >= since)
+    def erasures(self) -> Erasures:
+        return by_run(self.erased.values())
 
     def watch(self, run: Run) -> None:
         self.size = run.chain.size
@@ -32,8 +32,8 @@ class Notes:
             case LedgerOpened():
                 self.opened.add(event.run)
             case LedgerImported():
-                seal = open_signed(event.seal)
-                self.imported[seal.run] = tree_of(seal)[0], run.time
+                seal = claim_of(event.seal)
+                self.imported[seal.run] = size_of(seal), run.time
             case LedgerErased():
                 self.erased[self.size - 1] = event
 

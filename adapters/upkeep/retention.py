@@ -6,27 +6,27 @@ nothing. A jump back pulls the later readings back with it.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from weakref import WeakKeyDictionary
 
-import msgspec
 from msgspec.structs import replace
 from nacl.signing import SigningKey
 
 from sakshi.adapters import ledger
 from sakshi.adapters.clock import now
 from sakshi.adapters.register import Register, RegisterReader
-from sakshi.adapters.upkeep.notes import Notes, first_kept, read_notes
+from sakshi.adapters.upkeep.notes import Notes, by_run, first_kept, read_notes
 from sakshi.pipeline.errors import SakshiError
 from sakshi.pipeline.events import LedgerErased
-from sakshi.pipeline.store.checks import Violation
-from sakshi.pipeline.store.codec import Value, encode
+from sakshi.pipeline.store.checks import Check, Violation
+from sakshi.pipeline.store.codec import Value, decoder, encode
 from sakshi.pipeline.store.protocol import Store
 from sakshi.pipeline.store.record import Entry, open_entry
 
 HOUR = 3600 * 1_000_000
 DAY = 24 * HOUR
+_READ_EVERY = 20 * HOUR  # so that a daily job which starts a little early still counts
 _NAME = "retention"
 _looked: WeakKeyDictionary[Store, int] = WeakKeyDictionary()
 
@@ -34,7 +34,7 @@ _looked: WeakKeyDictionary[Store, int] = WeakKeyDictionary()
 class Retention(Value):
     days: int
     readings: tuple[int, ...]  # rising
-    finished: int = 0  # every erasure before this position in the ledger was carried out
+    finished: int = 0  # the sweeps noted before this position in the ledger were carried out
 
     @property
     def cutoff(self) -> int | None:
@@ -47,13 +47,13 @@ class Retention(Value):
         return None
 
     def seeing(self, time: int) -> "Retention":
-        if self.readings[-1] - HOUR < time < self.readings[-1] + DAY:
+        if self.readings[-1] - HOUR < time < self.readings[-1] + _READ_EVERY:
             return self
         oldest = self.cutoff or self.readings[0]
         return replace(self, readings=(*(r for r in self.readings if oldest <= r < time), time))
 
 
-_decode = msgspec.msgpack.Decoder(Retention).decode
+_decode: Callable[[bytes], Retention] = decoder(Retention, Check.CONTENT, "the retention period")
 
 
 def retention_of(store: Store) -> Retention | None:
@@ -112,7 +112,7 @@ def expired(store: Store, notes: Notes, cutoff: int) -> Iterator[LedgerErased]:
 
 
 def sweep(store: Store, key: SigningKey, notes: Notes, due: list[LedgerErased]) -> None:
-    """Erase what is due, and finish whatever erasure was cut short since the last sweep."""
+    """Erase what is due, and finish what an earlier sweep left."""
     from sakshi.adapters.upkeep.forget import carry_out
 
     if (retention := retention_of(store)) is None:
@@ -120,7 +120,8 @@ def sweep(store: Store, key: SigningKey, notes: Notes, due: list[LedgerErased]) 
     if due:
         ledger.note(store, key, *due)
         notes = read_notes(store)
-    carry_out(store, key, notes.erasures(retention.finished))
+    recent = (event for at, event in notes.erased.items() if at >= retention.finished)
+    carry_out(store, key, by_run(event for event in recent if event.cause == "retention"))
     _swap(store, key, retention, replace(retention, finished=notes.size))
 
 

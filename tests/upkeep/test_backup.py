@@ -53,6 +53,9 @@ def test_a_store_goes_to_postgresql_and_back_unchanged(postgres_server, monkeypa
     assert verdict(runs[0].id)["ok"]
     agent_run()
     assert len(notes().opened) == 3
+    runs[1].recorder.let_go()
+    sakshi("seal", runs[1].id)
+    sakshi("audit")
 
 
 def after_the_first_run_is_copied(monkeypatch, work):
@@ -150,6 +153,8 @@ def test_a_restore_leaves_out_what_a_ledger_at_hand_has_erased(monkeypatch, ledg
         monkeypatch.setenv("SAKSHI_STORE", "new")
     sakshi("restore", "saved", *["--erasures-from", "old"] * (ledger == "a named one"))
     assert (with_content(run.id), with_content(kept.id)) == ([], [0, 1, 2, 3])
+    if ledger != "the destination's":  # which has seen the run go further than the backup
+        assert sakshi("audit", exits=None).exit_code == 3  # sound, but for the open run
     assert erasures() == [(run.id, 0, 5 if ledger == "the destination's" else 4, "request")]
 
 

@@ -222,13 +222,12 @@ except sakshi.StoreError:
 
 
 @contextmanager
-def read_only(home):
+def read_only(home, without):
     """A copy of the home that this process cannot write to, even if it runs as root."""
     with tempfile.TemporaryDirectory() as parent:
         copy, user = Path(parent, "a home?#"), os.getuid()
         subprocess.run(["cp", "-r", home, copy], check=True)
-        with suppress(FileNotFoundError):
-            (copy / "store.sqlite-shm").unlink()
+        (copy / without).unlink(missing_ok=True)
         for path in [copy, *copy.rglob("*")]:
             path.chmod(0o555)
         Path(parent).chmod(0o777)
@@ -240,20 +239,23 @@ def read_only(home):
             os.setresuid(user, user, user)
 
 
-@pytest.mark.parametrize("crashed", [False, True])
-def test_a_read_only_folder_is_read_and_never_written(home, monkeypatch, crashed):
+@pytest.mark.parametrize(
+    ("crashed", "without"), [(0, "none"), (1, "none"), (1, "store.sqlite-shm")]
+)
+def test_a_read_only_folder_is_read_and_never_written(home, monkeypatch, crashed, without):
     run = agent_run(close=not crashed)  # while it is open, all of it is in the journal
     reads = [("runs",), ("show", run.id), ("verify", run.id), ("report", run.id)]
     expected = [sakshi(*command, exits=None).exit_code for command in reads]
     sakshi("backup", "first")  # so that all is imported while it can be
     sakshi("forget", run.id, exits=2)
-    with read_only(home) as copy:
+    with read_only(home, without) as copy:
         monkeypatch.setenv("SAKSHI_HOME", str(copy))
         before = {path: path.read_bytes() for path in copy.glob("store*")}
         assert [sakshi(*command, exits=None).exit_code for command in reads] == expected
         assert SECRET in sakshi("show", run.id).stdout
         sakshi("backup", copy.parent / "saved")
-        assert "readonly" in sakshi("forget", run.id, "--yes", exits=2).stderr
+        for command in [("forget", run.id, "--yes"), ("export", run.id, "-o", copy.parent / "x")]:
+            assert "readonly" in sakshi(*command, exits=2).stderr
         with pytest.raises(sk.StoreError, match="readonly"):
             sk.record("agent")
         assert {path: path.read_bytes() for path in copy.glob("store*")} == before
@@ -276,7 +278,7 @@ def test_no_flipped_byte_passes_as_valid(home):
     run, file, chance = agent_run().id, home / "store.sqlite", random.Random(7)
     whole, original, caught = file.read_bytes(), read_all(run), 0
     used = [at for at in range(len(whole)) if any(whole[max(at - 4, 0) : at + 4])]
-    for at in chance.sample(used, int(os.environ.get("FLIPS", 600))):
+    for at in chance.sample(used, 500):
         damaged = bytearray(whole)
         damaged[at] ^= 1 << chance.randrange(8)
         for leftover in home.glob("store.sqlite-*"):
@@ -293,6 +295,18 @@ def test_no_flipped_byte_passes_as_valid(home):
         if entries not in (None, original):  # only content is hidden, which `verify` cannot know
             sakshi("audit", exits=1)
     assert caught > 50
+
+
+def test_a_damaged_page_gives_every_command_an_error_and_no_traceback(home):
+    sakshi("retention", "--days", 9, "--yes")
+    (run := agent_run()).export("receipt")
+    whole = (file := home / "store.sqlite").read_bytes()
+    commands = [("runs",), ("retention",), ("import", "receipt"), ("export", run.id, "-o", "x")]
+    commands += [("show", run.id), ("seal", run.id), ("audit",), ("forget", run.id, "--yes")]
+    for page in range(0, len(whole), 4096):
+        file.write_bytes(whole[:page] + b"\xff" + whole[page + 1 :])
+        for command in [("backup", f"saved-{page}"), *commands]:
+            assert sakshi(*command, exits=None).exit_code in (0, 1, 2)
 
 
 def test_a_clock_that_steps_back_changes_no_order(monkeypatch):

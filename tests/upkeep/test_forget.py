@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import zipfile
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -199,12 +198,18 @@ def test_the_files_that_sakshi_put_under_the_home_lose_it_too(home, serve):
     assert b"kept" in (home / "other.receipt").read_bytes()
 
 
+def test_an_audit_accepts_what_was_erased(each_store):
+    runs = [agent_run(), agent_run()]
+    sakshi("forget", runs[0].id, "--yes")
+    sakshi("forget", runs[1].id, "--event", 2, "--yes")
+    sakshi("audit")
+
+
 def test_a_bundle_or_another_store_under_the_home_is_named_and_left(home):
     run = agent_run()
     (home / "copy").mkdir()
     shutil.copy(home / "store.sqlite", home / "copy")
-    with zipfile.ZipFile(home / "all.zip", "w") as bundle:
-        bundle.writestr(f"receipts/{run.id}.receipt", "")
+    sakshi("bundle", "-o", home / "all.zip")
     error = sakshi("forget", run.id, "--yes", exits=2).stderr
     assert "all.zip is a bundle" in error
     assert "is another store" in error

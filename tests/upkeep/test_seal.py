@@ -20,8 +20,11 @@ from tests.support.reasoning import User
 from tests.support.upkeep import agent_run, notes, states
 
 STUCK_AGENT = """
-import sakshi
+import os, sys, sakshi
 run = sakshi.record("stuck")
+if os.fork() == 0:
+    sys.exit()  # a child that ends must not let go of its parent's lock
+os.wait()
 sakshi.Broker(run, ["wait"], {"wait": lambda: input(run.id + "\\n")}).call("wait")
 """
 
