@@ -119,8 +119,8 @@ def _turned_round(one: Statement, other: Statement) -> bool:
 
 
 def _prefixed(one: Statement, other: Statement) -> frozenset[str]:
-    others = other.subject - one.subject
-    for word in sorted(one.subject - other.subject):
+    others = {word for word in other.subject - one.subject if word.startswith(_PREFIXES)}
+    for word in sorted(one.subject - other.subject) if others else ():
         for prefix in _PREFIXES:
             if len(word) > 3 and prefix + word in others:
                 return frozenset((word, prefix + word))

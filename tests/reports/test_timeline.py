@@ -82,8 +82,7 @@ def test_withheld_and_erased_texts_are_named_and_not_shown():
     withheld = ["Arguments: withheld", "(name withheld)", "the rest are attested"]
     says("agent.receipt", "stopped 4 of 9", "eve@evil.example", *withheld, never=private)
     assert "| Tool arguments | 1 | 8 |" in told("agent.receipt")[0]
-    with closing(open_store()) as store:
-        store.erase(bytes.fromhex(run.id), 0, 24)
+    sakshi("forget", run.id, "--yes")
     says(run.id, "Arguments: erased or not kept", never=[*private, "eve@"])
 
 
