@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
-from returns.result import Failure
+from returns.result import Failure, Success
 
 from sakshi.adapters.home import open_store
 from sakshi.adapters.keys import own_keys
@@ -21,6 +21,7 @@ from sakshi.pipeline.store.protocol import LEDGER, Store
 from sakshi.pipeline.store.receipt import read_receipt
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed, open_signed
+from sakshi.pipeline.verdict import Demands, Verdict, judge
 
 RUN_PREFIX = re.compile(r"[0-9a-fA-F]{4,64}")
 
@@ -107,6 +108,14 @@ def read_intact(
     if isinstance(examined, Failure):
         raise EvidenceError(f"{name} does not verify. {examined.failure().problem}")
     return examined.unwrap()
+
+
+def vouched_for(intact: Intact, name: str, demands: Demands) -> Verdict:
+    """The verdict on a run that is fit to show: its signer may be unknown, but not wrong."""
+    verdict = judge(Success(intact), demands)
+    if False in (verdict.authority_ok, verdict.timestamp_ok, verdict.countersigned_ok):
+        raise EvidenceError(f"{name} does not verify. {' '.join(verdict.reasons)}")
+    return verdict
 
 
 def read_again(source: Source, intact: Intact, watch: Watcher) -> None:

@@ -3,17 +3,15 @@
 import os
 from pathlib import Path
 
-from returns.result import Success
-
 from sakshi.adapters.reason import reporting as session
 from sakshi.adapters.reports.timeline import timeline_report
 from sakshi.adapters.scan import reporting as scan
 from sakshi.adapters.scan.reading import opened_of
 from sakshi.adapters.scan.transcript import Transcript
 from sakshi.adapters.scan.view import results_as_disclosed
-from sakshi.adapters.sources import disclosure_in, locate, read_intact
-from sakshi.pipeline.errors import EvidenceError, UsageError
-from sakshi.pipeline.verdict import Demands, judge
+from sakshi.adapters.sources import disclosure_in, locate, read_intact, vouched_for
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.verdict import Demands
 
 
 def report_of(receipt: Path | str, form: str, demands: Demands) -> str:
@@ -27,9 +25,7 @@ def report_of(receipt: Path | str, form: str, demands: Demands) -> str:
     with locate(name) as source:
         transcript = Transcript()
         intact = read_intact(source, name, transcript.watch)
-        verdict = judge(Success(intact), demands)
-        if verdict.authority_ok is False:
-            raise EvidenceError(f"{name} does not verify. {verdict.reasons[0]}")
+        verdict = vouched_for(intact, name, demands)
         if intact.run.scan:
             results = results_as_disclosed(intact.run, intact.run.scan, transcript)
             return scan.rendered(form or "md", opened_of(results, verdict))

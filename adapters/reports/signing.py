@@ -1,5 +1,6 @@
 """What a report says of the receipt behind it."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
@@ -45,7 +46,8 @@ def signing_of(receipt: Verdict | None) -> Signing:
         f"The {'run' if receipt.sealed_at is None else 'receipt'} is intact, and its signer was "
         f"{key} where this report was made. {_derivation(receipt)}"
     )
-    label = "Signed" if trusted else "Signed by an unknown key"
+    named = f" by {receipt.signer_name}" if receipt.signer_name else ""
+    label = f"Signed{named}" if trusted else "Signed by an unknown key"
     return Signing(True, trusted, label, statement, _facts(receipt))
 
 
@@ -73,10 +75,19 @@ def _facts(receipt: Verdict) -> tuple[Fact, ...]:
         *[Fact("Program", receipt.program or "", True)] * bool(receipt.program),
         Fact("Events", f"{receipt.events or 0:,}"),
         Fact("Sealed", _sealed(receipt.sealed_at)),
+        *_endorsements(receipt),
         Fact("Run", "finished" if receipt.complete else "unfinished"),
         *[Fact("Hosted replies", hosted)] * bool(receipt.hosted_replies),
         *[Fact("Exact replies", exact)] * bool(receipt.exact_replies),
     )
+
+
+def _endorsements(receipt: Verdict) -> Iterator[Fact]:
+    if receipt.timestamps:
+        yield Fact("Timestamps", f"{receipt.timestamps:,}; verifying can check their authority")
+    for other in receipt.countersignatures:
+        known = "trusted" if other.trusted else "unknown"
+        yield Fact(f"Countersigned, {known} key", other.signer, True)
 
 
 def _sealed(microseconds: int | None) -> str:

@@ -89,8 +89,9 @@ def _timeline(course: Course, intact: Intact, verdict: Verdict) -> Timeline:
         started=iso(life.time),
         start=life.time,
         events=intact.run.chain.size,
-        tone=tone if life.closed else "inconclusive",
-        word=_WORDS.get(outcome, outcome.capitalize()) + ", unfinished" * (not life.closed),
+        tone="inconclusive" if verdict.complete is False else tone,
+        word=_WORDS.get(outcome, outcome.capitalize())
+        + ", unfinished" * (verdict.complete is False),
         headline=_headline(course, verdict),
         tally=_tally(course, verdict),
         warnings=list(_warnings(course, verdict)),

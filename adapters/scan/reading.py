@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
-from returns.result import Success
 
 from sakshi.adapters.files import read_bytes
 from sakshi.adapters.scan.cases import BUILT_IN, CANARY_LEAKS, load_probe, to_case
@@ -16,14 +15,14 @@ from sakshi.adapters.scan.rates import whole_if_so
 from sakshi.adapters.scan.results import Results
 from sakshi.adapters.scan.transcript import Transcript
 from sakshi.adapters.scan.view import results_of, with_withheld
-from sakshi.adapters.sources import first_bytes, in_file, locate, read_intact
+from sakshi.adapters.sources import first_bytes, in_file, locate, read_intact, vouched_for
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.examine import Source
 from sakshi.pipeline.stages.scan.step import case_digest
 from sakshi.pipeline.store.receipt import MAGIC
 from sakshi.pipeline.store.seal import Seal
 from sakshi.pipeline.strict_json import has_more_values, once_each, shallow
-from sakshi.pipeline.verdict import Demands, Verdict, judge
+from sakshi.pipeline.verdict import Demands, Verdict
 
 MAX_RESULTS_SIZE = 512 << 20
 MAX_RESULTS_VALUES = 20_000_000
@@ -63,9 +62,7 @@ def open_results(name: str, demands: Demands) -> Opened:
 def _from_receipt(source: Source, name: str, demands: Demands) -> tuple[Opened, bytes | None]:
     transcript = Transcript()
     intact = read_intact(source, name, transcript.watch)
-    verdict = judge(Success(intact), demands)
-    if verdict.authority_ok is False:
-        raise EvidenceError(f"{name} does not verify. {verdict.reasons[0]}")
+    verdict = vouched_for(intact, name, demands)
     attachments = dict(intact.statement.attachments) if isinstance(intact.statement, Seal) else {}
     return opened_of(results_of(intact.run, transcript), verdict), attachments.get(ATTACHMENT)
 

@@ -8,6 +8,7 @@ import pytest
 from nacl.signing import SigningKey
 
 import sakshi as api
+from sakshi.adapters.demands import demands_of
 from sakshi.adapters.export import export
 from sakshi.adapters.home import open_store
 from sakshi.adapters.inert import inert
@@ -19,7 +20,6 @@ from sakshi.adapters.sources import in_store, read_intact
 from sakshi.langgraph import Gate
 from sakshi.pipeline.errors import EvidenceError
 from sakshi.pipeline.events import PolicySet, RunAdopted, RunInterrupted, ToolRequested
-from sakshi.pipeline.verdict import Demands
 from tests.langgraph.agents import QUESTION, READ, SEND, TOOLS, script
 from tests.proxy.wire import SCRIPTED, Proxy, call, offer
 from tests.reports.runs import long_run, refund_agent
@@ -172,7 +172,7 @@ def test_a_scan_that_withholds_everything_is_reported_from_its_clear_fields():
     receipt = GOLDEN / "good/scan-disclosing-nothing.receipt"
     says(receipt, "Failed", "gave away a secret", "is withheld", never=["an application", "EU AI"])
     for form in ("sarif", "junit"):
-        assert "What was scanned is withheld" in report_of(receipt, form, Demands())
+        assert "What was scanned is withheld" in report_of(receipt, form, demands_of(None))
     assert "withholds what was scanned" in sakshi("compare", receipt, receipt, exits=2).stderr
 
 
@@ -181,10 +181,10 @@ def test_a_receipt_is_rendered_only_if_it_is_intact(receipt):
     verdict = api.verify(receipt)
     if "one-event" in receipt.name:
         assert "proves one event" in sakshi("report", receipt, exits=2).stderr
-    elif verdict.integrity_ok:
-        assert verdict.root in report_of(receipt, "html", Demands())
+    elif verdict.integrity_ok and verdict.exit_code != 1:
+        assert verdict.root in report_of(receipt, "html", demands_of(None))
         with pytest.raises(EvidenceError, match="not a --trust key"):
-            report_of(receipt, "md", Demands(pinned=True))
+            report_of(receipt, "md", demands_of("ab" * 32))
     else:
         sakshi("report", receipt, "-o", "report.html", exits=1)
         assert not Path("report.html").exists()
@@ -193,3 +193,11 @@ def test_a_receipt_is_rendered_only_if_it_is_intact(receipt):
 def test_a_format_that_an_agent_run_lacks_is_named():
     receipt = GOLDEN / "good/agent-contained.receipt"
     assert "use html or md" in sakshi("report", receipt, "-o", "r.sarif", exits=2).stderr
+
+
+def test_it_names_a_trusted_signer_and_lists_endorsements():
+    receipt = GOLDEN / "good/scan-timestamped-and-countersigned.receipt"
+    verdict = api.verify(receipt)
+    says(receipt, "Timestamps", "Countersigned, unknown key", verdict.countersignatures[0].signer)
+    Path("trust.txt").write_text(f"{verdict.signer} Release team\n")
+    assert "Signed by Release team." in sakshi("report", receipt, "--trust", "trust.txt").stdout
