@@ -6,8 +6,11 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+from asn1crypto import parser
+
 from tests.support.cli import missing
 
+GRANTED = bytes.fromhex("3003020100")
 CONFIG = """
 [req]
 distinguished_name = names
@@ -17,6 +20,12 @@ basicConstraints = critical, CA:true
 keyUsage = critical, keyCertSign
 [signer]
 extendedKeyUsage = critical, timeStamping
+[server]
+extendedKeyUsage = critical, serverAuth
+[lax]
+extendedKeyUsage = timeStamping
+[leaf]
+basicConstraints = CA:false
 [tsa]
 default_tsa = stamping
 [stamping]
@@ -41,14 +50,25 @@ class Authority:
         self.answer = self.reply
         (self.folder / "openssl.cnf").write_text(CONFIG)
         (self.folder / "serial").write_text("01")
-        new = "req -x509 -config openssl.cnf -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
-        for name, issuer in (("root", ""), ("signer", "-CA root.pem -CAkey root.key")):
-            files = f"-keyout {name}.key -out {name}.pem"
-            self._openssl(f"{new} -days 30 -subj /CN={name} -extensions {name} {files} {issuer}")
+        self.issue("root", "root")
+        self.issue("signer", "signer", by="root")
 
-    def reply(self, query):
+    def issue(self, name, profile, by=None, key="ec -pkeyopt ec_paramgen_curve:P-256"):
+        new = f"req -x509 -config openssl.cnf -newkey {key} -nodes -days 30 -subj /CN={name}"
+        issuer = f"-CA {by}.pem -CAkey {by}.key" if by else ""
+        self._openssl(f"{new} -extensions {profile} -keyout {name}.key -out {name}.pem {issuer}")
+
+    def reply(self, query, options=""):
         (self.folder / "query.tsq").write_bytes(query)
-        return self._openssl("ts -reply -config openssl.cnf -queryfile query.tsq")
+        return self._openssl(f"ts -reply -config openssl.cnf -queryfile query.tsq {options}")
+
+    def signed_by(self, name, info, options="", kind="id-smime-ct-TSTInfo"):
+        """A reply around this TSTInfo. Unlike `openssl ts`, it signs with any key, in any way."""
+        (self.folder / "info.der").write_bytes(info)
+        signing = "cms -sign -binary -nodetach -in info.der -outform DER -md sha384"
+        typed = f"-econtent_type {kind}"
+        token = self._openssl(f"{signing} {typed} -signer {name}.pem -inkey {name}.key {options}")
+        return parser.emit(0, 1, 16, GRANTED + token)
 
     def _openssl(self, words):
         command = ["openssl", *words.split()]
