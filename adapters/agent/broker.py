@@ -1,9 +1,11 @@
 """The broker: an agent's only way to its tools."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from contextlib import aclosing, closing
 from functools import partial
-from types import CoroutineType
+from itertools import islice
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from sakshi.adapters.agent.policy import PolicySource, make_policy
@@ -13,6 +15,7 @@ from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.stages.broker.limits import POSITIONAL
 
 Tool = Callable[..., Any]
+MAX_YIELDS = 1_000_000
 
 
 class Broker:
@@ -55,7 +58,10 @@ class Broker:
 
         async def execute(checked: Arguments) -> Any:
             result = self._invoke(tool, checked)
-            return await result if inspect.isawaitable(result) else result
+            result = await result if inspect.isawaitable(result) else result
+            if isinstance(result, AsyncGeneratorType):
+                return await _gathered(result)
+            return _finished(result)
 
         return await self._gate.acall(tool, arguments, execute)
 
@@ -63,8 +69,9 @@ class Broker:
         result = self._invoke(tool, checked)
         if isinstance(result, CoroutineType):
             result.close()  # or it would run later, outside the record
+        if isinstance(result, CoroutineType | AsyncGeneratorType):
             raise UsageError(f"{tool!r} is async, so it did not run. Use `await broker.acall`.")
-        return result
+        return _finished(result)
 
     def _invoke(self, tool: str, checked: Arguments) -> Any:
         if tool not in self._tools:
@@ -73,6 +80,29 @@ class Broker:
             return self._tools[tool](**checked)
         named = dict(checked)
         return self._tools[tool](*named.pop(POSITIONAL), **named)
+
+
+def _finished(result: Any) -> Any:
+    """A generator does its work as it is read, so that must happen before the call ends."""
+    if not isinstance(result, GeneratorType):
+        return result
+    with closing(result):
+        return _within_limit(list(islice(result, MAX_YIELDS + 1)))
+
+
+async def _gathered(result: AsyncGenerator[Any, Any]) -> list[Any]:
+    items = []
+    async with aclosing(result):
+        async for item in result:
+            items.append(item)
+            _within_limit(items)
+    return items
+
+
+def _within_limit(items: list[Any]) -> list[Any]:
+    if len(items) > MAX_YIELDS:
+        raise UsageError(f"The tool yields over {MAX_YIELDS:,} items, and was stopped.")
+    return items
 
 
 def _named(tool: str, args: tuple[Any, ...], kwargs: Arguments) -> tuple[str, Arguments]:

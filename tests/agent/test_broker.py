@@ -387,3 +387,35 @@ def test_every_stored_event_can_be_disclosed_even_with_a_damaged_cache(home):
     assert "no event 135" in sakshi("disclose", run.id, 135, "-o", "x", exits=2).stderr
     run.recorder.store._db.execute("DELETE FROM records WHERE run = 2 AND position = 6")
     sakshi("disclose", run.id, 5, "-o", "x", exits=1)
+
+
+def test_a_generator_does_its_work_inside_its_call(monkeypatch):
+    def pages(count):
+        yield from range(count)
+        if count == 1:
+            raise KeyError("late")
+
+    async def streamed(count):
+        for page in pages(count):
+            yield page
+
+    def agent(run, tools=None):
+        broker = sk.Broker(run, ["pages", "streamed"], tools)
+        for name, call in (
+            ("pages", broker.call),
+            ("pages", lambda *words: asyncio.run(broker.acall(*words))),
+            ("streamed", lambda *words: asyncio.run(broker.acall(*words))),
+        ):
+            assert call(name, 3) == [0, 1, 2]
+            with pytest.raises(KeyError, match="late"):
+                call(name, 1)
+            with pytest.raises(sk.UsageError, match="yields over 3"):
+                call(name, 10**12)
+        with pytest.raises(sk.UsageError, match="is async"):
+            broker.call("streamed", 3)
+
+    monkeypatch.setattr("sakshi.adapters.agent.broker.MAX_YIELDS", 3)
+    with sk.record("paging") as run:
+        agent(run, {"pages": pages, "streamed": streamed})
+    with sk.replay(run.id) as again:
+        agent(again)
