@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Container
+from contextlib import suppress
 from typing import NamedTuple
 
 from blake3 import blake3
@@ -13,8 +14,9 @@ from sakshi.adapters.clock import now
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.register import Register
 from sakshi.pipeline.content import Omitted
-from sakshi.pipeline.errors import Denied, UsageError
+from sakshi.pipeline.errors import Denied, SakshiError, UsageError
 from sakshi.pipeline.events import Decision, Ending, ToolFinished, ToolRequested, Veto
+from sakshi.pipeline.stages.broker.counters import follows
 from sakshi.pipeline.stages.broker.policy import argument_breach, decide
 from sakshi.pipeline.stages.broker.step import counts_in
 from sakshi.pipeline.store.codec import opaque
@@ -111,8 +113,15 @@ class Intents:
         if result is not None and len(result) > keep:
             kept = Omitted(len(result), blake3(result).digest())
         with self._recorder.lock:
-            running = call in self._recorder.run.gates.running
-            return self._recorder.append(ToolFinished(call, ending, kept)) if running else None
+            gates = self._recorder.run.gates
+            if call not in gates.running:
+                return None
+            if self._shared and call in gates.followed:
+                tool = gates.followed[call][1]
+                rules = [rule for rule in self._rules.event.counters if follows(rule, tool)]
+                with suppress(SakshiError):  # the tool has run, so its ending must be recorded
+                    claim(self._shared, rules, tool, now(), lambda _: True)
+            return self._recorder.append(ToolFinished(call, ending, kept))
 
     def _counted(
         self, tool: str, veto: Veto | None, breached: bool, cause: int | None, time: int

@@ -9,8 +9,8 @@ from sakshi.pipeline.events import Rule
 from sakshi.pipeline.stages.broker.counters import Counter, charged, count
 from sakshi.pipeline.store.codec import encode
 
-# Counters are kept for each tool and window, so that editing a rule forgets nothing it had seen.
-_Key = tuple[str, int | None]
+# Counters are kept for each kind, tool and window, so that editing a rule forgets nothing.
+_Key = tuple[str, str, int | None]
 _decode = msgspec.msgpack.Decoder(list[tuple[_Key, Counter]]).decode
 
 
@@ -31,10 +31,9 @@ def claim(
         nonlocal counts
         before: dict[_Key, Counter] = dict(_decode(value)) if value else {}
         counts = tuple(
-            sum(count(rule, before.get((name, rule.window_s), ()), time) for name in _names(rule))
-            for rule in rules
+            sum(count(rule, before.get(key, ()), time) for key in _keys(rule)) for rule in rules
         )
-        due = {(name, r.window_s): r for r in rules for name in _names(r) if name in (tool, "*")}
+        due = {key: rule for rule in rules for key in _keys(rule) if key[1] in (tool, "*")}
         if not due or not runs(counts):
             return value
         after = before | {
@@ -46,5 +45,6 @@ def claim(
     return counts
 
 
-def _names(rule: Rule) -> Sequence[str]:
-    return ["*"] if "*" in rule.counts else rule.counts
+def _keys(rule: Rule) -> list[_Key]:
+    names = ["*"] if "*" in rule.counts else rule.counts
+    return [(rule.kind, name, rule.window_s) for name in names]

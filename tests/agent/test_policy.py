@@ -205,6 +205,41 @@ def test_a_window_frees_the_budget_and_a_clock_that_steps_back_does_not(monkeypa
     assert decisions(policy, *["act"] * 7) == expected
 
 
+@pytest.mark.parametrize("shared", [{}, {"shared": "team"}])
+def test_an_order_rules_window_outlasts_a_slow_call(monkeypatch, shared):
+    minute, meanwhile = 0, []
+    for module in ("agent.intents", "writer"):
+        monkeypatch.setattr(f"sakshi.adapters.{module}.now", lambda: (1 + minute) * 60_000_000)
+    policy = shared | {
+        "allow": ["read", "send"],
+        "order": [{"after": "read", "deny": "send", "within": "10m"}],
+        "budgets": [{"tools": "read", "calls": 1, "per": "10m"}],
+    }
+
+    def sent():
+        try:
+            return broker.call("send")
+        except sk.Denied as denial:
+            return denial.reason
+
+    def read():
+        nonlocal minute
+        minute += 30
+        meanwhile.append(sent())
+
+    with sk.record("slow") as run:
+        broker = sk.Broker(run, tools={"read": read, "send": lambda: "done"}, policy=policy)
+        broker.call("read")
+        minute += 9
+        assert (meanwhile, sent()) == (["order"], "order")
+        assert decisions(policy, "send") == ["order" if shared else "done"]
+        minute += 2
+        assert sent() == "done"
+        broker.call("read")
+        assert decisions(policy, "read") == ["done"]  # an ending spends no budget
+    assert sk.verify(run.id, require="derived")
+
+
 @given(st.lists(st.integers(0, 40_000_000), max_size=200))
 def test_a_counter_never_undercounts_its_window_and_stays_small(gaps):
     rule, counter, times = Rule("budget", (), 60, 1, ()), (), list(itertools.accumulate(gaps))

@@ -17,6 +17,11 @@ def covers(names: Sequence[str], tool: str) -> bool:
     return tool in names or "*" in names
 
 
+def follows(rule: Rule, tool: str) -> bool:
+    """What a call brings back arrives as it ends, so an order rule's window must outlast that."""
+    return rule.kind == "order" and rule.window_s is not None and covers(rule.counts, tool)
+
+
 def count(rule: Rule, counter: Counter, time: int) -> int:
     return sum(calls for _, calls in _live(rule, counter, time))
 

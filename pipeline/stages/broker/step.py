@@ -1,18 +1,20 @@
 """Track each tool call from intent to ending, and derive each decision from its policy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from operator import add
 
 from msgspec.structs import replace
 
 from sakshi.pipeline.events import (
     Event,
     PolicySet,
+    Rule,
     RunClosed,
     ScanGraded,
     ToolFinished,
     ToolRequested,
 )
-from sakshi.pipeline.stages.broker.counters import Counter, charged, count, covers
+from sakshi.pipeline.stages.broker.counters import Counter, charged, count, covers, follows
 from sakshi.pipeline.stages.broker.policy import Policy, argument_breach, decide, policy_of
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value
@@ -27,6 +29,7 @@ class Gates(Value):
     policies: Mapping[int, Policy]  # by position
     counters: Mapping[Scope, tuple[Counter, ...]]
     running: frozenset[int]
+    followed: Mapping[int, tuple[Scope, str]]  # the running calls that a rule follows
     decisions: int
     derived: int
     denied: int
@@ -42,7 +45,7 @@ class Gates(Value):
         return tuple(sorted({tool for policy in self.policies.values() for tool in policy.grants}))
 
 
-NO_GATES = Gates({}, {}, frozenset(), 0, 0, 0, 0)
+NO_GATES = Gates({}, {}, frozenset(), {}, 0, 0, 0, 0)
 
 
 def step(gates: Gates, position: int, time: int, event: Event, scanning: bool) -> Gates:
@@ -50,7 +53,7 @@ def step(gates: Gates, position: int, time: int, event: Event, scanning: bool) -
         case ToolRequested():
             return _requested(gates, position, time, event, event.cause if scanning else None)
         case ToolFinished():
-            return _finished(gates, event)
+            return _finished(gates, time, event)
         case PolicySet() if len(gates.policies) >= MAX_POLICIES:
             raise Violation(Check.DECISION, f"the run sets more than {MAX_POLICIES} policies")
         case PolicySet():
@@ -70,6 +73,9 @@ def counts_in(gates: Gates, scope: Scope, time: int, elsewhere: Sequence[int] | 
         raise Violation(Check.DECISION, "its shared counts do not fit the policy's rules")
     counters = gates.counters.get(scope) or [()] * len(rules)
     own = [count(rule, counter, time) for rule, counter in zip(rules, counters, strict=True)]
+    if tools := {tool for within, tool in gates.followed.values() if within == scope}:
+        held = (any(follows(rule, tool) for tool in tools) for rule in rules)
+        own = list(map(add, own, held))
     return own if elsewhere is None else list(map(max, own, elsewhere))
 
 
@@ -87,6 +93,7 @@ def _requested(
         found = argument_breach(policy, tool, event.arguments)
         breached = found is not None if checked else recorded == "arguments"
     rules, counters, running = policy.event.counters, gates.counters, gates.running
+    followed = gates.followed
     counts = (
         counts_in(gates, (event.policy, attempt), time, event.elsewhere)
         if rules or event.elsewhere
@@ -103,11 +110,15 @@ def _requested(
             raise Violation(Check.TOOL_CALL, f"more than {MAX_RUNNING} calls are running at once")
         running = running | {position}
         if rules:
-            counters = _charged(gates, (event.policy, attempt), tool, time)
+            scope = event.policy, attempt
+            counters = _charged(gates, scope, time, lambda rule: covers(rule.counts, tool))
+            if any(follows(rule, tool) for rule in rules):
+                followed = {**followed, position: (scope, tool)}
     return Gates(
         gates.policies,
         counters,
         running,
+        followed,
         gates.decisions + 1,
         gates.derived + checked,
         gates.denied + (not runs),
@@ -115,22 +126,28 @@ def _requested(
     )
 
 
-def _charged(gates: Gates, scope: Scope, tool: str, time: int) -> dict[Scope, tuple[Counter, ...]]:
+def _charged(
+    gates: Gates, scope: Scope, time: int, due: Callable[[Rule], bool]
+) -> dict[Scope, tuple[Counter, ...]]:
     rules = gates.policies[scope[0]].event.counters
     pairs = zip(rules, gates.counters.get(scope) or [()] * len(rules), strict=True)
-    after = (
-        charged(r, counter, time) if covers(r.counts, tool) else counter for r, counter in pairs
-    )
+    after = (charged(r, counter, time) if due(r) else counter for r, counter in pairs)
     return {**gates.counters, scope: tuple(after)}
 
 
-def _finished(gates: Gates, event: ToolFinished) -> Gates:
+def _finished(gates: Gates, time: int, event: ToolFinished) -> Gates:
     if event.call not in gates.running:
         raise Violation(Check.TOOL_CALL, f"event {event.call} is not a call that was let through")
+    counters, followed = gates.counters, gates.followed
+    if event.call in followed:
+        scope, tool = followed[event.call]
+        counters = _charged(gates, scope, time, lambda rule: follows(rule, tool))
+        followed = {call: held for call, held in followed.items() if call != event.call}
     return Gates(
         gates.policies,
-        gates.counters,
+        counters,
         gates.running - {event.call},
+        followed,
         gates.decisions,
         gates.derived,
         gates.denied,
