@@ -13,6 +13,7 @@ CREDENTIAL_NAME = re.compile(
     r"(?i)key|token|secret|auth(?!or(?!i))|passw|credential|cookie|bearer|header|(\b|_)pat\b"
 )
 _FLAG = re.compile(r"-[^=]*")
+_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/]*@|\?.*")
 _SHORTEST = 8  # anything shorter turns up in results by chance
 
 
@@ -35,6 +36,18 @@ def given_to(command: Sequence[str], environ: Mapping[str, str]) -> Iterator[str
         elif "://" in value and ("@" in value or "?" in value):
             with suppress(ValueError):
                 yield from url_secrets(value)
+
+
+def without_credentials(command: Sequence[str]) -> Iterator[str]:
+    """Pins must outlast a token's renewal, and their name must let nobody test a guess at it."""
+    for before, word in pairwise(["", *command]):
+        name, equals, _ = word.partition("=")
+        if _FLAG.fullmatch(before) and CREDENTIAL_NAME.search(before):
+            yield ""
+        elif equals and "://" not in name and CREDENTIAL_NAME.search(name):
+            yield name
+        else:
+            yield _LOGIN_OR_QUERY.sub("", word) if "://" in word else word
 
 
 def _forms(secret: str) -> set[bytes]:

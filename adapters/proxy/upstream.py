@@ -15,7 +15,7 @@ from sakshi.adapters.proxy.child import Child
 from sakshi.adapters.proxy.headers import TOKEN
 from sakshi.adapters.proxy.messages import dump
 from sakshi.adapters.proxy.peers import Connect
-from sakshi.adapters.proxy.secrets import Secrets, given_to
+from sakshi.adapters.proxy.secrets import Secrets, given_to, without_credentials
 from sakshi.adapters.targets.credentials import header_secrets, url_secrets
 from sakshi.pipeline.errors import UsageError
 
@@ -36,7 +36,7 @@ def command_upstream(command: Sequence[str], name: str | None, secret: Collectio
     withheld = {KEY_VARIABLE, *secret, *["SAKSHI_STORE"] * bool(store_url())}
     connect = partial(Child.start, [program, *command[1:]], withheld)
     label, secrets = name or Path(command[0]).name, Secrets(given_to(command, os.environ))
-    return Upstream(label, _identity(name or list(command)), connect, secrets)
+    return Upstream(label, _identity(name or [*without_credentials(command)]), connect, secrets)
 
 
 def url_upstream(url: str, name: str | None, headers: Sequence[str]) -> Upstream:

@@ -54,6 +54,16 @@ def test_a_client_that_never_lists_is_held_to_the_pins_of_its_own_server(proxy):
     assert "isError" not in another.ask(call("echo"))["result"]
 
 
+def test_pins_outlast_a_credential_and_their_name_does_not_depend_on_it(proxy):
+    def server(secret):
+        return [*SCRIPTED, "--token", secret, f"API_KEY={secret}", f"db://me:{secret}@host/shop"]
+
+    proxy("--allow", "echo", server=server("first")).ask(call("echo"))
+    offer("echo", echo="new")
+    renewed = proxy("--allow", "echo", server=server("second"))
+    assert "has changed" in refusal(renewed.ask(call("echo")))
+
+
 def test_a_name_keeps_the_pins_when_the_arguments_change(proxy):
     proxy("--allow", "echo", "--name", "shop", server=[*SCRIPTED, "v1"]).ask(call("echo"))
     offer("echo", echo="new")
