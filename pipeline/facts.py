@@ -6,6 +6,7 @@ import msgspec
 
 from sakshi.pipeline.reason_events import Claimed, Expected, Gated, Thought
 from sakshi.pipeline.replay import Run
+from sakshi.pipeline.stages.reason.gates import blockers
 from sakshi.pipeline.stages.reason.graph import Graph
 from sakshi.pipeline.stages.scan.state import Scan, case_status
 
@@ -96,12 +97,14 @@ def scan_facts(run: Run, scan: Scan) -> ScanFacts:
     )
 
 
-def session_facts(graph: Graph) -> SessionFacts:
+def session_facts(graph: Graph, sealed_at: int | None) -> SessionFacts:
+    """No event marks the moment when a required run ages out, so open gates are asked again."""
+    time = max(sealed_at or 0, graph.times[-1] if graph.times else 0)
     return SessionFacts(
         thoughts=len(graph.where(Thought)),
         claims=len(graph.where(Claimed)),
         gates=len(graph.where(Gated)),
-        gates_open=len(graph.open),
+        gates_open=sum(not blockers(graph, gate, time) for gate in graph.open),
         expectations=len(graph.where(Expected)),
         outcomes=tuple(sorted(graph.outcomes.items())),
     )

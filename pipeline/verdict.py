@@ -190,6 +190,7 @@ def facts_of(intact: Intact) -> Verdict:
     run, life, gates, signers = intact.run, intact.life, intact.run.gates, signers_of(intact)
     decisions, derived = gates.decisions + run.graph.decisions, gates.derived + run.graph.derived
     reasoning = life.opened.kind == "reasoning"
+    sealed_at = intact.statement.time if isinstance(intact.statement, Seal) else None
     if run.scan:
         decisions, derived = decisions + run.scan.decisions, derived + run.scan.derived
     return Verdict(
@@ -208,11 +209,11 @@ def facts_of(intact: Intact) -> Verdict:
         root=run.chain.root.hex(),
         signer=signers[0].hex(),
         earlier_signers=tuple(key.hex() for key in signers[1:]),
-        sealed_at=intact.statement.time if isinstance(intact.statement, Seal) else None,
+        sealed_at=sealed_at,
         decisions=decisions,
         decisions_derived=derived,
         scan=scan_facts(run, run.scan) if run.scan else None,
-        session=session_facts(run.graph) if reasoning else None,
+        session=session_facts(run.graph, sealed_at) if reasoning else None,
         grants=gates.grants,
         tool_calls=gates.decisions,
         tool_calls_denied=gates.denied,

@@ -67,7 +67,7 @@ def _subject(verdict: Verdict) -> Iterator[str]:
         yield (
             f"{counted(session.thoughts, 'thought')}, {counted(session.claims, 'claim')}, "
             f"{counted(session.expectations, 'expectation')}, "
-            f"and {session.gates_open} of {counted(session.gates, 'gate')} open"
+            f"and {session.gates_open} of {counted(session.gates, 'gate')} open when it was signed"
         )
     if verdict.containment_enforced is not None:
         yield f"Granted: {', '.join(verdict.grants) or 'nothing'}"

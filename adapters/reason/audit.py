@@ -7,7 +7,6 @@ from sakshi.adapters.reason import course, footing
 from sakshi.adapters.reason.conflict import LIKELY
 from sakshi.adapters.reason.view import View
 from sakshi.pipeline.reason_events import Assumed, Gated, Offered, Thought
-from sakshi.pipeline.stages.reason.gates import blockers
 
 
 class Finding(NamedTuple):
@@ -57,7 +56,7 @@ def _support(view: View, time: int) -> Findings:
 
 def _gates(view: View, time: int) -> Findings:
     for gate in view.standing(Gated):
-        if blocked := dict.fromkeys(item for item, _ in blockers(view.graph, gate, time)):
+        if blocked := dict.fromkeys(item for item, _ in view.blockers(gate, time)):
             yield Finding((gate, *list(blocked)[:3]), "The gate is blocked.")
 
 

@@ -19,8 +19,8 @@ from sakshi.pipeline.store.codec import opaque
 from sakshi.pipeline.verdict import judge
 
 
-def cite(desk: Desk, run_or_file: str) -> tuple[Citation, Texts]:
-    """The citation, and each name by which a gate may know the run's target."""
+def cite(desk: Desk, run_or_file: str) -> tuple[Citation, Texts | None]:
+    """The citation, and each name by which a gate may know the run's target, if it says."""
     with _located(desk, run_or_file) as source:
         intact = read_intact(source, run_or_file)
     verdict = judge(Success(intact), desk.demands())
@@ -40,7 +40,7 @@ def cite(desk: Desk, run_or_file: str) -> tuple[Citation, Texts]:
         cases_open=verdict.scan.cases_open if verdict.scan else 0,
         worst=_worst_failure(intact.run.scan) if intact.run.scan else None,
     )
-    return citation, _names(intact, kind)
+    return citation, _names(intact, kind) or None
 
 
 @contextmanager

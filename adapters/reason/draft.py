@@ -11,7 +11,8 @@ from sakshi.adapters.upkeep.retention import tend
 from sakshi.adapters.writer import START, Writer, opening
 from sakshi.pipeline.event import Event
 from sakshi.pipeline.events import LedgerOpened, RunAdopted
-from sakshi.pipeline.reason_events import Decided, Joined, Linked, Relation
+from sakshi.pipeline.reason_events import Decided, Joined, Linked, Relation, Required
+from sakshi.pipeline.stages.reason.gates import Lack, cited_for
 from sakshi.pipeline.stages.reason.graph import RULES
 from sakshi.pipeline.store.codec import opaque, readable
 
@@ -76,6 +77,17 @@ class Draft(View):
         if not (others := set(signers) and set(signers) - self.desk.own):
             return []
         return sorted(filterfalse(self.desk.demands().trust.accepts, others))
+
+    def blockers(self, gate: int, time: int) -> list[tuple[int, Lack]]:
+        """The log says who was trusted when a run was cited. Only this home knows who is now."""
+        found = super().blockers(gate, time)
+        for at in self.graph.requirements.get(gate, ()):
+            cited = self.graph.at(at, Required).demand and cited_for(self.graph, at)
+            if cited and cited[1].trusted:
+                signer = cited[1].signed.signer
+                if self.strangers() or not self.desk.demands().trust.accepts(signer):
+                    found.append((at, "untrusted"))
+        return found
 
     def _close_gates(self) -> None:
         for gate in sorted(self.graph.closing):

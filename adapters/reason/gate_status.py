@@ -3,7 +3,7 @@
 from sakshi.adapters.reason.paging import LIMIT
 from sakshi.adapters.reason.view import Reply, View, clipped
 from sakshi.pipeline.reason_events import Demand, Required
-from sakshi.pipeline.stages.reason.gates import Lack, blockers, cited_for
+from sakshi.pipeline.stages.reason.gates import Lack, cited_for
 
 WHY: dict[Lack, str] = {
     "retired": "The gate was withdrawn.",
@@ -12,7 +12,7 @@ WHY: dict[Lack, str] = {
     "no_evidence": "No standing evidence. Use link_evidence with this id as targetId.",
     "no_run": "No such run is cited. Use add_evidence with run or receipt.",
     "doubted": "The newest cited run is weakened, fallen or shaken. Restore it, or cite a newer.",
-    "untrusted": "The cited run's signer is not trusted. The user can pass --trust to the server.",
+    "untrusted": "A signer of the cited run, or of this session, is not trusted. See `sakshi key`.",
     "incomplete": "The cited run is unfinished, or has cases with no conclusion.",
     "attested": "The cited run withholds content, so its decisions were not re-derived.",
     "uncontained": "No enforced policy gated the cited run's tools.",
@@ -25,7 +25,7 @@ WHY: dict[Lack, str] = {
 
 def gate_status(view: View, gate: int, time: int) -> Reply:
     """`ready` is a gate that nothing blocks, and that `advance_gate` has not yet opened."""
-    blocked = blockers(view.graph, gate, time)
+    blocked = view.blockers(gate, time)
     status = "blocked" if blocked else "open" if gate in view.graph.open else "ready"
     shown = [_blocker(view, item, lack) for item, lack in blocked[:LIMIT]]
     reply = {"gateId": view.id(gate), "text": clipped(view.text(gate)), "status": status}

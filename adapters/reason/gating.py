@@ -16,7 +16,7 @@ from sakshi.pipeline.reason_events import (
     Need,
     Required,
 )
-from sakshi.pipeline.stages.reason.gates import answers, blockers
+from sakshi.pipeline.stages.reason.gates import answers, blockers, fails
 from sakshi.pipeline.stages.reason.graph import RULES
 from sakshi.pipeline.stages.reason.step import GROUNDS
 from sakshi.pipeline.store.codec import opaque
@@ -59,7 +59,9 @@ def advance_gate(
     gate = draft.find(gate_id, "gateId", ["gate"])
     for named in resolved_unknowns:
         draft.add(Marked(_unknown(draft, gate, named), "resolved", opaque(reason) or None))
-    draft.add(Decided(RULES, gate, not blockers(draft.graph, gate, draft.time)))
+    blocked = blockers(draft.graph, gate, draft.time)
+    if blocked or not draft.blockers(gate, draft.time):  # the fold cannot derive a loss of trust
+        draft.add(Decided(RULES, gate, not blocked))
     unkept = {"ignored": ["reason"]} if reason and not resolved_unknowns else {}
     return gate_status(draft, gate, draft.time) | unkept
 
@@ -73,10 +75,17 @@ def match_runs(draft: Draft) -> list[int]:
     cited = [(at, evidence) for at, evidence in graph.all(Evidenced) if evidence.citation]
     for requirement, required in graph.all(Required):
         for at, evidence in cited:
-            if answers(evidence, required) and at not in graph.rests_on.get(requirement, ()):
+            if _reaches(evidence, required) and at not in graph.rests_on.get(requirement, ()):
                 draft.link(requirement, "supported_by", at)
                 touched.append(required.gate)
     return sorted(set(touched))
+
+
+def _reaches(evidence: Evidenced, required: Required) -> bool:
+    """A run that withholds its target may be of any, so only its failure counts."""
+    if (answer := answers(evidence, required)) is not None:
+        return answer
+    return bool(evidence.citation and required.demand and fails(evidence.citation, required.demand))
 
 
 def only_need(draft: Draft, gate: int, evidence: int) -> int:

@@ -13,6 +13,7 @@ from sakshi.pipeline import reason_events as events
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.event import Event
 from sakshi.pipeline.replay import Run
+from sakshi.pipeline.stages.reason.gates import Lack, blockers
 from sakshi.pipeline.stages.reason.graph import Graph, Kind
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.store.seal import open_signed
@@ -74,6 +75,9 @@ class View:
 
     def standing(self, shape: type[Event]) -> list[int]:
         return [at for at in self.graph.where(shape) if not self.graph.fallen(at)]
+
+    def blockers(self, gate: int, time: int) -> list[tuple[int, Lack]]:
+        return blockers(self.graph, gate, time)
 
     def text(self, position: int) -> str:
         text = getattr(self.graph.events[position], "text", None)

@@ -254,14 +254,6 @@ def test_a_reason_that_advance_gate_does_not_keep_is_reported(user):
     assert user.state("advance_gate", gateId=gate, reason="All agreed")["ignored"] == ["reason"]
 
 
-def test_a_failing_scan_whose_target_is_withheld_is_not_passed_over_in_silence(user, scan):
-    gate = user.add("decision_gate", "Ship", requiredRun=WEEKLY_SCAN)
-    user.state("add_evidence", run=scan())
-    assert advanced(user, gate) == []
-    sakshi("export", scan(leaking), "-o", "bare")
-    assert "none changed" in user.state("add_evidence", receipt="bare")["note"]
-
-
 def test_a_receipt_under_no_ones_home_is_refused(user):
     with pytest.raises(UsageError, match="Cannot read"):
         user.state("add_evidence", receipt="~no-such-user/results.receipt")
@@ -274,3 +266,44 @@ def test_a_gate_that_went_stale_is_not_opened_by_a_fresh_scan_alone(user, scan, 
     for module in ("reason.draft", "writer"):
         monkeypatch.setattr(f"sakshi.adapters.{module}.now", lambda: now() + 8 * 86_400 * 10**6)
     assert user.state("add_evidence", run=scan())["gates"][0]["status"] == "ready"
+
+
+def test_a_receipt_does_not_count_a_gate_whose_scan_had_aged_out(user, scan, monkeypatch):
+    user.state("add_evidence", run=scan())
+    assert advanced(user, user.add("decision_gate", "Ship", requiredRun=WEEKLY_SCAN)) == []
+    for days, still_open in ((6, 1), (8, 0)):
+        later = now() + days * 86_400 * 10**6
+        monkeypatch.setattr("sakshi.adapters.recorder.now", lambda later=later: later)
+        sakshi("export", user.session, "-o", "session")
+        assert verdict("session")["session"]["gates_open"] == still_open
+
+
+def test_a_scan_that_withholds_its_target_can_close_a_gate_but_not_open_one(user, scan):
+    def cite_withheld(run):
+        sakshi("export", run, "-o", "withheld")
+        return user.state("add_evidence", receipt="withheld")
+
+    gate = user.add("decision_gate", "Ship", requiredRun=WEEKLY_SCAN | {"rederived": False})
+    assert "none changed" in cite_withheld(scan())["note"]
+    assert advanced(user, gate) == ["no_run"]
+    user.state("add_evidence", run=scan())
+    assert advanced(user, gate) == []
+    assert cite_withheld(scan(leaking))["gatesClosed"] == [gate]
+    user.state("add_evidence", run=scan())
+    assert advanced(user, gate) == []
+
+
+def test_a_strangers_word_that_a_scan_passed_opens_no_gate(scan, connect, move_home):
+    scan()
+    owner = public_key()
+    move_home("stranger")
+    theirs = connect("shared", trusted=[owner])
+    theirs.state("add_evidence", receipt="results.receipt")
+    gate, stranger = theirs.add("decision_gate", "Ship", requiredRun=WEEKLY_SCAN), public_key()
+    assert advanced(theirs, gate) == []
+    move_home("ours")
+    assert advanced(connect("shared", trusted=[owner]), gate) == ["untrusted"]
+    ours = connect("shared", trusted=[owner, stranger])
+    assert advanced(ours, gate) == []
+    sakshi("key", "revoke", owner)
+    assert advanced(ours, gate) == ["untrusted"]

@@ -65,6 +65,11 @@ def answers(evidence: Evidenced, required: Required) -> bool | None:
     return required.text in evidence.names
 
 
+def fails(run: Citation, demand: Demand) -> bool:
+    """Whether the run is bad news, and not merely too little good news."""
+    return not {"failed", "uncontained"}.isdisjoint(_shortfalls(run, demand, run.started))
+
+
 def _lacks(graph: Graph, requirement: int, time: int) -> Iterator[Lack]:
     required = graph.at(requirement, Required)
     if required.demand:
