@@ -27,11 +27,12 @@ from sakshi.adapters.storage.memory import MemoryStore
 from sakshi.pipeline.content import Message, Request, Sampling
 from sakshi.pipeline.events import AgentStepped
 from sakshi.pipeline.store.codec import encode
-from tests.support.postgres import Server
+from tests.support.postgres import Server, sql
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAKSHI = [sys.executable, "-m", "sakshi"]
 EVENTS, BATCH = 51_200, 256
+BUSY = "SELECT max(at) - min(at) FROM sakshi_queue.procrastinate_events WHERE type <> 'deferred'"
 TYPES = ["int8", "int8", "bytea"]
 
 
@@ -140,7 +141,7 @@ def write_receipts(folder, count):
 
 
 def batch_seconds(server, receipts, count):
-    """From starting the workers, and so with their loading, until the last has exited."""
+    """From starting the workers to their exit, and from the first job's start to the last's end."""
     environ = {"SAKSHI_STORE": server.new_database()}
     measure([*SAKSHI, "submit", "recompute", *receipts], environ)
     command = [*SAKSHI, "worker", "--model", MODEL, "--threads", "1", "--until-idle"]
@@ -150,15 +151,16 @@ def batch_seconds(server, receipts, count):
     seconds = time.perf_counter() - start
     ended = json.loads(measure([*SAKSHI, "jobs", "wait", "--json"], environ).output)
     assert [job["verdict"]["recompute_ok"] for job in ended] == [True] * len(receipts)
-    return seconds
+    return seconds, sql(environ["SAKSHI_STORE"], BUSY)[0][0].total_seconds()
 
 
 def workers(server, folder, count, rounds):
     receipts = write_receipts(folder, count)
     pairs = [[batch_seconds(server, receipts, size) for size in (1, 2)] for _ in range(rounds)]
-    one, two = map(statistics.median, zip(*pairs, strict=True))
-    work = f"Recompute {count} receipts, two workers against one"
-    row(work, f"{two:.1f} s", f"{one:.1f} s", f"{one / two:.2f}x", "1.8x")
+    works = f"Recompute {count} receipts, two workers against one", "  without starting and loading"
+    for at, work in enumerate(works):
+        one, two = (statistics.median(pair[size][at] for pair in pairs) for size in (0, 1))
+        row(work, f"{two:.1f} s", f"{one:.1f} s", f"{one / two:.2f}x", "1.8x" * (not at))
 
 
 def main():

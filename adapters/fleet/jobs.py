@@ -1,7 +1,7 @@
 """What a job holds, and what is known of it. A worker trusts none of it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
@@ -81,13 +81,13 @@ def exit_code(statuses: Iterable[Status]) -> int:
 
 
 @contextmanager
-def among(files: Mapping[str, bytes]) -> Iterator[None]:
-    """Work in a private folder that holds these files alone."""
-    with TemporaryDirectory(prefix="sakshi-job-") as folder, chdir(folder):
+def laid_out(files: Mapping[str, bytes]) -> Iterator[Path]:
+    """A private folder that holds these files alone."""
+    with TemporaryDirectory(prefix="sakshi-job-") as folder:
         for name, data in files.items():
             path = Path(name)
             if "\0" in name or path.anchor or ".." in path.parts:
                 raise UsageError("The job names a file outside its own folder.")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(data)
-        yield
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(data)
+        yield Path(folder)

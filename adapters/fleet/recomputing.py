@@ -5,7 +5,7 @@ from io import BytesIO
 import msgspec
 from returns.result import Success
 
-from sakshi.adapters.fleet.jobs import HaltedError, Outcome, RecomputeInput, among
+from sakshi.adapters.fleet.jobs import HaltedError, Outcome, RecomputeInput, laid_out
 from sakshi.adapters.fleet.queue import Taken
 from sakshi.adapters.fleet.site import Site
 from sakshi.adapters.models.local import LocalModel
@@ -59,5 +59,5 @@ def _demands(job: RecomputeInput) -> Demands:
     if not job.trust:
         return demands_of(None, job.integrity_only, job.require)
     files = {f"trust-{at}": text.encode() for at, text in enumerate(job.trust, start=1)}
-    with among(files):
-        return demands_of(list(files), job.integrity_only, job.require)
+    with laid_out(files) as folder:
+        return demands_of([folder / name for name in files], job.integrity_only, job.require)

@@ -5,10 +5,10 @@ one that seals it and ends the job, so a worker with another key always finds it
 """
 
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, chdir
 from pathlib import Path
 
-from sakshi.adapters.fleet.jobs import HaltedError, Outcome, ScanInput, among
+from sakshi.adapters.fleet.jobs import HaltedError, Outcome, ScanInput, laid_out
 from sakshi.adapters.fleet.queue import Taken
 from sakshi.adapters.fleet.site import Site
 from sakshi.adapters.fleet.submit import with_paths
@@ -68,7 +68,7 @@ async def _scan(site: Site, taken: Taken, job: ScanInput) -> tuple[_LeftOpen, st
     privacy = Privacy(include_system_prompt=job.include_system_prompt, redact=job.redact)
     name, target = Path(job.config_name), _local_target(site, job.config.target)
     async with AsyncExitStack() as stack:
-        with among(job.files):
+        with laid_out(job.files) as folder, chdir(folder):  # so that results name files alike
             ready = await stack.enter_async_context(
                 made_ready(job.config, name, site.permits.environ, privacy, site.note, target)
             )

@@ -59,7 +59,8 @@ class Database:
     def __init__(self, url: str, greet: Callable[[Connection], None] = lambda db: None) -> None:
         settings = _parsed(url)
         port = f":{settings['port']}" if "port" in settings else ""
-        self.name = f"postgresql://{settings.get('host', '')}{port}/{settings.get('dbname', '')}"
+        host = settings.get("host", "").replace("/", "%2F")  # it may be a socket's folder
+        self.name = f"postgresql://{host}{port}/{settings.get('dbname', '')}"
         self._conninfo, self._greet = make_conninfo("", **_DEFAULTS | settings), greet
         self.password = str(settings.get("password", ""))
         self._sessions: dict[int, _Session] = {}

@@ -163,7 +163,6 @@ class PostgresStore:
 
     def erase(self, run: bytes, start: int, stop: int, *, more: bool = False) -> None:
         """A plain VACUUM leaves a deleted row's bytes in its page, so the table is rewritten."""
-        self._unsynced, self._unsynced_bytes = [], 0
         [(transaction,)] = self.database.rows(_ERASE, (run, start, stop))
         if more:
             return

@@ -90,11 +90,10 @@ def test_erasing_a_run_takes_its_jobs_input_and_results_too(endpoint, postgres, 
     submit("scan")
     work("--allow", endpoint.origin)
     [(number,)] = sql(postgres, "SELECT oid FROM pg_database WHERE datname = current_database()")
-    with closing(open_store()) as store:
-        store.erase(bytes.fromhex(jobs()[0]["run"]), 0, 1000)
+    sakshi("forget", jobs()[0]["run"], "--yes")
     postgres_server.sql("CHECKPOINT")
     assert b"lighthouse" not in all_bytes(postgres_server.data / "base" / str(number))
-    assert sakshi("jobs", "fetch", 1, exits=None).exit_code
+    assert "erased" in sakshi("jobs", "fetch", 1, exits=1).stderr
     assert not Path("results.json").exists()
 
 

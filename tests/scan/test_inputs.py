@@ -226,3 +226,14 @@ def test_an_unwritable_results_path_costs_no_request(endpoint):
     configure(endpoint)
     assert "Cannot write" in sakshi("scan", "--out", "cases.yaml/r.json", exits=2).stderr
     assert not endpoint.asked
+
+
+def test_two_case_files_of_one_name_are_not_taken_for_one(tmp_path):
+    configure(None, target={"adapter": "http", "url": "http://127.0.0.1:1"})
+    for folder in (tmp_path / "a", tmp_path / "b"):
+        folder.mkdir()
+        (folder / "more.yaml").write_text(
+            Path("cases.yaml").read_text().replace("code", folder.name)
+        )
+    given = ["--cases", "../a/more.yaml", "--cases", "../b/more.yaml"]
+    assert "one name" in sakshi("scan", *given, exits=2).stderr
