@@ -1,5 +1,6 @@
 """A job's results and receipt, which are not kept: they follow from its run and its seal."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from sakshi.adapters.files import write_file
@@ -35,7 +36,10 @@ def fetch(store: Store, queue: Queue, number: int, out: Path) -> Results:
         raise EvidenceError(f"Job {number} is damaged: it holds no seal.")
     transcript, span = Transcript(), (sealed.run, 0, sealed.size)
     run = read_intact(lambda: (signed, store.entries(*span)), "The scan", transcript.watch).run
-    if attachment(results := results_of(run, transcript)) not in sealed.attachments:
+    results = None
+    with suppress(UsageError):  # its plan is gone
+        results = results_of(run, transcript)
+    if results is None or attachment(results) not in sealed.attachments:
         raise EvidenceError(
             f"The run of job {number} no longer gives the results that were sealed. Its content "
             "was erased, or its worker had another version of sakshi."

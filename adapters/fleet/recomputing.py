@@ -5,13 +5,13 @@ from io import BytesIO
 import msgspec
 from returns.result import Success
 
+from sakshi.adapters.demands import demands_of
 from sakshi.adapters.fleet.jobs import HaltedError, Outcome, RecomputeInput, laid_out
 from sakshi.adapters.fleet.queue import Taken
 from sakshi.adapters.fleet.site import Site
 from sakshi.adapters.models.local import LocalModel
 from sakshi.adapters.recompute import recompute_with
 from sakshi.adapters.sources import in_store
-from sakshi.adapters.verify import demands_of
 from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.events import Exact
 from sakshi.pipeline.examine import Source, examine

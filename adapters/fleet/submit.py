@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from sakshi.adapters.demands import demands_of
 from sakshi.adapters.exact import recorded_name
 from sakshi.adapters.files import read_bytes, read_text
 from sakshi.adapters.fleet.jobs import MAX_INPUT, RecomputeInput, ScanInput
@@ -17,7 +18,6 @@ from sakshi.adapters.scan.selection import select, travelling_name
 from sakshi.adapters.sources import RUN_PREFIX, find_run, first_bytes
 from sakshi.adapters.storage.postgres import PostgresStore
 from sakshi.adapters.targets.config import Endpoint
-from sakshi.adapters.verify import demands_of
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.store.receipt import MAGIC
 
