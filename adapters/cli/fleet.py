@@ -91,6 +91,7 @@ def worker(
     """
     with ExitStack() as stack:
         store, queue = stack.enter_context(_opened())
+        _, queue_of_pulse = stack.enter_context(_opened())
 
         from sakshi.adapters.exact import recorded_name
         from sakshi.adapters.fleet.permits import Permits
@@ -109,7 +110,7 @@ def worker(
             model = stack.enter_context(load_model(name, threads=threads, progress=note))
             loaded[recorded_name(name)] = model
         note(f"Signing as {bytes(signing_key().verify_key).hex()}, in {store.database.name}")
-        pulse = Pulse(stack.enter_context(_opened())[1], patience, note)
+        pulse = Pulse(queue_of_pulse, patience, note)
         site = Site(store, queue, permits, loaded, note)
         signal = Worker(site, pulse, queues).work(until_idle=until_idle)
     sys.exit(128 + signal if signal else 0)
@@ -171,7 +172,7 @@ def submit_scan(
     "--trust",
     multiple=True,
     metavar="KEY",
-    help="A public key in hex, or a file of them. Repeatable. [default: the worker's key]",
+    help="A public key in hex, or a file of them. Repeatable. [default: yours, and the worker's]",
 )
 @_queue
 @_wait
@@ -187,12 +188,11 @@ def submit_recompute(
 ) -> None:
     """Queue `verify --recompute` of each stored run or receipt, and print the jobs' numbers."""
     with _opened() as (store, shared):
+        from sakshi.adapters.demands import demands_of
         from sakshi.adapters.fleet.submit import recompute_input
 
-        named = (
-            (one_line(name), recompute_input(store, name, trust, integrity_only, require))
-            for name in runs_or_files
-        )
+        demands = demands_of(trust or None, integrity_only, require)
+        named = ((one_line(name), recompute_input(store, name, demands)) for name in runs_or_files)
         numbers = shared.submit(queue, named)
         if not wait:
             return _announce(shared, numbers, as_json)

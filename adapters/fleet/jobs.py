@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from sakshi.adapters.scan.config import Config
 from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.trust import Trust
 
 MAX_INPUT = 256 << 20
 State = Literal["waiting", "running", "done", "error", "cancelled"]
@@ -29,7 +30,8 @@ class RecomputeInput(
 ):
     run: bytes | None  # in the store, or else
     receipt: bytes | None
-    trust: tuple[str, ...]  # the texts of trust files
+    trust: Trust
+    pinned: bool  # whether the worker's own keys are left out of it
     integrity_only: bool
     require: tuple[str, ...]
 

@@ -3,10 +3,11 @@
 from io import BytesIO
 
 import msgspec
+from msgspec.structs import replace
 from returns.result import Success
 
 from sakshi.adapters.demands import demands_of
-from sakshi.adapters.fleet.jobs import HaltedError, Outcome, RecomputeInput, laid_out
+from sakshi.adapters.fleet.jobs import HaltedError, Outcome, RecomputeInput
 from sakshi.adapters.fleet.queue import Taken
 from sakshi.adapters.fleet.site import Site
 from sakshi.adapters.models.local import LocalModel
@@ -16,6 +17,7 @@ from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.events import Exact
 from sakshi.pipeline.examine import Source, examine
 from sakshi.pipeline.store.receipt import read_receipt
+from sakshi.pipeline.trust import Trust
 from sakshi.pipeline.verdict import Demands, judge
 
 
@@ -56,8 +58,6 @@ def run_recompute(site: Site, taken: Taken, job: RecomputeInput) -> Outcome:
 
 
 def _demands(job: RecomputeInput) -> Demands:
-    if not job.trust:
-        return demands_of(None, job.integrity_only, job.require)
-    files = {f"trust-{at}": text.encode() for at, text in enumerate(job.trust, start=1)}
-    with laid_out(files) as folder:
-        return demands_of([folder / name for name in files], job.integrity_only, job.require)
+    ours = demands_of(None, job.integrity_only, job.require)
+    added = Trust(revoked=ours.trust.revoked) if job.pinned else ours.trust
+    return replace(ours, trust=job.trust | added, pinned=job.pinned)

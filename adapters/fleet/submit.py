@@ -1,15 +1,14 @@
 """Making jobs of what is on the submitter's machine."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from sakshi.adapters.demands import demands_of
 from sakshi.adapters.exact import recorded_name
-from sakshi.adapters.files import read_bytes, read_text
+from sakshi.adapters.files import read_bytes
 from sakshi.adapters.fleet.jobs import MAX_INPUT, RecomputeInput, ScanInput
 from sakshi.adapters.fleet.literals import refuse_secrets
 from sakshi.adapters.fleet.permits import check_portable
@@ -20,6 +19,7 @@ from sakshi.adapters.storage.postgres import PostgresStore
 from sakshi.adapters.targets.config import Endpoint
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.store.receipt import MAGIC
+from sakshi.pipeline.verdict import Demands
 
 E = TypeVar("E", bound=Endpoint)
 
@@ -69,14 +69,7 @@ def with_paths(config: Config, change: Callable[[str], str]) -> Config:
     )
 
 
-def recompute_input(
-    store: PostgresStore,
-    run_or_file: str,
-    trust: Sequence[str],
-    integrity_only: bool,
-    require: tuple[str, ...],
-) -> RecomputeInput:
-    demands_of(trust or None, integrity_only, require)  # it refuses a private key, for one
+def recompute_input(store: PostgresStore, run_or_file: str, demands: Demands) -> RecomputeInput:
     run = receipt = None
     if RUN_PREFIX.fullmatch(run_or_file) and not os.path.lexists(run_or_file):
         run = find_run(store, run_or_file)
@@ -84,7 +77,11 @@ def recompute_input(
         raise UsageError(f"{run_or_file} is not a sakshi receipt. `sakshi verify` says what it is.")
     else:
         receipt = read_bytes(Path(run_or_file), "receipt", MAX_INPUT // 2)
-    texts = (read_text(Path(t), "trust file") if os.path.lexists(t) else t for t in trust)
     return RecomputeInput(
-        run=run, receipt=receipt, trust=tuple(texts), integrity_only=integrity_only, require=require
+        run=run,
+        receipt=receipt,
+        trust=demands.trust,
+        pinned=demands.pinned,
+        integrity_only=demands.integrity_only,
+        require=demands.require,
     )

@@ -120,6 +120,18 @@ def test_recomputations_end_as_verify_would_on_one_loaded_model(model, tmp_path,
     assert verdict("results.receipt", "--recompute", exits=3)["recompute_ok"]
 
 
+def test_the_submitters_trust_and_revocations_go_with_the_job(model, move_home):
+    run, signer = generated(model), public_key()
+    submit("recompute", run)
+    move_home("stranger")
+    submit("recompute", run)
+    Path("revoked.txt").write_text(f"revoked {signer}")
+    submit("recompute", run, "--trust", signer, "--trust", "revoked.txt")
+    move_home("worker")
+    work("--model", model)
+    assert [job["verdict"]["authority_ok"] for job in jobs()] == [True, None, False]
+
+
 def test_a_batch_with_one_mistake_is_not_submitted(model):
     assert "absent" in sakshi("submit", "recompute", generated(model), "absent", exits=2).stderr
     assert jobs() == []
