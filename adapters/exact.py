@@ -41,10 +41,10 @@ def result_of(
 
 
 def complete(
-    model: "LocalModel", request: Request, show: Callable[[str], None] | None = None
+    model: "LocalModel", job: Job, show: Callable[[str], None] | None = None
 ) -> tuple[Finish, Reply, Computation]:
     """`show` is given the reply's text piece by piece, as it is made."""
-    job, shown = job_of(model, b"", request), 0
+    shown = 0
 
     def watch(tokens: Sequence[int], unfinished: str = "\ufffd") -> None:
         nonlocal shown

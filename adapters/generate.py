@@ -25,14 +25,14 @@ def generate(
     store: Store, model: LocalModel, name: str, request: Request, show: Callable[[str], None] | None
 ) -> tuple[bytes, Finish, Reply, Computation]:
     """Run and record the call, and return the run's id with the result."""
-    job_of(model, b"", request)  # a request that cannot be made leaves no run behind
+    job = job_of(model, b"", request)  # a request that cannot be made leaves no run behind
     recorder = Recorder.open(store, signing_key(), "generate", name)
     identity = Identity("local", name, "", sha256().digest())
     declared = recorder.append(ModelDeclared(exact_of(model), identity, b""))
     call = recorder.append(ModelRequested(declared, None, 0, request))
     recorder.commit()
     try:
-        result = complete(model, request, show)
+        result = complete(model, job, show)
     except (KeyboardInterrupt, SakshiError) as error:
         fault: Fault = "rejected" if isinstance(error, ModelError) else "interrupted"
         recorder.append(ModelFailed(call, fault, opaque(str(error))))

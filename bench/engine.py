@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import numba
 import numpy as np
 from llama_cpp import Llama
 
@@ -18,8 +19,8 @@ from bench.engine_timing import Rate, median_rates, peer_feed, timed
 from sakshi.adapters.models.local import LocalModel, load_model
 from sakshi.adapters.models.threads import Threads, default_threads
 from sakshi.pipeline.engine.jobs import Generation, Job
-from sakshi.pipeline.engine.lanes import load, splat, total
-from sakshi.pipeline.engine.native import entry, prefetch
+from sakshi.pipeline.engine.kernels.lanes import load, splat, total
+from sakshi.pipeline.engine.kernels.native import OPTIONS, prefetch
 from tests.engine.running import ask, generate
 
 Call = tuple[Job, Generation]
@@ -67,7 +68,7 @@ def our_prompt(model: LocalModel, tokens: Sequence[int]) -> int:
     return len(tokens)
 
 
-@entry
+@numba.njit(**OPTIONS, nogil=True)
 def _read(numbers):
     half, sums = len(numbers) // 2, splat(0)
     for start in range(0, half, 16):

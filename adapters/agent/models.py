@@ -114,11 +114,11 @@ class LocalModel:
         )
 
     def _generate(self, request: Request) -> Answered:
-        from sakshi.adapters.exact import complete
+        from sakshi.adapters.exact import complete, job_of
 
         assert self._engine is not None, "a replay never generates"
         with self._busy:
-            return Answered(*complete(self._engine, request))
+            return Answered(*complete(self._engine, job_of(self._engine, b"", request)))
 
 
 def _listed(messages: Messages) -> list[Mapping[str, Any]]:

@@ -77,7 +77,10 @@ class RecordedChatModel(BaseChatModel):
 
 
 class ExactChatModel(BaseChatModel):
-    """A Hugging Face id or folder on the exact engine. `verify --recompute` checks its replies."""
+    """A Hugging Face id, a folder or a GGUF file. `verify --recompute` checks its replies.
+
+    With `backend="llama"` it runs on llama.cpp, and only the same build and hardware can check.
+    """
 
     local: LocalModel
     sampling: dict[str, Any]
@@ -87,13 +90,14 @@ class ExactChatModel(BaseChatModel):
         run: Run,
         model: str,
         *,
+        backend: str = "exact",
         max_tokens: int = 256,
         temperature: float = 0,
         seed: int = 0,
         threads: int | None = None,
     ) -> None:
         fields: dict[str, Any] = {
-            "local": LocalModel(run, model, threads=threads),
+            "local": LocalModel(run, model, backend=backend, threads=threads),
             "sampling": {"max_tokens": max_tokens, "temperature": temperature, "seed": seed},
             "cache": False,  # a cached reply would not be on the record
         }
@@ -105,7 +109,7 @@ class ExactChatModel(BaseChatModel):
 
     def bind_tools(self, tools: Sequence[Tool], **kwargs: Any) -> "ExactChatModel":
         if tools:
-            raise UsageError("The exact engine cannot offer tools to a model. Use a hosted one.")
+            raise UsageError("sakshi cannot offer tools to a local model. Use a hosted one.")
         return self
 
     def _generate(
@@ -121,7 +125,7 @@ class ExactChatModel(BaseChatModel):
         ]
         with escalating():
             if stop or kwargs.keys() - self.sampling.keys():
-                raise UsageError("The exact engine takes only max_tokens, temperature and seed.")
+                raise UsageError("A local model takes only max_tokens, temperature and seed.")
             reply = self.local.chat(chat, **self.sampling | kwargs)
         return _result(AIMessage(reply.text, response_metadata={"finish_reason": reply.finish}))
 
@@ -133,7 +137,7 @@ def records_itself(model: Any) -> bool:
 
 def _text_of(message: BaseMessage) -> str:
     if any(block["type"] not in ("text", "tool_call") for block in message.content_blocks):
-        raise UsageError("The exact engine reads only text.")
+        raise UsageError("A local model reads only text.")
     return str(message.text)
 
 

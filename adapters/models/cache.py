@@ -26,6 +26,6 @@ def contents(paths: Iterable[Path]) -> str:
 
 @cache
 def source_version() -> str:
-    """Changes with any line of the engine. Numba looks only at an entry point's own file."""
+    """Changes with any line of the engine."""
     folders = (Path(engine.__file__).parent, Path(__file__).parent)
-    return contents(path for folder in folders for path in folder.glob("*.py"))
+    return contents(path for folder in folders for path in folder.rglob("*.py"))

@@ -9,7 +9,7 @@ from sakshi.adapters.models.config import Count, Factor, Positive
 from sakshi.adapters.models.folder import unreadable, unsupported
 from sakshi.adapters.models.gguf_file import Gguf, Stored
 from sakshi.pipeline.engine.formats import FORMATS
-from sakshi.pipeline.engine.native import Array
+from sakshi.pipeline.engine.machine import Array
 from sakshi.pipeline.engine.rope import Rope, frequencies
 from sakshi.pipeline.engine.weights import Shape, Tensor, tensors
 

@@ -20,16 +20,15 @@ import numpy as np
 from blake3 import blake3
 from llvmlite import binding
 
-from sakshi.adapters.models import machine_code
 from sakshi.adapters.models.cache import contents, fingerprint
 from sakshi.adapters.models.chat import Chat
 from sakshi.adapters.models.folder import Progress, gguf_path
 from sakshi.adapters.models.gguf_chat import gguf_template, tokenizer_digest
 from sakshi.adapters.models.gguf_file import Gguf, read_gguf
 from sakshi.adapters.models.local import LocalModel
-from sakshi.pipeline.engine.float_mode import ieee_floats
+from sakshi.adapters.models.machine_code import CODE, ieee_floats
 from sakshi.pipeline.engine.jobs import LLAMA_REGIME
-from sakshi.pipeline.engine.lanes import LANES
+from sakshi.pipeline.engine.machine import LANES
 from sakshi.pipeline.engine.reply import Model, Reply
 from sakshi.pipeline.engine.sampler import choose
 from sakshi.pipeline.errors import ModelError
@@ -53,7 +52,7 @@ def load(name: str, threads: int, progress: Progress) -> LocalModel:
             "The llama backend needs llama-cpp-python: pip install 'sakshi[llama]'."
         ) from None
     file = read_gguf(path)
-    machine_code.prepare_sampler(progress)
+    CODE.prepare([], progress)
     before, digest = _stamps(file), _files_digest(file)
     llama = _open(llama_cpp, file, threads)
     if _stamps(file) != before:
@@ -98,8 +97,9 @@ class _Runner:
         if end > reply.next_position:
             logits = self._library.llama_get_logits_ith(llama.ctx, -1)
             self._logits[:vocabulary] = np.ctypeslib.as_array(logits, (vocabulary,))
+            sample, index = CODE.entry("sample"), len(reply.chosen)
             with ieee_floats():
-                reply.accept(*choose(self._logits, vocabulary, reply.job, len(reply.chosen)))
+                reply.accept(*choose(sample, self._logits, vocabulary, reply.job, index))
         if reply.outcome is None:
             self._fed = end
         else:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from sakshi.adapters.models import machine_code
 from sakshi.adapters.models.chat import Chat
 from sakshi.adapters.models.config import read_config
 from sakshi.adapters.models.folder import Progress, find, gguf_path
@@ -12,10 +11,10 @@ from sakshi.adapters.models.folder_chat import folder_chat
 from sakshi.adapters.models.gguf_chat import gguf_chat
 from sakshi.adapters.models.gguf_file import read_gguf
 from sakshi.adapters.models.gguf_weights import GgufWeights
+from sakshi.adapters.models.machine_code import CODE, ieee_floats
 from sakshi.adapters.models.quantised import load_weights
 from sakshi.adapters.models.threads import Threads, default_threads
 from sakshi.pipeline.engine.batch import Batch
-from sakshi.pipeline.engine.float_mode import ieee_floats
 from sakshi.pipeline.engine.jobs import REGIME, Generation, Job
 from sakshi.pipeline.engine.recompute import recompute
 from sakshi.pipeline.engine.reply import Model, Runner
@@ -121,24 +120,24 @@ def load_model(
     model = Model(REGIME, digest, shape.vocabulary, shape.context, chat.stop_tokens)
     crew = Threads(threads or default_threads())
     return LocalModel(
-        model, chat, lambda limits: Scheduler(shape, weights, crew, limits), crew.close
+        model, chat, lambda limits: Scheduler(CODE, shape, weights, crew, limits), crew.close
     )
 
 
 def _gguf(path: Path, progress: Progress) -> tuple[Shape, Chat, Weights, bytes]:
     source = GgufWeights(file := read_gguf(path))
     chat = gguf_chat(file, source.shape.vocabulary)
-    machine_code.prepare(source.kinds(), progress)
+    CODE.prepare(source.kinds(), progress)
     if (size := sum(stored.room for stored in file.tensors.values())) > _LARGE:
         progress(f"Loading {size / 1e9:.1f} GB of weights")
     with ieee_floats():
-        return source.shape, chat, *arrange(source.shape, source.read, source.kind)
+        return source.shape, chat, *arrange(CODE, source.shape, source.read, source.kind)
 
 
 def _folder(name: str, progress: Progress) -> tuple[Shape, Chat, Weights, bytes]:
     folder = find(name, progress, vet=read_config)
     shape, rope = read_config(folder)
     chat = folder_chat(folder, shape.vocabulary)
-    machine_code.prepare(["Q8_0"], progress)
+    CODE.prepare(["Q8_0"], progress)
     with ieee_floats():
         return shape, chat, *load_weights(folder, shape, rope, progress)

@@ -13,7 +13,8 @@ import numpy as np
 
 from sakshi.adapters.models.cache import cache_folder, fingerprint, source_version
 from sakshi.adapters.models.folder import Progress, unreadable, weight_files
-from sakshi.pipeline.engine.native import Array
+from sakshi.adapters.models.machine_code import CODE
+from sakshi.pipeline.engine.machine import Array
 from sakshi.pipeline.engine.rope import Rope
 from sakshi.pipeline.engine.weights import Shape, Tensor, Weights, arrange
 
@@ -36,7 +37,7 @@ def load_weights(
         return _write(path, stamp, shape, read)
     except OSError as error:
         progress(f"Cannot keep the weights in {path.parent} ({error.strerror}): set SAKSHI_CACHE")
-        return arrange(shape, read)
+        return arrange(CODE, shape, read)
 
 
 def _identity(path: Path) -> tuple[object, ...]:
@@ -57,7 +58,7 @@ def _read(path: Path, stamp: bytes, shape: Shape) -> tuple[Weights, bytes] | Non
     with path.open("rb") as file:
         if file.read(len(stamp)) != stamp:
             return None
-        weights, digest = arrange(shape, read)
+        weights, digest = arrange(CODE, shape, read)
         return (weights, digest) if file.read(len(digest) + 1) == digest else None
 
 
@@ -73,7 +74,7 @@ def _write(
     with TemporaryDirectory(dir=path.parent) as staging:
         with (partial := Path(staging, path.name)).open("wb") as file:
             file.write(stamp)
-            weights, digest = arrange(shape, read_and_keep)
+            weights, digest = arrange(CODE, shape, read_and_keep)
             file.write(digest)
         partial.replace(path)
     return weights, digest

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from sakshi.pipeline.engine.float_mode import exchange_mode, ieee_floats
+from sakshi.adapters.models.machine_code import exchange_mode, ieee_floats
 from sakshi.pipeline.errors import ModelError
 
 Result = TypeVar("Result")
@@ -42,7 +42,7 @@ class Threads:
         self._closed = False
         self._pool = ThreadPoolExecutor(max(1, size - 1), "sakshi-engine", exchange_mode, (-1,))
 
-    def cooperate(self, parts: Sequence[Callable[[], bool]]) -> None:
+    def cooperate(self, parts: Sequence[Callable[[], int]]) -> None:
         if self._closed:
             raise ModelError("The model has been closed: load it again.")
         for part in parts[1:]:
@@ -70,6 +70,6 @@ class Threads:
         self._pool.shutdown(cancel_futures=True)
 
 
-def _persist(part: Callable[[], bool]) -> None:
+def _persist(part: Callable[[], int]) -> None:
     while not part():
         time.sleep(_NAP)  # the thread that we wait for has lost its core, and may get this one

@@ -6,12 +6,11 @@ kernels decode GGUF's own bits, and no weight is ever rounded again.
 
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from sakshi.pipeline.engine.lanes import LANES
-from sakshi.pipeline.engine.native import Array
+from sakshi.pipeline.engine.machine import LANES, Array
 
 BLOCK = 32
 """The activations that share a scale."""
@@ -30,6 +29,10 @@ FORMS = (
     np.dtype([("ints", "i1", BLOCK), ("scale", "<f4"), ("sums", "<i2", 2), ("total", "<f4")]),
     np.dtype([("floats", "<f4", BLOCK)]),
 )
+
+
+Activations: TypeAlias = tuple[Array, Array, Array]
+"""For each form, bytes [row, block, byte]. A form that no matrix takes has no rows."""
 
 
 class Format(NamedTuple):

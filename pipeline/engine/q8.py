@@ -3,7 +3,7 @@
 import numpy as np
 
 from sakshi.pipeline.engine.formats import BLOCK
-from sakshi.pipeline.engine.native import Array
+from sakshi.pipeline.engine.machine import Array
 
 STORED = np.dtype([("scale", "<f2"), ("ints", "i1", BLOCK)])
 

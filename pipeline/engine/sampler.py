@@ -2,19 +2,17 @@
 
 import struct
 
-import numpy as np
 from blake3 import blake3
 
-from sakshi.pipeline.engine import lanes
-from sakshi.pipeline.engine.elementwise import exp
 from sakshi.pipeline.engine.jobs import Job
-from sakshi.pipeline.engine.lanes import LANES, Lanes, load, splat
-from sakshi.pipeline.engine.native import Array, entry, inlined
+from sakshi.pipeline.engine.machine import Array, Entry
 
 NOT_FINITE = -1
 
 
-def choose(logits: Array, vocabulary: int, job: Job, index: int) -> tuple[int, bytes]:
+def choose(
+    sample: Entry, logits: Array, vocabulary: int, job: Job, index: int
+) -> tuple[int, bytes]:
     """The reply's token at `index`, and the digest of the padded logits that it came from."""
     token = sample(logits, vocabulary, job.temperature, draw(job.seed, index))
     return token, blake3(logits[:vocabulary].data.cast("B")).digest()
@@ -24,41 +22,3 @@ def draw(seed: int, index: int) -> float:
     """The number in [0, 1) that decides a reply's token at `index`. It has no state."""
     block = blake3(b"sakshi/draw/1\0" + struct.pack("<QQ", seed, index)).digest(8)
     return (int.from_bytes(block, "little") >> 11) / 2**53
-
-
-@inlined
-def _weights(logits: Array, start: int, count: int, peak: float, temperature: int) -> Lanes:
-    sharpness = np.float32(1000) / np.float32(temperature)
-    return lanes.first(exp((load(logits, start) - peak) * sharpness) * 2.0**30, count, 0)
-
-
-@entry
-def sample(logits: Array, vocabulary: int, temperature: int, drawn: float) -> int:
-    """Choose from logits that are padded to a multiple of sixteen, or return NOT_FINITE."""
-    peaks, sizes = splat(-np.inf), splat(0)
-    for start in range(0, vocabulary, LANES):
-        some = lanes.first(load(logits, start), vocabulary - start, logits[0])
-        peaks, sizes = lanes.at_least(peaks, some), lanes.larger_size(sizes, some)
-    if not lanes.largest_size(sizes) < np.inf:
-        return NOT_FINITE
-    peak, token = lanes.largest(peaks), 0
-    if temperature == 0:
-        while lanes.largest(load(logits, token)) < peak:
-            token += LANES
-        while logits[token] != peak:
-            token += 1
-        return token
-
-    # The weights are whole numbers, so their sum is the same in any order.
-    total = 0
-    for start in range(0, vocabulary, LANES):
-        total += lanes.whole_total(_weights(logits, start, vocabulary - start, peak, temperature))
-    remaining = min(int(drawn * total), total - 1)
-    for start in range(0, vocabulary, LANES):
-        weights = _weights(logits, start, vocabulary - start, peak, temperature)
-        if remaining < lanes.whole_total(weights):
-            while remaining >= lanes.whole_total(lanes.first(weights, token + 1, 0)):
-                token += 1
-            break
-        remaining -= lanes.whole_total(weights)
-    return start + token

@@ -7,14 +7,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
-from sakshi.pipeline.engine.attention import PAGE
-from sakshi.pipeline.engine.forward import forward, stage_count
+from sakshi.pipeline.engine.machine import PAGE, Code, prepared
 from sakshi.pipeline.engine.pages import Pages, page_name
 from sakshi.pipeline.engine.reply import Reply
 from sakshi.pipeline.engine.sampler import choose
-from sakshi.pipeline.engine.team import seats
 from sakshi.pipeline.engine.weights import Shape, Weights, tensors
-from sakshi.pipeline.engine.workspace import Buffers, Memory, Rows, Run, Scratch
+from sakshi.pipeline.engine.workspace import Buffers, Memory, Rows, Run, Scratch, seats
 
 _PASS_WORK = 2**38
 """Multiplications. A pass cannot be interrupted, so a large model's has fewer rows."""
@@ -25,7 +23,7 @@ class Crew(Protocol):
 
     size: int
 
-    def cooperate(self, parts: Sequence[Callable[[], bool]]) -> None:
+    def cooperate(self, parts: Sequence[Callable[[], int]]) -> None:
         """Call each part on a thread of its own until it is true. Return when the first is."""
 
     def each(self, tasks: Sequence[Callable[[], tuple[int, bytes]]]) -> list[tuple[int, bytes]]:
@@ -60,8 +58,11 @@ class _Progress:
 class Scheduler:
     """Runs replies to their outcomes, a pass at a time."""
 
-    def __init__(self, shape: Shape, weights: Weights, crew: Crew, limits: Limits) -> None:
+    def __init__(
+        self, code: Code, shape: Shape, weights: Weights, crew: Crew, limits: Limits
+    ) -> None:
         self._shape, self._weights, self._crew, self._limits = shape, weights, crew, limits
+        self._forward, self._sample = code.entry("forward"), code.entry("sample")
         self._budget = limits.cache_bytes // sum(part.nbytes for part in Memory.of(shape, 1))
         count = sum(math.prod(tensor.size) for tensor in tensors(shape))
         self._rows = min(limits.rows, max(PAGE, _PASS_WORK // count // PAGE * PAGE))
@@ -85,7 +86,8 @@ class Scheduler:
         shape, rows = self._shape, self._rows
         self._pages = Pages(shape, max(self._budget, _pages_for(shape.context)))
         self._buffers = Buffers.of(shape, rows, self._weights.forms())
-        self._scratch = [Scratch.of(shape, rows) for _ in range(self._crew.size)]
+        self._lasting = prepared(self._weights), prepared(self._buffers)
+        self._scratch = [prepared(Scratch.of(shape, rows)) for _ in range(self._crew.size)]
         self._running = [_Progress(p.reply) for p in self._running if p.reply.outcome is None]
 
     def _admit(self) -> None:
@@ -108,10 +110,10 @@ class Scheduler:
                 takers += [(progress.reply, index) for index in range(end - run.wanted, end)]
         if not runs:
             return
-        shared = (self._weights, Rows.of(runs), self._pages.memory, self._buffers)
-        team = seats(self._crew.size, stage_count(self._shape.layers))
+        shared = prepared((*self._lasting, Rows.of(runs), self._pages.memory))
+        team = seats(self._crew.size, self._shape.layers)
         self._crew.cooperate(
-            [partial(forward, seat, *shared, self._scratch[seat.number]) for seat in team]
+            [partial(self._forward, seat, shared, self._scratch[seat.number]) for seat in team]
         )
         tasks = [partial(self._choose, row, *taker) for row, taker in enumerate(takers)]
         for (reply, _), choice in zip(takers, self._crew.each(tasks), strict=True):
@@ -144,7 +146,8 @@ class Scheduler:
         return Run(tokens[start:end], start, progress.table, max(0, end - max(start, first_wanted)))
 
     def _choose(self, row: int, reply: Reply, index: int) -> tuple[int, bytes]:
-        return choose(self._buffers.logits[row], self._shape.vocabulary, reply.job, index)
+        logits, vocabulary = self._buffers.logits[row], self._shape.vocabulary
+        return choose(self._sample, logits, vocabulary, reply.job, index)
 
 
 def _pages_for(positions: int) -> int:

@@ -10,9 +10,12 @@ import numpy as np
 from blake3 import blake3
 
 from sakshi.pipeline.engine.formats import BLOCK, FORMATS, Form, groups, pack
-from sakshi.pipeline.engine.lanes import LANES
-from sakshi.pipeline.engine.matmul import MATRIX, dequantiser, multiplier
-from sakshi.pipeline.engine.native import Array, zeros
+from sakshi.pipeline.engine.machine import LANES, Array, Code, zeros
+
+MATRIX = np.dtype(
+    [(field, np.int64) for field in ("address", "groups", "stride", "blocks", "form", "code")]
+)
+"""Where a packed matrix lies, the bytes and blocks of one group, and its routine."""
 
 
 @dataclass(frozen=True)
@@ -133,18 +136,19 @@ def tensors(shape: Shape) -> Iterator[Tensor]:
 
 
 def arrange(
+    code: Code,
     shape: Shape,
     read: Callable[[Tensor], Array],
     kind_of: Callable[[Tensor], str] = lambda _: "Q8_0",
 ) -> tuple[Weights, bytes]:
     """Read each tensor once, in canonical order. The digest is of the very bytes laid out.
 
-    `read` gives an array like `Tensor.empty`. The routines for each kind must be compiled already.
+    `read` gives an array like `Tensor.empty`.
     """
     kinds = {tensor: kind_of(tensor) for tensor in tensors(shape) if len(tensor.size) == 2}
     sizes = {tensor: groups(tensor.size[0]) * _stride(tensor, kinds[tensor]) for tensor in kinds}
-    code = dequantiser(next(iter(kinds.values()))).address
-    weights, used = allocate(shape, sum(sizes.values()), code), 0
+    dequantiser = code.address("dequantise", next(iter(kinds.values())))
+    weights, used = allocate(shape, sum(sizes.values()), dequantiser), 0
     places = _places(shape, weights)
     digest = blake3(b"sakshi/weights/1\0llama\0" + struct.pack("<9Qf", *astuple(shape)[:10]))
     for tensor in tensors(shape):
@@ -156,20 +160,20 @@ def arrange(
             place[index][: len(stored)] = stored
             continue
         pack(stored, packed := weights.packed[used : used + sizes[tensor]])
-        place[index], used = describe(tensor, kind, packed), used + len(packed)
+        place[index], used = describe(code, tensor, kind, packed), used + len(packed)
     if shape.tied:
         weights.ends[1] = weights.ends[0]
     return weights, digest.digest()
 
 
-def describe(tensor: Tensor, kind: str, packed: Array) -> tuple[int, ...]:
+def describe(code: Code, tensor: Tensor, kind: str, packed: Array) -> tuple[int, ...]:
     """A packed matrix as a `MATRIX`."""
     (rows, columns), stored = tensor.size, FORMATS[kind]
     extent = (groups(rows), _stride(tensor, kind), columns // stored.columns)
-    return packed.ctypes.data, *extent, stored.form, multiplier(kind).address
+    return packed.ctypes.data, *extent, stored.form, code.address("multiply", kind)
 
 
-def allocate(shape: Shape, size: int, code: int) -> Weights:
+def allocate(shape: Shape, size: int, dequantiser: int) -> Weights:
     layers, width, gains = shape.layers, shape.width, shape.head_size * shape.head_norm
     columns = (shape.qkv_starts[3] * shape.biased, gains, gains)
     return Weights(
@@ -177,7 +181,7 @@ def allocate(shape: Shape, size: int, code: int) -> Weights:
         epsilon=shape.epsilon,
         frequencies=zeros((shape.head_size // 2,)),
         ends=np.zeros(2, MATRIX),
-        dequantiser=code,
+        dequantiser=dequantiser,
         attention_gain=zeros((layers, width)),
         qkv=np.zeros((layers, 3), MATRIX),
         vectors=Vectors(*(zeros((layers, count)) for count in columns)),

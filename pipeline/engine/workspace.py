@@ -5,11 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sakshi.pipeline.engine.attention import PAGE, TILE
-from sakshi.pipeline.engine.formats import BLOCK, FORMS, Form, groups
-from sakshi.pipeline.engine.lanes import LANES
-from sakshi.pipeline.engine.matmul import Activations
-from sakshi.pipeline.engine.native import Array, zeros
+from sakshi.pipeline.engine.formats import BLOCK, FORMS, Activations, Form, groups
+from sakshi.pipeline.engine.machine import LANES, PAGE, TILE, Array, zeros
 from sakshi.pipeline.engine.weights import Shape
 
 
@@ -51,6 +48,24 @@ class Rows(NamedTuple):
             spans += [(row, min(TILE, end - row)) for row in range(start, end, TILE)]
             wanted += range(end - run.wanted, end)
         return Rows(*(np.array(numbers, np.int64) for numbers in [*lists, range(len(tokens))]))
+
+
+class Seat(NamedTuple):
+    """One thread's view of the team's progress through one pass."""
+
+    number: int
+    claimed: Array
+    """[thread, stage]: the items taken from that thread's share."""
+    done: Array
+    """[stage]: the items finished."""
+    place: Array
+    """This thread's next stage, or -1 once it has stopped waiting."""
+
+
+def seats(threads: int, layers: int) -> list[Seat]:
+    stages = 9 * layers + 3
+    claimed, done = np.zeros((threads, stages), np.int64), np.zeros(stages, np.int64)
+    return [Seat(number, claimed, done, np.zeros(1, np.int64)) for number in range(threads)]
 
 
 class Memory(NamedTuple):

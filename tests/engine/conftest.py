@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from sakshi.adapters.models import machine_code
 from sakshi.adapters.models.local import LocalModel, load_model
+from sakshi.adapters.models.machine_code import CODE
 from tests.engine.gguf_file import SMOLLM
 from tests.engine.tiny import write_model
 
@@ -18,7 +18,7 @@ def smollm() -> Iterator[LocalModel]:
 @pytest.fixture
 def cache(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
     """An empty cache for weights. The machine code still comes from the user's own."""
-    machine_code.prepare(["Q8_0"], print)
+    CODE.prepare(["Q8_0"], print)
     monkeypatch.setenv("SAKSHI_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 

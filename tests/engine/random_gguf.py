@@ -29,6 +29,14 @@ class Size(NamedTuple):
 
 
 SMALL = Size()
+SHAPES = {
+    "TinyLlama 1.1B": Size(32000, 2048, 5632, 32, 4, 64, layers=22, context=8192),
+    "Mistral 7B": Size(32000, 4096, 14336, 32, 8, 128, layers=32, context=8192),
+    "Llama 3.2 1B": Size(128256, 2048, 8192, 32, 8, 64, layers=16, context=8192, tied=True),
+    "Qwen 2.5 1.5B": Size(151936, 1536, 8960, 12, 2, 128, layers=28, context=8192, tied=True),
+    "Qwen 3 0.6B": Size(151936, 1024, 3072, 16, 8, 128, layers=28, context=8192, tied=True),
+}
+"""Real models' sizes, except for the context."""
 
 
 def every_type(name: str) -> str:
@@ -38,6 +46,15 @@ def every_type(name: str) -> str:
         return "Q6_K" if name == "output" else "Q4_K"
     _, layer, role = name.split(".")
     return TYPES[(int(layer) * len(roles) + roles.index(role)) % len(TYPES)]
+
+
+def q4_k_m(layers: int, name: str) -> str:
+    """The mix that llama-quantize calls Q4_K_M."""
+    if not name.endswith(("attn_v", "ffn_down")):
+        return "Q6_K" if name == "output" else "Q4_K"
+    layer, eighth = int(name.split(".")[1]), layers // 8
+    finer = layer < eighth or layer >= 7 * layers // 8 or (layer - eighth) % 3 == 2
+    return "Q6_K" if finer else "Q4_K"
 
 
 def random_blocks(

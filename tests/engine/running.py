@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from sakshi.adapters.models.local import Limits, LocalModel
-from sakshi.pipeline.engine.attention import PAGE
-from sakshi.pipeline.engine.forward import forward, stage_count
+from sakshi.adapters.models.machine_code import CODE
 from sakshi.pipeline.engine.jobs import Generation, Job
-from sakshi.pipeline.engine.team import seats
-from sakshi.pipeline.engine.workspace import Buffers, Memory, Rows, Run, Scratch
+from sakshi.pipeline.engine.machine import PAGE
+from sakshi.pipeline.engine.workspace import Buffers, Memory, Rows, Run, Scratch, seats
 
 
 def generate(
@@ -29,8 +28,8 @@ def engine_logits(model: LocalModel, tokens: Sequence[int]) -> np.ndarray:
     shape, weights = scheduler._shape, scheduler._weights
     table, buffers = range(-(-count // PAGE)), Buffers.of(shape, count, weights.forms())
     rows, memory = Rows.of([Run(tokens, 0, table, count)]), Memory.of(shape, len(table))
-    (seat,) = seats(1, stage_count(shape.layers))
-    assert forward(seat, weights, rows, memory, buffers, Scratch.of(shape, count))
+    (seat,) = seats(1, shape.layers)
+    assert CODE.entry("forward")(seat, weights, buffers, rows, memory, Scratch.of(shape, count))
     return buffers.logits[:, : shape.vocabulary]
 
 

@@ -8,8 +8,7 @@ from dataclasses import replace
 import pytest
 
 from sakshi.adapters.models.local import Limits, load_model
-from sakshi.adapters.models.threads import default_threads
-from sakshi.pipeline.engine import scheduler
+from sakshi.adapters.models.threads import Threads, default_threads
 from sakshi.pipeline.engine.jobs import Job
 from sakshi.pipeline.errors import ModelError
 from tests.engine.running import ask, generate
@@ -37,14 +36,14 @@ def related_jobs(seed, count):
 @pytest.fixture
 def passes(monkeypatch):
     """The rows and the cache's size in pages, for each pass."""
-    seen, forward = [], scheduler.forward
+    seen, cooperate = [], Threads.cooperate
 
-    def watched(seat, weights, rows, memory, *rest):
-        if seat.number == 0 and not (seen and seen[-1][0] is rows):
-            seen.append((rows, memory.keys.shape[2]))
-        return forward(seat, weights, rows, memory, *rest)
+    def watched(crew, parts):
+        *_, rows, memory = parts[0].args[1].value
+        seen.append((rows, memory.keys.shape[2]))
+        cooperate(crew, parts)
 
-    monkeypatch.setattr(scheduler, "forward", watched)
+    monkeypatch.setattr(Threads, "cooperate", watched)
     return seen
 
 
@@ -159,7 +158,7 @@ def test_a_batch_goes_on_after_an_interrupted_pass(tiny, monkeypatch, interrupte
     for _ in range(interrupted):
         finished.update(batch.advance())
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(scheduler, "forward", interrupt)
+        patch.setattr(Threads, "cooperate", interrupt)
         batch.advance()
     while len(batch):
         finished.update(batch.advance())

@@ -69,29 +69,35 @@ def test_machine_code_is_kept_until_it_is_damaged_or_a_source_changes(folder, ca
     script = (
         "import sys; from sakshi.adapters.models.local import load_model, Job\n"
         "batch = load_model(sys.argv[1], progress=print).batch()\n"
-        "batch.add(0, Job((1, 5), 1, 0, 0)); print(batch.advance()[0][1].digest.hex())"
+        "batch.add(0, Job((1, 5), 1, 0, 0)); print(batch.advance()[0][1].digest.hex())\n"
+        "print('numba' in sys.modules)"
     )
 
     def run():
         environment = os.environ | {"PYTHONPATH": str(package.parent)}
         command = [sys.executable, "-B", "-c", script, folder]
         output = subprocess.check_output(command, env=environment, text=True)
-        return "Compiling" in output, output.split()[-1]
+        *_, digest, imported = output.split()
+        compiled = "Compiling" in output
+        assert imported == str(compiled), "only compiling needs Numba"
+        return compiled, digest
 
     compiled, digest = run()
     assert compiled
     assert run() == (False, digest)
     assert not list(package.rglob("__pycache__")), "the package's folder may be read-only"
 
-    (code,) = cache.glob("code/*/forward/*/forward*.nbc")
+    (code,) = cache.glob("code/*/forward")
     code.write_bytes(DAMAGE["weight"](code.read_bytes()))
+    shutil.copy(code.with_name("mode"), code.with_name("sample"))
+    code.with_name("dequantiseQ8_0").write_bytes(b"")
     assert run() == (True, digest)
 
     old, recent = (cache / "code" / (digit * 32) for digit in "01")
     for build in (old, recent):
         build.mkdir()
     os.utime(old, (0, 0))
-    inlined = package / "pipeline/engine/elementwise.py"
+    inlined = package / "pipeline/engine/kernels/elementwise.py"
     inlined.write_text(inlined.read_text().replace("1 / 24", "1 / 25"))
     compiled, changed = run()
     assert compiled

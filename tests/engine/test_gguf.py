@@ -2,6 +2,7 @@
 
 import json
 import struct
+from functools import partial
 from pathlib import Path
 
 import gguf
@@ -14,7 +15,7 @@ from sakshi.adapters.models.local import load_model
 from sakshi.pipeline.engine.jobs import Job
 from sakshi.pipeline.errors import ModelError
 from tests.engine.gguf_file import add_smollm_tokenizer, llama_cpp, smollm_gguf
-from tests.engine.random_gguf import Size, write_gguf
+from tests.engine.random_gguf import SHAPES, Size, q4_k_m, write_gguf
 from tests.engine.reference import Reference
 from tests.engine.running import ask, engine_logits, generate
 
@@ -42,6 +43,20 @@ VARIANTS = {
     "qwen2": {"architecture": "qwen2", "size": Size(heads=32, kv_heads=1, head_size=8)},
     "qwen3": {"architecture": "qwen3", "size": Size(head_size=128)},
 }
+FAMILIES = {
+    "Llama 3.2 1B": {"edit": llama3_rope},
+    "Qwen 2.5 1.5B": {"architecture": "qwen2"},
+    "Qwen 3 0.6B": {"architecture": "qwen3"},
+}
+
+
+def gap_from_llama_cpp(path):
+    """How far the logits after a prompt are from llama.cpp's, as a share of their spread."""
+    llama_cpp("debug", "-m", path, "-p", "the river is there " * 6, "--save-logits", "-t", 1)
+    tokens = np.fromfile(f"data/llamacpp-{path.stem}-tokens.bin", np.int32).tolist()
+    expected = np.fromfile(f"data/llamacpp-{path.stem}.bin", np.float32)
+    with load_model(str(path)) as model:
+        return (engine_logits(model, tokens)[-1] - expected).std() / expected.std()
 
 
 def refusal(path=PATH):
@@ -60,13 +75,16 @@ def test_the_specs_bits(variant):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_llama_cpps_logits(variant):
-    write_gguf(PATH, **VARIANTS[variant])
-    llama_cpp("debug", "-m", PATH, "-p", "the river is there " * 6, "--save-logits", "-t", 1)
-    tokens = np.fromfile("data/llamacpp-model-tokens.bin", np.int32).tolist()
-    expected = np.fromfile("data/llamacpp-model.bin", np.float32)
-    with load_model(str(PATH)) as model:
-        gap = engine_logits(model, tokens)[-1] - expected
-    assert gap.std() < 0.04 * expected.std()
+    assert gap_from_llama_cpp(write_gguf(PATH, **VARIANTS[variant])) < 0.04
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_llama_cpps_logits_at_a_real_models_widths(name):
+    size = SHAPES[name]._replace(layers=2, context=256)
+    write_gguf(PATH, partial(q4_k_m, size.layers), size=size, **FAMILIES.get(name, {}))
+    gap = gap_from_llama_cpp(PATH)
+    PATH.unlink()  # pytest would keep its hundreds of megabytes
+    assert gap < 0.02
 
 
 def test_a_q8_0_file_is_the_same_model_as_its_checkpoint(smollm):

@@ -6,19 +6,21 @@ test_portability.py runs this file again for a CPU with no vector extensions.
 from fractions import Fraction
 
 import gguf
+import numba
 import numpy as np
 import pytest
 
-from sakshi.adapters.models import machine_code
-from sakshi.pipeline.engine import lanes, q8
-from sakshi.pipeline.engine.attention import attend
-from sakshi.pipeline.engine.elementwise import exp, quantise_block
-from sakshi.pipeline.engine.float_mode import ieee_floats
+from sakshi.adapters.models.machine_code import CODE, ieee_floats
+from sakshi.pipeline.engine import q8
 from sakshi.pipeline.engine.formats import FORMATS, pack
-from sakshi.pipeline.engine.matmul import MATRIX, dequantise, dequantiser, multiply
-from sakshi.pipeline.engine.native import entry
-from sakshi.pipeline.engine.rope import Rope, fill_rotation, frequencies
-from sakshi.pipeline.engine.weights import Tensor, describe
+from sakshi.pipeline.engine.kernels import lanes
+from sakshi.pipeline.engine.kernels.attention import attend
+from sakshi.pipeline.engine.kernels.elementwise import exp, quantise_block
+from sakshi.pipeline.engine.kernels.matmul import dequantise, multiply
+from sakshi.pipeline.engine.kernels.native import OPTIONS
+from sakshi.pipeline.engine.kernels.rotation import fill_rotation
+from sakshi.pipeline.engine.rope import Rope, frequencies
+from sakshi.pipeline.engine.weights import MATRIX, Tensor, describe
 from sakshi.pipeline.engine.workspace import activations
 from tests.engine import reference
 from tests.engine.random_gguf import TYPES, random_blocks
@@ -27,6 +29,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy, on N
 
 EXTREMES = np.float32([0, -0.0, 1e-45, -1e-39, 2.0**-100, 3e38, -3e38, np.inf, -np.inf, np.nan])
 EVERY_HALF = np.arange(2**16, dtype=np.uint16)
+entry = numba.njit(**OPTIONS)
 
 
 @entry
@@ -110,9 +113,15 @@ def test_floats_narrow_to_the_nearest_even_half():
     assert_same_bits(out.view(np.float16), numbers.astype(np.float16))
 
 
+def awkward_inputs(size):
+    inputs = (np.random.default_rng(0).standard_normal((13, 512)) * size).astype(np.float32)
+    inputs[0, :256], inputs[0, 256:] = -size, size  # the largest dot products that there are
+    inputs[3:, 5] = EXTREMES
+    return inputs
+
+
 def awkward_matrix(kind):
     """27 rows of 512 weights, with strange scales and the largest integers: stored, and packed."""
-    machine_code.prepare([kind], print)
     tensor = Tensor("matrix", None, (27, 512))
     count = 27 * 512 // gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]][0]
     data = random_blocks(np.random.RandomState(0), kind, count, 1).reshape(27, -1)
@@ -128,13 +137,17 @@ def awkward_matrix(kind):
     else:
         data.view(np.uint16)[:6, 1] = strange
     pack(stored, packed := np.zeros(32 * data.shape[1], np.uint8))
-    return reference.Matrix(kind, data), np.array([describe(tensor, kind, packed)], MATRIX), packed
+    return (
+        reference.Matrix(kind, data),
+        np.array([describe(CODE, tensor, kind, packed)], MATRIX),
+        packed,
+    )
 
 
 @pytest.mark.parametrize("kind", TYPES)
 def test_weights_follow_the_spec_and_are_ggufs(kind):
     matrix, described, _packed = awkward_matrix(kind)
-    rows_of(described, dequantiser(kind).address, out := np.empty((27, 512), np.float32))
+    rows_of(described, CODE.address("dequantise", kind), out := np.empty((27, 512), np.float32))
     assert_same_bits(out, reference.weights_of(matrix))
     theirs = gguf.dequantize(matrix.data, gguf.GGMLQuantizationType[kind])
     np.testing.assert_allclose(out[6:], theirs[6:], rtol=1e-6, atol=1e-6)
@@ -144,9 +157,7 @@ def test_weights_follow_the_spec_and_are_ggufs(kind):
 @pytest.mark.parametrize("size", [1e-36, 1e-28, 1, 1e33])
 def test_products_follow_the_spec_for_any_block(kind, size):
     matrix, described, _packed = awkward_matrix(kind)
-    inputs = (np.random.default_rng(0).standard_normal((13, 512)) * size).astype(np.float32)
-    inputs[0, :256], inputs[0, 256:] = -size, size  # the largest dot products that there are
-    inputs[3:, 5] = EXTREMES
+    inputs = awkward_inputs(size)
     expected = [reference.product(matrix, x) for x in inputs]
     for rows in (1, 2, 3, 4, 7, 13):
         quantised, out = activations(rows, 512, [FORMATS[kind].form]), np.empty((rows, 32), "f4")

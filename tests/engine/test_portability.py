@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 import pytest
 
 from sakshi.adapters.models.local import Limits, load_model
-from sakshi.pipeline.engine.float_mode import exchange_mode
+from sakshi.adapters.models.machine_code import exchange_mode
 from sakshi.pipeline.engine.jobs import Job
 from tests.engine.gguf_file import SMOLLM
 from tests.engine.random_gguf import write_gguf
@@ -88,26 +87,6 @@ def test_a_cpu_without_vector_extensions():
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="it compiles for x86")
-@pytest.mark.parametrize(
-    ("features", "pattern"),
-    [
-        ("+avx512f,+avx512bw", r"vpmaddubsw\s.*zmm"),
-        ("+avx512f,+avx512bw,+avx512vnni", r"vpdpbusd\s.*zmm"),
-        ("+avxvnni", r"vpdpbusd\s.*ymm"),
-    ],
-)
-def test_a_wider_cpu_gets_its_own_instructions(features, pattern):
-    """This only compiles. On such a CPU, the other tests run the result."""
-    script = (
-        "from sakshi.pipeline.engine.matmul import multiplier\n"
-        "(code := multiplier('Q6_K')).compile(); print(code._library.get_asm_str())"
-    )
-    target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": f"+avx2,+fma,+f16c,{features}"}
-    code = subprocess.check_output([sys.executable, "-c", script], env=os.environ | target)
-    assert re.search(pattern, code.decode())
 
 
 def test_a_host_that_flushes_to_zero_and_rounds_up(folder, tmp_path, monkeypatch):

@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
-from sakshi.pipeline.engine.sampler import NOT_FINITE, draw, sample
+from sakshi.adapters.models.machine_code import CODE
+from sakshi.pipeline.engine.sampler import NOT_FINITE, draw
 from tests.engine import reference
 
 
 def choose(logits, temperature, drawn, padding=np.nan):
     padded = np.append(logits, [padding] * 16).astype(np.float32)
-    return sample(padded, len(logits), temperature, drawn)
+    return CODE.entry("sample")(padded, len(logits), temperature, drawn)
 
 
 @pytest.mark.parametrize("temperature", [300, 1000, 2500])

@@ -7,33 +7,16 @@ that comes late finds every stage done and touches nothing.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba.core import types
 
-from sakshi.pipeline.engine.native import I32, Array, Emitter, inlined, instruction, kernel
+from sakshi.pipeline.engine.kernels.native import I32, Emitter, inlined, instruction, kernel
+from sakshi.pipeline.engine.workspace import Seat
 
 _PATIENCE = 4000
 """Spins, about 0.1 ms in all, after which a thread stops waiting and hands back its core."""
-
-
-class Seat(NamedTuple):
-    """One thread's view of the team's progress through one pass."""
-
-    number: int
-    claimed: Array
-    """[thread, stage]: the items taken from that thread's share."""
-    done: Array
-    """[stage]: the items finished."""
-    place: Array
-    """This thread's next stage, or -1 once it has stopped waiting."""
-
-
-def seats(threads: int, stages: int) -> list[Seat]:
-    claimed, done = np.zeros((threads, stages), np.int64), np.zeros(stages, np.int64)
-    return [Seat(number, claimed, done, np.zeros(1, np.int64)) for number in range(threads)]
 
 
 @instruction(types.int64)

@@ -1,17 +1,15 @@
 """How engine code becomes machine code, and the few instructions that Numba has no word for."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+from sakshi.pipeline.engine.machine import Array
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
@@ -19,29 +17,18 @@ F32 = ir.FloatType()
 
 # Kernels never allocate, so they go without reference counts, which threads would fight over.
 # Without `fastmath`, LLVM may not reorder or fuse a float operation.
-_OPTIONS: Any = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_INTERNAL: Any = {**_OPTIONS, "no_cpython_wrapper": True}
-
-
-def entry(function: Function) -> Function:
-    """Compile a function that Python calls. It releases the GIL and checks no index."""
-    return cast(Function, numba.njit(**_OPTIONS)(function))
+OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INTERNAL: Any = {**OPTIONS, "no_cpython_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that only other compiled functions call."""
+    """Compile a function that only other compiled functions call. It checks no index."""
     return cast(Function, numba.njit(**_INTERNAL)(function))
 
 
 def inlined(function: Function) -> Function:
     """Like `kernel`, for a function too small to be worth a call."""
     return cast(Function, numba.njit(**_INTERNAL, forceinline=True)(function))
-
-
-def routine(function: Callable[..., None], *arguments: Any) -> Any:
-    """A function that kernels call by its `address`, which it has after its `compile()`."""
-    options = {"error_model": "numpy", "_nrt": False}
-    return CFunc(function, (arguments, types.void), {}, options)
 
 
 class Emitter:
@@ -130,11 +117,3 @@ def prefetch(emit: Emitter) -> None:
 def copy(source: Array, target: Array, count: int) -> None:
     for index in range(count):
         target[index] = source[index]
-
-
-def zeros(size: tuple[int, ...], kind: type = np.float32) -> Array:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    length = int(np.prod(size)) * np.dtype(kind).itemsize
-    raw = np.zeros(length + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + length].view(kind).reshape(size)

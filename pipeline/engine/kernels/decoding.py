@@ -10,8 +10,9 @@ from typing import Any
 from llvmlite import ir
 
 from sakshi.pipeline.engine.formats import Format, offset
-from sakshi.pipeline.engine.lanes import FLOATS, INTS, LANES, emit_halves
-from sakshi.pipeline.engine.native import I8, I16, I32, I64, Emitter
+from sakshi.pipeline.engine.kernels.lanes import FLOATS, INTS, emit_halves
+from sakshi.pipeline.engine.kernels.native import I8, I16, I32, I64, Emitter
+from sakshi.pipeline.engine.machine import LANES
 
 PAIRS = ir.VectorType(I16, 2 * LANES)
 _EACH_BYTE = 0x01010101

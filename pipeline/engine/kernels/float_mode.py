@@ -1,13 +1,11 @@
 """The CPU's rounding and flush-to-zero switches, which any library in the process may have set."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from sakshi.pipeline.engine.native import I32, I64, Emitter, entry, instruction
+from sakshi.pipeline.engine.kernels.native import I32, I64, Emitter, inlined, instruction
 
 
 @instruction(types.int64)
@@ -30,18 +28,8 @@ def _exchange(emit: Emitter) -> Any:
     return previous
 
 
-@entry
+@inlined
 def exchange_mode(mode: int) -> int:
     """Set this thread's control word, or IEEE 754's defaults for -1. Returns the word before."""
     previous: int = _exchange(_ieee_mode() if mode < 0 else mode)
     return previous
-
-
-@contextmanager
-def ieee_floats() -> Iterator[None]:
-    """Run a block, NumPy included, under IEEE 754's defaults; then give the host its mode back."""
-    previous = exchange_mode(-1)
-    try:
-        yield
-    finally:
-        exchange_mode(previous)

@@ -7,13 +7,20 @@ the result, and each sum is taken in order within one lane. Four queries share e
 
 import numpy as np
 
-from sakshi.pipeline.engine import lanes
-from sakshi.pipeline.engine.elementwise import exp
-from sakshi.pipeline.engine.lanes import LANES, Lanes, broadcast, fma, half_bits, load, splat, store
-from sakshi.pipeline.engine.native import Array, inlined, kernel, prefetch
+from sakshi.pipeline.engine.kernels import lanes
+from sakshi.pipeline.engine.kernels.elementwise import exp
+from sakshi.pipeline.engine.kernels.lanes import (
+    Lanes,
+    broadcast,
+    fma,
+    half_bits,
+    load,
+    splat,
+    store,
+)
+from sakshi.pipeline.engine.kernels.native import inlined, kernel, prefetch
+from sakshi.pipeline.engine.machine import LANES, PAGE, TILE, Array
 
-PAGE = LANES
-TILE = 4
 Four = tuple[Lanes, Lanes, Lanes, Lanes]
 
 

@@ -1,23 +1,25 @@
 """The forward pass (specs/arithmetic.md, section 6), then each of its stages."""
 
-from sakshi.pipeline.engine.attention import PAGE, TILE, attend, remember
-from sakshi.pipeline.engine.elementwise import normalise, normalise_head, quantise_block, swiglu
-from sakshi.pipeline.engine.formats import BLOCK
-from sakshi.pipeline.engine.lanes import LANES, load, store
-from sakshi.pipeline.engine.matmul import Activations, Matrix, dequantise, multiply
-from sakshi.pipeline.engine.native import Array, copy, entry, inlined
-from sakshi.pipeline.engine.rope import fill_rotation, rotate
-from sakshi.pipeline.engine.team import Seat, stage
+from sakshi.pipeline.engine.formats import BLOCK, Activations
+from sakshi.pipeline.engine.kernels.attention import attend, remember
+from sakshi.pipeline.engine.kernels.elementwise import (
+    normalise,
+    normalise_head,
+    quantise_block,
+    swiglu,
+)
+from sakshi.pipeline.engine.kernels.lanes import load, store
+from sakshi.pipeline.engine.kernels.matmul import Matrix, dequantise, multiply
+from sakshi.pipeline.engine.kernels.native import copy, inlined, kernel
+from sakshi.pipeline.engine.kernels.rotation import fill_rotation, rotate
+from sakshi.pipeline.engine.kernels.team import stage
+from sakshi.pipeline.engine.machine import LANES, PAGE, TILE, Array
 from sakshi.pipeline.engine.weights import Vectors, Weights
-from sakshi.pipeline.engine.workspace import Buffers, Memory, Rows, Scratch
+from sakshi.pipeline.engine.workspace import Buffers, Memory, Rows, Scratch, Seat
 
 
-def stage_count(layers: int) -> int:
-    return 9 * layers + 3
-
-
-@entry
-def forward(seat: Seat, w: Weights, rows: Rows, memory: Memory, b: Buffers, own: Scratch) -> bool:
+@kernel
+def forward(seat: Seat, w: Weights, b: Buffers, rows: Rows, memory: Memory, own: Scratch) -> bool:
     """Do this thread's part of a pass, which leaves the wanted rows' logits in `b.logits`.
 
     False means that it stopped waiting for another thread. Calling again carries on from there.

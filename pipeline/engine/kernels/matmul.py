@@ -8,45 +8,28 @@ compiled once, and a type only when a model uses it.
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from sakshi.pipeline.engine.decoding import Block
-from sakshi.pipeline.engine.formats import BLOCK, FORMATS, FORMS, Format
-from sakshi.pipeline.engine.lanes import FLOATS, LANES
-from sakshi.pipeline.engine.native import (
+from sakshi.pipeline.engine.formats import BLOCK, FORMATS, FORMS, Activations, Format
+from sakshi.pipeline.engine.kernels.decoding import Block
+from sakshi.pipeline.engine.kernels.lanes import FLOATS
+from sakshi.pipeline.engine.kernels.native import (
     I8,
+    I32,
     I64,
-    Array,
     Emitter,
     inlined,
     instruction,
     kernel,
-    routine,
 )
-from sakshi.pipeline.engine.products import add_products, block_row
+from sakshi.pipeline.engine.kernels.products import add_products, block_row
+from sakshi.pipeline.engine.machine import LANES, Array
 
-MATRIX = np.dtype(
-    [(field, np.int64) for field in ("address", "groups", "stride", "blocks", "form", "code")]
-)
-"""Where a packed matrix lies, the bytes and blocks of one group, and its `multiplier`."""
 Matrix: TypeAlias = Any
-Activations: TypeAlias = tuple[Array, Array, Array]
-"""For each form, bytes [row, block, byte]. A form that no matrix takes has no rows."""
-
-
-@cache
-def multiplier(name: str) -> Any:
-    return routine(_multiply, types.Opaque(name), *[types.int64] * 7)
-
-
-@cache
-def dequantiser(name: str) -> Any:
-    return routine(_dequantise, types.Opaque(name), *[types.int64] * 3)
 
 
 @kernel
@@ -70,7 +53,7 @@ def multiply(
 
 @kernel
 def dequantise(matrix: Matrix, code: int, row: int, out: Array) -> None:
-    """Set `out` to one row of a matrix, by the `dequantiser` at `code`."""
+    """Set `out` to one row of a matrix, by the routine at `code`."""
     group = matrix.address + row // LANES * matrix.stride
     _call(code, group, matrix.blocks, row % LANES, out.ctypes.data)
 
@@ -87,8 +70,9 @@ def _multiply_alike(inputs: Activations, rows: int, out: Array, a: Any, b: Any) 
 def _call(emit: Emitter) -> None:
     """_call(the address of a routine, its arguments...)"""
     code, *arguments = (emit.number(index) for index in range(len(emit.values)))
-    arguments[0] = _pointer(emit, arguments[0])
-    shape = ir.FunctionType(I8.as_pointer(), [argument.type for argument in arguments])
+    unread = cgutils.alloca_once(emit.ir, I64)  # for its result, and its exception
+    arguments[:1] = unread, unread, _pointer(emit, arguments[0])
+    shape = ir.FunctionType(I32, [argument.type for argument in arguments])
     emit.ir.call(emit.ir.inttoptr(code, shape.as_pointer()), arguments)
 
 
@@ -137,7 +121,7 @@ def _tile(tokens: int) -> Callable[..., Any]:
 _one, _two, _four = _tile(1), _tile(2), _tile(4)
 
 
-def _multiply(
+def multiply_groups(
     a: Any, b: int, blocks: int, rows: int, inputs: int, a_out: int, b_out: int, stride: int
 ) -> None:
     if rows & 1:
@@ -159,6 +143,6 @@ def _block_row(emit: Emitter) -> None:
         target = build.gep(target, [I64(4 * weights.type.count)])
 
 
-def _dequantise(group: Any, blocks: int, lane: int, out: int) -> None:
+def dequantise_row(group: Any, blocks: int, lane: int, out: int) -> None:
     for block in range(blocks):
         _block_row(group, block, lane, out)
