@@ -29,8 +29,9 @@ def test_a_receipt_made_here_recomputes_there(model):
     asked = ["--prompt", "Name a river.", "--system", "", "--max-tokens", 6, "--temperature", 0.8]
     run = json.loads(sakshi("generate", "--model", name, *asked, "--json").stdout)["run"]
     sakshi("export", run, "-o", "call.receipt", "--disclose", "all")
-    found = emulated("neoverse-n1", "sakshi", "verify", "call.receipt", "--recompute", "--json")
-    assert json.loads(found)["recompute_ok"]
+    command = ["sakshi", "verify", "call.receipt", "--recompute", "--json"]
+    for _ in range(2 if model == "random" else 1):  # the second run has only cached machine code
+        assert json.loads(emulated("neoverse-n1", *command))["recompute_ok"]
 
 
 @pytest.mark.parametrize("cpu", CPUS)

@@ -159,7 +159,8 @@ def test_products_follow_the_spec_for_any_block(kind, size):
     matrix, described, _packed = awkward_matrix(kind)
     inputs = awkward_inputs(size)
     expected = [reference.product(matrix, x) for x in inputs]
-    for rows in (1, 2, 3, 4, 7, 13):
+    inputs, expected = np.tile(inputs, (6, 1)), expected * 6
+    for rows in (1, 2, 3, 4, 7, 13, 36, 75):
         quantised, out = activations(rows, 512, [FORMATS[kind].form]), np.empty((rows, 32), "f4")
         product_of(described, inputs[:rows], quantised, out)
         assert_same_bits(out[:, :27], expected[:rows])

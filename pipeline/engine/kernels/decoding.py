@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from numba.core import cgutils
 
 from sakshi.pipeline.engine.formats import Format, offset
 from sakshi.pipeline.engine.kernels.lanes import FLOATS, INTS, emit_halves
@@ -113,3 +114,26 @@ class Block:
         build, unit = self.emit.ir, LANES * self.kind.stored[field].base.itemsize
         moved = build.gep(self.address, [build.zext((more * unit).value, I64) if more else I64(0)])
         return build.gep(moved, [I64(LANES * offset(self.kind.stored, field) + index * unit)])
+
+
+class Decoded:
+    """A `Block` for a loop over tokens. Each value is decoded once, ahead of the loop."""
+
+    def __init__(self, block: Block) -> None:
+        self._block, self._ahead = block, block.emit.ir.block
+
+    def __getattr__(self, name: str) -> Any:
+        member, emit = getattr(self._block, name), self._block.emit
+
+        def decoded(*arguments: Any) -> Any:
+            with emit.ir.goto_block(self._ahead):
+                value = member(*arguments)
+            if isinstance(value, ir.Constant):
+                return value
+            slot = cgutils.alloca_once(emit.ir, value.type)
+            with emit.ir.goto_block(self._ahead):
+                emit.ir.store(value, slot)
+                emit.escape(slot)  # or LLVM would load all at once, and spill them
+            return emit.ir.load(slot)
+
+        return decoded if callable(member) else member

@@ -83,6 +83,12 @@ class Emitter:
         """The number, unknown to LLVM, which therefore cannot unroll a loop of that length."""
         return self.ir.asm(ir.FunctionType(number.type, [number.type]), "", "=r,0", [number], False)
 
+    def escape(self, address: Any) -> None:
+        """Make LLVM keep a local variable in memory."""
+        self.ir.asm(
+            ir.FunctionType(ir.VoidType(), [address.type]), "", "r,~{memory}", [address], True
+        )
+
     def prefetch(self, address: Any) -> None:
         """Start to fetch a cache line. Any address will do: a prefetch never faults."""
         line = self.ir.bitcast(address, I8.as_pointer())

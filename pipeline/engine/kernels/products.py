@@ -12,7 +12,7 @@ from numba.core import cgutils
 
 from sakshi.pipeline.engine.formats import BLOCK, FORMS, Form, offset
 from sakshi.pipeline.engine.kernels import dots
-from sakshi.pipeline.engine.kernels.decoding import PAIRS, Block, Words
+from sakshi.pipeline.engine.kernels.decoding import PAIRS, Block, Decoded, Words
 from sakshi.pipeline.engine.kernels.lanes import FLOATS, INTS, emit_fma
 from sakshi.pipeline.engine.kernels.native import F32, I32, I64
 from sakshi.pipeline.engine.machine import LANES
@@ -26,9 +26,26 @@ _READ_AHEAD = 1024
 def add_products(block: Block, inputs: list[Any], totals: list[Any]) -> None:
     """Add to the total in memory at each of `totals`."""
     product = {Form.WIDE: _wide, Form.NARROW: _narrow, Form.PLAIN: _plain}[block.kind.form]
+    for part, sources in _parts(block, inputs, _UNROLLED):
+        product(block, part, sources, totals)
+
+
+def add_many(block: Block, first: Any, apart: Any, totals: Any, count: Any) -> None:
+    """The same for fours of tokens, whose activations lie `apart`, decoding each weight once."""
+    build = block.emit.ir
+    for part, (source,) in _parts(block, [first], 1):
+        decoded: Any = Decoded(block)
+        with cgutils.for_range_slice(build, I64(0), count, I64(4)) as (start, _):
+            tokens = [build.add(start, I64(token)) for token in range(4)]
+            sources = [build.gep(source, [build.mul(token, apart)]) for token in tokens]
+            _narrow(decoded, part, sources, [build.gep(totals, [token]) for token in tokens])
+
+
+def _parts(block: Block, inputs: list[Any], unrolled: int) -> Iterator[tuple[Words, list[Any]]]:
+    """A loop over the block's parts, each with its place in the tokens' activations."""
     emit, build, parts = block.emit, block.emit.ir, block.kind.columns // BLOCK
-    size = LANES * block.kind.stored.itemsize
-    unrolled = min(parts, _UNROLLED)
+    size, step = LANES * block.kind.stored.itemsize, FORMS[block.kind.form].itemsize
+    unrolled = min(parts, unrolled)
 
     def at(pointer: Any, distance: Words) -> Any:
         return build.gep(pointer, [build.zext(distance.value, I64)])
@@ -40,8 +57,7 @@ def add_products(block: Block, inputs: list[Any], totals: list[Any]) -> None:
             ahead = at(block.address, part * (size // parts) + max(_READ_AHEAD, size))
             for line in range(0, size // parts, 64):
                 emit.prefetch(build.gep(ahead, [I64(line)]))
-            sources = [at(source, part * FORMS[block.kind.form].itemsize) for source in inputs]
-            product(block, part, sources, totals)
+            yield part, [at(source, part * step) for source in inputs]
 
 
 def block_row(block: Block, lane: Any) -> Iterator[Any]:
