@@ -72,12 +72,15 @@ def fetch(authority: str, subject: bytes) -> bytes:
 
 async def _posted(url: str, query: bytes) -> bytes:
     import aiohttp
+    from yarl import URL
+
+    from sakshi.adapters.proxies import proxy_for
 
     headers = {"Content-Type": "application/timestamp-query"}
     timeout, body = aiohttp.ClientTimeout(_TIMEOUT_S), b""
     try:
         async with (
-            aiohttp.ClientSession(timeout=timeout, trust_env=True) as session,
+            aiohttp.ClientSession(timeout=timeout, proxy=proxy_for(URL(url))) as session,
             session.post(url, data=query, headers=headers, allow_redirects=False) as response,
         ):
             if response.status != 200:
@@ -85,7 +88,7 @@ async def _posted(url: str, query: bytes) -> bytes:
             while len(body) <= MAX_SIZE and (chunk := await response.content.read(MAX_SIZE)):
                 body += chunk
     # These errors may quote the URL, and so a password in it.
-    except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
+    except (ValueError, aiohttp.NonHttpUrlClientError):
         raise UsageError("A timestamp authority is an http or https URL.") from None
     except (aiohttp.ClientError, TimeoutError) as error:
         cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__

@@ -15,11 +15,11 @@ import msgpack
 import msgspec
 from blake3 import blake3
 from nacl.signing import SigningKey
-from rfc3161_client import decode_timestamp_response
 
 import sakshi as library
 from fuzz.commands import invoke, sakshi, saved
 from fuzz.evidence import KEY, chained, sealed, unchained
+from sakshi.adapters import rfc3161
 from sakshi.adapters.audit.checkpoints import read_checkpoints
 from sakshi.adapters.audit.reading import LEDGER_FILE
 from sakshi.adapters.keys import KEY_VARIABLE, private_text
@@ -128,7 +128,7 @@ def _endorsed() -> tuple[bytes, list[tuple[str, bytes]]]:
     signed = read_receipt(BytesIO(_made().receipt))[0]
     with TemporaryDirectory() as folder:
         authority = Authority(folder)
-        stamp = authority.reply(query_for(endorsement.subject(signed)).as_bytes())
+        stamp = authority.reply(query_for(endorsement.subject(signed))[0])
         root = authority.root.read_bytes()
     second = endorsement.countersign(signed, 1, 0, 0, SECOND_PARTY)
     return root, [(endorsement.TIMESTAMP, stamp), (endorsement.COUNTERSIGNATURE, second)]
@@ -152,7 +152,7 @@ def endorsed(data: bytes) -> bool:
         "verify", path, *demands, "--countersigned-by", SECOND_PARTY.verify_key.encode().hex()
     ):
         return False
-    said = decode_timestamp_response(stamp).tst_info.as_bytes()
+    said = rfc3161.parse(stamp, endorsement.subject(signed)).info
     assert any(said in content for _, content in attached), "a changed timestamp passed"
     assert any(countersignature[1][-64:] in content for _, content in attached)
     return True

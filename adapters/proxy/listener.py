@@ -84,9 +84,12 @@ class Listener:
             return _error(421, "The proxy does not answer to that Host. See --host.")
         if not all(map(self._is_ours, headers.getall("origin", ()))):
             return _error(403, "The proxy does not answer that Origin. See --host.")
-        given = headers.get("authorization", "").encode(errors="replace")
-        if self.token and not hmac.compare_digest(given, f"Bearer {self.token}".encode()):
-            return _error(401, "The proxy needs its bearer token.")
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        given = f"{scheme.lower()} {token.strip()}".encode(errors="replace")
+        if self.token and not hmac.compare_digest(given, f"bearer {self.token}".encode()):
+            refusal = _error(401, "The proxy needs its bearer token.")
+            refusal.headers["www-authenticate"] = "Bearer"
+            return refusal
         return None
 
     def _is_ours(self, url: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import aiohttp
 from yarl import URL
 
+from sakshi.adapters.proxies import proxy_for
 from sakshi.adapters.proxy import messages as rpc
 from sakshi.adapters.proxy.headers import SESSION, VERSION, mirrors
 from sakshi.adapters.proxy.lines import Lines
@@ -36,7 +37,7 @@ class Remote:
             connector=aiohttp.TCPConnector(limit=0),
             headers={"accept": f"application/json, {_STREAM}", **headers},
             timeout=aiohttp.ClientTimeout(sock_connect=30),
-            trust_env=True,
+            proxy=proxy_for(url),
         )
         self._session: dict[str, str] = {}  # the headers that a handshake settled
         self._tasks: set[asyncio.Task[None]] = set()

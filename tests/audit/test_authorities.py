@@ -1,12 +1,13 @@
 """Timestamps as public authorities make them, and as they must not be made."""
 
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from asn1crypto import tsp
 
 from sakshi.adapters import rfc3161
-from sakshi.adapters.timestamps import accepted, query_for, read_roots, read_stamp
+from sakshi.adapters.timestamps import accepted, fetch, query_for, read_roots, read_stamp
 from tests.support.authority import GRANTED, Authority
 
 SUBJECT = b"a seal"
@@ -73,3 +74,13 @@ def test_the_chain_must_be_valid_at_the_time_that_is_claimed(issuer, days, trust
     info = tsp.TSTInfo.load(info_from(issuer))
     info["gen_time"] = info["gen_time"].native + timedelta(days)
     assert is_trusted(issuer, issuer.signed_by("signer", info.dump())) is trusted
+
+
+def test_an_authority_gets_the_login_in_its_url_and_none_from_netrc(issuer, monkeypatch):
+    Path("netrc").write_text("default login me password hush")
+    monkeypatch.setenv("NETRC", "netrc")
+    with issuer:
+        fetch(issuer.url, SUBJECT)
+        assert issuer.login is None
+        fetch(issuer.url.replace("//", "//a:b@"), SUBJECT)
+        assert issuer.login == "Basic YTpi"

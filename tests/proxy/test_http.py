@@ -35,8 +35,10 @@ def test_only_a_caller_with_the_right_host_origin_and_token_is_served(proxy, mon
             ("content-type", "text/plain", 415),
         ]:
             assert http.post(url, json=message, headers={name: value}).status_code == status
-        assert received() == []
-        reply = http.post(url, json=message, headers={"origin": "https://gate.example"}).json()
+        challenged = http.post(url, json=message, headers={"authorization": ""})
+        assert challenged.headers["www-authenticate"] == "Bearer" and received() == []
+        given = {"origin": "https://gate.example", "authorization": "bearer open-sesame"}
+        reply = http.post(url, json=message, headers=given).json()
     assert reply["id"] == 1 and "PATH" in reply["result"] and "PROXY_TOKEN" not in reply["result"]
 
 
@@ -177,3 +179,13 @@ def test_a_header_or_a_path_that_the_server_quotes_is_not_kept(proxy, home, monk
             assert endings(client.run) == ["raised"]
         server.shutdown()
     assert b"-hush" not in all_bytes(home)
+
+
+def test_a_login_in_netrc_is_sent_to_no_server(proxy, serve, monkeypatch):
+    Path("netrc").write_text("default login me password hush")
+    monkeypatch.setenv("NETRC", str(Path("netrc").absolute()))
+    monkeypatch.setenv("MCP_AUTH", "Bearer ours")
+    server = serve(lambda asked: {"jsonrpc": "2.0", "id": asked.body["id"], "result": {}})
+    for flags in ((), ("--header", "Authorization=MCP_AUTH")):
+        assert "result" in proxy("--url", server.origin, *flags, server=()).ask(request("ping"))
+    assert [a.http.headers.get("Authorization") for a in server.asked] == [None, "Bearer ours"]

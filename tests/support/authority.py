@@ -80,6 +80,7 @@ class Authority:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 assert self.headers["Content-Type"] == "application/timestamp-query"
+                authority.login = self.headers["Authorization"]
                 body = authority.answer(self.rfile.read(int(self.headers["Content-Length"])))
                 self.send_response(200 if body else 503)
                 self.end_headers()
