@@ -13,6 +13,8 @@ from sakshi.adapters.targets.credentials import Masker
 from sakshi.adapters.targets.target import Answered
 
 _ROLES = {AIMessage: "assistant", SystemMessage: "system", ToolMessage: "tool"}
+# As OpenAI, Anthropic, Bedrock and Ollama name it.
+_FINISH_KEYS = "finish_reason", "stop_reason", "stopReason", "done_reason"
 
 
 def as_chat(messages: Iterable[BaseMessage]) -> list[dict[str, Any]]:
@@ -25,7 +27,7 @@ def answered(result: Sequence[BaseMessage], structured: Any) -> Answered:
     about = said.response_metadata
     choice = {
         "message": _chat_message(said) | {"content": str(said.text)},
-        "finish_reason": about.get("finish_reason") or about.get("stop_reason"),
+        "finish_reason": next(filter(None, map(about.get, _FINISH_KEYS)), None),
     }
     served = {
         "model": about.get("model_name"),
