@@ -98,7 +98,7 @@ def _judge_runs(
 
 
 def _checked_files(bundle: ZipFile, seal: Seal) -> set[str]:
-    names = {m.filename for m in bundle.infolist() if m.file_size or not m.is_dir()}
+    names = {m.filename for m in bundle.infolist() if m.file_size or not m.filename.endswith("/")}
     sealed = dict(seal.attachments)
     for name in sorted((names - {LEDGER_FILE}) ^ sealed.keys()):
         change = "removed" if name in sealed else "added"

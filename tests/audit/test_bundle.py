@@ -1,6 +1,6 @@
 import warnings
 from pathlib import Path
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 import pytest
 from hypothesis import given
@@ -114,6 +114,14 @@ def test_every_file_is_covered():
         ):
             rezip(changed)
             assert verdict(BUNDLE, exits=1)["integrity_ok"] is False
+
+
+def test_a_file_with_no_name_is_refused():
+    agent()
+    sakshi("bundle")
+    with ZipFile("bundle.zip", "a") as bundle, bundle.open(ZipInfo(""), "w"):
+        pass
+    assert "was added" in verdict("bundle.zip", exits=1)["reasons"][0]
 
 
 def test_a_zip_that_unpacks_to_too_much_is_refused_unread():
