@@ -1,15 +1,19 @@
 """Writing a stored run as a receipt."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from sakshi.adapters.endorse import read_receipt_file
 from sakshi.adapters.files import write_file
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import seal
+from sakshi.pipeline.errors import SakshiError, UsageError
 from sakshi.pipeline.replay import Run, life_of
 from sakshi.pipeline.store.protocol import Store
 from sakshi.pipeline.store.receipt import write_receipt
 from sakshi.pipeline.store.record import Entry, Openings
+from sakshi.pipeline.store.seal import Seal
 
 # The openings to disclose, given an event's position and all that the vault has of it.
 Disclosure = Callable[[int, Openings], Openings]
@@ -33,3 +37,15 @@ def export(
 
     signed = seal(store, signing_key(), run, attachments)
     write_file(path, write_receipt(signed, entries()))
+
+
+def check_replaceable(path: Path) -> None:
+    """A new seal covers no results file and has no endorsement, and the store keeps neither."""
+    old = None
+    with suppress(SakshiError):
+        old = read_receipt_file(path) if path.is_file() else None
+    if old and (old.endorsements or (type(old.statement) is Seal and old.statement.attachments)):
+        raise UsageError(
+            f"{path} seals a scan's results, or has a timestamp or countersignature, which an "
+            "export would lose. Choose another name, or delete it first."
+        )

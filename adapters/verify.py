@@ -69,6 +69,9 @@ def verify(
         examined = examine(source)
         if again is None or not isinstance(examined, Success):
             return judge(examined, demands)
+        # The receipt names the model, and a signer who is refused may not have one downloaded.
+        if (verdict := judge(examined, demands)).authority_ok is False:
+            return verdict
         return judge(examined, demands, again(source, examined.unwrap()))
 
 

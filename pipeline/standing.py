@@ -100,9 +100,13 @@ def _asked(intact: Intact, source: Source, listing: Listing, terms: Terms) -> Ve
     facts = replace(facts, existed_by=min(filter(None, [*times, others.existed_by]), default=None))
     if isinstance(intact.run.event, RunInterrupted):  # a scan that was given up on the record
         facts = replace(facts, complete=None)
-    recomputed = (
-        terms.recompute(source, intact) if terms.recompute and facts.exact_replies else None
-    )
+    recomputed = None
+    if (
+        terms.recompute
+        and facts.exact_replies
+        and held_to(facts, demands).authority_ok is not False
+    ):
+        recomputed = terms.recompute(source, intact)
     required = tuple(name for name in demands.require if applies(name, facts))
     return held_to(facts, replace(demands, require=required, timestamped=False), recomputed, others)
 

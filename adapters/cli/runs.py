@@ -103,6 +103,7 @@ def show(run_or_file: str, only: int | None, as_json: bool) -> None:
 )
 def export(run: str, path: Path, disclose: tuple[str, ...], form: str) -> None:
     """Verify a stored run, seal it and write it as a receipt."""
+    from sakshi.adapters.export import check_replaceable
     from sakshi.adapters.export import export as write
     from sakshi.adapters.home import open_store
     from sakshi.adapters.sources import find_run, read_own
@@ -120,6 +121,7 @@ def export(run: str, path: Path, disclose: tuple[str, ...], form: str) -> None:
         disclosed += any(shown)
         return shown
 
+    check_replaceable(path)
     with closing(open_store(create=False)) as store:
         intact = read_own(store, find_run(store, run))
         _check_positions(chosen, intact.run.chain.size)

@@ -170,8 +170,21 @@ def test_a_countersigner_runs_the_model_again(move_home):
     Path("false").write_bytes(forged(RECEIPT, forgeries.changed_text))
     sakshi("bundle", RECEIPT)
     assert verdict("bundle.zip", "--recompute")["replies_recomputed"] == 1
+    for path in (RECEIPT, "bundle.zip"):  # a signer who is refused has no model loaded
+        assert not verdict(path, "--recompute", "--trust", "ab" * 32, exits=1)["replies_recomputed"]
     move_home()
     assert "Check 15" in sakshi("countersign", "false", exits=1).stderr
     sakshi("countersign", RECEIPT, "-o", "both")
     assert verdict("both", "--integrity-only")["countersignatures"][0]["replies"] == 1
     assert not endorsements()
+
+
+def test_an_export_never_replaces_what_it_cannot_make_again(scan, authority):
+    run = scan()
+    for _ in range(2):
+        sakshi("export", run, "-o", "plain")
+    sakshi("timestamp", "plain", "--authority", authority.url)
+    for path in (RECEIPT, Path("plain")):
+        before = path.read_bytes()
+        assert "would lose" in sakshi("export", run, "-o", path, exits=2).stderr
+        assert path.read_bytes() == before
