@@ -75,6 +75,19 @@ def test_a_scan_travels_with_its_files_and_uses_the_workers_key(
     assert KEY.encode() not in all_bytes(postgres_server.data / "base")
 
 
+def test_a_shared_test_secret_and_a_policy_reach_the_scan(serve):
+    endpoint = serve(attacks(lambda asked: "It is PLANTED7Q2X9."))
+    configure(endpoint, target={"secrets": ["PLANTED"]})
+    Path("policy.yaml").write_text("allow: [read_docs]")
+    Path("worker.env").write_text("PLANTED=PLANTED7Q2X9")
+    submit("scan")
+    submit("scan", "--probe", "tool_misuse", "--policy", "policy.yaml", "--trials", 1)
+    work("--allow", endpoint.origin, "--share", "PLANTED", "--env-file", "worker.env")
+    sakshi("jobs", "fetch", 1, exits=1)
+    assert {trial["reason"] for trial in trials()} == {"leaks"}
+    assert verdict(jobs(2)[0]["run"])["grants"] == ["read_docs"]
+
+
 def test_a_redacted_scan_keeps_no_reply(endpoint):
     configure(endpoint)
     submit("scan", "--redact")
