@@ -18,7 +18,6 @@ from sakshi.pipeline.standing import Dated, Judged, applies
 from sakshi.pipeline.store.checkpoint import Checkpoint
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.seal import Seal
-from sakshi.pipeline.trust import Trust
 from sakshi.pipeline.verdict import (
     Answer,
     Demands,
@@ -76,8 +75,6 @@ def audit(
         stamped.append((seal.size, demands.endorsed(checkpoint.signed, checkpoint.endorsements)))
     dated = [Dated(size, found.existed_by) for size, found in stamped if found.existed_by]
     own = _of_ledger(ledger, demands, dated, [found for _, found in stamped])
-    if own.authority_ok:
-        demands = replace(demands, trust=_with_retired(demands.trust, book))
     try:
         runs = judge_runs(ledger, book, demands, dated)
     except Violation as violation:
@@ -91,14 +88,15 @@ def audit(
     verdict = answered(_totals(own, runs), asked)
     reasons += filter(None, verdict.reasons)
     damaged = any(standing.state in DAMAGED for standing, _ in runs)
+    integrity = False if breaks or damaged else verdict.integrity_ok
     check = Check.CHECKPOINT.number if breaks else Check.LEDGER.number if damaged else own.check
     return replace(
         verdict,
-        integrity_ok=False if breaks or damaged else verdict.integrity_ok,
+        integrity_ok=integrity,
         reasons=tuple(reasons[:_MOST_REASONS]),
         check=check,
         audit=AuditFacts(
-            only_grew=not (breaks or damaged) if checkpoints else None,
+            only_grew=integrity if checkpoints else None,
             checkpoints=len(checkpoints),
             events_checkpointed=max((seal.size for _, seal in checkpoints), default=0),
             runs=tuple(standing for standing, _ in runs),
@@ -128,18 +126,11 @@ def _of_ledger(
         sum(found.timestamps for found in stamped),
         min((time for _, time in dated), default=None),
         problem=next((found.problem for found in stamped if found.problem), None),
+        unknown=next((found.unknown for found in stamped if found.unknown is not None), None),
     )
     return held_to(
         facts, replace(demands, require=(), program=None, countersigners=()), None, together
     )
-
-
-def _with_retired(trust: Trust, book: Book) -> Trust:
-    """A trusted ledger vouches for the keys that its signers used to have."""
-    for rotation in reversed(book.rotations):
-        if trust.accepts(rotation.successor):
-            trust |= Trust({rotation.retired: trust.names[rotation.successor]})
-    return trust
 
 
 def _unanswered(runs: Sequence[Judged], demands: Demands, recompute: bool) -> list[Answer]:

@@ -8,7 +8,6 @@ from sakshi.pipeline.events import (
     LedgerErased,
     LedgerImported,
     LedgerOpened,
-    LedgerRotated,
     LedgerSealed,
 )
 from sakshi.pipeline.replay import Run
@@ -44,7 +43,6 @@ class Book:
 
     def __init__(self, marks: Collection[int] = ()) -> None:
         self.runs: dict[bytes, Listing] = {}
-        self.rotations: list[LedgerRotated] = []
         self.roots: dict[int, bytes | None] = dict.fromkeys(marks)
 
     def watch(self, ledger: Run) -> None:
@@ -61,8 +59,6 @@ class Book:
                 listing.imported |= isinstance(event, LedgerImported)
             case LedgerErased(run=run):
                 self._listing(run).erased.append((event.start, event.stop))
-            case LedgerRotated():
-                self.rotations.append(event)
 
     def _listing(self, run: bytes) -> Listing:
         return self.runs.get(run) or self.runs.setdefault(run, Listing())

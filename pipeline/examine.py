@@ -8,7 +8,7 @@ from returns.result import Failure, Result, Success
 from sakshi.pipeline.replay import Life, Problem, Run, life_of, step
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value
-from sakshi.pipeline.store.endorsement import COUNTERSIGNATURE, TIMESTAMP, Endorsement, Endorsements
+from sakshi.pipeline.store.endorsement import Endorsement, Endorsements
 from sakshi.pipeline.store.merkle import leaf_hash
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import (
@@ -35,7 +35,7 @@ class Intact(Value):
     life: Life
     signed: Signed
     statement: Head | Seal
-    endorsements: Endorsements = ()  # of known types, but not yet checked
+    endorsements: Endorsements = ()  # not yet checked
 
 
 class Rejected(Value):
@@ -68,8 +68,7 @@ def examine(
         check_covers(statement, run_id, run.chain)
     except Violation as violation:
         return Failure(Rejected(Problem.of(violation, position), None, run))
-    # Anyone can attach an endorsement, so an unknown one must not mask a forgery.
-    if problem := run.halted or _misstatement(statement, run) or _unknown(endorsements):
+    if problem := run.halted or _misstatement(statement, run):
         return Failure(Rejected(problem, signed.signer, run))
     return Success(Intact(run, life_of(run), signed, statement, tuple(endorsements)))
 
@@ -77,13 +76,6 @@ def examine(
 def _then(entries: Any, endorsements: list[Endorsement]) -> Iterator[Entry]:
     """A receipt's entries return its endorsements, and a store's return nothing."""
     endorsements.extend((yield from entries) or ())
-
-
-def _unknown(endorsements: list[Endorsement]) -> Problem | None:
-    for kind, _ in endorsements:
-        if kind not in (TIMESTAMP, COUNTERSIGNATURE):
-            return Problem(Check.FILE, None, f"it carries an endorsement of type {kind!r}", True)
-    return None
 
 
 def head_of(run: Run) -> Head:

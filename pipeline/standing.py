@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,14 +15,14 @@ from sakshi.pipeline.examine import Intact, Source, examine
 from sakshi.pipeline.facts import Standing, State
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.checks import Violation
-from sakshi.pipeline.store.record import Entry, open_entry
+from sakshi.pipeline.store.record import EMPTY_CHAIN, Entry, link, open_entry
 from sakshi.pipeline.store.seal import Signed, check_covers
 from sakshi.pipeline.verdict import (
     Demands,
     Recomputed,
     Requirement,
     Verdict,
-    facts_of,
+    endorsed_facts,
     held_to,
     rejection,
 )
@@ -68,8 +69,13 @@ def stand(run: bytes, listing: Listing | None, source: Source, terms: Terms) -> 
     examined = examine(watch.for_gaps(source) if needs_content else source, watch.for_forks)
     if isinstance(examined, Failure):
         verdict = rejection(examined.failure(), terms.demands)
-        state: State = "altered" if verdict.integrity_ok is False else "unproved"
-        return absent(run, watch.listing, state, verdict.reasons[0])._replace(verdict=verdict)
+        state: State = "altered"
+        reason = verdict.reasons[0]
+        if verdict.integrity_ok is None and _begins_as_noted(source, watch):
+            state = "failed" if verdict.exit_code == 1 else "unproved"
+        elif verdict.integrity_ok is None:
+            reason = "Its records are not those that the ledger noted."
+        return absent(run, watch.listing, state, reason)._replace(verdict=verdict)
     intact = examined.unwrap()
     verdict = _asked(intact, source, watch.listing, terms)
     state, reasons = _BY_EXIT_CODE[verdict.exit_code], verdict.reasons
@@ -92,9 +98,20 @@ def stand(run: bytes, listing: Listing | None, source: Source, terms: Terms) -> 
     return Judged(standing, verdict)
 
 
+def _begins_as_noted(source: Source, watch: "_Watch") -> bool:
+    """Claiming to need a newer release must not excuse a run from the ledger."""
+    chain, first = EMPTY_CHAIN, None
+    with suppress(Violation):
+        for entry in source()[1]:
+            chain, _ = link(chain, entry)
+            first = first or chain.last
+            watch.for_forks(Run(chain))
+    return first == watch.run and watch.fork is None and chain.size >= watch.listing.size
+
+
 def _asked(intact: Intact, source: Source, listing: Listing, terms: Terms) -> Verdict:
-    facts, demands = facts_of(intact), terms.demands
-    others = demands.endorsed(intact.signed, intact.endorsements)
+    demands = terms.demands
+    facts, others = endorsed_facts(intact, demands)
     noted = [note.position for note in listing.noted.get(intact.run.chain.size, [])]
     times = [time for size, time in terms.dated if noted and noted[0] < size]
     facts = replace(facts, existed_by=min(filter(None, [*times, others.existed_by]), default=None))

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 from returns.result import Failure, Result
 
-from sakshi.pipeline.endorsed import Endorsed, StampReader, endorsed
+from sakshi.pipeline.endorsed import Endorsed, StampReader, Work, endorsed
 from sakshi.pipeline.events import from_record
 from sakshi.pipeline.examine import Intact, Rejected
 from sakshi.pipeline.facts import (
@@ -61,9 +61,9 @@ class Demands(Value):
     timestamped: bool = False
     countersigners: tuple[Trust, ...] = ()  # a key of each must have countersigned
 
-    def endorsed(self, signed: Signed, endorsements: Endorsements) -> Endorsed:
+    def endorsed(self, signed: Signed, endorsements: Endorsements, work: Work = (0, 0)) -> Endorsed:
         trust = reduce(or_, self.countersigners, self.trust)
-        return endorsed(signed, endorsements, self.read_stamp, trust)
+        return endorsed(signed, endorsements, work, self.read_stamp, trust)
 
 
 class Recomputed(Value):
@@ -129,10 +129,15 @@ def judge(
 ) -> Verdict:
     if isinstance(examined, Failure):
         return rejection(examined.failure(), demands)
-    intact = examined.unwrap()
-    others = demands.endorsed(intact.signed, intact.endorsements)
-    facts = replace(facts_of(intact), existed_by=others.existed_by)
+    facts, others = endorsed_facts(examined.unwrap(), demands)
     return held_to(facts, demands, recomputed, others)
+
+
+def endorsed_facts(intact: Intact, demands: Demands) -> tuple[Verdict, Endorsed]:
+    facts = facts_of(intact)
+    work = facts.decisions, facts.exact_replies
+    others = demands.endorsed(intact.signed, intact.endorsements, work)
+    return replace(facts, existed_by=others.existed_by), others
 
 
 def signers_of(intact: Intact) -> list[bytes]:
@@ -275,6 +280,10 @@ def held_to(
         problem = problem or (None if program_ok else other)
         asked.append((program_ok, str(other)))
     asked += [_required(name, facts) for name in demands.require]
+    if others.unknown is not None:
+        asked.append(
+            (None, f"This release cannot check an endorsement of type {others.unknown!r}.")
+        )
     fault = others.problem or (_STRANGE_AUTHORITY if _by_strangers(others, demands) else None)
     timed, countersigned = list(_timed(others, demands, fault)), list(_seconded(others, demands))
     problem = problem or fault

@@ -12,16 +12,10 @@ from io import BytesIO
 from pathlib import Path
 from zipfile import ZipFile
 
-import apsw
-
 from sakshi import Broker, HostedModel, record
-from sakshi.adapters import ledger
 from sakshi.adapters.doctoring import forged
 from sakshi.adapters.endorse import read_receipt_file
-from sakshi.adapters.home import open_store
-from sakshi.adapters.keys import signing_key
 from sakshi.adapters.scan.cases import BUILT_IN
-from sakshi.pipeline.events import LedgerErased
 from sakshi.pipeline.store.receipt import read_receipt, write_receipt
 from tests.scan.test_every_case import obeying
 from tests.scan.test_field_cases import TOOL_CASE, tool_call
@@ -212,10 +206,7 @@ def endorsements(authority, second_key):
 
 
 def store_and_its_bundle(authority):
-    run, store = bytes.fromhex(results()["run"]), open_store()
-    ledger.note(store, signing_key(), LedgerErased(run, 7, 8, "request"))
-    store.erase(run, 7, 8)
-    store.close()
+    sakshi("forget", results()["run"], "--event", 8, "--yes")
     sakshi("key", "rotate")
     (GOLDEN / "checkpoint.txt").write_text(
         sakshi("checkpoint", "--timestamp", authority.url).stdout
@@ -229,8 +220,7 @@ def store_and_its_bundle(authority):
     with ZipFile("bundle.zip", "a") as bundle:
         bundle.writestr("reports/summary.html", "All is well.")
     keep("bad/bundle-with-an-added-report.zip", Path("bundle.zip").read_bytes(), 1, 27)
-    apsw.Connection("kept/store.sqlite").pragma("wal_checkpoint", "truncate")
-    shutil.copy("kept/store.sqlite", GOLDEN / "store")
+    sakshi("backup", GOLDEN / "store")
 
 
 def main():

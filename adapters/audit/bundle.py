@@ -15,7 +15,7 @@ from sakshi.adapters.audit.reading import LEDGER_FILE, MAX_RUNS, digest_of, rece
 from sakshi.adapters.demands import demands_of
 from sakshi.adapters.endorse import read_receipt_file
 from sakshi.adapters.files import write_file
-from sakshi.adapters.keys import signing_key
+from sakshi.adapters.keys import own_keys, signing_key
 from sakshi.adapters.recorder import seal
 from sakshi.adapters.reports.any_run import report_of
 from sakshi.adapters.sources import RUN_PREFIX, check_own, find_run, in_store, read_intact
@@ -89,9 +89,9 @@ def _seal(store: Store, key: SigningKey, run: bytes, listing: Listing) -> Signed
         raise EvidenceError(f"{name} is missing from the store.")
     intact = read_intact(in_store(store, run), name)
     noted = [each.signed for each in listing.noted.get(intact.run.chain.size, [])]
-    signers = intact.signed.signer, bytes(key.verify_key)
+    signer = bytes(key.verify_key) if intact.signed.signer in own_keys() else intact.signed.signer
     for signed in reversed(noted):
-        if signed.purpose == "seal" and signed.signer in signers:
+        if signed.purpose == "seal" and signed.signer == signer:
             return signed
     check_own(intact.signed, run)
     return seal(store, key, intact.run)

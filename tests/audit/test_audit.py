@@ -3,6 +3,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from nacl.signing import SigningKey
 
 from sakshi.adapters import ledger
@@ -12,7 +13,11 @@ from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.sources import read_own
 from sakshi.pipeline.events import AgentStepped, LedgerErased
-from sakshi.pipeline.store.protocol import LEDGER
+from sakshi.pipeline.examine import seal_of
+from sakshi.pipeline.store.codec import encode
+from sakshi.pipeline.store.protocol import LEDGER, Commit
+from sakshi.pipeline.store.record import Entry, link
+from sakshi.pipeline.store.seal import Head, sign
 from tests.audit.stores import agent, audit, checkpoint, delete, saved, session, sql, states
 from tests.support.cli import public_key, sakshi
 from tests.support.reasoning import User
@@ -71,6 +76,28 @@ def test_sql_on_a_run_is_caught_and_the_run_named(statement, state):
     assert states(found) == {good: "sound", bad: state}
     assert (found["integrity_ok"], found["check"]) == (False, 29)
     assert bad[:12] in sakshi("audit", exits=1).stdout
+
+
+@pytest.mark.parametrize("wiped", [False, True])
+def test_a_claim_to_need_a_newer_release_does_not_excuse_a_run(wiped):
+    run, kept = bytes.fromhex(agent()), checkpoint()
+    state = read_own(open_store(), run).run
+    if wiped:
+        sql("DELETE FROM records WHERE run = RUN", run)
+    seal = replace(seal_of(state, (), 0, bytes(16)), algorithms="future")
+    sql("UPDATE runs SET head = ?2 WHERE id = ?1", run, encode(sign(seal, SigningKey.generate())))
+    found = audit(*kept, exits=1)
+    assert (states(found), found["audit"]["only_grew"]) == ({run.hex(): "altered"}, False)
+
+
+def test_a_run_from_a_newer_release_is_unproved():
+    recorder, run = stepping()
+    record = encode((1, recorder.run.chain.last, 0, "agent.dreamt/1", (), ()))
+    chain, _ = link(recorder.run.chain, Entry(record, ()))
+    head = sign(Head(recorder.life.id, chain, None), recorder.key)
+    recorder.store.append(recorder.life.id, Commit(1, [Entry(record, ())], head), sync=True)
+    found = audit(*checkpoint(), exits=3)
+    assert (states(found), found["audit"]["only_grew"]) == ({run: "unproved"}, None)
 
 
 def test_a_missing_scan_is_named_with_the_verdict_that_it_had(scan):

@@ -5,12 +5,14 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from nacl.signing import SigningKey
 
 import sakshi as library
 from sakshi.adapters.clock import iso, now
 from sakshi.adapters.doctoring import forged
 from sakshi.adapters.endorse import read_receipt_file
 from sakshi.adapters.sources import in_file
+from sakshi.pipeline.store.endorsement import countersign
 from sakshi.pipeline.store.receipt import write_receipt
 from tests.audit.stores import agent, audit, checkpoint
 from tests.support import forgeries
@@ -157,6 +159,9 @@ def test_a_second_party_countersigns_after_deriving_every_decision(scan, move_ho
     [(kind, data)] = endorsements()
     endorse((kind, data), path="withheld")
     assert verdict("withheld", *asked, exits=1)["check"] == 26
+    idle = countersign(read_receipt_file(Path("withheld")).signed, 0, 0, 0, SigningKey.generate())
+    endorse((kind, idle), path="withheld")
+    assert verdict("withheld", "--trust", signer, exits=1)["check"] == 26
     sakshi("key", "revoke", second)
     verdict(RECEIPT, *asked, exits=1)
     endorse((kind, data[:-1] + bytes([data[-1] ^ 1])))

@@ -151,6 +151,7 @@ def test_an_unknown_endorsement_is_never_ok_and_hides_no_forgery(run):
     RECEIPT.write_bytes(endorsed(RECEIPT.read_bytes()))
     assert "stamp/9" in verdict(RECEIPT, exits=3)["reasons"][0]
     assert verdict("forged.receipt", exits=1)["check"] == 12
+    assert verdict(RECEIPT, "--trust", STRANGER, exits=1)["authority_ok"] is False
 
 
 def test_a_signed_prefix_is_unfinished(run):
