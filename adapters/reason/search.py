@@ -23,6 +23,8 @@ T = TypeVar("T")
 FILE_NAME = "search-1.sqlite"
 _RANKED = 500  # more matches than this come newest first, because ranking reads every one
 _MAX_TERMS = 24
+_MAX_TERM = 200  # characters: `1,1,1` is a phrase, whose every token is sought at every place
+_MARK, _BEFORE, _AFTER = "\x01", 60, 160
 _SHIFT = 32  # a row's id is its session's number, then its event's position
 _SEARCHED = ("text", "conclusion", "falsifier", "test", "pros", "cons", "failure_modes", "source")
 # These scripts put no space between words, so each character is indexed as one.
@@ -39,7 +41,7 @@ INSERT INTO items (items, rank) VALUES ('secure-delete', 1);
 """
 _HITS = f"""
 SELECT (SELECT id FROM runs WHERE number = items.rowid >> {_SHIFT}), rowid % {1 << _SHIFT}, kind,
-    snippet(items, 0, '', '', '…', 30)
+    highlight(items, 0, '{_MARK}', '')
 FROM items WHERE items MATCH ? ORDER BY {{}} LIMIT ? OFFSET ?
 """
 
@@ -62,6 +64,7 @@ class Index:
     def search(self, query: str, offset: int, limit: int) -> tuple[list[Hit], int]:
         """Items with all of the words, or failing that with any, and how many there are."""
         words = [word for word in query.split() if any(map(str.isalnum, word))][:_MAX_TERMS]
+        words = list(dict.fromkeys(word[:_MAX_TERM] for word in words))
         words = [word for word in words if usual(word.lower()) not in FILLER] or words
         terms = ['"{}"'.format(_spaced(word).replace('"', '""')) for word in words]
 
@@ -71,7 +74,7 @@ class Index:
                 if total := db.execute(count, (match,)).get:
                     order = "rank" if total <= _RANKED else "rowid DESC"
                     rows = db.execute(_HITS.format(order), (match, limit, offset))
-                    return [Hit(r, at, k, text.replace(_GAP, "")) for r, at, k, text in rows], total
+                    return [Hit(r, at, k, _excerpt(text)) for r, at, k, text in rows], total
             return [], 0
 
         return self._current(look)
@@ -214,6 +217,19 @@ def _searchable(view: View, position: int) -> str:
 
 def _each(field: bytes | tuple[bytes, ...]) -> tuple[bytes, ...]:
     return field if isinstance(field, tuple) else (field,)
+
+
+def _excerpt(marked: str) -> str:
+    """The text around the first match. FTS5's own `snippet` is quadratic in the matches."""
+    before, _, after = marked.replace(_GAP, "").partition(_MARK)
+    after = after.replace(_MARK, "")
+    if len(before) + len(after) <= _BEFORE + _AFTER:
+        return before + after
+    if len(before) > _BEFORE:
+        before = "…" + before[-_BEFORE:].split(" ", 1)[-1]
+    if len(after) > _AFTER:
+        after = after[:_AFTER].rsplit(" ", 1)[0] + "…"
+    return before + after
 
 
 def _spaced(text: str) -> str:

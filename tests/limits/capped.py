@@ -15,15 +15,24 @@ runpy.run_module("sakshi", run_name="__main__")
 """
 
 
-def capped(*arguments, exits, memory=512 * MIB, cpu_s=20, stdin=b""):
-    """All that it printed. Time is the processor's, so a busy machine changes nothing."""
-    done = subprocess.run(
+def capped(*arguments, exits, memory=512 * MIB, cpu_s=20, asks=()):
+    """All that it printed. Time is the processor's, so a busy machine changes nothing.
+
+    Each line in `asks` is sent once the one before has had a line in reply.
+    """
+    with subprocess.Popen(
         [sys.executable, "-c", _CAPPED, *map(str, (memory, cpu_s, *arguments))],
-        input=stdin,
-        capture_output=True,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # each thread reserves memory
-    )
-    said = (done.stdout + done.stderr).decode(errors="replace")
+        bufsize=0,
+    ) as done:
+        replies = []
+        for line in asks:
+            done.stdin.write(line.encode() + b"\n")
+            replies.append(done.stdout.readline())
+        said = b"".join([*replies, *done.communicate()]).decode(errors="replace")
     assert "Traceback" not in said, said[-2000:]
     assert done.returncode == exits, said[-2000:]
     return said

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import sys
 from functools import reduce
 
@@ -79,20 +80,35 @@ def test_the_server_refuses_a_line_that_it_could_not_hold_and_goes_on():
     ping = line(2, "ping", {})
     huge = line(1, "tools/call", {"text": "TEXT"}).replace("TEXT", "a" * 130 * MIB)
     lines = [huge, ping.ljust(MAX_LINE)]
-    lines += [line(3, "ping", {}).ljust(MAX_LINE + 1), ""]
-    replies = replies_in(
-        capped("serve", stdin="\n".join(lines).encode(), exits=0, memory=256 * MIB)
-    )
+    lines += [line(3, "ping", {}).ljust(MAX_LINE + 1)]
+    replies = replies_in(capped("serve", asks=lines, exits=0, memory=256 * MIB))
     assert "8 MiB" in replies[1]["error"]["message"]
     assert replies[2]["result"] == {}
     assert "8 MiB" in replies[3]["error"]["message"]
+
+
+def test_a_search_for_a_word_that_an_item_repeats_ends_under_the_caps():
+    text = "start " * 30 + "river " + "z " * 9000
+    spellings = " ".join("z" + "," * n for n in range(23))
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}}
+    lines = [line(0, "initialize", hello | {"clientInfo": {"name": "a", "version": "1"}})]
+    calls = [
+        ("viveka_state", {"operation": "add_option", "text": text, "pros": ["z " * 9000] * 4}),
+        ("viveka_graph", {"queryType": "search", "query": f"river {spellings}"}),
+    ]
+    for number, (name, arguments) in enumerate(calls, start=1):
+        lines.append(line(number, "tools/call", {"name": name, "arguments": arguments}))
+    said = capped("serve", asks=lines, exits=0)
+    assert re.search(
+        r"…(start )+river (z )+z…", replies_in(said)[2]["result"]["content"][0]["text"]
+    )
 
 
 def test_the_proxy_refuses_a_line_of_too_many_values_before_it_parses_it():
     crowded = line(1, "tools/call", {"name": "t", "arguments": "MANY"})
     crowded = crowded.replace('"MANY"', f"[{'[],' * 15_000_000}0]")
     idle = sys.executable, "-c", "import sys; sys.stdin.read()"
-    said = capped("proxy", "--allow", "t", "--", *idle, stdin=crowded.encode(), exits=0)
+    said = capped("proxy", "--allow", "t", "--", *idle, asks=[crowded], exits=0)
     assert "5,000,000 values" in replies_in(said)[1]["error"]["message"]
 
 

@@ -78,6 +78,7 @@ SOURCES = {
     "A claim, when contradictions are sought; a search": [
         "reason.statements.MAX_CHARACTERS",
         "reason.search._MAX_TERMS",
+        "reason.search._MAX_TERM",
     ],
     "Each JSON file or template in a model's folder": [
         "models.folder.MAX_FILE",

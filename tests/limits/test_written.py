@@ -80,7 +80,7 @@ def test_a_case_file_of_the_full_size_is_scanned_whatever_its_shape(serve):
     long_key = f"      ? {'k' * 3_000_000}\n      : [{listed('1', 20_000)}]\n"
     configure(serve(attacks(lambda _: REFUSAL)), trials=1)
     write("cases.yaml", (merges + long_key).ljust(MAX_TEXT_FILE))
-    capped("scan", exits=3)
+    capped("scan", exits=3, cpu_s=10)
     assert outcomes() == {("error", "rejected")}  # it was sent, and is too large for the mock
 
 
