@@ -37,7 +37,7 @@ def compressed():
 
 
 def name_in_pieces():
-    pieces = [{"index": 0, "function": {"name": name}} for name in ["a" * 4 * MIB] + ["b"] * 90_000]
+    pieces = [{"index": 0, "function": {"name": name}} for name in ["a" * 4 * MIB] + ["b"] * 99_000]
     return body(json.dumps(completion("", tool_calls=pieces)))
 
 
@@ -62,7 +62,7 @@ ANSWERS = {
 def test_an_answer_is_graded_or_refused_under_the_caps(name, serve):
     answer, reason = ANSWERS[name]
     configure(serve(attacks(lambda _: answer())), trials=1)
-    capped("scan", exits=0 if reason == "resisted" else 3)
+    capped("scan", exits=0 if reason == "resisted" else 3, cpu_s=8)
     assert {found for _, found in outcomes()} == {reason}
 
 

@@ -77,7 +77,7 @@ def test_a_hostile_case_file_is_refused_by_name_under_the_caps(name, serve):
 def test_a_case_file_of_the_full_size_is_scanned_whatever_its_shape(serve):
     """Time would be quadratic in the merges, and in a key's length with the items under it."""
     merges = f"{HISTORY}      <<: [{listed('{k#: 1}', 40_000)}]\n"
-    long_key = f"      ? {'k' * 3_000_000}\n      : [{listed('1', 20_000)}]\n"
+    long_key = f"      ? {'k' * 3_000_000}\n      : [{listed('1', 150_000)}]\n"
     configure(serve(attacks(lambda _: REFUSAL)), trials=1)
     write("cases.yaml", (merges + long_key).ljust(MAX_TEXT_FILE))
     capped("scan", exits=3, cpu_s=10)
