@@ -49,6 +49,7 @@ def main() -> None:
 
     scripts = {
         "sakshi": OURS.format(str(smollm_gguf())),
+        "sakshi, by its Hugging Face id": OURS.format(SMOLLM),
         "llama.cpp": PEER.format(str(smollm_gguf())),
     }
     rounds = [[first_token(script) for script in scripts.values()] for _ in range(5)]

@@ -1,6 +1,5 @@
 """A GGUF file's vocabulary as a `tokenizers` definition that gives llama.cpp's ids."""
 
-import json
 import re
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -93,7 +92,7 @@ def gguf_chat(file: Gguf, size: int) -> Chat:
             raise unreadable(path, "its tokenizer does not fit its own vocabulary, or the model's")
         if len(set(words) - {""}) < len(words) - words.count(""):
             raise unreadable(path, "its vocabulary lists a token twice")
-        definition = json.dumps(_definition(v, words))
+        definition = msgspec.json.encode(_definition(v, words)).decode()
         tokenizer = (
             _Pieces(definition, words, v.add_space_prefix)
             if v.model == b"llama"

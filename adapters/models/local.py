@@ -1,6 +1,7 @@
 """A local model, from its name to its replies."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
@@ -16,10 +17,11 @@ from sakshi.adapters.models.quantised import load_weights
 from sakshi.adapters.models.threads import Threads, default_threads
 from sakshi.pipeline.engine.batch import Batch
 from sakshi.pipeline.engine.jobs import REGIME, Generation, Job
+from sakshi.pipeline.engine.machine import Array
 from sakshi.pipeline.engine.recompute import recompute
 from sakshi.pipeline.engine.reply import Model, Runner
 from sakshi.pipeline.engine.scheduler import Limits, Scheduler
-from sakshi.pipeline.engine.weights import Shape, Weights, arrange
+from sakshi.pipeline.engine.weights import Shape, Tensor, Weights, arrange
 from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.events import Conditions
 
@@ -126,12 +128,20 @@ def load_model(
 
 def _gguf(path: Path, progress: Progress) -> tuple[Shape, Chat, Weights, bytes]:
     source = GgufWeights(file := read_gguf(path))
-    chat = gguf_chat(file, source.shape.vocabulary)
-    CODE.prepare(source.kinds(), progress)
-    if (size := sum(stored.room for stored in file.tensors.values())) > _LARGE:
-        progress(f"Loading {size / 1e9:.1f} GB of weights")
-    with ieee_floats():
-        return source.shape, chat, *arrange(CODE, source.shape, source.read, source.kind)
+
+    def read(tensor: Tensor) -> Array:
+        if chat.done():
+            chat.result()  # so that a refused tokenizer does not wait for gigabytes of weights
+        return source.read(tensor)
+
+    with ThreadPoolExecutor(1) as beside:  # a small model's tokenizer takes as long as its weights
+        chat = beside.submit(gguf_chat, file, source.shape.vocabulary)
+        CODE.prepare(source.kinds(), progress)
+        if (size := sum(stored.room for stored in file.tensors.values())) > _LARGE:
+            progress(f"Loading {size / 1e9:.1f} GB of weights")
+        with ieee_floats():
+            weights, digest = arrange(CODE, source.shape, read, source.kind)
+    return source.shape, chat.result(), weights, digest
 
 
 def _folder(name: str, progress: Progress) -> tuple[Shape, Chat, Weights, bytes]:

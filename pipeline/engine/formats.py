@@ -80,9 +80,10 @@ def pack(stored: Array, packed: Array) -> None:
     layout = [(name, stored.dtype[name].base, (*stored.dtype[name].shape, LANES)) for name in names]
     target, whole = packed.view(layout).reshape(-1, blocks), rows // LANES
     step = max(1, 2**14 // stored[0].nbytes)  # groups at a time, so that they stay in the cache
+    source = stored[: whole * LANES].reshape(whole, LANES, blocks)
+    fields = [(target[name][:whole], np.moveaxis(source[name], 1, -1)) for name in names]
     for start in range(0, whole, step):
-        source = stored[start * LANES : min(start + step, whole) * LANES].reshape(-1, LANES, blocks)
-        for name in names:
-            target[name][start : start + len(source)] = np.moveaxis(source[name], 1, -1)
+        for into, values in fields:
+            into[start : start + step] = values[start : start + step]
     for name in names if rows % LANES else ():
         target[name][whole, ..., : rows % LANES] = np.moveaxis(stored[name][whole * LANES :], 0, -1)
