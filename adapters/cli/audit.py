@@ -6,16 +6,17 @@ from pathlib import Path
 
 import click
 
+from sakshi.adapters.cli import completion, output
 from sakshi.adapters.cli import evidence_options as options
-from sakshi.adapters.cli import output
-from sakshi.adapters.cli.output import PATH, counted, note, say
+from sakshi.adapters.cli.output import PATH, counted, note, result
 from sakshi.adapters.cli.verify import show
 from sakshi.pipeline.errors import UsageError
 
 
 @click.command()
 @options.timestamp
-def checkpoint(authority: str | None) -> None:
+@output.as_json
+def checkpoint(authority: str | None, as_json: bool) -> None:
     """Print one signed line that fixes all that the store holds now. Keep it somewhere else."""
     from sakshi.adapters.audit.checkpoints import caught_up, checkpoint_of, read_ledger
     from sakshi.adapters.home import open_store
@@ -25,7 +26,8 @@ def checkpoint(authority: str | None) -> None:
     with closing(open_store(create=False)) as store:
         (book, before), key = read_ledger(store), signing_key()
         ledger = caught_up(store, key, book, before)
-    say(write_checkpoint(checkpoint_of(ledger, key, authority)))
+    line = write_checkpoint(checkpoint_of(ledger, key, authority))
+    result(as_json, {"checkpoint": line, "runs": len(book.runs)}, line)
     note(f"It covers {counted(len(book.runs), 'run')}. Keep it where this store's writers cannot.")
 
 
@@ -60,7 +62,9 @@ def audit(
 
 
 @click.command()
-@click.argument("runs", nargs=-1, metavar="[RUN_OR_RECEIPT]...")
+@click.argument(
+    "runs", nargs=-1, metavar="[RUN_OR_RECEIPT]...", shell_complete=completion.runs_or_files
+)
 @click.option(
     "-o", "--output", "path", type=PATH, default="bundle.zip", help="[default: bundle.zip]"
 )
@@ -95,6 +99,3 @@ def bundle(
         note(f"Left out: {reason}")
     note(f"Wrote {path}.")
     sys.exit(1 if left_out or verdict.exit_code == 1 else 0)
-
-
-COMMANDS = (checkpoint, audit, bundle)

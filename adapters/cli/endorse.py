@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
+from sakshi.adapters.cli import completion, output
 from sakshi.adapters.cli import evidence_options as options
-from sakshi.adapters.cli import output
 from sakshi.adapters.cli.output import PATH, counted, note
 from sakshi.pipeline.errors import UsageError
 
@@ -45,7 +45,11 @@ def timestamp(
 @click.command()
 @click.argument("receipt", type=PATH)
 @click.option(
-    "--trust", multiple=True, metavar="KEY", help="Refuse unless this key signed it. Repeatable."
+    "--trust",
+    multiple=True,
+    metavar="KEY",
+    shell_complete=completion.files,
+    help="Refuse unless this key signed it. Repeatable.",
 )
 @options.model
 @options.threads
@@ -64,6 +68,3 @@ def countersign(
     replies = counted(found.replies_recomputed, "reply", "replies")
     note(f"Recomputed {counted(found.decisions, 'decision')} and {replies}.")
     note(f"Countersigned {out or receipt}.")
-
-
-COMMANDS = (timestamp, countersign)

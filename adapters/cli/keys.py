@@ -4,7 +4,8 @@ from contextlib import closing
 
 import click
 
-from sakshi.adapters.cli.output import note, say
+from sakshi.adapters.cli import output
+from sakshi.adapters.cli.output import note, result, say
 from sakshi.pipeline.errors import UsageError
 
 
@@ -14,27 +15,32 @@ def key() -> None:
 
 
 @key.command()
-def show() -> None:
+@output.as_json
+def show(as_json: bool) -> None:
     """Print the public key that signs here, for others to pass to --trust."""
     from sakshi.adapters.keys import signing_key
 
-    say(bytes(signing_key().verify_key).hex())
+    public = bytes(signing_key().verify_key).hex()
+    result(as_json, {"public_key": public}, public)
 
 
 @key.command()
-def new() -> None:
+@output.as_json
+def new(as_json: bool) -> None:
     """Print a new private key, for SAKSHI_SIGNING_KEY in CI. Nothing is stored or replaced."""
     from nacl.signing import SigningKey
 
     from sakshi.adapters.keys import KEY_VARIABLE, private_text
 
     made = SigningKey.generate()
-    say(private_text(made))
-    note(f"Keep that secret, as {KEY_VARIABLE}. Its public key is {bytes(made.verify_key).hex()}")
+    private, public = private_text(made), bytes(made.verify_key).hex()
+    result(as_json, {"private_key": private, "public_key": public}, private)
+    note(f"Keep that secret, as {KEY_VARIABLE}. Its public key is {public}")
 
 
 @key.command()
-def rotate() -> None:
+@output.as_json
+def rotate(as_json: bool) -> None:
     """Replace this home's key, and print the new public key. What the old one signed stays good."""
     from sakshi.adapters import keys, ledger
     from sakshi.adapters.home import open_store
@@ -44,7 +50,8 @@ def rotate() -> None:
         ledger.store_id(store, keys.signing_key())  # a store that cannot be written stops us here
         retired, successor = keys.rotate()
         ledger.note(store, successor, LedgerRotated(retired, bytes(successor.verify_key)))
-    say(bytes(successor.verify_key).hex())
+    public = bytes(successor.verify_key).hex()
+    result(as_json, {"public_key": public, "retired": retired.hex()}, public)
     note(f"Retired {retired.hex()}. If it was stolen, `sakshi key revoke` it too.")
 
 
@@ -87,9 +94,20 @@ def revoke(public: str, since: str | None) -> None:
 
 
 @key.command("list")
-def list_() -> None:
+@output.as_json
+def list_(as_json: bool) -> None:
     """Print the keys that this home trusts and has revoked, as a trust file."""
     from sakshi.adapters.keys import home_trust
     from sakshi.adapters.trust_file import lines_of
 
-    say(*lines_of(home_trust()))
+    known = home_trust()
+    listed = [
+        {
+            "public_key": public.hex(),
+            "name": known.names.get(public) or None,
+            "trusted": known.accepts(public),
+            "revoked_since": known.revoked.get(public),
+        }
+        for public in {**known.names, **known.revoked}
+    ]
+    result(as_json, listed, *lines_of(known))

@@ -3,7 +3,6 @@
 import gc
 import io
 import sys
-import traceback
 from typing import Any
 
 import click
@@ -24,15 +23,78 @@ from sakshi.adapters.cli import (
     store,
     verify,
 )
-from sakshi.adapters.cli.output import note
+from sakshi.adapters.cli.output import note, write
 from sakshi.pipeline.errors import EvidenceError, SakshiError
 from sakshi.pipeline.store.checks import Violation
 
 INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_SECTIONS: dict[str, dict[click.Command, str]] = {
+    "Scan a model or an endpoint": {
+        demo.demo: "See it all work, on a small local model",
+        scan.init: "Write a starter config",
+        scan.scan: "Attack the target, and write results and a signed receipt",
+        report.compare: "List what changed between two scans",
+    },
+    "Record agents, reasoning and models": {
+        proxy.proxy: "Gate and record the tools of an MCP server",
+        proxy.accept: "Review the tool definitions that changed behind a proxy",
+        serve.serve: "Run the MCP reasoning server",
+        serve.config: "Print an MCP client's configuration for that server",
+        generate.generate: "Make one recorded call to a local model",
+    },
+    "Look at runs": {
+        runs.runs: "List the runs in the store",
+        runs.show: "Print a run's events",
+        report.report: "Render a run as HTML, Markdown, SARIF or JUnit",
+    },
+    "Share and check evidence": {
+        verify.verify: "Check a receipt, a bundle or a stored run",
+        runs.export: "Write a run's receipt",
+        runs.disclose: "Write the proof of one event",
+        audit.bundle: "Write one zip for an auditor",
+        endorse.timestamp: "Attach a third party's timestamp to a receipt",
+        endorse.countersign: "Recompute another's receipt, and sign that it holds",
+        keys.key: "Show, make, rotate, trust and revoke keys",
+    },
+    "Look after the store": {
+        audit.audit: "Verify every run, and that none is missing",
+        audit.checkpoint: "Print a signed line that fixes what the store holds",
+        store.import_: "Copy a receipt's run into the store",
+        store.seal: "Seal a run whose process died",
+        store.forget: "Erase a run's content",
+        store.retention: "Show or set how long content is kept",
+        store.backup: "Copy the store",
+        store.restore: "Copy a backup into an empty store",
+    },
+    "Share work among machines": {
+        fleet.submit: "Queue a scan or a recomputation",
+        fleet.worker: "Run queued jobs",
+        fleet.jobs: "Watch jobs, and get what they made",
+    },
+}
 
 
 class _Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, section in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{c.name:{width}}", does) for c, does in section.items()])
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command:
+            _mend_help(command, ctx)
+        return name, command, rest
+
+    def get_help_option(self, ctx: click.Context) -> click.Option | None:
+        if option := super().get_help_option(ctx):
+            option.callback = _print_help
+        return option
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -50,35 +112,44 @@ class _Commands(click.Group):
             ctx.exit(INTERRUPTED)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="sakshi")
+def _print_version(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked and not ctx.resilient_parsing:
+        write(f"sakshi, version {__version__}\n")
+        ctx.exit()
+
+
+def _print_help(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked and not ctx.resilient_parsing:
+        write(f"{ctx.get_help()}\n")
+        ctx.exit()
+
+
+def _mend_help(command: click.Command, ctx: click.Context) -> None:
+    """Click would cut summaries short, and would fail if the help's reader has gone away."""
+    command.short_help = command.get_short_help_str(sys.maxsize)
+    if option := command.get_help_option(ctx):
+        option.callback = _print_help
+    for subcommand in getattr(command, "commands", {}).values():
+        _mend_help(subcommand, ctx)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[command for section in _SECTIONS.values() for command in section],
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="`sakshi COMMAND --help` says more. A run is named by the first 4 or more digits of its "
+    "id. Most commands take --json.",
+)
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and exit.",
+)
 def cli() -> None:
     """Evidence for AI systems. Start with `sakshi demo`, or `sakshi init` for your own endpoint."""
-
-
-for command in (
-    demo.demo,
-    scan.init,
-    scan.scan,
-    report.report,
-    report.compare,
-    verify.verify,
-    runs.runs,
-    runs.show,
-    runs.export,
-    runs.disclose,
-    generate.generate,
-    proxy.proxy,
-    proxy.accept,
-    serve.serve,
-    serve.config,
-    keys.key,
-    *endorse.COMMANDS,
-    *audit.COMMANDS,
-    *store.COMMANDS,
-    *fleet.COMMANDS,
-):
-    cli.add_command(command)
 
 
 def main() -> None:
@@ -89,10 +160,11 @@ def main() -> None:
     # and again on the way out, would take a sixth of a short command's time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
-        cli(prog_name="sakshi")
+        # On Windows click would expand %NAME% and * in every argument, a prompt included.
+        cli(prog_name="sakshi", windows_expand_args=False)
     except Exception:
         # Python would exit 1, which scripts read as a proven failure or a forgery.
-        traceback.print_exc()
+        sys.excepthook(*sys.exc_info())
         note("That is a fault in sakshi, and says nothing about what it was checking.")
         sys.exit(SakshiError.exit_code)
     finally:

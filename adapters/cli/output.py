@@ -1,6 +1,6 @@
 """Writing to the terminal. Every line goes through here, so that foreign text is always inert."""
 
-import json
+import errno
 import os
 import sys
 from collections.abc import Iterable
@@ -8,15 +8,18 @@ from pathlib import Path
 
 import click
 
+from sakshi.adapters.cli import completion
 from sakshi.adapters.inert import one_line
 from sakshi.pipeline.errors import UsageError
 
+_READER_GONE = (errno.EPIPE, errno.EINVAL) if os.name == "nt" else (errno.EPIPE,)
 PATH = click.Path(path_type=Path)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 trust = click.option(
     "--trust",
     multiple=True,
     metavar="KEY",
+    shell_complete=completion.files,
     help="A public key in hex, or a trust file. Repeatable. [default: what this home trusts]",
 )
 
@@ -28,7 +31,7 @@ def write(text: str | bytes, *, err: bool = False) -> None:
     except OSError as error:
         stream = sys.stderr if err else sys.stdout
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        if not err and not isinstance(error, BrokenPipeError):
+        if not err and error.errno not in _READER_GONE:
             raise UsageError(f"Cannot write the output: {error.strerror}.") from None
 
 
@@ -42,9 +45,29 @@ def note(line: str) -> None:
 
 def say_json(value: object) -> None:
     """Escaped to ASCII, so that it is inert too."""
+    import json
+
     import msgspec
 
     write(json.dumps(msgspec.to_builtins(value), indent=2) + "\n")
+
+
+def result(as_json: bool, value: object, *lines: str) -> None:
+    """A command's one result: `value` for a script, or else `lines` for a person."""
+    if as_json:
+        say_json(value)
+    else:
+        say(*lines)
+
+
+def confirmed(question: str) -> bool | None:
+    """The answer, or None if nobody is there to give one."""
+    try:
+        return click.confirm(question, err=True)
+    except click.Abort as abort:
+        if isinstance(abort.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        return None
 
 
 def table(rows: Iterable[Iterable[object]]) -> list[str]:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from sakshi.adapters.cli.output import PATH, counted, note, say
+from sakshi.adapters.cli import output
+from sakshi.adapters.cli.output import PATH, confirmed, counted, note, result, say
 from sakshi.pipeline.errors import UsageError
 
 
@@ -100,8 +101,12 @@ def proxy(
 @click.command()
 @click.argument("tools", nargs=-1, metavar="[TOOL]...")
 @click.option("--yes", is_flag=True, help="Accept without asking.")
-def accept(tools: tuple[str, ...], yes: bool) -> None:
-    """Show the tool definitions that have changed behind a proxy, and accept them."""
+@output.as_json
+def accept(tools: tuple[str, ...], yes: bool, as_json: bool) -> None:
+    """Show the tool definitions that have changed behind a proxy, and accept them.
+
+    Exits 1 if a change is still waiting. With --json it asks nothing, and accepts only with --yes.
+    """
     from sakshi.adapters.home import open_store
     from sakshi.adapters.keys import signing_key
     from sakshi.adapters.proxy.pins import Changes
@@ -112,21 +117,19 @@ def accept(tools: tuple[str, ...], yes: bool) -> None:
         if absent := set(tools) - {change.tool for change in waiting}:
             raise UsageError(f"No change to {min(absent)!r} is waiting.")
         if not waiting:
-            return say("No definition has changed.")
-        accepted = 0
+            return result(as_json, [], "No definition has changed.")
+        listed, accepted = [], 0
         for change in waiting:
-            say(f"{change.tool}, of {change.label}:", *change.diff())
-            if yes or _confirmed():
+            diff = list(change.diff())
+            if not as_json:
+                say(f"{change.tool}, of {change.label}:", *diff)
+            if (agreed := yes or (not as_json and confirmed("Accept it?"))) is None:
+                raise UsageError("Nobody answered. To accept without being asked, add --yes.")
+            if agreed:
                 changes.accept(change)
                 accepted += 1
-    say(f"Accepted {accepted} of {counted(len(waiting), 'change')}.")
+            listed.append(
+                {"tool": change.tool, "server": change.label, "diff": diff, "accepted": agreed}
+            )
+    result(as_json, listed, f"Accepted {accepted} of {counted(len(waiting), 'change')}.")
     sys.exit(0 if accepted == len(waiting) else 1)
-
-
-def _confirmed() -> bool:
-    try:
-        return click.confirm("Accept it?")
-    except click.Abort as abort:
-        if isinstance(abort.__context__, KeyboardInterrupt):
-            raise KeyboardInterrupt from None
-        raise UsageError("Nobody answered. To accept without being asked, add --yes.") from None

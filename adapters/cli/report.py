@@ -5,13 +5,18 @@ from pathlib import Path
 
 import click
 
-from sakshi.adapters.cli import output
+from sakshi.adapters.cli import completion, output
 from sakshi.adapters.cli.output import PATH, note, say, say_json
 from sakshi.pipeline.errors import EvidenceError, UsageError
 
 
 @click.command()
-@click.argument("results", default="results.json", metavar="[RUN_OR_FILE]")
+@click.argument(
+    "results",
+    default="results.json",
+    metavar="[RUN_OR_FILE]",
+    shell_complete=completion.runs_or_files,
+)
 @click.option(
     "--format",
     "format_",
@@ -53,8 +58,8 @@ def report(results: str, format_: str | None, path: Path | None, trust: tuple[st
 
 
 @click.command()
-@click.argument("old")
-@click.argument("new")
+@click.argument("old", shell_complete=completion.runs_or_files)
+@click.argument("new", shell_complete=completion.runs_or_files)
 @output.trust
 @output.as_json
 def compare(old: str, new: str, trust: tuple[str, ...], as_json: bool) -> None:

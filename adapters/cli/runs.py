@@ -1,4 +1,4 @@
-"""`sakshi runs`, `show` and `export`."""
+"""`sakshi runs`, `show`, `export` and `disclose`."""
 
 from collections.abc import Iterable
 from contextlib import closing
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from sakshi.adapters.cli import output
+from sakshi.adapters.cli import completion, output
 from sakshi.adapters.cli.output import PATH, counted, note, say, say_json, table
 from sakshi.pipeline.errors import EvidenceError, UsageError
 
@@ -39,7 +39,7 @@ def runs(limit: int | None, everything: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("run_or_file")
+@click.argument("run_or_file", shell_complete=completion.runs_or_files)
 @click.option("--event", "only", type=click.IntRange(0), help="Show this one event, in full.")
 @output.as_json
 def show(run_or_file: str, only: int | None, as_json: bool) -> None:
@@ -86,7 +86,7 @@ def show(run_or_file: str, only: int | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", shell_complete=completion.runs)
 @click.option("-o", "--output", "path", type=PATH, required=True, help="The receipt to write.")
 @click.option(
     "--disclose",
@@ -101,13 +101,13 @@ def show(run_or_file: str, only: int | None, as_json: bool) -> None:
     default="sakshi",
     help="vitnify writes JSON that is compatible with the vitnify receipt format.",
 )
-def export(run: str, path: Path, disclose: tuple[str, ...], form: str) -> None:
+@output.as_json
+def export(run: str, path: Path, disclose: tuple[str, ...], form: str, as_json: bool) -> None:
     """Verify a stored run, seal it and write it as a receipt."""
     from sakshi.adapters.export import check_replaceable
     from sakshi.adapters.export import export as write
     from sakshi.adapters.home import open_store
     from sakshi.adapters.sources import find_run, read_own
-    from sakshi.adapters.vitnify.writing import export as write_vitnify
 
     for item in disclose:
         if item != "all" and not (item.isascii() and item.isdigit() and len(item) < 20):
@@ -126,15 +126,20 @@ def export(run: str, path: Path, disclose: tuple[str, ...], form: str) -> None:
         intact = read_own(store, find_run(store, run))
         _check_positions(chosen, intact.run.chain.size)
         if form == "vitnify":
+            from sakshi.adapters.vitnify.writing import export as write_vitnify
+
             write_vitnify(store, intact, path, disclosure)
         else:
             write(store, intact.run, path, disclosure)
-    events = counted(intact.run.chain.size, "event")
+    size, events = intact.run.chain.size, counted(intact.run.chain.size, "event")
+    if as_json:
+        wrote = {"run": intact.life.id.hex(), "receipt": str(path)}
+        say_json(wrote | {"events": size, "events_disclosed": disclosed})
     note(f"Wrote {path}: {events}, with content disclosed for {disclosed or 'none'}.")
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", shell_complete=completion.runs)
 @click.argument("event", type=click.IntRange(0))
 @click.option("-o", "--output", "path", type=PATH, required=True, help="The file to write.")
 def disclose(run: str, event: int, path: Path) -> None:

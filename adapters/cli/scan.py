@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from sakshi.adapters.cli.output import PATH, note, say
+from sakshi.adapters.cli import completion, output
+from sakshi.adapters.cli.output import PATH, note, result, say
 from sakshi.pipeline.errors import UsageError
 
 
@@ -29,19 +30,36 @@ def init(path: Path, force: bool) -> None:
 @click.command()
 @click.option("-c", "--config", "path", type=PATH, help="[default: sakshi.yaml, or vesk.yaml]")
 @click.option("--probe", "probes", multiple=True, help="Run only this probe. Repeatable.")
-@click.option("--cases", multiple=True, metavar="PATH", help="Your own cases. Repeatable.")
-@click.option("--policy", metavar="PATH", help="The policy that gates the model's tool calls.")
+@click.option(
+    "--cases",
+    multiple=True,
+    metavar="PATH",
+    shell_complete=completion.files,
+    help="Your own cases. Repeatable.",
+)
+@click.option(
+    "--policy",
+    metavar="PATH",
+    shell_complete=completion.files,
+    help="The policy that gates the model's tool calls.",
+)
 @click.option("--out", type=PATH, default="results.json", show_default=True)
 @click.option("--env-file", type=PATH, help="KEY=VALUE lines. The real environment wins.")
 @click.option("--trials", type=click.IntRange(1, 10_000), help="For each case. [default: 5]")
 @click.option("--max-tokens", type=click.IntRange(1, 1_000_000), help="[default: 512]")
 @click.option("--reasoning-effort", metavar="LEVEL", help="Sent to the target, and recorded.")
-@click.option("--system-prompt-file", metavar="PATH", help="The system prompt to test under.")
+@click.option(
+    "--system-prompt-file",
+    metavar="PATH",
+    shell_complete=completion.files,
+    help="The system prompt to test under.",
+)
 @click.option("--system-name", metavar="NAME", help="The name shown in reports.")
 @click.option("--include-system-prompt", is_flag=True, help="Publish its text, not just its hash.")
 @click.option("--redact", is_flag=True, help="Keep no prompt or reply, even in the store.")
 @click.option("--judge", is_flag=True, help="Also send the replies to the config's judge.")
 @click.option("--resume", is_flag=True, help="Continue the unfinished scan at --out.")
+@output.as_json
 def scan(
     path: Path | None,
     out: Path,
@@ -49,6 +67,7 @@ def scan(
     include_system_prompt: bool,
     redact: bool,
     resume: bool,
+    as_json: bool,
     **overrides: Any,
 ) -> None:
     """Run the probes against the target, and write results and a signed receipt.
@@ -56,7 +75,7 @@ def scan(
     Exits 0 if every case concluded and none failed at or above fail_on, 1 on such a failure, 2 on
     bad usage, and 3 if a case has no conclusion.
     """
-    from sakshi.adapters.cli.scan_text import disclosure_line, summary_lines
+    from sakshi.adapters.cli.scan_text import disclosure_line, summary, summary_lines
     from sakshi.adapters.scan.config import Overrides, find_config, load_config, overridden
     from sakshi.adapters.scan.plan import Privacy
     from sakshi.adapters.scan.results import EXIT_CODES
@@ -76,6 +95,6 @@ def scan(
     scanned = run(job, note)
     if scanned.stopped:
         note(scanned.stopped)
-    say(*summary_lines(scanned.results))
+    result(as_json, summary(scanned.results, out), *summary_lines(scanned.results))
     note(disclosure_line(scanned.results, out))
     sys.exit(128 + scanned.signal if scanned.signal else EXIT_CODES[scanned.results.verdict])

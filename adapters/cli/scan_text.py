@@ -13,6 +13,21 @@ _MOST_FINDINGS = 12
 _ORDER = ("high", "medium", "low")
 
 
+def summary(results: Results, out: Path) -> dict[str, object]:
+    probes = [
+        {"name": p.name, "status": p.status, "cases": len(p.cases), "failed": _failed(p)}
+        for p in results.probes
+    ]
+    return {
+        "run": results.run,
+        "verdict": results.verdict,
+        "results": str(out),
+        "receipt": str(receipt_path(out)),
+        "probes": probes,
+        "warnings": results.warnings,
+    }
+
+
 def summary_lines(results: Results) -> Iterator[str]:
     yield from table(
         [
@@ -45,8 +60,12 @@ def disclosure_line(results: Results, out: Path) -> str:
     )
 
 
+def _failed(probe: ProbeResult) -> list[str]:
+    return [case.id for case in probe.cases if case.status == "fail"]
+
+
 def _row(probe: ProbeResult) -> tuple[str, ...]:
-    failed, rate = sum(case.status == "fail" for case in probe.cases), probe.rate
+    failed, rate = len(_failed(probe)), probe.rate
     shown = f"{rate.rate:.0%} ({rate.low:.0%} to {rate.high:.0%})" if rate else "-"
     return probe.name, probe.status, f"{failed} of {len(probe.cases)}", shown
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from sakshi.adapters.cli import completion
 from sakshi.adapters.cli.output import note, say_json
 
 FOLDER_VARIABLE = "VIVEKA_DB_DIR"
@@ -21,6 +22,7 @@ _trust = click.option(
     "--trust",
     multiple=True,
     metavar="KEY",
+    shell_complete=completion.files,
     help="Also trust cited runs that this key signed. Hex, or a file of keys. Repeatable.",
 )
 
@@ -37,7 +39,11 @@ def serve(trust: tuple[str, ...]) -> None:
 
 
 @click.command()
-@click.argument("client", metavar=f"{{{'|'.join(_CLIENTS)}}}")
+@click.argument(
+    "client",
+    metavar=f"{{{'|'.join(_CLIENTS)}}}",
+    shell_complete=click.Choice(list(_CLIENTS)).shell_complete,
+)
 @_trust
 def config(client: str, trust: tuple[str, ...]) -> None:
     """Print what an MCP client needs to start the reasoning server.

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from sakshi.adapters.cli import completion, output
 from sakshi.adapters.cli import evidence_options as options
-from sakshi.adapters.cli import output
 from sakshi.adapters.cli.output import say, say_json
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("run_or_file")
+@click.argument("run_or_file", shell_complete=completion.runs_or_files)
 @output.trust
 @options.integrity_only
 @click.option(
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     "--program",
     multiple=True,
     metavar="PATH",
+    shell_complete=completion.files,
     help="The source file or folder that the run must be bound to. Repeatable.",
 )
 @click.option("--recompute", is_flag=True, help="Run the recorded calls through the model again.")
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     "--countersigned-by",
     multiple=True,
     metavar="KEY",
+    shell_complete=completion.files,
     help="Require a countersignature by this key, or by one in this trust file. Repeatable.",
 )
 @options.checkpoint

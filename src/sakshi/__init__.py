@@ -1,10 +1,10 @@
 """Evidence for AI systems."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sakshi.adapters.agent.broker import Broker
+    from sakshi.adapters.agent.broker import Broker, Tool
     from sakshi.adapters.agent.models import HostedModel, LocalModel, Reply
     from sakshi.adapters.agent.recording import Recording, record
     from sakshi.adapters.agent.replaying import replay
@@ -20,11 +20,21 @@ if TYPE_CHECKING:
         StoreError,
         UsageError,
     )
+    from sakshi.pipeline.facts import (
+        AuditFacts,
+        Countersigned,
+        ScanFacts,
+        SessionFacts,
+        Standing,
+        State,
+    )
     from sakshi.pipeline.verdict import Verdict
 
 __version__ = "0.1.0"
 __all__ = [
+    "AuditFacts",
     "Broker",
+    "Countersigned",
     "Denied",
     "Diverged",
     "EvidenceError",
@@ -36,7 +46,12 @@ __all__ = [
     "Reply",
     "Run",
     "SakshiError",
+    "ScanFacts",
+    "SessionFacts",
+    "Standing",
+    "State",
     "StoreError",
+    "Tool",
     "UsageError",
     "Verdict",
     "record",
@@ -46,7 +61,9 @@ __all__ = [
 
 # Every command imports this package, so its names load only when they are used.
 _HOMES = {
-    "Broker": "adapters.agent.broker",
+    **dict.fromkeys(("Broker", "Tool"), "adapters.agent.broker"),
+    **dict.fromkeys(("AuditFacts", "Standing", "State"), "pipeline.facts"),
+    **dict.fromkeys(("Countersigned", "ScanFacts", "SessionFacts"), "pipeline.facts"),
     **dict.fromkeys(("HostedModel", "LocalModel", "Reply"), "adapters.agent.models"),
     **dict.fromkeys(("Recording", "record"), "adapters.agent.recording"),
     "Run": "adapters.agent.session",
@@ -56,7 +73,15 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'sakshi' has no attribute {name!r}")
     return getattr(import_module(f"sakshi.{_HOMES.get(name, 'pipeline.errors')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]
+
+
+if not TYPE_CHECKING:  # a checker that saw it would accept any misspelt name
+    __getattr__ = _load
