@@ -83,6 +83,7 @@ def one_round(folder: Path) -> dict[str, float]:
             "Open the store, start a run and close it": timed(start_and_close, 10),
             "Open the store, find and verify a run": timed(open_oldest, 10),
             "Open: `sakshi verify RUN`": command("verify", oldest),
+            "Erase: `sakshi forget RUN`": command("forget", recorder.life.id.hex(), "--yes"),
         }
     return appending | listing | opening
 

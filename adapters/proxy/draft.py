@@ -34,6 +34,10 @@ class Draft:
         if fit and name and len(self._used[key]) < _MAX_NAMES:
             self._used[key].add(name)
 
+    def forget_resources(self) -> None:
+        """A resource's URI is content. The names of tools and prompts are not."""
+        self._used["resources"] = set()
+
     def write(self) -> None:
         """A client starts its proxy afresh each day, so what earlier ones drafted is kept."""
         earlier = self._earlier()

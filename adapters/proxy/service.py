@@ -21,6 +21,7 @@ from sakshi.adapters.proxy.peers import Client, Connect
 from sakshi.adapters.proxy.pins import Pins
 from sakshi.adapters.proxy.relay import Relay
 from sakshi.adapters.proxy.upstream import Upstream
+from sakshi.adapters.upkeep.bulletin import Bulletin
 from sakshi.pipeline.errors import SakshiError
 
 Serve = Callable[[Callable[[Client], Relay], Connect, asyncio.Event], Awaitable[int]]
@@ -55,6 +56,8 @@ class _Service:
         self._draft = None if policy.event.enforced else Draft(drafted)
         self._gate = Gate(run, policy, keeping.result_bytes, upstream.secrets, self._draft)
         self._pins = Pins(run.recorder.store, run.recorder.key, upstream.identity, upstream.label)
+        self._bulletin = Bulletin(run.recorder.store)
+        self._issue = self._bulletin.issue()
         self._relays = WeakSet[Relay]()
         self._stop, self._signalled = asyncio.Event(), 0
 
@@ -104,6 +107,10 @@ class _Service:
         else:
             self._run.seal()
         if self._draft:
+            seen, self._issue = self._issue, self._bulletin.issue()
+            erased = self._bulletin.runs(seen, self._issue)
+            if erased is None or self._run.recorder.life.id in erased:
+                self._draft.forget_resources()
             self._draft.write()
 
     def _catch_signals(self) -> None:

@@ -185,12 +185,10 @@ def _delete(path: Path | None) -> None:
 
 
 def _purge(db: apsw.Connection, runs: Iterable[bytes] | None) -> None:
-    """None is every run. FTS5 may keep a deleted word's start as a page's key, until rebuilt."""
+    """None stands for every run."""
     sessions = {run for (run,) in db.execute("SELECT id FROM runs WHERE updated IS NOT NULL")}
-    if erased := sessions if runs is None else sessions.intersection(runs):
-        for run in erased:
-            _drop(db, run)
-        db.execute("INSERT INTO items (items) VALUES ('rebuild')")
+    for run in sessions if runs is None else sessions.intersection(runs):
+        _drop(db, run)
 
 
 def _advance(db: apsw.Connection, run: bytes, size: int, updated: int | None) -> int:

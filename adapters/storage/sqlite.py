@@ -62,12 +62,12 @@ SELECT ifnull(CAST(position AS INTEGER), 0), ifnull(CAST(record AS BLOB), x''),
     CAST(openings AS BLOB)
 FROM records LEFT JOIN vault USING (run, position)
 WHERE run = (SELECT number FROM runs WHERE id = ?) AND position >= ? AND position < ?
-ORDER BY position LIMIT ?
+ORDER BY position
 """
 _ERASE = """
-DELETE FROM vault WHERE (run, position) IN (
-    SELECT run, position FROM vault WHERE run = (SELECT number FROM runs WHERE id = ?)
-    AND position >= ? AND position < ? LIMIT ?
+DELETE FROM vault WHERE run = (SELECT number FROM runs WHERE id = ?1) AND position IN (
+    SELECT position FROM vault WHERE run = (SELECT number FROM runs WHERE id = ?1)
+    AND position >= ?2 AND position < ?3 LIMIT ?4
 )
 """
 
@@ -187,9 +187,10 @@ class SqliteStore:
         rows, room = [], _BATCH_BYTES
         with self._lock, self._explained("read"), closing(self._db.cursor()) as cursor:
             try:
-                for row in cursor.execute(_READ, (run, start, stop, most)):
+                for row in cursor.execute(_READ, (run, start, stop)):
                     rows.append(row)
-                    if (room := room - len(row[1]) - len(row[2] or b"")) < 0:
+                    room -= len(row[1]) + len(row[2] or b"")
+                    if room < 0 or len(rows) == most:  # a bound LIMIT would be compiled each time
                         break
             except apsw.CorruptError:
                 if not rows:  # else the next batch meets it, and the right event is blamed

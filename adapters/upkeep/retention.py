@@ -65,7 +65,7 @@ def set_retention(store: Store, key: SigningKey, days: int | None, time: int) ->
     """Whoever sets it vouches for the clock, so the period before `time` counts as watched."""
     value = b""
     if days is not None:
-        readings = tuple(range(time - days * DAY, time + 1, DAY))
+        readings = tuple(reversed(range(time, max(time - days * DAY, 0) - 1, -DAY)))
         before = retention_of(store)
         value = encode(Retention(days, readings, before.finished if before else 0))
     Register(store, key, _NAME).update(lambda _: value, sync=True)

@@ -1,6 +1,7 @@
 """Erasing content, and everything that must go on working without it."""
 
 import asyncio
+import json
 import random
 import re
 import shutil
@@ -21,7 +22,7 @@ from sakshi.adapters.storage import sqlite
 from sakshi.pipeline.store.protocol import Commit
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed
-from tests.support.cli import all_bytes, configure, results, sakshi, verdict
+from tests.support.cli import ROOT, all_bytes, configure, results, sakshi, verdict
 from tests.support.endpoint import REFUSAL, attacks
 from tests.support.reasoning import User, client, healthy_decision
 from tests.support.upkeep import SECRET, agent_run, erasures, states, with_content
@@ -122,6 +123,25 @@ def test_a_running_server_stops_serving_it_and_the_home_has_none_of_it(home):
     asyncio.run(scenario())
 
 
+def test_a_running_proxy_does_not_write_it_back(home):
+    server = [sys.executable, ROOT / "tests/proxy/scripted_server.py"]
+    command = [sys.executable, "-m", "sakshi", "proxy", "--watch", "--", *server]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command, text=True, **pipes) as proxy:
+        run = proxy.stderr.readline().split()[-1]
+        read = {"jsonrpc": "2.0", "id": 1, "method": "resources/read"}
+        print(
+            json.dumps(read | {"params": {"uri": f"doc://{SECRET}"}}), file=proxy.stdin, flush=True
+        )
+        proxy.stdout.readline()
+        assert is_under(home)
+        sakshi("forget", run, "--yes")
+        assert not is_under(home)
+        proxy.communicate()
+    assert (proxy.returncode, is_under(home)) == (0, False)
+    sakshi("audit")
+
+
 def test_an_index_on_another_machine_follows_at_its_next_search(postgres, home, move_home):
     user = User()
     user.think("An open remark")
@@ -144,6 +164,31 @@ def test_what_is_left_of_a_session_is_still_found(home):
         assert "An open remark" in (found := str(user.graph("search", query="remark")))
         assert SECRET not in found
         search.erase_from(home / search.FILE_NAME, map(bytes.fromhex, states()))
+
+
+def test_the_index_keeps_no_start_of_an_erased_word():
+    """SQLite before 3.55 keeps some, as the keys of the index's pages."""
+    chance, path = random.Random(1), Path("index")
+    with closing(search._connect(path)) as db, db:
+        for run, mark in enumerate(["qq"] + ["zz"] * 14, 1):
+            db.execute("INSERT INTO runs VALUES (?, ?, 1, 1)", (run, bytes([run])))
+            for row in range(run << 32, (run << 32) + 300):
+                words = (
+                    f"w{chance.randrange(40)}{mark}{chance.randrange(10**6)}" for _ in range(8)
+                )
+                db.execute("INSERT INTO items (rowid, text) VALUES (?, ?)", (row, " ".join(words)))
+    search.erase_from(path, [b"\1"])
+    assert set(re.findall(rb"w\d+(qq|zz)\d", path.read_bytes())) == {b"zz"}
+
+
+def test_erasing_one_run_does_not_read_the_others():
+    with closing(open_store()) as store:
+        head, steps = Signed("head", b"", bytes(32), bytes(64)), []
+        for run, size in [(b"a" * 32, 5000), (b"b" * 32, 1)]:
+            store.append(run, Commit(0, [Entry(b"", (b"text",))] * size, head), sync=False)
+        store._db.set_progress_handler(lambda: steps.append(1), 1)
+        store.erase(b"b" * 32, 0, 1)
+    assert 0 < len(steps) < 5000
 
 
 def test_a_run_that_is_still_written_goes_on_and_says_so(each_store):
