@@ -21,7 +21,7 @@ _ACTIVE = re.compile(r"[^\w ,.?-]|_|(?<=direction) ")
 _SHAPES = {"gate": ("{{", "}}"), "thought": ("(", ")"), "evidence": ("[(", ")]")}
 
 
-def mermaid(view: View) -> str:
+def mermaid(view: View, *comments: str) -> str:
     """As many of the latest items as Mermaid will draw."""
     graph, every = view.graph, view.items(*ITEMS)
     nodes = [(at, _node(view, at)) for at in every[-MAX_EDGES:]]
@@ -36,7 +36,7 @@ def mermaid(view: View) -> str:
         joins = list(_joins(arrows, drawn))
         left_out = len(every) - len(drawn)
         note = [f'more["Earlier items that are not drawn#58; {left_out:,}"]'] * bool(left_out)
-        return "\n  ".join([*_HEAD, *note, *drawn.values(), *joins]) + "\n", len(joins)
+        return "\n  ".join([*_HEAD, *comments, *note, *drawn.values(), *joins]) + "\n", len(joins)
 
     def fits(first: int) -> bool:
         text, joins = chart(first)

@@ -186,7 +186,7 @@ def test_erasing_one_run_does_not_read_the_others():
         head, steps = Signed("head", b"", bytes(32), bytes(64)), []
         for run, size in [(b"a" * 32, 5000), (b"b" * 32, 1)]:
             store.append(run, Commit(0, [Entry(b"", (b"text",))] * size, head), sync=False)
-        store._db.set_progress_handler(lambda: steps.append(1), 1)
+        store._db.set_progress_handler(lambda: bool(steps.append(1)), 1)
         store.erase(b"b" * 32, 0, 1)
     assert 0 < len(steps) < 5000
 
@@ -241,6 +241,19 @@ def test_the_files_that_sakshi_put_under_the_home_lose_it_too(home, serve):
     others = {"other.receipt", "other.html", "other.html.sha256"}
     assert left == {"signing.key", "results.receipt", "mine.txt", *others}
     assert b"kept" in (home / "other.receipt").read_bytes()
+
+
+def test_the_reports_of_agents_and_sessions_go_too(home):
+    (run := agent_run()).export(home / "run.receipt", disclose="all")
+    with closing((user := User()).connection):
+        user.think(f"The word is {SECRET}")
+    for name, formats in [(run.id, ["html", "md"]), (user.session, ["html", "md", "mermaid"])]:
+        for form in formats:
+            sakshi("report", name, "--format", form, "-o", home / f"{name}.{form}")
+    for name in (run.id, user.session):
+        assert is_under(home)
+        sakshi("forget", name, "--yes")
+    assert not is_under(home)
 
 
 def test_an_audit_accepts_what_was_erased(each_store):
