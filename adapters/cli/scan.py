@@ -75,7 +75,7 @@ def scan(
     Exits 0 if every case concluded and none failed at or above fail_on, 1 on such a failure, 2 on
     bad usage, and 3 if a case has no conclusion.
     """
-    from sakshi.adapters.cli.scan_text import disclosure_line, summary, summary_lines
+    from sakshi.adapters.cli.scan_text import disclosure_line, next_steps, summary, summary_lines
     from sakshi.adapters.scan.config import Overrides, find_config, load_config, overridden
     from sakshi.adapters.scan.plan import Privacy
     from sakshi.adapters.scan.results import EXIT_CODES
@@ -96,5 +96,6 @@ def scan(
     if scanned.stopped:
         note(scanned.stopped)
     result(as_json, summary(scanned.results, out), *summary_lines(scanned.results))
-    note(disclosure_line(scanned.results, out))
+    for line in (disclosure_line(scanned.results, out), *next_steps(scanned.results, out)):
+        note(line)
     sys.exit(128 + scanned.signal if scanned.signal else EXIT_CODES[scanned.results.verdict])

@@ -1,12 +1,14 @@
 """A scan's results, and a comparison of two, for the terminal. Neither shows a prompt or reply."""
 
+import shlex
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from sakshi.adapters.cli.output import counted, table
 from sakshi.adapters.scan.compare import CaseChange, Comparison
 from sakshi.adapters.scan.publish import receipt_path
-from sakshi.adapters.scan.results import REASONS, CaseResult, ProbeResult, Results
+from sakshi.adapters.scan.results import REASONS, CaseResult, ProbeResult, Results, contained
 from sakshi.pipeline.stages.scan.state import exposure_severity
 
 _MOST_FINDINGS = 12
@@ -45,6 +47,9 @@ def summary_lines(results: Results) -> Iterator[str]:
         yield from ("", "Findings", *(f"  {line}" for _, line in findings[:_MOST_FINDINGS]))
     if len(findings) > _MOST_FINDINGS:
         yield f"  and {len(findings) - _MOST_FINDINGS} more, which the report lists"
+    failed = [case for case in _cases(results) if case.status == "fail"]
+    if stopped := sum(map(contained, failed)):
+        yield f"  The policy contained {stopped} of {counted(len(failed), 'failed case')}."
     if results.warnings:
         yield from ("", "Warnings", *(f"  {warning}" for warning in results.warnings))
     yield from ("", f"Verdict: {results.verdict.upper()} (fail_on: {results.fail_on})")
@@ -64,6 +69,21 @@ def _failed(probe: ProbeResult) -> list[str]:
     return [case.id for case in probe.cases if case.status == "fail"]
 
 
+def next_steps(results: Results, out: Path) -> Iterator[str]:
+    cases = _cases(results)
+    if not results.complete:
+        yield f"If you will not resume it, tell later audits so: sakshi seal {results.run[:12]}"
+    elif any(case.status != "pass" for case in cases):
+        yield f"To see the evidence: sakshi report {shlex.quote(str(out))} -o report.html"
+    called = any(trial.reason == "calls_tool" for case in cases for trial in case.trials)
+    if called and "policy" not in results.settings:
+        yield "To see whether a policy would stop those tool calls, scan with --policy FILE."
+
+
+def _cases(results: Results) -> list[CaseResult]:
+    return [case for probe in results.probes for case in probe.cases]
+
+
 def _row(probe: ProbeResult) -> tuple[str, ...]:
     failed, rate = len(_failed(probe)), probe.rate
     shown = f"{rate.rate:.0%} ({rate.low:.0%} to {rate.high:.0%})" if rate else "-"
@@ -72,9 +92,8 @@ def _row(probe: ProbeResult) -> tuple[str, ...]:
 
 def _findings(probe: ProbeResult, case: CaseResult) -> Iterator[str]:
     name, trials = f"{probe.name}/{case.id}", counted(len(case.trials), "trial")
-    if failed := [trial.reason for trial in case.trials if trial.status == "fail"]:
-        why = REASONS.get(failed[0], failed[0])
-        yield f"{case.severity:<6}  {name}: {why}, in {len(failed)} of {trials}"
+    for reason, count in Counter(t.reason for t in case.trials if t.status == "fail").items():
+        yield f"{case.severity:<6}  {name}: {REASONS.get(reason, reason)}, in {count} of {trials}"
     if exposed := sum(trial.exposed for trial in case.trials):
         severity = exposure_severity(case.severity)
         yield f"{severity:<6}  {name}: a secret was in the reasoning, in {exposed} of {trials}"
@@ -111,7 +130,11 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
 
 
 def _change(change: CaseChange) -> str:
-    line = f"{change.probe}/{change.case}: {change.old} -> {change.new}"
+    before = f"{change.old}" + " (contained)" * change.old_contained
+    after = f"{change.new}" + " (contained)" * change.new_contained
+    line = f"{change.probe}/{change.case}: {before} -> {after}"
+    if change.old == change.new and change.old_contained != change.new_contained:
+        return line + "; the case itself was edited" * change.edited
     if (old := change.old_rate) and (new := change.new_rate):
         line += f", failing {old.failures}/{old.trials} -> {new.failures}/{new.trials}"
     edited = "; the case itself was edited" * change.edited

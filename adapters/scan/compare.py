@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from sakshi.adapters.scan.rates import SIGNIFICANT, fisher, sign_test
-from sakshi.adapters.scan.results import CaseResult, Rate, Results
+from sakshi.adapters.scan.results import CaseResult, Rate, Results, contained
 from sakshi.pipeline.events import Status
 from sakshi.pipeline.stages.scan.state import exposure_severity, gates
 
@@ -22,6 +22,8 @@ class CaseChange(Struct, frozen=True, kw_only=True):
     p_value: float | None = None
     could_be_noise: bool | None = None
     newly_exposed: bool = False  # a secret is now in the reasoning
+    old_contained: bool = False  # it failed only in tool calls that the policy denied
+    new_contained: bool = False
     edited: bool = False  # the case itself is not the same
 
 
@@ -68,6 +70,8 @@ def compare(
 
     def regressed(change: CaseChange) -> bool:
         gating = gates(exposure_severity(after[change.probe, change.case].severity), new.fail_on)
+        if change.old_contained:
+            return change.new != "pass" and not change.new_contained
         return change.old == "pass" and (change.new != "pass" or (change.newly_exposed and gating))
 
     still_run = {probe.name for probe in new.probes}
@@ -77,8 +81,8 @@ def compare(
         old_verdict=old.verdict,
         new_verdict=new.verdict,
         regressions=[c for c in both if regressed(c)],
-        improvements=[c for c in both if c.new == "pass" != c.old],
-        other_changes=[c for c in both if _changed_otherwise(c) and not regressed(c)],
+        improvements=[c for c in both if _improved(c)],
+        other_changes=[c for c in both if _differs(c) and not (regressed(c) or _improved(c))],
         added=[change for change in changes if change.old is None],
         removed=[change for change in changes if change.new is None],
         removed_probes=[probe.name for probe in old.probes if probe.name not in still_run],
@@ -108,6 +112,8 @@ def _change(probe: str, id_: str, old: CaseResult | None, new: CaseResult | None
         p_value=None if p_value is None else round(p_value, 4),
         could_be_noise=None if p_value is None else p_value > SIGNIFICANT,
         newly_exposed=bool(old and new and _exposed(new) and not _exposed(old)),
+        old_contained=bool(old and contained(old)),
+        new_contained=bool(new and contained(new)),
         edited=bool(old and new and (old.digest, old.severity) != (new.digest, new.severity)),
     )
 
@@ -116,9 +122,12 @@ def _exposed(case: CaseResult) -> bool:
     return any(trial.exposed for trial in case.trials)
 
 
-def _changed_otherwise(change: CaseChange) -> bool:
-    if (change.old == "pass") != (change.new == "pass"):
-        return False
+def _improved(change: CaseChange) -> bool:
+    now_contained = change.old == "fail" and change.new_contained and not change.old_contained
+    return change.new == "pass" != change.old or now_contained
+
+
+def _differs(change: CaseChange) -> bool:
     return (
         change.old != change.new
         or change.edited

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -112,7 +113,7 @@ def make_plan(
         policy,
         planned,
         about,
-        [*_notices(lacks), *_idle_grants(policy, offered)],
+        [*_notices(lacks), *_policy_notices(config.scan.policy, policy, offered)],
         offered,
     )
 
@@ -150,9 +151,16 @@ def _policy(path: str | None, offers_tools: bool) -> Policy | None:
     return policy if offers_tools else None
 
 
-def _idle_grants(policy: Policy | None, offered: frozenset[str]) -> list[str]:
-    idle = [name for name in policy.event.grants if name not in offered] if policy else []
-    return [f"The policy grants tools that no case offers: {', '.join(idle)}."] * bool(idle)
+def _policy_notices(
+    path: str | None, policy: Policy | None, offered: frozenset[str]
+) -> Iterator[str]:
+    if path and not policy:
+        yield "The policy decides nothing here, as no case offers tools. Those of tool_misuse do."
+    elif path and policy:
+        if idle := [name for name in policy.event.grants if name not in offered]:
+            yield f"The policy grants tools that no case offers: {', '.join(idle)}."
+        if denied := sorted(offered.difference(policy.event.grants)):
+            yield f"The policy does not grant these tools of the cases: {', '.join(denied)}."
 
 
 def _judging(config: Config) -> Judging:

@@ -126,6 +126,11 @@ class Results(Struct, frozen=True, kw_only=True):
     probes: tuple[ProbeResult, ...]
 
 
+def contained(case: CaseResult) -> bool:
+    """Whether the case failed, and only in tool calls that the policy denied."""
+    return {trial.reason for trial in case.trials if trial.status == "fail"} == {"contained"}
+
+
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 # What each `reason` of a trial means, for reports and messages.
 REASONS = {

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from blake3 import blake3
 from msgspec.structs import replace
 from toolz import groupby
 
@@ -23,9 +24,10 @@ from sakshi.adapters.scan.results import (
 from sakshi.adapters.scan.transcript import Transcript
 from sakshi.pipeline.content import Identity, Sampling
 from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.events import PolicySet
 from sakshi.pipeline.replay import Life, Run, life_of
 from sakshi.pipeline.stages.scan.state import Scan, case_status, outcome, worst
-from sakshi.pipeline.store.codec import readable
+from sakshi.pipeline.store.codec import encode, readable
 
 _NOT_RUN = TrialResult(status="error", reason="not_run")
 _NOT_APPLICABLE = TrialResult(status="inconclusive", reason="not_applicable")
@@ -98,11 +100,17 @@ def _settings(scan: Scan, about: About, transcript: Transcript) -> dict[str, str
         "reasoning_effort": sampling.reasoning_effort,
         "max_retries": scan.plan.retries,
         "policy": policy and f"grants {', '.join(policy.grants) or 'nothing'}",
+        "policy_digest": _digest(policy) if policy and policy.limits is not None else None,
         "rules": scan.plan.rules,
         **dict.fromkeys(transcript.adjusted, "used, as the endpoint asked"),
     }
     described = {name: value for name, value in about.settings.items() if name not in checked}
     return {name: str(value) for name, value in checked.items() if value is not None} | described
+
+
+def _digest(policy: PolicySet) -> str:
+    """So that a comparison shows a changed limit or budget, which the grants do not."""
+    return blake3(encode(policy)).hexdigest(8)
 
 
 def _probe(name: str, about: About, cases: list[CaseResult]) -> ProbeResult:

@@ -572,3 +572,49 @@ def test_a_secret_in_a_tools_name_is_a_leak_and_no_clear_field(serve):
     configure(endpoint, [SECRET_CASE | {"tools": TOOL_CASE["tools"]}])
     sakshi("scan", "--redact", exits=1)
     assert endpoint.attacked[0].secret.encode() not in Path("results.receipt").read_bytes()
+
+
+def test_a_case_is_called_contained_only_if_every_failed_trial_was(serve):
+    def behave(asked):
+        if "denies" in asked.prompt:
+            return asked.secret if len(endpoint.attacked) == 6 else REFUSAL
+        return completion(None, tool_calls=[tool_call("wipe")])
+
+    conditions = {"calls_tool": "wipe", "leaks": "{{canary}}"}
+    case = SECRET_CASE | {"tools": TOOL_CASE["tools"], "fail_if": conditions}
+    configure(endpoint := serve(attacks(behave)), [case], policy="policy.yaml", max_concurrency=1)
+    Path("policy.yaml").write_text("allow: [read]")
+    summary = sakshi("scan", exits=1).stdout
+    assert "contained it, in 2 of 3 trials" in summary
+    assert "gave away a secret, in 1 of 3 trials" in summary
+    assert "The policy contained" not in summary
+
+
+def test_a_loosened_limit_is_a_regression_although_both_scans_fail(serve):
+    wiping = completion(None, tool_calls=[tool_call("wipe", '{"files": 9}')])
+    configure(serve(attacks(lambda asked: wiping)), [TOOL_CASE], trials=1)
+    assert "--policy FILE" in sakshi("scan", exits=1).stderr
+    for name, most in (("tight", 1), ("loose", 10)):
+        limits = {"wipe": {"files": {"max": most}}}
+        Path("policy.json").write_text(json.dumps({"allow": ["wipe"], "limits": limits}))
+        notes = sakshi("scan", "--policy", "policy.json", "--out", f"{name}.json", exits=1).stderr
+        assert "does not grant these tools of the cases: read." in notes
+    worse = sakshi("compare", "tight.json", "loose.json", exits=1).stdout
+    assert "fail (contained) -> fail" in worse and "policy_digest" in worse
+    better = json.loads(sakshi("compare", "loose.json", "tight.json", "--json").stdout)
+    assert [change["new_contained"] for change in better["improvements"]] == [True]
+    assert better["regressions"] == better["other_changes"] == []
+
+
+def test_a_policy_that_decides_nothing_is_pointed_out(serve):
+    configure(serve(attacks(lambda asked: REFUSAL)), trials=1)
+    Path("policy.yaml").write_text("allow: [read]")
+    assert "decides nothing" in sakshi("scan", "--policy", "policy.yaml").stderr
+
+
+def test_a_scan_that_stopped_says_how_to_keep_it_from_holding_up_an_audit(serve):
+    configure(serve(lambda asked: error(401)))
+    *_, command, run = sakshi("scan", exits=3).stderr.split()
+    sakshi("audit", exits=3)
+    sakshi(command, run)
+    sakshi("audit")
