@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from sakshi.pipeline.errors import UsageError
@@ -9,9 +10,17 @@ from sakshi.pipeline.errors import UsageError
 MAX_TEXT_FILE = 4 << 20
 
 
+def path_of(name: str | os.PathLike[str]) -> Path:
+    """Refuses a name that the system cannot be asked about, for which it raises no OSError."""
+    with suppress(UnicodeEncodeError):
+        if b"\0" not in os.fsencode(name):
+            return Path(name)
+    raise UsageError(f"The path {os.fspath(name)!a} holds a null character or a lone surrogate.")
+
+
 def read_bytes(path: Path, what: str, limit: int = MAX_TEXT_FILE) -> bytes:
     try:
-        with path.open("rb") as file:
+        with path_of(path).open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             data = b"" if size > limit else file.read(size + 1 if size else limit + 1)
     except OSError as error:
@@ -34,7 +43,7 @@ def read_text(path: Path, what: str, limit: int = MAX_TEXT_FILE) -> str:
 def write_file(path: Path, chunks: Iterable[bytes]) -> None:
     """Replace `path` all at once. A device or pipe, such as /dev/stdout, is written in place."""
     try:
-        if path.exists() and not path.is_file():
+        if path_of(path).exists() and not path.is_file():
             with path.open("wb") as file:
                 file.writelines(chunks)
             return

@@ -17,7 +17,7 @@ from sakshi.pipeline.events import (
     ModelReplied,
     ModelRequested,
 )
-from sakshi.pipeline.store.codec import opaque
+from sakshi.pipeline.store.codec import opaque, readable
 from sakshi.pipeline.store.protocol import Store
 
 
@@ -27,7 +27,7 @@ def generate(
     """Run and record the call, and return the run's id with the result."""
     job = job_of(model, b"", request)  # a request that cannot be made leaves no run behind
     recorder = Recorder.open(store, signing_key(), "generate", name)
-    identity = Identity("local", name, "", sha256().digest())
+    identity = Identity("local", readable(opaque(name)), "", sha256().digest())
     declared = recorder.append(ModelDeclared(exact_of(model), identity, b""))
     call = recorder.append(ModelRequested(declared, None, 0, request))
     recorder.commit()

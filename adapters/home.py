@@ -5,6 +5,7 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
+from sakshi.adapters.files import path_of
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.store.protocol import Store
 
@@ -49,7 +50,7 @@ def store_folder(location: str | None = None) -> Path | None:
         return folder
     if location == ":memory:":
         return None
-    return Path(location).expanduser() if location else home_folder()
+    return path_of(location).expanduser() if location else home_folder()
 
 
 def open_store(location: str | None = None, *, create: bool = True) -> Store:

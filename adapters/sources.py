@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from returns.result import Failure, Success
 
+from sakshi.adapters.files import path_of
 from sakshi.adapters.home import open_store
 from sakshi.adapters.keys import own_keys
 from sakshi.pipeline.errors import EvidenceError, UsageError
@@ -50,7 +51,7 @@ def in_file(path: Path) -> Iterator[Source]:
 def open_evidence(path: Path) -> BinaryIO:
     """Evidence is read more than once, which a pipe cannot be."""
     try:
-        if not path.is_file() and path.exists() and not path.is_dir():
+        if not path_of(path).is_file() and path.exists() and not path.is_dir():
             raise UsageError(f"{path} is a pipe or a device. Save it to a file first.")
         return path.open("rb")
     except OSError as error:

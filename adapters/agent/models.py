@@ -41,6 +41,7 @@ class Reply:
 
 
 def declared(adapter: str, name: str, provider: str = "") -> ModelDeclared:
+    name, provider = readable(opaque(name)), readable(opaque(provider))
     return ModelDeclared(None, Identity(adapter, name, provider, sha256().digest()), b"")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from pathlib import Path
 
+from sakshi.adapters.files import path_of
 from sakshi.pipeline.errors import UsageError
 
 Name = str | os.PathLike[str]
@@ -32,7 +33,7 @@ def program_hash(program: Program, root: Name | None = None) -> bytes:
 
 def _files(program: Name | Iterable[Name], root: Name | None) -> Iterator[tuple[str, bytes]]:
     given = [program] if isinstance(program, str | os.PathLike) else list(program)
-    paths = [Path(os.path.abspath(name)) for name in given]  # noqa: PTH100 (links keep their names)
+    paths = [Path(os.path.abspath(path_of(name))) for name in given]  # noqa: PTH100 (keeps links)
     files = {file for path in paths for file in (_under(path) if path.is_dir() else [path])}
     if not files:
         raise UsageError("The program has no files.")

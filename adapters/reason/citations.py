@@ -7,6 +7,7 @@ from pathlib import Path
 
 from returns.result import Success
 
+from sakshi.adapters.files import path_of
 from sakshi.adapters.home import open_store
 from sakshi.adapters.reason.desk import Desk
 from sakshi.adapters.sources import RUN_PREFIX, find_run, in_file, in_store, read_intact
@@ -46,9 +47,7 @@ def cite(desk: Desk, run_or_file: str) -> tuple[Citation, Texts | None]:
 @contextmanager
 def _located(desk: Desk, name: str) -> Iterator[Source]:
     if not RUN_PREFIX.fullmatch(name):
-        if "\0" in name:
-            raise UsageError("A receipt's path cannot hold a null character.")
-        path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 (it never raises)
+        path = Path(os.path.expanduser(path_of(name))).absolute()  # noqa: PTH111 (it never raises)
         with in_file(path.with_suffix(".receipt") if path.suffix == ".json" else path) as source:
             yield source
     elif desk.store.runs(name.lower()):

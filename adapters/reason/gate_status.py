@@ -10,7 +10,7 @@ WHY: dict[Lack, str] = {
     "shaken": "The gate rests on this, which has fallen or is shaken. Restore it, or unlink it.",
     "unresolved": "Unknown. Link evidence to it, or put it in advance_gate's resolvedUnknowns.",
     "no_evidence": "No standing evidence. Use link_evidence with this id as targetId.",
-    "no_run": "No such run is cited. Use add_evidence with run or receipt.",
+    "no_run": "No run of this kind and target is cited. Use add_evidence with run or receipt.",
     "doubted": "The newest cited run is weakened, fallen or shaken. Restore it, or cite a newer.",
     "untrusted": "A signer of the cited run, or of this session, is not trusted. See `sakshi key`.",
     "incomplete": "The cited run is unfinished, or has cases with no conclusion.",
