@@ -3,7 +3,7 @@
 The libraries take longer to import than most receipts take to verify, so each is loaded on use.
 """
 
-import secrets
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -45,7 +45,7 @@ def query_for(subject: bytes) -> tuple[bytes, int]:
     """A request, and the nonce in it."""
     from sakshi.adapters.rfc3161 import request
 
-    nonce = secrets.randbits(63)
+    nonce = int.from_bytes(os.urandom(8)) >> 1
     return request(subject, nonce), nonce
 
 

@@ -220,11 +220,20 @@ HEAVY = {"numba", "llvmlite", "numpy", "mcp", "aiohttp", "cryptography", "jinja2
 )
 def test_a_command_imports_only_what_it_needs(line, unused):
     sakshi("export", run := recorded(), "-o", "a.receipt")
-    timed = [sys.executable, "-X", "importtime", *COMMAND[1:], *line.format(run).split()]
+    assert imported_by("-m", "sakshi", *line.format(run).split()) & (HEAVY | unused) == set()
+
+
+def test_a_sync_agent_imports_only_what_it_needs():
+    agent = "import sakshi; sakshi.Broker(sakshi.record('a'), ['f'], {'f': int}).call('f')"
+    assert imported_by("-c", agent) & {*HEAVY, "asyncio", "click"} == set()
+
+
+def imported_by(*arguments):
+    timed = [sys.executable, "-X", "importtime", *arguments]
     done = subprocess.run(timed, capture_output=True, text=True, check=True)
     imported = set(re.findall(r"^import time:.*\| +(\w+)", done.stderr, re.M))
-    assert "click" in imported
-    assert not imported & (HEAVY | unused)
+    assert "sakshi" in imported
+    return imported
 
 
 @pytest.mark.parametrize(

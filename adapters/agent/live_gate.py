@@ -1,12 +1,11 @@
 """Running tools under a policy: the intent on disk first, then the tool, then how it ended."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import Token
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from sakshi.adapters.agent.intents import Intents
-from sakshi.adapters.agent.lanes import INSIDE, cause, lane
+from sakshi.adapters.agent.lanes import INSIDE, cause, is_cancellation, lane
 from sakshi.adapters.agent.policy import Policy
 from sakshi.adapters.agent.session import Arguments
 from sakshi.adapters.agent.values import arguments_to_json, error_to_json, to_json
@@ -97,9 +96,7 @@ class LiveGate:
 
 
 def _ending_of(error: BaseException) -> Ending:
-    return (
-        "cancelled" if isinstance(error, asyncio.CancelledError | KeyboardInterrupt) else "raised"
-    )
+    return "cancelled" if is_cancellation(error) else "raised"
 
 
 def _detached(value: Any, depth: int) -> Any:

@@ -1,6 +1,5 @@
 """Recording an agent's run."""
 
-import asyncio
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -161,6 +160,8 @@ class Recording(Run):
 
     async def sync_off_the_loop(self) -> None:
         if self.durable:
+            import asyncio
+
             await asyncio.to_thread(self.sync)
 
     def save(self) -> None:
