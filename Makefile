@@ -18,6 +18,7 @@ lint: .venv/developing ## Check style, types and the direction of imports
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
 portability: .venv/developing .tools/aarch64/python ## Check the engine's bits on AArch64, under qemu
@@ -32,6 +33,7 @@ fuzz: .venv/fuzzing ## Fuzz each parser for FUZZ_SECONDS, or only those in FUZZ_
 
 bench: .venv/peers .tools/garak/installed .tools/memory/installed ## Time sakshi beside its peers (compiles llama.cpp once)
 	$(BIN)/python -m compileall -q src/sakshi/*.py src/sakshi/pipeline/ src/sakshi/adapters/
+	$(BIN)/python -m bench.startup
 	$(BIN)/python -m bench.verify
 	$(BIN)/python -m bench.scan .tools/garak/bin/python
 	$(BIN)/python -m bench.broker

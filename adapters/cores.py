@@ -11,10 +11,10 @@ def usable_cores(system: Path = Path("/sys")) -> int:
     counts = [len(usable)]
     with suppress(OSError):
         cpus = (system / f"devices/system/cpu/cpu{cpu}/topology/core_cpus" for cpu in usable)
-        counts.append(len({cpu.read_text() for cpu in cpus}))
+        counts.append(len({cpu.read_text("ascii") for cpu in cpus}))
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # no such cgroup version, or no quota
-            text = " ".join((system / "fs/cgroup" / file).read_text() for file in files)
+            text = " ".join((system / "fs/cgroup" / file).read_text("ascii") for file in files)
             quota, period = map(int, text.split())
             if quota > 0:
                 counts.append(max(1, quota // period))

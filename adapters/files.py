@@ -1,6 +1,8 @@
 """Reading the files that users write, and writing ours so that a crash leaves the old one whole."""
 
 import os
+import sys
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 from sakshi.pipeline.errors import UsageError
 
 MAX_TEXT_FILE = 4 << 20
+_READER_WAITS_S = (0.01, 0.05, 0.2, 0.5, 1, 2)
 
 
 def path_of(name: str | os.PathLike[str]) -> Path:
@@ -60,6 +63,12 @@ def _replace(path: Path, chunks: Iterable[bytes]) -> None:
             file.writelines(chunks)
             file.flush()
             os.fsync(file.fileno())
+        # Windows replaces no file while it is open, as in a virus scanner or a `sakshi verify`.
+        for wait in _READER_WAITS_S if sys.platform == "win32" else ():
+            with suppress(PermissionError):
+                draft.replace(path)
+                return
+            time.sleep(wait)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from nacl.signing import SigningKey
@@ -106,8 +105,16 @@ def _new_home_key(place: Callable[[Path, Path], None]) -> SigningKey:
 
 def _unless_there(draft: Path, path: Path) -> None:
     """A link never replaces a file, so of two first uses at once, both get the winner's key."""
-    with suppress(FileExistsError):
+    try:
         os.link(draft, path)
+    except FileExistsError:
+        pass
+    except OSError:  # a disk with no links, such as exFAT or a network share
+        from filelock import FileLock
+
+        with FileLock(path.with_suffix(".lock")):
+            if not os.path.lexists(path):
+                draft.replace(path)
 
 
 def _write_private(path: Path, flags: int, lines: str) -> None:

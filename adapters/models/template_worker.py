@@ -4,6 +4,7 @@ Jinja's sandbox keeps a template from files and Python objects. Only the system 
 and memory. This file runs as a script, and imports nothing of sakshi, so that it starts quickly.
 """
 
+import faulthandler
 import json
 import signal
 import sys
@@ -79,7 +80,11 @@ def _serve() -> None:
     for line in sys.stdin.buffer:
         if sys.platform != "win32":
             signal.setitimer(signal.ITIMER_PROF, _SECONDS)  # its signal ends the process
-        print(json.dumps(_answer(*json.loads(line))), flush=True)
+        else:  # which has no timer of processor time, so this allows for a busy machine
+            faulthandler.dump_traceback_later(10 * _SECONDS, exit=True)
+        answer = _answer(*json.loads(line))
+        faulthandler.cancel_dump_traceback_later()
+        print(json.dumps(answer), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,12 @@
 """The engine's threads. The caller is one of them, and the others sleep between passes."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from sakshi.adapters.cores import usable_cores
 from sakshi.adapters.models.machine_code import exchange_mode, ieee_floats
 from sakshi.pipeline.errors import ModelError
 
@@ -19,19 +18,7 @@ _NAP = 50e-6
 
 
 def default_threads(system: Path = Path("/sys")) -> int:
-    """The physical cores that this process may use, within its container's quota."""
-    usable = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))(0)
-    counts = [len(usable), _MOST_BY_DEFAULT]
-    with suppress(OSError):
-        cpus = (system / f"devices/system/cpu/cpu{cpu}/topology/core_cpus" for cpu in usable)
-        counts.append(len({cpu.read_text() for cpu in cpus}))
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):  # no such cgroup version, or no quota
-            text = " ".join((system / "fs/cgroup" / file).read_text() for file in files)
-            quota, period = map(int, text.split())
-            if quota > 0:
-                counts.append(max(1, quota // period))
-    return min(counts)
+    return min(usable_cores(system), _MOST_BY_DEFAULT)
 
 
 class Threads:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -33,6 +34,9 @@ class Child(asyncio.SubprocessProtocol):
     @classmethod
     async def start(cls, command: Sequence[str], withheld: Collection[str], inbox: Inbox) -> Self:
         """It leads a process group, so that whatever it starts in turn can be ended with it."""
+        if sys.platform == "win32":  # which finds npx.cmd only by its whole name
+            command = [shutil.which(command[0]) or command[0], *command[1:]]
+            withheld = {name.upper() for name in withheld}  # as os.environ has them there
         try:
             _, child = await asyncio.get_running_loop().subprocess_exec(
                 lambda: cls(inbox),
@@ -98,9 +102,10 @@ class Child(asyncio.SubprocessProtocol):
         return self._process.get_returncode() is not None
 
     def _signal_group(self, number: int) -> bool:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.get_pid(), number)
-            return True
+        if sys.platform != "win32":
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.get_pid(), number)
+                return True
         return False
 
 
