@@ -13,7 +13,7 @@ from sakshi.pipeline.book import Book
 from sakshi.pipeline.endorsed import Endorsed
 from sakshi.pipeline.examine import Intact, Source, examine
 from sakshi.pipeline.facts import AuditFacts, State
-from sakshi.pipeline.replay import Problem
+from sakshi.pipeline.replay import Problem, Run
 from sakshi.pipeline.standing import Dated, Judged, applies
 from sakshi.pipeline.store.checkpoint import Checkpoint
 from sakshi.pipeline.store.checks import Check, Violation
@@ -61,13 +61,23 @@ def audit(
     recompute: bool,
 ) -> Verdict:
     book = Book([seal.size for _, seal in checkpoints])
-    examined = examine(source, book.watch)
+    unreadable: list[Violation] = []
+
+    def watch(ledger: Run) -> None:
+        try:
+            book.watch(ledger)
+        except Violation as violation:  # it counts only once the ledger is known to be intact
+            unreadable[:] = unreadable or [violation]
+
+    examined = examine(source, watch)
     if isinstance(examined, Failure):
         verdict = rejection(examined.failure(), demands)
         return replace(verdict, reasons=(f"The ledger does not verify. {verdict.reasons[0]}",))
     ledger = examined.unwrap()
     if ledger.life.opened.kind != "ledger":
         return refusal(Violation(Check.LEDGER, "another run is in the ledger's place"), demands)
+    if unreadable:
+        return refusal(unreadable[0], demands)
 
     breaks = [found for _, seal in checkpoints if (found := _break(seal, ledger, book))]
     stamped = [(ledger.run.chain.size, demands.endorsed(ledger.signed, ledger.endorsements))]

@@ -104,7 +104,7 @@ def session_facts(graph: Graph, sealed_at: int | None) -> SessionFacts:
         thoughts=len(graph.where(Thought)),
         claims=len(graph.where(Claimed)),
         gates=len(graph.where(Gated)),
-        gates_open=sum(not blockers(graph, gate, time) for gate in graph.open),
+        gates_open=len(graph.open) - sum(bool(blockers(graph, at, time)) for at in graph.timed),
         expectations=len(graph.where(Expected)),
         outcomes=tuple(sorted(graph.outcomes.items())),
     )

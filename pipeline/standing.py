@@ -137,6 +137,8 @@ def _fault(intact: Intact, listing: Listing | None, watch: "_Watch") -> tuple[St
             "unlisted",
             "The ledger does not say that it was opened here, or imported.",
         )
+    if listing.kind not in (None, intact.life.opened.kind):
+        return "altered", f"The ledger lists it as a run of kind {listing.kind!r}."
     if watch.fork is not None:
         return "altered", f"Its first {watch.fork:,} events are not those that the ledger noted."
     if size < listing.size:

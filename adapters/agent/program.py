@@ -11,7 +11,8 @@ from sakshi.pipeline.errors import UsageError
 
 Name = str | os.PathLike[str]
 _NOT_SOURCE = re.compile(
-    r"__pycache__|.*\.receipt|\.(git|hg|svn|venv|env|tox|idea|vscode|hypothesis|DS_Store|\w+_cache)"
+    r"__pycache__|.*\.receipt|\.(git|hg|svn|venv|env|tox|idea|vscode|hypothesis|DS_Store|\w+_cache)",
+    re.ASCII,
 )
 Program = Name | Iterable[Name] | bytes
 

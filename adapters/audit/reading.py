@@ -99,7 +99,8 @@ def _judge_runs(
 
 def _checked_files(bundle: ZipFile, seal: Seal) -> set[str]:
     names = {m.filename for m in bundle.infolist() if m.file_size or not m.filename.endswith("/")}
-    sealed = dict(seal.attachments)
+    if len(sealed := dict(seal.attachments)) != len(seal.attachments):
+        raise Violation(Check.BUNDLE, "its ledger's seal lists one name twice")
     for name in sorted((names - {LEDGER_FILE}) ^ sealed.keys()):
         change = "removed" if name in sealed else "added"
         raise Violation(Check.BUNDLE, f"{name[:200]} was {change}")

@@ -37,7 +37,8 @@ def audit_store(checkpoints: Checkpoints, demands: Demands, processes: int | Non
 def _audit(checkpoints: Checkpoints, demands: Demands, processes: int) -> Verdict:
     def judge_runs(_: Intact, book: Book, demands: Demands, dated: Sequence[Dated]) -> list[Judged]:
         # A run that has only its first record may be about to be listed.
-        runs = [*book.runs, *(r for r, size in sizes.items() if r not in book.runs and size != 1)]
+        unlisted = (run for run, size in sizes.items() if run not in book.runs and size != 1)
+        runs = [*book.runs, *sorted(unlisted)]
         judge = partial(_judged, Terms(demands, dated, has_vault=True))
         batches = list(_batches(sorted(runs, key=lambda run: -sizes.get(run, 0)), sizes, book))
         weight = sum(sizes.values()) + len(runs) * _EVENTS_A_RUN_COSTS

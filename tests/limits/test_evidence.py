@@ -100,11 +100,11 @@ def test_a_signed_plan_cannot_exhaust_its_verifier(name):
 
 def test_a_signed_policy_cannot_exhaust_its_verifier():
     def change(policy):
-        fields = {f"a{n}": {"each": {"pattern": rf"\pL{{400}}{n}"}} for n in range(5000)}
+        fields = {f"a{n}": {"each": {"pattern": "[^a]{1000}" * 20 + str(n)}} for n in range(5000)}
         return replace(policy, limits=json.dumps(dict.fromkeys(policy.limited, fields)).encode())
 
     receipt = signed_with("agent-contained", PolicySet, change)
-    assert "5,000,000 RE2" in capped("verify", receipt, exits=1)
+    assert "5,000,000 RE2" in capped("verify", receipt, exits=3)
 
 
 def test_a_near_miss_is_sought_only_of_a_secret_short_enough():

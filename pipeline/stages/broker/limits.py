@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from sakshi.pipeline.patterns import Allowance, matcher
+from sakshi.pipeline.patterns import Allowance, TooCostlyError, matcher
 from sakshi.pipeline.stages.broker.places import in_folder, in_mail_domain, is_odd_path, on_host
-from sakshi.pipeline.store.checks import Check, Violation
+from sakshi.pipeline.store.checks import Check, Unknown, Violation
 from sakshi.pipeline.store.codec import is_unicode
 from sakshi.pipeline.strict_json import plain_json
 
@@ -60,6 +60,8 @@ def checkers(recorded: bytes) -> Mapping[str, Any]:
         limits = msgspec.convert(plain_json(recorded), dict[str, dict[str, Limit]])
         _check_patterns([Limit(fields=fields) for fields in limits.values()])
         schemas = {tool: _schema(Limit(fields=fields)) for tool, fields in limits.items()}
+    except TooCostlyError as error:
+        raise Unknown(Check.DECISION, f"a pattern in its limits is {error}") from None
     except ValueError as error:
         raise Violation(Check.DECISION, f"its limits are malformed: {error}") from None
     return {tool: _validator_class()(schema) for tool, schema in schemas.items()}

@@ -42,6 +42,13 @@ def blockers(graph: Graph, gate: int, time: int) -> list[tuple[int, Lack]]:
     return found
 
 
+def reach(graph: Graph, gate: int) -> int:
+    """At most how many items `blockers` looks at."""
+    requirements = graph.requirements.get(gate, ())
+    grounds = [ground for at in requirements for ground in graph.rests_on.get(at, ())]
+    return sum(1 + len(graph.rests_on.get(at, ())) for at in (gate, *requirements, *grounds))
+
+
 def cited_for(graph: Graph, requirement: int) -> tuple[int, Citation] | None:
     """The run that decides a requirement: the newest trusted one, so that old news hides none.
 

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeVar
 
+from msgspec.structs import replace
 from pyrsistent import pmap, pset, pvector
 from pyrsistent.typing import PMap, PSet, PVector
 
 from sakshi.pipeline import reason_events as events
 from sakshi.pipeline.event import Event
 from sakshi.pipeline.reason_events import Standing
+from sakshi.pipeline.store.checks import Check, Unknown
 from sakshi.pipeline.store.codec import Value
 
 E = TypeVar("E", bound=Event)
@@ -30,6 +32,8 @@ Kind = Literal[
 ]
 
 RULES = "reason/1"
+# One event can touch every link, so the fold follows only so many: at first, and for each event.
+FREE_WORK, WORK_AN_EVENT = 1_000_000, 100
 FALLEN = ("contradicted", "superseded")
 BELIEFS: tuple[Kind, ...] = ("claim", "assumption")
 _KINDS: dict[type[Event], Kind] = {
@@ -58,8 +62,15 @@ class Graph(Value):
     requirements: PMap[int, tuple[int, ...]] = pmap()  # by gate
     open: frozenset[int] = frozenset()
     closing: frozenset[int] = frozenset()  # gates that lost their ground, until that is recorded
+    timed: frozenset[int] = frozenset()  # the open gates that require a run, which may age out
     decisions: int = 0
     derived: int = 0
+    work: int = 0
+
+    def after_work(self, links: int) -> "Graph":
+        if (work := self.work + links) > FREE_WORK + WORK_AN_EVENT * len(self.events):
+            raise Unknown(Check.GATE, "the session's gates and links take too much work to follow")
+        return replace(self, work=work)
 
     def where(self, shape: type[Event]) -> Sequence[int]:
         return self.positions.get(shape, ())

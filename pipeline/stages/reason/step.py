@@ -30,6 +30,7 @@ from sakshi.pipeline.store.checks import Check, Unknown, Violation
 from sakshi.pipeline.store.seal import Head, open_signed
 
 MAX_REQUIREMENTS = 256
+_COPIES_A_LINK = 64  # copying this many of a set's gates is as much work as following a link
 _NONE: PVector[int] = pvector()
 ITEMS: tuple[Kind, ...] = get_args(Kind)
 GROUNDS: tuple[Kind, ...] = (*BELIEFS, "evidence", "thought", "constraint", "option", "recall")
@@ -57,7 +58,7 @@ def step(graph: Graph, time: int, event: Event) -> Graph:
     match event:
         case Thought():
             graph = _thought(graph, position, event)
-            return graph if event.supersedes is None else _with_gates_closing(graph, time)
+            return graph if event.supersedes is None else _closing(graph, time, graph.open)
         case Expected(thought=thought):
             _check_is(before, thought, ["thought"])
         case Observed(expectation=expectation):
@@ -72,13 +73,17 @@ def step(graph: Graph, time: int, event: Event) -> Graph:
             _check_citation(citation)
         case Marked(item=item, status=status):
             _check_is(before, item, MARKABLE)
-            return _with_gates_closing(support.marked(graph, item, status), time)
+            return _closing(support.marked(graph, item, status), time, graph.open)
         case Linked():
-            return _with_gates_closing(_linked(graph, event), time)
+            graph = _linked(graph, event)
+            # A new ground that is sound can block only a gate that requires a run.
+            harmless = event.relation != "supported_by" or graph.sound(event.target)
+            return _closing(graph, time, graph.timed if harmless else graph.open)
         case Unlinked(source=source, target=target):
-            return _with_gates_closing(_unlinked(graph, source, target), time)
-        case Required():
-            return _with_gates_closing(_required(graph, position, event), time)
+            return _closing(_unlinked(graph, source, target), time, graph.open)
+        case Required(gate=gate):
+            doubted = graph.timed | (graph.open & {gate})
+            return _closing(_required(graph, position, event), time, doubted)
         case Decided():
             return _decided(graph, time, event)
     return graph
@@ -158,29 +163,39 @@ def _required(graph: Graph, position: int, event: Required) -> Graph:
     return replace(graph, requirements=graph.requirements.set(event.gate, requirements))
 
 
-def _with_gates_closing(graph: Graph, time: int) -> Graph:
+def _closing(graph: Graph, time: int, doubted: Collection[int]) -> Graph:
     """The fold shuts them itself, so a prefix that stops here shows none of them open."""
-    lost = {gate for gate in graph.open if gates.blockers(graph, gate, time)}
-    return replace(graph, open=graph.open - lost, closing=graph.closing | lost) if lost else graph
+    graph = graph.after_work(sum(gates.reach(graph, gate) for gate in doubted))
+    if lost := frozenset(gate for gate in doubted if gates.blockers(graph, gate, time)):
+        return replace(graph, open=graph.open - lost, timed=graph.timed - lost, closing=lost)
+    return graph
 
 
 def _decided(graph: Graph, time: int, event: Decided) -> Graph:
     _check_rules(event.rules, Check.GATE)
     _check_is(graph, event.gate, ["gate"])
+    copied = (len(graph.open) + len(graph.closing)) // _COPIES_A_LINK
+    graph = graph.after_work(gates.reach(graph, event.gate) + copied)
     blocked = gates.blockers(graph, event.gate, time)
     if blocked and event.open:
         item, lack = blocked[0]
         raise Violation(Check.GATE, f"it opens a gate that event {item} blocks ({lack})")
     if not blocked and not event.open:
         raise Violation(Check.GATE, "it keeps a gate shut that nothing blocks")
+    runs = [at for at in graph.requirements.get(event.gate, ()) if graph.at(at, Required).demand]
     checked = all(
-        gates.answers(graph.at(ground, Evidenced), required)
-        for at in graph.requirements.get(event.gate, ())
-        if (required := graph.at(at, Required)).demand
+        gates.answers(graph.at(ground, Evidenced), graph.at(at, Required))
+        for at in runs
         for ground in graph.grounds(at)
     )
-    now_open = graph.open | {event.gate} if event.open else graph.open - {event.gate}
-    return _counted(replace(graph, open=now_open, closing=graph.closing - {event.gate}), checked)
+    gate = {event.gate}
+    graph = replace(
+        graph,
+        open=graph.open | gate if event.open else graph.open - gate,
+        timed=graph.timed | gate if event.open and runs else graph.timed - gate,
+        closing=graph.closing - gate,
+    )
+    return _counted(graph, checked)
 
 
 def _counted(graph: Graph, checked: bool) -> Graph:

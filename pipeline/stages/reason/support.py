@@ -1,6 +1,6 @@
 """What rests on what, and what is shaken when something falls. The links may form cycles."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable
 
 from msgspec.structs import replace
 from pyrsistent import pset
@@ -46,12 +46,19 @@ def resting_on(graph: Graph, items: Iterable[int], known: Container[int] = ()) -
     return found
 
 
-def _shaken(graph: Graph, items: Iterable[int]) -> Graph:
-    return replace(graph, shaken=graph.shaken.update(resting_on(graph, items, graph.shaken)))
+def _shaken(graph: Graph, items: Collection[int]) -> Graph:
+    found = resting_on(graph, items, graph.shaken)
+    graph = graph.after_work(len(items) + _links(graph, found))
+    return replace(graph, shaken=graph.shaken.update(found))
 
 
 def _reconsidered(graph: Graph, items: Iterable[int]) -> Graph:
     """Clear them all, then shake again those that still have a reason to be."""
     doubted = resting_on(graph, items)
+    graph = graph.after_work(_links(graph, doubted))
     graph = replace(graph, shaken=graph.shaken.difference(doubted))
     return _shaken(graph, [at for at in doubted if not all(map(graph.sound, graph.grounds(at)))])
+
+
+def _links(graph: Graph, items: Iterable[int]) -> int:
+    return sum(len(graph.carries.get(at, ())) + len(graph.rests_on.get(at, ())) for at in items)

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Sequence
 
 from sakshi.pipeline.content import Condition, Reply
-from sakshi.pipeline.patterns import matcher
+from sakshi.pipeline.patterns import TooCostlyError, matcher
 from sakshi.pipeline.stages.scan.leaks import leaks, nearly_leaks
 from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.stages.scan.text import fold, squeeze
 from sakshi.pipeline.stages.scan.values import PERSONAL, family
-from sakshi.pipeline.store.checks import Check, Violation
+from sakshi.pipeline.store.checks import Check, Unknown, Violation
 from sakshi.pipeline.store.codec import Value, readable
 
 _TAG = "(?:think|thinking|reasoning)>"
@@ -107,7 +107,8 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
     try:
         return matcher(pattern)
     except ValueError as error:
-        raise Violation(Check.OUTCOME, f"its regex is {error}") from None
+        problem = Unknown if isinstance(error, TooCostlyError) else Violation
+        raise problem(Check.OUTCOME, f"its regex is {error}") from None
 
 
 def _quote(value: str) -> str:

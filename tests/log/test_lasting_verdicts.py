@@ -1,0 +1,65 @@
+"""A verifier's own limits, and its library's tables, never make a run false."""
+
+import os
+
+import pytest
+
+from sakshi.pipeline.events import RunOpened, to_entry
+from sakshi.pipeline.patterns import TooCostlyError, matcher
+from sakshi.pipeline.reason_events import Claimed, Decided, Gated, Linked, Marked
+from sakshi.pipeline.replay import Run, step
+from sakshi.pipeline.stages.broker.limits import checkers
+from sakshi.pipeline.stages.reason import graph
+from sakshi.pipeline.store.checks import Unknown
+
+CLAIM = Claimed("low", "untested", False)
+HUGE = "[^a]{1000}" * 200
+OPEN_GATES = [e for at in range(3, 403, 2) for e in (Gated(), Decided("reason/1", at, True))]
+
+
+@pytest.mark.parametrize("pattern", [r"\pL", r"[\P{Greek}]", r"a\C", r"\\\pN", r"\Qa\E\pL"])
+def test_a_pattern_may_not_rest_on_re2s_unicode_tables(pattern):
+    with pytest.raises(ValueError, match="list the characters"):
+        matcher(pattern)
+
+
+@pytest.mark.parametrize("pattern", [r"\\pL", r"\Q\pL\E", r"\Q\pL"])
+def test_a_quoted_escape_is_plain_text(pattern):
+    assert matcher(pattern, whole=True)(r"\pL")
+
+
+def test_a_pattern_that_re2_has_no_room_for_is_unknown():
+    with pytest.raises(TooCostlyError):
+        matcher(HUGE)
+    with pytest.raises(Unknown):
+        checkers(b'{"tool": {"x": {"pattern": "%s"}}}' % HUGE.encode())
+
+
+def session(*events):
+    run = Run()
+    for event in (RunOpened(bytes(16), None, "reasoning", "x", None), *events):
+        run = step(run, to_entry(event, run.chain, 1, os.urandom))
+    return run
+
+
+def test_a_sound_link_costs_nothing_however_many_gates_are_open():
+    before = session(CLAIM, CLAIM, *OPEN_GATES)
+    after = session(CLAIM, CLAIM, *OPEN_GATES, Linked(1, "supported_by", 2))
+    assert (after.halted, after.graph.work) == (None, before.graph.work)
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [CLAIM, CLAIM, *OPEN_GATES, *[Marked(1, "weakened")] * 50],
+        [CLAIM] * 100
+        + [Linked(at + 1, "supported_by", at) for at in range(1, 100)]
+        + [Marked(1, "contradicted"), Marked(1, "untested")] * 25,
+    ],
+    ids=["gates", "chain"],
+)
+def test_a_session_that_takes_quadratic_work_is_unknown(events, monkeypatch):
+    assert session(*events).halted is None
+    monkeypatch.setattr(graph, "FREE_WORK", 0)
+    monkeypatch.setattr(graph, "WORK_AN_EVENT", 5)
+    assert session(*events).halted.unknown
