@@ -101,7 +101,8 @@ def main(kept: str | None = None) -> None:
     row("A store of 10 million events in 10,000 runs", "full", "empty", "ratio", "target")
     for work in rounds[0][0]:
         full, bare = (statistics.median(r[side][work] for r in rounds) for side in (0, 1))
-        row(work, f"{full * 1e3:,.2f} ms", f"{bare * 1e3:,.2f} ms", f"{full / bare:.2f}x", "1.5x")
+        times = (f"{seconds * 1e3:,.2f} ms" for seconds in (full, bare))
+        row(work, *times, f"{full / bare:.2f}x", "" if work.startswith("Erase") else "1.5x")
 
 
 if __name__ == "__main__":
