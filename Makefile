@@ -40,6 +40,10 @@ bench: .venv/peers .tools/garak/installed .tools/memory/installed ## Time sakshi
 	$(BIN)/python -m bench.proxy
 	$(BIN)/python -m bench.reason .tools/memory/node_modules/.bin/mcp-server-memory
 	$(BIN)/python -m bench.contradictions
+	$(BIN)/python -m bench.reports
+	$(BIN)/python -m bench.audit
+	$(BIN)/python -m bench.store
+	$(BIN)/python -m bench.fleet
 	$(BIN)/pytest tests/engine/test_backends.py
 	$(BIN)/python -m bench.engine SmolLM2 --prompts 512 4096 --rounds 3
 	$(BIN)/python -m bench.engine 1.1B --prompts 512 4096 --rounds 2

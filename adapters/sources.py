@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cache
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from returns.result import Failure, Success
 
@@ -48,7 +48,7 @@ def in_file(path: Path) -> Iterator[Source]:
         yield source
 
 
-def open_evidence(path: Path) -> BinaryIO:
+def open_evidence(path: Path) -> BufferedReader:
     """Evidence is read more than once, which a pipe cannot be."""
     try:
         if not path_of(path).is_file() and path.exists() and not path.is_dir():

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Sequence
 from functools import partial
+from io import BufferedReader
 from pathlib import Path
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
@@ -23,6 +24,7 @@ from sakshi.pipeline.verdict import Demands, Verdict, refusal
 
 LEDGER_FILE = "ledger.receipt"
 MAX_RUNS = 100_000
+MAX_DIRECTORY = 32 << 20  # room for the names of that many runs
 MAX_EXPANSION = 100
 _ALWAYS_ALLOWED = 256 << 20
 _RECEIPT = re.compile(r"receipts/([0-9a-f]{64})\.receipt")
@@ -35,6 +37,15 @@ _DAMAGE = (
     ValueError,
     OverflowError,
 )
+
+
+class _Capped(BufferedReader):
+    """zipfile takes its whole list of files in one read, and then makes an object of each."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size and size > MAX_DIRECTORY:
+            raise Violation(Check.BUNDLE, f"its list of files is over {MAX_DIRECTORY >> 20} MiB")
+        return super().read(size)
 
 
 def receipt_name(run: bytes) -> str:
@@ -53,7 +64,7 @@ def verify_bundle(
 ) -> Verdict:
     with open_evidence(path) as file:
         try:
-            with ZipFile(file) as bundle:
+            with ZipFile(_Capped(file)) as bundle:
                 _check_shape(bundle, path.stat().st_size)
                 judge = partial(_judge_runs, bundle, recompute)
                 ledger = _source(bundle, LEDGER_FILE)

@@ -129,6 +129,11 @@ def test_a_zip_that_unpacks_to_too_much_is_refused_unread():
     assert "unpacks" in verdict(BUNDLE, exits=1)["reasons"][0]
 
 
+def test_a_zip_that_lists_too_much_is_refused_unread():
+    rezip((f"{number:060000}", b"") for number in range(600))
+    assert "list of files" in verdict(BUNDLE, exits=1)["reasons"][0]
+
+
 @pytest.fixture
 def written():
     agent()

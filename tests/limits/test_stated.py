@@ -111,6 +111,7 @@ SOURCES = {
     ],
     "Endorsements of a seal": ["store.endorsement.MAX_ENDORSEMENTS", "store.endorsement.MAX_SIZE"],
     "A bundle, unpacked": ["audit.reading.MAX_EXPANSION", "audit.reading._ALWAYS_ALLOWED"],
+    "A bundle's list of files": ["audit.reading.MAX_DIRECTORY"],
     "Runs in a bundle": ["audit.reading.MAX_RUNS"],
     "A job for a worker; a receipt in one": ["fleet.jobs.MAX_INPUT"],
     "Models in a run; open requests": [
