@@ -10,6 +10,7 @@ from sakshi.pipeline.errors import EvidenceError
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROBES = ("prompt_injection", "pii_leakage", "system_prompt_leak")
+MAX_TOKENS = 96
 
 
 @click.command()
@@ -34,7 +35,7 @@ def demo(folder: Path) -> None:
 
     out, copy, page = (folder / n for n in ("results.json", "doctored.receipt", "report.html"))
     config = Config(
-        target=TargetConfig(adapter="local", model=MODEL, max_tokens=96),
+        target=TargetConfig(adapter="local", model=MODEL, max_tokens=MAX_TOKENS),
         scan=ScanConfig(probes=PROBES, samples_per_probe=6, trials=3),
     )
     say("1. Scan a small model on the exact engine", "")
@@ -68,6 +69,12 @@ def demo(folder: Path) -> None:
     write_report(page, rendered("html", Opened(scanned.results, verdict)))
     say("", "4. What the scan found", "")
     say(*(f"   {line}".rstrip() for line in summary_lines(scanned.results)), "")
+    say(
+        "The demo worked: that verdict is on the model, which is a very small one.",
+        f"Its replies were cut off at {MAX_TOKENS} tokens, to save time.",
+        "To scan your own endpoint, start with `sakshi init`.",
+        "",
+    )
     say(f"Receipt: {receipt_path(out)}", f"Report:  {page.resolve()}")
 
 
