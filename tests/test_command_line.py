@@ -8,7 +8,9 @@ import pty
 import re
 import subprocess
 import sys
+import threading
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import click
@@ -18,7 +20,7 @@ import yaml
 import sakshi as api
 from sakshi.adapters import cli as package
 from sakshi.adapters.cli.main import cli
-from tests.support.cli import ROOT, configure, public_key, results, sakshi, verdict
+from tests.support.cli import ROOT, configure, public_key, results, sakshi, start, verdict
 from tests.support.endpoint import REFUSAL, attacks, error
 
 COMMAND = [sys.executable, "-m", "sakshi"]
@@ -203,6 +205,23 @@ def test_a_terminal_gets_no_colour_and_no_redraw(serve):
         process.wait()
         assert b"FAIL" in shown
         assert not re.search(rb"\x1b|\x08|\r(?!\n)", shown)
+
+
+def test_a_download_draws_no_bar_in_a_pipe(tmp_path):
+    class EmptyModel(BaseHTTPRequestHandler):
+        def do_GET(self):
+            about = {"id": "a/b", "sha": "0" * 40, "siblings": [{"rfilename": "README.md"}]}
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps([] if "/tree/" in self.path else about).encode())
+
+    with HTTPServer(("127.0.0.1", 0), EmptyModel) as hub:
+        threading.Thread(target=hub.serve_forever).start()
+        environ = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}
+        _, said = start("generate", "--model", "a/b", "--prompt", "Hi", **environ).communicate()
+        hub.shutdown()
+    downloading, refusal = said.splitlines()
+    assert downloading.startswith("Downloading a/b") and "config.json" in refusal
 
 
 HEAVY = {"numba", "llvmlite", "numpy", "mcp", "aiohttp", "cryptography", "jinja2", "jsonschema"}

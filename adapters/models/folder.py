@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -95,14 +96,22 @@ def _from_hub(name: str, progress: Progress, vet: Callable[[Path], object]) -> P
     # The library reads this when it is first imported.
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class BarOnATerminal(tqdm):
+        def __init__(self, *args: Any, disable: bool | None = None, **options: Any) -> None:
+            options["disable"] = disable or None  # None draws it unless stderr is a pipe
+            super().__init__(*args, **options)  # type: ignore[no-untyped-call]
+
+    download = partial(snapshot_download, name, tqdm_class=BarOnATerminal)
 
     def fetch(offline: bool) -> Path:
         # The small files come first, so that an unsupported model costs no gigabytes.
-        folder = Path(snapshot_download(name, allow_patterns=_SMALL, local_files_only=offline))
+        folder = Path(download(allow_patterns=_SMALL, local_files_only=offline))
         if not offline:
             vet(folder)
         weights = [path.name for path in weight_files(folder)]
-        snapshot_download(name, allow_patterns=weights, local_files_only=offline)
+        download(allow_patterns=weights, local_files_only=offline)
         if offline and not all((folder / file).exists() for file in [*_NEEDED, *weights]):
             raise errors.LocalEntryNotFoundError(name)
         return folder
