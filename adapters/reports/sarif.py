@@ -28,7 +28,8 @@ def sarif(report: Report) -> str:
         "tool": {"driver": {"name": "sakshi", "rules": list(rules.values())}},
         "invocations": [
             {
-                "executionSuccessful": report.conclusive,
+                # GitHub drops an unsuccessful run whole, and keeps its earlier alerts open.
+                "executionSuccessful": report.conclusive or bool(rules),
                 "toolExecutionNotifications": _notifications(report),
             }
         ],
