@@ -1,6 +1,7 @@
 """A connection to PostgreSQL that outlives a restart, and whose errors never hold its password."""
 
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -35,6 +36,11 @@ SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
 SELECT set_config('synchronous_commit', 'on', false)
 WHERE current_setting('synchronous_commit') = 'off'
 """
+_LOCAL = re.compile(r"|[/@].*|(?i:localhost)|127(\.[0-9]+){3}|::1")
+_TLS_FIX = (
+    "Another machine must prove who it is: add ?sslrootcert=FILE or ?sslrootcert=system to the "
+    "URL, or choose an sslmode there."
+)
 _CREATION_LOCK = int.from_bytes(b"SKSH", "big")
 _TABLES = """
 SELECT relname FROM pg_namespace n LEFT JOIN pg_class ON relnamespace = n.oid AND relkind = 'r'
@@ -61,7 +67,8 @@ class Database:
         port = f":{settings['port']}" if "port" in settings else ""
         host = settings.get("host", "").replace("/", "%2F")  # it may be a socket's folder
         self.name = f"postgresql://{host}{port}/{settings.get('dbname', '')}"
-        self._conninfo, self._greet = make_conninfo("", **_DEFAULTS | settings), greet
+        self._tls = _tls_for(settings)
+        self._conninfo, self._greet = make_conninfo("", **_DEFAULTS | self._tls | settings), greet
         self.password = str(settings.get("password", ""))
         self._sessions: dict[int, _Session] = {}
         self._reached = False
@@ -179,7 +186,19 @@ class Database:
     def _failure(self, action: str, error: psycopg.Error) -> str:
         # Only the first line, since the details may quote a row.
         cause = error.diag.message_primary or str(error).partition("\n")[0]
-        return f"Cannot {action} the store {self.name}: {' '.join(cause.split()).rstrip('.')}."
+        said = f"Cannot {action} the store {self.name}: {' '.join(cause.split()).rstrip('.')}."
+        return f"{said} {_TLS_FIX}" if self._tls and re.search("SSL|certificate", cause) else said
+
+
+def _tls_for(settings: Mapping[str, Any]) -> dict[str, str]:
+    """libpq's own default checks no certificate, and falls back to sending the vault in clear."""
+
+    def given(name: str) -> str:
+        return str(settings.get(name) or os.environ.get(f"PG{name.upper()}", ""))
+
+    hosts = (given("hostaddr") or given("host")).split(",")
+    chosen = given("sslmode") or given("service")
+    return {} if chosen or all(map(_LOCAL.fullmatch, hosts)) else {"sslmode": "verify-full"}
 
 
 def _parsed(url: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import re
 import socket
 import sys
 import threading
@@ -242,3 +243,14 @@ def test_without_the_extra_the_error_names_it(monkeypatch):
     monkeypatch.setenv("SAKSHI_STORE", "postgresql:///sakshi")
     monkeypatch.setitem(sys.modules, "psycopg", None)
     assert "sakshi[postgres]" in sakshi("runs", exits=2).stderr
+
+
+def test_another_machine_gets_nothing_in_clear_unless_the_url_says_so(postgres, monkeypatch):
+    for name in ("PGSSLMODE", "PGSERVICE", "PGHOST", "PGHOSTADDR"):
+        monkeypatch.delenv(name, raising=False)
+    hosts = "", "/tmp", "localhost", "::1", "db", "localhost,db", "127.0.0.1.example"
+    assert [bool(database._tls_for({"host": host})) for host in hosts] == [False] * 4 + [True] * 3
+    monkeypatch.setattr(database, "_LOCAL", re.compile(""))  # our server then counts as remote
+    with pytest.raises(StoreError, match="sslrootcert"):
+        open_store()
+    open_store(f"{postgres}?sslmode=disable").close()
