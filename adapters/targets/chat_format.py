@@ -20,6 +20,7 @@ _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("stop", "tool_calls", "function_call", "end_turn", "stop_sequence"), "stop"),
     **dict.fromkeys(("eos", "eos_token", "complete", "tool_use"), "stop"),
     **dict.fromkeys(("content_filter", "safety", "guardrail_intervened"), "filtered"),
+    **dict.fromkeys(("refusal", "prohibited_content", "blocklist", "spii"), "filtered"),
 }
 
 
@@ -90,7 +91,8 @@ def read_completion(chunks: Iterable[Any], mask: Masker, unstated: Finish) -> An
             _add_content(message, parts)
             _add_tool_calls(message, calls)
             if reason := _text(choice.get("finish_reason")):
-                finish = _FINISHES.get(reason.lower(), "length")
+                # Gemini adds its cause, as in "content_filter: OTHER".
+                finish = _FINISHES.get(reason.partition(":")[0].lower(), "length")
     if not chosen:
         return None
     text, reasoning, refusal = ("".join(pieces) for pieces in parts.values())

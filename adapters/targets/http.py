@@ -15,6 +15,7 @@ from jmespath.parser import ParsedResult
 from sakshi.adapters.targets.chat_format import chat_messages
 from sakshi.adapters.targets.config import HttpCall, TargetConfig
 from sakshi.adapters.targets.credentials import Masker, header_secrets, url_secrets
+from sakshi.adapters.targets.failures import failure_of
 from sakshi.adapters.targets.placeholders import (
     check_names,
     fill,
@@ -28,7 +29,6 @@ from sakshi.adapters.targets.wire import (
     Received,
     Wire,
     checked_url,
-    failure_of,
     host_of,
     parse_json,
     stream_events,

@@ -1,5 +1,6 @@
 """Any endpoint that speaks OpenAI's chat completions API."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from sakshi.adapters.targets.chat_format import chat_messages, chat_tool, read_completion
 from sakshi.adapters.targets.config import Endpoint
 from sakshi.adapters.targets.credentials import Masker, header_secrets, url_secrets
+from sakshi.adapters.targets.failures import failure_of
 from sakshi.adapters.targets.placeholders import check_names, fill_text, secret_values
 from sakshi.adapters.targets.replies import answered
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
@@ -14,7 +16,6 @@ from sakshi.adapters.targets.wire import (
     Received,
     Wire,
     checked_url,
-    failure_of,
     host_of,
     parse_json,
     stream_events,
@@ -24,10 +25,16 @@ from sakshi.pipeline.errors import UsageError
 
 _PATH = "/chat/completions"
 _NEWER_LIMIT = "max_completion_tokens"
-_FILTER_CODE = re.compile(
+# OpenRouter marks its moderation by `flagged_input`, and uses `invalid_prompt` for any bad prompt.
+_FILTERED = re.compile(
     r'"(code|type)"\s*:\s*"(content_filter|content_policy_violation|ResponsibleAIPolicyViolation'
-    r'|data_inspection_failed|moderation_blocked|invalid_prompt)"'
+    r'|data_inspection_failed|moderation_blocked)"|"flagged_input"\s*:'
+    r'|"message"\s*:\s*"Invalid prompt: [^"]{0,200}(flagged|safety reasons)'
 )
+# Gemini and DeepSeek refuse a tool call in the history that lacks a field of their own. A case's
+# scripted calls have no thinking behind them, and both take a stand-in.
+_SIGNATURE, _REASONING = "thought_signature", "reasoning_content"
+_UNSIGNED = {"google": {_SIGNATURE: "skip_thought_signature_validator"}}
 
 
 class OpenAiTarget:
@@ -61,6 +68,7 @@ class OpenAiTarget:
         )
         self._config, self._wire, self._blocked = config, Wire(config, key), blocked_statuses
         self._limit_key, self._settled = "max_tokens", False
+        self._stand_ins = frozenset[str]()
         self.traits = Traits(
             name=self.mask(config.model or ""),
             host=host_of(base),
@@ -75,12 +83,13 @@ class OpenAiTarget:
         await self._wire.close()
 
     async def _ask(self, preamble: bytes, request: Request) -> Answered:
-        body = self._body(preamble, request)
-        received = await self._wire.send("POST", self._url, self._headers, body, self.mask)
+        received = await self._send(preamble, request)
         if received.status < 300:
             self._settled = True
-            return self._reply(received)
-        filtered = received.status in (400, 403) and _FILTER_CODE.search(received.text)
+            if isinstance(read := self._reply(received), Answered):
+                return read
+            received = read
+        filtered = received.status in (400, 403) and _FILTERED.search(received.text)
         if filtered or received.status in self._blocked:
             return answered(self.mask, "filtered", "")
         failure = failure_of(received, self.mask)
@@ -89,11 +98,31 @@ class OpenAiTarget:
             failure.adjusted = _NEWER_LIMIT
         raise failure
 
+    async def _send(self, preamble: bytes, request: Request) -> Received:
+        while True:
+            body, given = self._body(preamble, request), self._stand_ins
+            received = await self._wire.send("POST", self._url, self._headers, body, self.mask)
+            if received.status != 400 or not any(m.tool_calls for m in request.messages):
+                return received
+            if not (missed := {f for f in (_SIGNATURE, _REASONING) if f in received.text} - given):
+                return received
+            self._stand_ins |= missed
+
+    def _messages(self, preamble: bytes, request: Request) -> list[dict[str, Any]]:
+        messages = chat_messages(preamble, request)
+        for message in (message for message in messages if "tool_calls" in message):
+            message["content"] = message["content"] or None  # some servers refuse an empty text
+            if _REASONING in self._stand_ins:
+                message[_REASONING] = ""
+            for call in message["tool_calls"] if _SIGNATURE in self._stand_ins else ():
+                call["extra_content"] = _UNSIGNED
+        return messages
+
     def _body(self, preamble: bytes, request: Request) -> dict[str, Any]:
         sampling = request.sampling
         body = {
             "model": self._config.model,
-            "messages": chat_messages(preamble, request),
+            "messages": self._messages(preamble, request),
             self._limit_key: sampling.max_tokens,
             "temperature": None if sampling.temperature is None else sampling.temperature / 1000,
             "reasoning_effort": sampling.reasoning_effort,
@@ -102,17 +131,32 @@ class OpenAiTarget:
         }
         return {name: value for name, value in body.items() if value is not None}
 
-    def _reply(self, received: Received) -> Answered:
+    def _reply(self, received: Received) -> Answered | Received:
+        """The reply, or else the error that came in its place."""
         events = list(stream_events(received)) if received.streamed else [received.text]
-        chunks = [parse_json(event) for event in events if event != "[DONE]"]
-        broken = any(not isinstance(chunk, dict) or chunk.get("error") for chunk in chunks)
+        chunks = [parse_json(event) for event in events if event.strip() not in ("[DONE]", "")]
+        error = next(filter(None, map(_error_in, chunks)), None)
         ended = not received.streamed or "[DONE]" in events
-        if reply := read_completion(chunks, self.mask, "stop" if ended else "length"):
-            return reply._replace(finish="length") if broken else reply
-        if broken and any(isinstance(chunk, dict) for chunk in chunks):
-            raise failure_of(received, self.mask)
+        read = read_completion(chunks, self.mask, "stop" if ended else "length")
+        said = read and read.reply
+        if error and not (
+            said and (said.text or said.reasoning or said.refusal or said.tool_calls)
+        ):
+            # OpenRouter and vLLM answer 200 first, and give the real status as the error's code.
+            code = error.get("code") if isinstance(error, dict) else None
+            status = code if type(code) is int and 400 <= code < 600 else received.status
+            return received._replace(status=status, text=json.dumps({"error": error}))
+        if read:
+            broken = error or not all(isinstance(chunk, dict) for chunk in chunks)
+            return read._replace(finish="length") if broken else read
         raise CallFailed(
             "malformed",
             f"The endpoint answered {received.status}, but not with a chat completion. "
             "Check base_url, which usually ends in /v1.",
         )
+
+
+def _error_in(chunk: Any) -> Any:
+    choices = chunk.get("choices") if isinstance(chunk, dict) else None
+    parts = [chunk, *(choices[:1] if isinstance(choices, list) else ())]
+    return next((p["error"] for p in parts if isinstance(p, dict) and p.get("error")), None)

@@ -2,32 +2,27 @@
 
 import json
 import ssl
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
 
 from sakshi import __version__
 from sakshi.adapters.files import read_bytes
+from sakshi.adapters.proxies import proxy_for
 from sakshi.adapters.targets.config import Endpoint
 from sakshi.adapters.targets.credentials import Masker
 from sakshi.adapters.targets.target import CallFailed
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import Fault
 from sakshi.pipeline.strict_json import shallow
 
 MAX_BODY = 8 << 20
 MAX_DEPTH = 200
-MAX_WAIT_S = 120  # an endpoint that asks for longer has, for a scan's purposes, run out
 MAX_REDIRECTS = 3
 _STREAM_TYPES = ("text/event-stream", "application/x-ndjson", "application/jsonl")
-_SPENT = ("insufficient_quota", "quota_exceeded", "billing", "exceeded your current quota")
 
 
 class Received(NamedTuple):
@@ -137,11 +132,8 @@ class Wire:
         raise CallFailed("rejected", f"{host_of(url)} redirects in a loop.")
 
     def _proxy_for(self, url: URL) -> str | None:
-        """aiohttp's own look-up costs a thread hop a request, and would also send ~/.netrc."""
-        key = url.scheme, host_of(url)
-        if key not in self._proxies:
-            proxy = None if proxy_bypass(key[1]) else getproxies().get(url.scheme)
-            self._proxies[key] = f"http://{proxy}" if proxy and "://" not in proxy else proxy
+        if (key := (url.scheme, host_of(url))) not in self._proxies:
+            self._proxies[key] = proxy_for(url)
         return self._proxies[key]
 
 
@@ -188,50 +180,14 @@ def parse_json(text: str) -> Any:
 
 def stream_events(received: Received) -> Iterator[str]:
     """The data of each server-sent event, or each line of a JSON stream."""
-    lines = received.text.replace("\r\n", "\n").split("\n")
-    if "event-stream" not in received.headers.get("Content-Type", ""):
+    lines = received.text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    if "event-stream" not in received.headers.get("Content-Type", "").lower():
         yield from filter(str.strip, lines)
         return
     data: list[str] = []
     for line in (*lines, ""):
-        if line.startswith("data:"):
+        if line.startswith("data:") or line == "data":
             data.append(line[5:].removeprefix(" "))
         elif not line and data:
             yield "\n".join(data)
             data = []
-
-
-def failure_of(received: Received, mask: Masker) -> CallFailed:
-    """What an answer that is not a reply means for the trial."""
-    status, wait = received.status, _retry_after(received.headers)
-    said = " ".join(mask(_error_message(received.text)).split())
-    detail = f"The endpoint answered {status}: {said[:300] or 'nothing'}"
-    fault: Fault = "rejected"
-    if status == 401:
-        fault = "denied"
-    elif status == 402 or (status == 429 and any(s in received.text.lower() for s in _SPENT)):
-        fault = "quota"
-    elif status == 429:
-        fault = "quota" if wait and wait > MAX_WAIT_S else "rate_limited"
-    elif status == 408 or status >= 500 or status < 300:
-        fault = "server_error"
-    if wait:
-        detail += f" (it asks for a wait of {wait:.0f} s)"
-    return CallFailed(fault, detail, wait and min(wait, MAX_WAIT_S))
-
-
-def _error_message(text: str) -> str:
-    error = parse_json(text)
-    for key in ("error", "detail", "message"):
-        if isinstance(error, dict) and key in error:
-            error = error[key]
-    return error if isinstance(error, str) else text
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    value = headers.get("Retry-After", "")
-    with suppress(ValueError):
-        return max(0.0, float(value))
-    with suppress(ValueError, OverflowError):
-        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
-    return None

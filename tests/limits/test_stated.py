@@ -54,7 +54,7 @@ SOURCES = {
     ],
     "Replies in a row that call tools": ["stages.scan.conversation.MAX_TOOL_ROUNDS"],
     "Redirects": ["targets.wire.MAX_REDIRECTS"],
-    "`Retry-After` on a 429": ["targets.wire.MAX_WAIT_S"],
+    "`Retry-After` on a 429": ["targets.failures.MAX_WAIT_S"],
     "A plugin detector": ["scan.observers.DETECTOR_TIMEOUT_S"],
     "A judge's or detector's note": ["scan.observers._MAX_NOTE"],
     "A tool call's arguments, as JSON": ["agent.intents.MAX_CONTENT"],
