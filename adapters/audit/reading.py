@@ -28,7 +28,7 @@ MAX_DIRECTORY = 32 << 20  # room for the names of that many runs
 MAX_EXPANSION = 100
 _ALWAYS_ALLOWED = 256 << 20
 _RECEIPT = re.compile(r"receipts/([0-9a-f]{64})\.receipt")
-_DAMAGE = (
+ZIP_DAMAGE = (
     BadZipFile,
     zlib.error,
     EOFError,
@@ -71,7 +71,7 @@ def verify_bundle(
                 verdict = audit(ledger, checkpoints, demands, judge, recompute is not None)
         except Violation as violation:
             verdict = refusal(violation, demands)
-        except _DAMAGE as error:
+        except ZIP_DAMAGE as error:
             verdict = refusal(Violation(Check.BUNDLE, f"the zip is damaged ({error})"), demands)
     return replace(verdict, kind="bundle")
 

@@ -11,6 +11,7 @@ from sakshi.pipeline.stages.reason.step import ITEMS
 
 # By default Mermaid draws nothing at all past either limit, and a chart cannot raise them.
 MAX_TEXT, MAX_EDGES = 50_000, 500
+_MARK = 100  # room for the comment that ends a report
 _HEAD = (
     "flowchart LR",
     "classDef fallen stroke:#a8231b,stroke-dasharray:4",
@@ -21,7 +22,7 @@ _ACTIVE = re.compile(r"[^\w ,.?-]|_|(?<=direction) ")
 _SHAPES = {"gate": ("{{", "}}"), "thought": ("(", ")"), "evidence": ("[(", ")]")}
 
 
-def mermaid(view: View, *comments: str) -> str:
+def mermaid(view: View) -> str:
     """As many of the latest items as Mermaid will draw."""
     graph, every = view.graph, view.items(*ITEMS)
     nodes = [(at, _node(view, at)) for at in every[-MAX_EDGES:]]
@@ -36,11 +37,11 @@ def mermaid(view: View, *comments: str) -> str:
         joins = list(_joins(arrows, drawn))
         left_out = len(every) - len(drawn)
         note = [f'more["Earlier items that are not drawn#58; {left_out:,}"]'] * bool(left_out)
-        return "\n  ".join([*_HEAD, *comments, *note, *drawn.values(), *joins]) + "\n", len(joins)
+        return "\n  ".join([*_HEAD, *note, *drawn.values(), *joins]) + "\n", len(joins)
 
     def fits(first: int) -> bool:
         text, joins = chart(first)
-        return len(text.encode("utf-16")) // 2 <= MAX_TEXT and joins <= MAX_EDGES
+        return len(text.encode("utf-16")) // 2 + _MARK <= MAX_TEXT and joins <= MAX_EDGES
 
     return chart(0 if fits(0) else bisect_left(range(len(nodes)), True, key=fits))[0]
 

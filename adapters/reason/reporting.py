@@ -21,6 +21,6 @@ def rendered(format_: str, intact: Intact, demands: Demands) -> str:
             return decision_html(view, time, verdict)
         case "md":
             return decision_markdown(view, time, verdict)
-        case "mermaid":  # an erasure finds a report by the run that it names
-            return mermaid(view, f"%% session {view.run_id.hex()}")
+        case "mermaid":
+            return mermaid(view)
     raise UsageError(f"A reasoning session has no {format_!r} report: use html, md or mermaid.")

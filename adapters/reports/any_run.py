@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from sakshi.adapters.reason import reporting as session
+from sakshi.adapters.reports.mark import marked
 from sakshi.adapters.reports.timeline import timeline_report
 from sakshi.adapters.scan import reporting as scan
 from sakshi.adapters.scan.reading import opened_of
@@ -30,5 +31,7 @@ def report_of(receipt: Path | str, form: str, demands: Demands) -> str:
             results = results_as_disclosed(intact.run, intact.run.scan, transcript)
             return scan.rendered(form or "md", opened_of(results, verdict))
         if verdict.kind == "reasoning":
-            return session.rendered(form or "html", intact, demands)
-        return timeline_report(form or "html", source, intact, verdict)
+            text = session.rendered(form or "html", intact, demands)
+        else:
+            text = timeline_report(form or "html", source, intact, verdict)
+        return marked(form, text, intact.life.id.hex())

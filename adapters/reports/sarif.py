@@ -10,6 +10,7 @@ import msgspec
 
 from sakshi.adapters.inert import inert, one_line
 from sakshi.adapters.reports.findings import Entry, Finding
+from sakshi.adapters.reports.mark import mark
 from sakshi.adapters.reports.report import NOTICE, Report
 from sakshi.adapters.reports.wording import clip
 
@@ -47,6 +48,7 @@ def sarif(report: Report) -> str:
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
         "runs": [run],
+        "properties": {"origin": mark(report.results.run)},
     }
     return json.dumps(_inert(msgspec.to_builtins(log)), ensure_ascii=False, indent=2) + "\n"
 

@@ -8,6 +8,7 @@ import msgspec
 
 from sakshi.adapters.files import write_file
 from sakshi.adapters.plugins import load_plugin
+from sakshi.adapters.reports.mark import marked
 from sakshi.adapters.reports.render import FORMATS, render
 from sakshi.adapters.scan.reading import Opened
 from sakshi.pipeline.errors import UsageError
@@ -23,7 +24,7 @@ def format_for(path: Path | None) -> str:
 
 def rendered(format_: str, opened: Opened) -> str:
     if format_ in FORMATS:
-        return render(format_, opened.results, opened.receipt)
+        return marked(format_, render(format_, opened.results, opened.receipt), opened.results.run)
     reporter = load_plugin("reporter", format_, "report format", FORMATS)
     try:
         text = reporter(*msgspec.json.decode(msgspec.json.encode(list(opened))))

@@ -255,6 +255,15 @@ class SqliteStore:
             raise StoreError(f"Cannot {action} the store {self._path}: {cause}.") from None
 
 
+def is_store(path: Path) -> bool:
+    """False only of a file that is known to be something else, and which is left as it was."""
+    try:
+        with closing(apsw.Connection(str(path), apsw.SQLITE_OPEN_READONLY)) as db:
+            return bool(db.pragma("application_id") == _APPLICATION_ID)
+    except apsw.Error as error:
+        return not isinstance(error, apsw.NotADBError)
+
+
 def _head_or_unsigned(stored: bytes) -> Signed:
     """One unreadable head must not hide the other chains, so it becomes one that cannot verify."""
     try:

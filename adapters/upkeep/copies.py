@@ -5,19 +5,21 @@ A file is known by its form, so nobody's own files are touched.
 
 import os
 import re
-import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
+from zipfile import ZipFile
 
 import msgpack
 
+from sakshi.adapters.audit.reading import ZIP_DAMAGE, receipt_name
 from sakshi.adapters.files import write_file
 from sakshi.adapters.home import home_folder
 from sakshi.adapters.reason import search
-from sakshi.adapters.storage.sqlite import FILE_NAME, SqliteStore
+from sakshi.adapters.reports.mark import run_marked
+from sakshi.adapters.storage.sqlite import FILE_NAME, SqliteStore, is_store
 from sakshi.adapters.upkeep.notes import Erasures, covers
 from sakshi.pipeline.errors import StoreError
 from sakshi.pipeline.events import LedgerErased
@@ -31,7 +33,7 @@ from sakshi.pipeline.store.seal import open_signed
 _END = 4096  # a file's kind and its run show within this many bytes of one end
 _RESULTS = re.compile(rb'\{\s*"schema": ?\d+,\s*"run": ?"([0-9a-f]{64})"')
 _VITNIFY, _VITNIFY_RUN = b'{"log":[\n', re.compile(rb'"run_id":"([0-9a-f]{64})"')
-_ID = re.compile(rb"(?<![0-9a-f])[0-9a-f]{12,64}(?![0-9a-f])")
+_LONGEST_REPORT = 64 << 20
 # Closing a file drops this process's locks on it, so these are never opened as plain files.
 _LOCKED = re.compile(r".*\.(sqlite(-wal|-shm|-journal)?|lock)")
 
@@ -47,6 +49,7 @@ def copies_of(store: Store, erasures: Erasures) -> list[Copy]:
     paths = {Path(folder, name) for folder, _, names in os.walk(home) for name in names}
     if isinstance(store, SqliteStore):
         paths.add(store.folder / search.FILE_NAME)
+    drafts = {home / "drafts" / f"{run.hex()[:12]}.yaml" for run in erasures}
     own = store.folder.resolve() if isinstance(store, SqliteStore) else None
     copies = []
     for path in sorted(paths):
@@ -55,10 +58,10 @@ def copies_of(store: Store, erasures: Erasures) -> list[Copy]:
                 copies.append(_index(path, erasures))
             elif path.name == FILE_NAME and path.parent.resolve() != own:
                 copies += _other_store(path, erasures)
-            elif path.parent == home / "drafts":
-                copies += [_deleted(path) for run in erasures if path.stem == run.hex()[:12]]
+            elif path in drafts:
+                copies.append(_deleted(path))
             elif path.is_file() and not (path.is_symlink() or _LOCKED.fullmatch(path.name)):
-                copies += _file(path, store, erasures)
+                copies += _file(path, erasures)
         except FileNotFoundError:
             continue
         except (OSError, StoreError, Violation):
@@ -66,7 +69,7 @@ def copies_of(store: Store, erasures: Erasures) -> list[Copy]:
     return copies
 
 
-def _file(path: Path, store: Store, erasures: Erasures) -> Iterator[Copy]:
+def _file(path: Path, erasures: Erasures) -> Iterator[Copy]:
     with path.open("rb") as file:
         start = file.read(_END)
         file.seek(0)
@@ -80,30 +83,51 @@ def _file(path: Path, store: Store, erasures: Erasures) -> Iterator[Copy]:
                 if covers(erasures.get(signed.run, ()), record.position):
                     yield _deleted(path)
         elif start.startswith(b"PK\3\4"):
-            with suppress(zipfile.BadZipFile):
-                names = " ".join(zipfile.ZipFile(file).namelist())
-                if any(run.hex()[:12] in names for run in erasures):
-                    yield _out_of_reach(path, "is a bundle with this run in it")
-        elif _run_shown(path, file, start, store) in erasures:
-            yield _deleted(path)
+            if _is_bundle_with(file, erasures):
+                yield _out_of_reach(path, "is a bundle with this content")
+        elif run := _run_shown(path, file, start):
+            if run in erasures:
+                yield _deleted(path)
+        elif _may_be_a_plugins_report(path, erasures):
+            yield _out_of_reach(path, "names this run, and may be a plugin's report of it")
 
 
-def _run_shown(path: Path, file: BinaryIO, start: bytes, store: Store) -> bytes | None:
+def _run_shown(path: Path, file: BinaryIO, start: bytes) -> bytes | None:
     """The run of a results file, a vitnify receipt or a report, none of which can be edited."""
-    if start.startswith(_VITNIFY):
-        file.seek(max(path.stat().st_size - _END, 0))
-        named = _VITNIFY_RUN.search(file.read())
-    else:
-        named = _RESULTS.match(start)
-    if named:
-        return bytes.fromhex(named[1].decode())
-    if (sidecar := _sidecar(path)).is_file():
-        report = file.read()
-        if sidecar.read_bytes().startswith(sha256(report).hexdigest().encode()):
-            # A report names its own run before any that it cites.
-            found = (store.runs(match[0].decode()) for match in _ID.finditer(report))
-            return next((runs[0] for runs in found if runs), None)
-    return None
+    file.seek(max(path.stat().st_size - _END, 0))
+    end = file.read(_END)
+    named = _VITNIFY_RUN.search(end) if start.startswith(_VITNIFY) else _RESULTS.match(start)
+    return bytes.fromhex(named[1].decode()) if named else run_marked(end)
+
+
+def _may_be_a_plugins_report(path: Path, erasures: Erasures) -> bool:
+    """One has no form of ours, and `sha256sum` gives anyone's file the same sidecar."""
+    if not _sidecar(path).is_file() or path.stat().st_size > _LONGEST_REPORT:
+        return False
+    report = path.read_bytes()
+    if not _sidecar(path).read_bytes().startswith(sha256(report).hexdigest().encode()):
+        return False
+    return any(run.hex().encode() in report for run in erasures)
+
+
+def _is_bundle_with(file: BinaryIO, erasures: Erasures) -> bool:
+    """Its reports show only what its receipts disclose."""
+    try:
+        bundle = ZipFile(file)
+    except ZIP_DAMAGE:
+        return False
+    names = set(bundle.namelist())
+    try:
+        return any(
+            any(entry.openings) and covers(erased, position)
+            for run, erased in erasures.items()
+            if receipt_name(run) in names
+            for position, entry in enumerate(
+                receipt.read_receipt(bundle.open(receipt_name(run)))[1]
+            )
+        )
+    except (*ZIP_DAMAGE, RuntimeError):  # or encrypted
+        return True
 
 
 def _sidecar(path: Path) -> Path:
@@ -130,6 +154,8 @@ def _index(path: Path, erasures: Erasures) -> Copy:
 
 
 def _other_store(path: Path, erasures: Erasures) -> Iterator[Copy]:
+    if not is_store(path):
+        return
     with closing(SqliteStore(path.parent)) as other:
         spans = ((e.run, e.start, e.stop) for events in erasures.values() for e in events)
         if any(any(entry.openings) for span in spans for entry in other.entries(*span)):

@@ -8,8 +8,11 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing, contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
+from zipfile import ZipFile
 
+import apsw
 import pytest
 from click.testing import CliRunner
 
@@ -256,6 +259,47 @@ def test_the_reports_of_agents_and_sessions_go_too(home):
     assert not is_under(home)
 
 
+def test_a_report_goes_with_its_own_run_however_it_was_saved(home):
+    cited = agent_run("kept")
+    with closing((user := User()).connection):
+        user.state("set_objective", text=f"Review sakshi report of run {cited.id} for {SECRET}")
+    sakshi("report", user.session, "-o", home / "decision.md")
+    (home / "drafts").mkdir()
+    (home / "drafts/piped").write_text(sakshi("report", user.session).stdout, encoding="utf-8")
+    sakshi("forget", cited.id, "--yes")
+    assert (home / "decision.md").exists()
+    sakshi("forget", user.session, "--yes")
+    assert not is_under(home)
+
+
+def with_checksum(path, text):
+    path.write_text(text)
+    Path(f"{path}.sha256").write_text(f"{sha256(text.encode()).hexdigest()}  {path.name}")
+
+
+def test_a_users_own_files_in_the_home_are_left_alone(home):
+    run, mine = agent_run(), home / "drafts"
+    (mine / "empty").mkdir(parents=True)
+    with_checksum(mine / "notes.md", f"My notes on run {run.id[:12]}")
+    (mine / f"{run.id[:12]}.md").write_text("A letter")
+    (mine / "empty/store.sqlite").touch()
+    with closing(apsw.Connection(str(mine / "store.sqlite"))) as shop:
+        shop.execute("CREATE TABLE stock (item)")
+    with ZipFile(mine / "pictures.zip", "w") as pictures:
+        pictures.writestr(f"{run.id}.png", "")
+    shutil.copytree(mine, home / "more")
+    before = all_bytes(mine, home / "more")
+    sakshi("forget", run.id, "--yes")
+    assert all_bytes(mine, home / "more") == before
+
+
+def test_what_may_be_a_plugins_report_is_named_and_left(home):
+    run = agent_run()
+    with_checksum(home / "report.csv", f"{run.id},{SECRET}")
+    assert "report.csv names this run" in sakshi("forget", run.id, "--yes", exits=2).stderr
+    assert (home / "report.csv").exists()
+
+
 def test_an_audit_accepts_what_was_erased(each_store):
     runs = [agent_run(), agent_run()]
     sakshi("forget", runs[0].id, "--yes")
@@ -267,7 +311,8 @@ def test_a_bundle_or_another_store_under_the_home_is_named_and_left(home):
     run = agent_run()
     (home / "copy").mkdir()
     shutil.copy(home / "store.sqlite", home / "copy")
-    sakshi("bundle", "-o", home / "all.zip")
+    sakshi("bundle", "-o", home / "all.zip", "--disclose", "all")
+    sakshi("bundle", "-o", home / "nothing-disclosed.zip")
     error = sakshi("forget", run.id, "--yes", exits=2).stderr
     assert "all.zip is a bundle" in error
     assert "is another store" in error
