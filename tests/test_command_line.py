@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def leaking(asked):
 def as_json(command, *arguments, exits=0):
     """The command's whole stdout, whose members must be those that the manual lists."""
     found = json.loads(sakshi(*command.split(), *arguments, "--json", exits=exits).stdout)
-    [listed] = re.findall(rf"^\| (?:`\w+`, )*`{command}`(?:, `\w+`)* \| (.*) \|$", PAGE, re.M)
+    [listed] = re.findall(rf"^\| [^|]*`{command}`[^|]* \| (.*) \|$", PAGE, re.M)
     for each in found if isinstance(found, list) else [found]:
         assert list(each) == re.findall(r"`(\w+)`", listed)
     return found
@@ -75,6 +76,34 @@ def test_json_of_an_export_and_a_checkpoint():
     made = as_json("checkpoint")
     audit = json.loads(sakshi("audit", "--checkpoint", made["checkpoint"], "--json").stdout)
     assert (made["runs"], audit["audit"]["only_grew"]) == (1, True)
+
+
+def test_json_of_the_store_s_upkeep(home, move_home):
+    run = recorded()
+    events = as_json("export", run, "-o", kept := home / "a.receipt", "--disclose", "all")["events"]
+    assert as_json("seal", run) == {"run": run, "closed": True}
+    assert as_json("retention") == {"days": None}
+    assert as_json("retention", "--days", 30, "--yes") == {"days": 30}
+    assert as_json("backup", "saved") == {"runs": 1, "events": events}
+    assert as_json("forget", run, "--event", 2, "-y") == {
+        "run": run,
+        "event": 2,
+        "files": [str(kept)],
+    }
+    signer = public_key()
+    move_home("importer")
+    for added in (events, 0):
+        imported = as_json("import", kept, "--trust", signer)
+        assert imported == {"run": run, "events": events, "events_added": added}
+    move_home("restorer")
+    assert as_json("restore", "saved") == {"runs": 1, "events": events}
+
+
+def test_a_question_stays_out_of_the_json():
+    forget = partial(subprocess.run, [*COMMAND, "forget", run := recorded(), "--json"])
+    unanswered, agreed = (forget(input=said, capture_output=True) for said in (b"", b"y\n"))
+    assert (unanswered.returncode, unanswered.stdout) == (2, b"")
+    assert agreed.stdout.startswith(b"{") and json.loads(agreed.stdout)["run"] == run
 
 
 def test_json_of_keys(monkeypatch):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sakshi.adapters.cli import output
+from sakshi.adapters.cli import completion, output
 from sakshi.adapters.cli.output import PATH, counted, note, say, say_json, table
 from sakshi.adapters.cli.scan import scan
 from sakshi.adapters.cli.verify import verify
@@ -19,6 +19,7 @@ from sakshi.pipeline.errors import UsageError
 if TYPE_CHECKING:
     from sakshi.adapters.fleet.jobs import Status
     from sakshi.adapters.fleet.queue import Queue
+    from sakshi.adapters.scan.results import Results
     from sakshi.adapters.storage.postgres import PostgresStore
 
 _POLL_S = 0.1
@@ -167,11 +168,12 @@ def submit_scan(
 
 
 @submit.command("recompute", params=_options(verify, "--integrity-only --require"))
-@click.argument("runs_or_files", nargs=-1, required=True)
+@click.argument("runs_or_files", nargs=-1, required=True, shell_complete=completion.runs_or_files)
 @click.option(
     "--trust",
     multiple=True,
     metavar="KEY",
+    shell_complete=completion.files,
     help="A public key in hex, or a file of them. Repeatable. [default: yours, and the worker's]",
 )
 @_queue
@@ -232,10 +234,17 @@ def wait_for_jobs(numbers: tuple[int, ...], timeout: int | None, as_json: bool) 
 
 @jobs.command("fetch", params=_options(scan, "--out"))
 @click.argument("number", type=_JOB)
-def fetch_job(number: int, out: Path) -> None:
+@output.as_json
+def fetch_job(number: int, out: Path, as_json: bool) -> None:
     """Write the results and the receipt of a scan that has ended. Exits as `scan` does."""
     with _opened() as (store, queue):
-        sys.exit(_fetch(store, queue, number, out, quiet=False))
+        from sakshi.adapters.cli.scan_text import summary
+        from sakshi.adapters.scan.results import EXIT_CODES
+
+        results = _fetch(store, queue, number, out, quiet=as_json)
+    if as_json:
+        say_json(summary(results, out))
+    sys.exit(EXIT_CODES[results.verdict])
 
 
 @jobs.command("cancel")
@@ -279,16 +288,17 @@ def _awaited(queue: "Queue", numbers: list[int], timeout: int | None) -> list["S
     return queue.statuses(numbers)
 
 
-def _fetch(store: "PostgresStore", queue: "Queue", number: int, out: Path, *, quiet: bool) -> int:
+def _fetch(
+    store: "PostgresStore", queue: "Queue", number: int, out: Path, *, quiet: bool
+) -> "Results":
     from sakshi.adapters.cli.scan_text import disclosure_line, summary_lines
     from sakshi.adapters.fleet.fetching import fetch
-    from sakshi.adapters.scan.results import EXIT_CODES
 
     results = fetch(store, queue, number, out)
     if not quiet:
         say(*summary_lines(results))
     note(disclosure_line(results, out))
-    return EXIT_CODES[results.verdict]
+    return results
 
 
 def _announce(queue: "Queue", numbers: list[int], as_json: bool) -> None:
@@ -318,6 +328,3 @@ def _show(statuses: Sequence["Status"], as_json: bool) -> None:
 def _row(job: "Status") -> tuple[object, ...]:
     run, code = (job.run or "")[:12], "" if job.exit_code is None else job.exit_code
     return job.id, job.kind, job.name[-40:], job.state, run, code, job.summary
-
-
-COMMANDS: tuple[click.Command, ...] = (worker, submit, jobs)

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import click
 
-from sakshi.adapters.cli import output
+from sakshi.adapters.cli import completion, output
 from sakshi.adapters.cli.output import note, say_json
 from sakshi.adapters.inert import inert
 from sakshi.pipeline.errors import UsageError
@@ -16,6 +16,7 @@ from sakshi.pipeline.errors import UsageError
     "name",
     required=True,
     metavar="M",
+    shell_complete=completion.files,
     help="A Hugging Face id, a folder or a GGUF file.",
 )
 @click.option(

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sakshi.adapters.cli import output
-from sakshi.adapters.cli.output import PATH, counted, note, say
+from sakshi.adapters.cli import completion, output
+from sakshi.adapters.cli.output import PATH, confirmed, counted, note, result
 from sakshi.pipeline.errors import EvidenceError, SakshiError, StoreError, UsageError
 
 if TYPE_CHECKING:
@@ -22,10 +22,11 @@ _yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", shell_complete=completion.runs)
 @click.option("--event", type=click.IntRange(0), help="Erase only this event's content.")
 @_yes
-def forget(run: str, event: int | None, yes: bool) -> None:
+@output.as_json
+def forget(run: str, event: int | None, yes: bool, as_json: bool) -> None:
     """Erase a run's content for good. Its records stay, so it and its receipts still verify."""
     from sakshi.adapters.home import open_store
     from sakshi.adapters.keys import signing_key
@@ -54,10 +55,12 @@ def forget(run: str, event: int | None, yes: bool) -> None:
             _list(copies_of(store, {found: [asked]}), "will be")
             _confirm(f"Erase the content of {what}? It cannot be undone.")
         try:
-            _list(erase(store, signing_key(), [erasure()]), "was")
+            _list(copies := erase(store, signing_key(), [erasure()]), "was")
         except StoreError as error:
             raise StoreError(f"{error} Then run this command again.") from None
-    say(f"Erased the content of {what}.")
+    files = [str(copy.path) for copy in copies if copy.fate]
+    erased = {"run": summary.id, "event": event, "files": files}
+    result(as_json, erased, f"Erased the content of {what}.")
     if event is not None:
         note(
             "Other events may repeat its text, and keep it: a plan, a later request that quotes "
@@ -75,7 +78,8 @@ def forget(run: str, event: int | None, yes: bool) -> None:
 @click.option("--days", type=click.IntRange(1, MAX_DAYS), help="Keep content for this long.")
 @click.option("--off", is_flag=True, help="Keep content for good.")
 @_yes
-def retention(days: int | None, off: bool, yes: bool) -> None:
+@output.as_json
+def retention(days: int | None, off: bool, yes: bool, as_json: bool) -> None:
     """Show or set how long the store keeps content. Its writers erase what is older."""
     from sakshi.adapters.clock import iso, now
     from sakshi.adapters.home import open_store
@@ -85,6 +89,7 @@ def retention(days: int | None, off: bool, yes: bool) -> None:
 
     if off and days:
         raise UsageError("Give --days or --off, not both.")
+    lines = []
     with closing(open_store(create=bool(days))) as store:
         if days:
             time, notes = now(), read_notes(store)
@@ -97,19 +102,21 @@ def retention(days: int | None, off: bool, yes: bool) -> None:
             period.set_retention(store, signing_key(), days, time)
             period.sweep(store, signing_key(), notes, due)
             if due:
-                say(f"Erased {erased}.")
+                lines.append(f"Erased {erased}.")
         elif period.retention_of(store):
             if off:
                 period.set_retention(store, signing_key(), None, now())
             else:
                 period.sweep_if_due(store, signing_key())
         kept = period.retention_of(store)
-    say(f"The store keeps content for {counted(kept.days, 'day') if kept else 'good'}.")
+    lines.append(f"The store keeps content for {counted(kept.days, 'day') if kept else 'good'}.")
+    result(as_json, {"days": kept.days if kept else None}, *lines)
 
 
 @click.command()
-@click.argument("destination")
-def backup(destination: str) -> None:
+@click.argument("destination", shell_complete=completion.files)
+@output.as_json
+def backup(destination: str, as_json: bool) -> None:
     """Copy the store, while it is in use, to a new folder or an empty PostgreSQL database."""
     from sakshi.adapters.home import home_folder, open_store, store_url
     from sakshi.adapters.upkeep.backup import copy_store
@@ -122,20 +129,22 @@ def backup(destination: str) -> None:
         closing(_existing(None, "There is no store yet")) as source,
         closing(open_store(destination)) as target,
     ):
-        _report("Backed up", copy_store(source, target))
+        _report("Backed up", copy_store(source, target), as_json)
     note("The backup holds all content, and no key: keep a copy of the home's keys apart from it.")
 
 
 @click.command()
-@click.argument("source")
+@click.argument("source", shell_complete=completion.files)
 @click.option(
     "--erasures-from",
     "others",
     multiple=True,
     metavar="STORE",
+    shell_complete=completion.files,
     help="Also leave out what this store or later backup has erased. Repeatable.",
 )
-def restore(source: str, others: tuple[str, ...]) -> None:
+@output.as_json
+def restore(source: str, others: tuple[str, ...], as_json: bool) -> None:
     """Copy a backup into the store, which must have no runs. What was erased since stays so."""
     from sakshi.adapters.home import home_folder, open_store
     from sakshi.adapters.keys import signing_key
@@ -153,7 +162,7 @@ def restore(source: str, others: tuple[str, ...]) -> None:
             note(f"{error} Content that it had erased may come back.")
         with closing(open_store()) as target:
             later += _erasures_in(target)
-            _report("Restored", copy_back(saved, target, signing_key(), later))
+            _report("Restored", copy_back(saved, target, signing_key(), later), as_json)
     note(
         f"The ledgers at hand knew of {counted(len(set(later)), 'erasure')}. Any other content "
         "that was erased after this backup is back: forget it again."
@@ -163,7 +172,8 @@ def restore(source: str, others: tuple[str, ...]) -> None:
 @click.command("import")
 @click.argument("file", type=PATH)
 @output.trust
-def import_(file: Path, trust: tuple[str, ...]) -> None:
+@output.as_json
+def import_(file: Path, trust: tuple[str, ...], as_json: bool) -> None:
     """Verify a receipt, and copy its run into the store."""
     from returns.result import Success
 
@@ -182,15 +192,17 @@ def import_(file: Path, trust: tuple[str, ...]) -> None:
         with closing(open_store()) as store:
             added = import_run(store, signing_key(), source, intact)
     run = intact.life.id.hex()
-    say(f"Imported {counted(added, 'event')} of run {run}." if added else f"The store has {run}.")
+    line = f"Imported {counted(added, 'event')} of run {run}." if added else f"The store has {run}."
+    result(as_json, {"run": run, "events": intact.run.chain.size, "events_added": added}, line)
     if added < intact.run.chain.size:
         note("The events that the store already had keep the content that they had.")
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", shell_complete=completion.runs)
 @_yes
-def seal(run: str, yes: bool) -> None:
+@output.as_json
+def seal(run: str, yes: bool, as_json: bool) -> None:
     """Mark a run whose process died as interrupted, and seal it. A scan can still be resumed."""
     from sakshi.adapters.clock import iso
     from sakshi.adapters.home import open_store
@@ -215,21 +227,16 @@ def seal(run: str, yes: bool) -> None:
             _confirm("Seal it? If its process is alive, that process's next write will fail.")
         sealed = seal_interrupted(store, signing_key(), intact.run)
     if intact.run.closed:
-        say(f"{name} had closed, and is sealed.")
+        line = f"{name} had closed, and is sealed."
     elif sealed.closed:
-        say(f"{name} is interrupted, closed and sealed.")
+        line = f"{name} is interrupted, closed and sealed."
     else:
-        say(f"{name} is interrupted and sealed. `sakshi scan --resume` continues it.")
+        line = f"{name} is interrupted and sealed. `sakshi scan --resume` continues it."
+    result(as_json, {"run": intact.life.id.hex(), "closed": sealed.closed}, line)
 
 
 def _confirm(question: str) -> None:
-    try:
-        agreed = click.confirm(question, err=True)
-    except click.Abort as abort:
-        if isinstance(abort.__context__, KeyboardInterrupt):
-            raise KeyboardInterrupt from None
-        agreed = False
-    if not agreed:
+    if not confirmed(question):
         raise SakshiError("Nothing was changed. Answer y, or give --yes.")
 
 
@@ -263,13 +270,12 @@ def _erasures_in(store: "Store") -> list["LedgerErased"]:
     return list(notes.erased.values())
 
 
-def _report(done: str, copied: "Copied") -> None:
+def _report(done: str, copied: "Copied", as_json: bool) -> None:
     amount = f"{done} {counted(copied.runs, 'run')} with {counted(copied.events, 'event')}"
     for problem in copied.damaged:
         note(problem)
     if copied.damaged:
         raise EvidenceError(f"{amount}, but with the damage above. The rest verifies.")
-    say(f"{amount}, and verified the copy.")
-
-
-COMMANDS: tuple[click.Command, ...] = (forget, retention, backup, restore, import_, seal)
+    result(
+        as_json, {"runs": copied.runs, "events": copied.events}, f"{amount}, and verified the copy."
+    )

@@ -40,7 +40,7 @@ def held(endpoint):
 
 def fetched(number, *trusted):
     """The verdict on a scan's receipt, once each of its trials is seen to have passed once."""
-    sakshi("jobs", "fetch", number)
+    assert json.loads(sakshi("jobs", "fetch", number, "--json").stdout)["verdict"] == "pass"
     assert [trial["status"] for trial in trials()] == ["pass"] * 20
     return verdict("results.receipt", *(part for key in trusted for part in ("--trust", key)))
 
