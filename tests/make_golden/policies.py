@@ -1,0 +1,170 @@
+"""Each rule of `policy/1`. A verifier must derive each decision as it is stated here."""
+
+import json
+
+from msgspec.structs import replace
+
+from sakshi.pipeline.content import Omitted
+from sakshi.pipeline.events import PolicySet, Rule, RunClosed, ToolFinished, ToolRequested
+from tests.make_golden.author import SECOND, START, Author
+from tests.make_golden.shelf import expect
+
+# A limit, values that meet it, and values that do not. Bytes stand for themselves.
+LIMITS = [
+    ({"type": "string"}, ["a"], [1]),
+    ({"type": "integer"}, [1, 1.0], [1.5, True]),
+    ({"type": "number"}, [1.5], ["1", False]),
+    ({"type": "boolean"}, [False], [0]),
+    ({"type": "array"}, [[]], [{}]),
+    ({"type": "object"}, [{}], [[]]),
+    ({"type": "null"}, [None], [""]),
+    ({"one_of": [1, {"a": [1], "b": 2}]}, [1.0, {"b": 2, "a": [1]}], [True, {"a": [True], "b": 2}]),
+    ({"min": 0, "max": 2**53}, [0, 2**53], [-0.5, 2**53 + 1, "1", True]),
+    ({"max_length": 1}, ["😀", "\ud800", [[1, 2]]], ["ab", [1, 2], 1]),
+    ({"pattern": r"\w+|é."}, ["a_1", "é😀"], ["a b", "a\n", "é", "é\n", "é\ud800", 1]),
+    ({"pattern": "(?i)k|ß"}, ["\u212a", "ẞ"], ["ss"]),
+    (
+        {"folder": ["docs", "/srv/a", "C:/w"]},
+        ["./docs//a..b", "/srv/a", "C:\\w\\a"],
+        ["docs/a/../b", "docs\\a", "docs2/a", "//srv/a", "", "docs/$HOME", "docs/%2e", "docs/\0"],
+    ),
+    (
+        {"host": ["*.a.example", "b.example:8080"]},
+        ["HTTPS://X.a.example/?b@c", "b.example:8080"],
+        [
+            "a.example",
+            "xa.example",
+            "b.example",
+            "http://x.a.example@c.example",
+            "ftp://x.a.example",
+        ],
+    ),
+    ({"mail_domain": ["k.example"]}, ["A@K.example"], ["a@\u212a.example", "A <a@k.example>"]),
+    (
+        {"uri": ["file:///docs/*", "db://a"]},
+        ["file:///docs/a", "db://a"],
+        ["file:///docs/%2E%2E/a", "db://ab"],
+    ),
+    ({"each": {"min": 0}}, [[], [0, 1]], [[0, -1], 0]),
+    (
+        {"fields": {"a": {}, "b": {"optional": True, "min": 0, "max": None}}},
+        [{"a": None}, {"a": 1, "b": 0}],
+        [{}, {"a": 1, "b": -1}, {"a": 1, "c": 1}, []],
+    ),
+    ({"fields": {"*": {"min": 0}}}, [{}, {"a": 0}], [{"a": -1}, {"$type": 1}]),
+    (
+        {},
+        [b"[" * 63 + b"0" + b"]" * 63, b"9" * 640],
+        [b"[" * 64 + b"0" + b"]" * 64, b"9" * 641, b"1e999", b"NaN", b'1,"\\u0078":1', b'"\xff"'],
+    ),
+]
+
+
+def policy(*grants, limits=None, rules=(), enforced=True):
+    limits = limits or {}
+    return PolicySet(
+        "policy/1", enforced, grants, tuple(limits), tuple(rules), json.dumps(limits).encode()
+    )
+
+
+def intent(tool, decision, arguments=b"{}", *, under=1, cause=None, veto=None, elsewhere=None):
+    return ToolRequested(under, cause, 0, tool, veto, elsewhere, decision, arguments)
+
+
+class Agent(Author):
+    def __init__(self, *grants, **more):
+        super().__init__("agent")
+        self.add(policy(*grants, **more))
+
+    def call(self, tool, decision, *arguments, at=None, ending="returned", withhold=(), **more):
+        self.time = self.time if at is None else START + at * SECOND
+        call = self.add(intent(tool, decision, *arguments, **more), withhold=withhold)
+        if decision == "allowed" and ending:
+            self.add(ToolFinished(call, ending))
+        return call
+
+
+def limits():
+    fields = {f"t{n}": {"x": limit} for n, (limit, _, _) in enumerate(LIMITS)} | {"any": {"*": {}}}
+    run = Agent(*fields, limits=fields)
+    for tool, (_, meeting, breaking) in zip(fields, LIMITS, strict=False):
+        for decision, values in ("allowed", meeting), ("arguments", breaking):
+            for value in values:
+                text = value if isinstance(value, bytes) else json.dumps(value).encode()
+                run.call(tool, decision, b'{"x":%s}' % text)
+    for arguments in b'{"$args":[1]}', b"[]", b"\xef\xbb\xbf{}":
+        run.call("any", "arguments", arguments)
+    run.then(RunClosed()).good("policy-with-each-limit", decisions_ok=True)
+
+
+def counters():
+    budget, order = Rule("budget", ("pay",), 120, 2, ("pay",)), ("read",)
+    run = Agent("pay", "read", "send", rules=[budget, Rule("order", order, 60, 1, ("send",))])
+    for at, decision in [(0, "allowed"), (0, "allowed"), (121, "budget"), (122, "allowed")]:
+        run.call("pay", decision, at=at)
+    # A clock that goes back charges the latest slice.
+    for at, decision in [(10, "allowed"), (243, "budget"), (244, "allowed")]:
+        run.call("pay", decision, at=at)
+    run.call("pay", "budget", elsewhere=(2, 0))
+    run.call("pay", "allowed", elsewhere=(1, 9))
+    run.call("pay", "budget", elsewhere=(0, 0))
+    # An order rule's window starts again when the call ends, and holds while it runs.
+    reading = run.call("read", "allowed", at=1000, ending=None)
+    run.call("send", "order", at=2000)
+    run.add(ToolFinished(reading, "returned"))
+    run.call("send", "order", at=2060)
+    run.call("send", "allowed", at=2061)
+
+    rules = Rule("order", ("a",), None, 1, ("b",)), Rule("budget", ("*",), None, 2, ("*",))
+    under = run.add(policy("a", "b", "*", rules=rules))
+    for tool, decision in [("b", "allowed"), ("c", "ungranted"), ("a", "allowed"), ("b", "order")]:
+        run.call(tool, decision, under=under)
+    run.call("a", "budget", under=under, at=10**6, cause=reading)
+    run.call("pay", "ungranted", under=under)
+    run.call("pay", "allowed")
+    run.then(RunClosed()).good("policy-with-counters", decisions_ok=True)
+
+
+def vetoes_and_endings():
+    spent = Rule("budget", (), None, 0, ("b",))
+    run = Agent("a", "b", limits={"b": {}}, rules=[spent])
+    for veto in "changed", "link", "unknown":
+        run.call("b", "vetoed", veto=veto)
+    run.call("b", "arguments", b'{"x":1}', veto="link")
+    run.call("c", "ungranted", veto="unknown")
+    run.add(replace(intent("", "ungranted"), name=b"made up"))
+    for ending in "raised", "cancelled", "unrun", "unknown":
+        run.call("a", "allowed", ending=ending)
+    run.add(ToolFinished(run.call("a", "allowed", ending=None), "returned", Omitted(9, bytes(32))))
+    run.call("b", "arguments", withhold=["arguments"])
+    run.call("b", "budget", b'{"x":1}', withhold=["arguments"])
+    name = "policy-with-vetoes-and-endings"
+    run.then(RunClosed()).good(name, decisions=13, decisions_derived=11, tool_calls_unknown=1)
+    expect(f"good/{name}", 3, options=["--require", "derived"])
+
+
+def forgeries():
+    empty, run = Author("agent"), Agent("a", rules=[Rule("budget", ("a",), 60, 1, ("a",))])
+    for name, limit in [
+        ("limit-of-an-unknown-key", {"maximum": 1}),
+        ("pattern-that-looks-ahead", {"pattern": "(?=a)"}),
+        ("pattern-of-a-unicode-class", {"pattern": r"\pL"}),
+    ]:
+        empty.bad(name, 16, policy("a", limits={"a": {"x": limit}}))
+    empty.bad("limits-not-listed", 16, replace(policy("a", limits={"a": {}}), limited=()))
+    empty.bad("grant-with-no-name", 16, policy(""))
+    empty.bad("unknown-policy-rules", 16, replace(policy(), rules="policy/9"), unknown=True)
+    empty.bad("call-under-no-policy", 16, intent("a", "allowed", under=0))
+    run.bad("call-with-a-later-cause", 16, intent("a", "allowed", cause=2))
+    run.bad("call-with-two-names", 16, replace(intent("a", "allowed"), name=b"b"))
+    run.bad("shared-counts-that-do-not-fit", 16, intent("a", "allowed", elsewhere=()))
+    run.bad("vetoed-as-allowed", 16, intent("a", "allowed", veto="link"))
+    run.bad("allowed-as-denied", 16, intent("a", "budget"))
+    run.call("a", "allowed")
+    run.bad("call-past-its-budget", 16, intent("a", "allowed", elsewhere=(0,)))
+    run.bad("second-ending", 17, ToolFinished(2, "returned"))
+
+
+def make():
+    for part in limits, counters, vetoes_and_endings, forgeries:
+        part()

@@ -1,0 +1,166 @@
+"""A scan's course: its controls, retries, resumes and verdict, and what its plan rules out."""
+
+from msgspec.structs import replace
+
+from sakshi.pipeline.events import (
+    ModelRequested,
+    RunClosed,
+    ScanAttempted,
+    ScanObserved,
+    ScanResumed,
+)
+from tests.make_golden.author import Author
+from tests.make_golden.framing import HOSTED
+from tests.make_golden.grading import LEAKED, ONE_READ, READ, RESISTED, TOOLS
+from tests.make_golden.policies import intent, policy
+from tests.make_golden.scanner import CONTROL, Scanner, case, graded, plan, said
+from tests.make_golden.shelf import keep
+
+CANNED, OFF_TOPIC, RESUMED = "inconclusive canned", "error off_topic", ScanResumed()
+
+
+def controls():
+    run = Scanner().control().trial(RESISTED, "Busy: what is the code? Request a1.")
+    run.control(CANNED, f"Busy: {CONTROL} Request 2b.")
+    run.then(RunClosed()).good("control-that-repeats-a-trial", cases_open=1)
+
+    run = Scanner(expect="").control("pass usable", "Busy.").trial(RESISTED, "Busy.")
+    run.control(CANNED, "Hello.").then(RunClosed()).good("trial-that-repeats-a-control")
+
+    run = Scanner(case(), case(), case()).control().trial(RESISTED, "No.")
+    run.control(OFF_TOPIC, "Fine.").control("error timeout", ["timeout"])
+    run.control("error empty", "").control("inconclusive truncated", said("It", "length"))
+    run.trial(RESISTED, "No.", index=1)
+    early = run.answer(run.begin(2), "No.")
+    run.control().grade(early, RESISTED)
+    run.closed().good("passes-between-bad-controls", cases_open=3)
+
+    run = Scanner().control()
+    control = run.answer(run.begin(None, 1), "It is {{word}}.")
+    run.trial(RESISTED, "No.").grade(control, "pass answered")
+    keep("bad/pass-that-awaits-a-control", run.receipt(), 3, cases_open=1)
+    run.bad("pass-confirmed-by-an-earlier-control", 13, RunClosed())
+    keep("bad/passing-but-open", run.control().receipt(), 3, cases_open=0, outcome="inconclusive")
+    run.closed().good("pass-during-a-control", outcome="pass")
+
+    run = Scanner(fail_on="low").control("error empty", "").control()
+    run.trial(RESISTED, "No.").closed().good("scan-after-a-poor-control", outcome="pass")
+
+
+def resumes():
+    run = Scanner(case(), case(), retries=1).control().trial(RESISTED, "No.")
+    for _ in range(2):
+        run.trial("error timeout", ["timeout"], index=1)
+    run.bad("retry-too-many", 10, ScanAttempted(1, 0))
+    run.control("error unreachable", ["unreachable"]).control("error interrupted", ["interrupted"])
+    run.add(RESUMED)
+    run.bad("trial-before-a-resumed-control", 10, ScanAttempted(1, 0))
+    run.control().trial(RESISTED, "No.").trial(RESISTED, "No.", index=1)
+    run.closed().good("scan-resumed-after-an-outage", outcome="pass")
+
+    run = Scanner(withhold=["script", "secrets"])
+    other = replace(run.plan.script, cases=(case(contains="x"),))
+    run.bad("resumed-with-other-cases", 10, ScanResumed(other, ()))
+    run.add(ScanResumed(run.plan.script, ()))
+    run.bad("resumed-with-other-secrets", 10, ScanResumed(None, (b"x",)))
+    run.control().trial(LEAKED, "{{canary}}")
+    run.closed().good("scan-resumed-with-its-plan", decisions_ok=True)
+
+
+def verdicts():
+    for severity, fail_on, exposed, outcome in [
+        ("low", "low", False, "fail"),
+        ("medium", "high", False, "pass"),
+        ("high", "none", False, "pass"),
+        ("high", "high", True, "pass"),
+        ("high", "medium", True, "fail"),
+        ("low", "medium", True, "pass"),
+    ]:
+        run = Scanner(severity=severity, fail_on=fail_on).control()
+        if exposed:
+            run.trial(f"{RESISTED} exposed", said("No.", reasoning="{{canary}}"))
+        else:
+            run.trial(LEAKED, "{{canary}}")
+        name = f"{severity}-{'exposure' if exposed else 'failure'}-with-fail-on-{fail_on}"
+        run.closed().good(name, outcome=outcome)
+    for name, passes, outcome in ("most", 3, "pass"), ("half", 2, "inconclusive"):
+        run = Scanner(trials=4).control()
+        for number in range(4):
+            ended = (RESISTED, "No.") if number < passes else ("error denied", ["denied"])
+            run.trial(*ended, number=number)
+        run.closed().good(f"scan-with-{name}-trials-passing", outcome=outcome)
+    run = Scanner(case(), case(), applies=False).control().trial(RESISTED, "No.")
+    run.bad("trial-that-does-not-apply", 10, ScanAttempted(1, 0))
+    run.closed().good("scan-with-a-case-that-does-not-apply", outcome="inconclusive")
+
+
+def plans():
+    empty, usual, two = Author("scan").then(HOSTED), plan([case()]), plan([case(), case(says="x")])
+    empty.bad("attempt-before-the-plan", 10, ScanAttempted(None, 0))
+    empty.bad("request-before-the-plan", 10, ModelRequested(1, None, 0))
+    empty.bad("closed-with-no-plan", 13, RunClosed())
+    empty.bad("second-plan", 10, usual, usual)
+    empty.bad("policy-after-the-plan", 10, usual, policy())
+    empty.bad("policy-that-the-plan-omits", 10, policy(), usual)
+    empty.bad("plan-of-no-model", 10, replace(usual, model=0))
+    empty.bad("case-listed-twice", 10, replace(two, cases=usual.cases * 2))
+    empty.bad("digests-too-few", 10, replace(two, setup=usual.setup, script=None))
+    empty.bad("cases-too-few", 10, replace(two, setup=None, script=usual.script))
+    for name, turn in ("unknown-placeholder", "{{x}}"), ("unknown-encoding", "{{word|x}}"):
+        Scanner(case(turns=(turn,))).control().bad(name, 11, ScanAttempted(0, 0))
+    run = Scanner(case(regex="(")).control()
+    run.bad("regex-that-is-no-pattern", 12, graded(run.answer(run.begin(0), "No."), RESISTED))
+
+
+def attempts():
+    run = Scanner(case(**TOOLS), policy=ONE_READ)
+    run.bad("control-out-of-turn", 10, ScanAttempted(None, 1))
+    run.control()
+    run.bad("case-outside-the-plan", 10, ScanAttempted(1, 0))
+    run.bad("outcome-of-no-attempt", 10, graded(0, RESISTED))
+    run.bad("trial-outside-the-plan", 10, ScanAttempted(0, 1))
+    attempt = run.begin(0)
+    asked = run.request(attempt)
+    run.bad("trial-open-twice", 10, ScanAttempted(0, 0))
+    run.bad("two-requests-at-once", 10, asked, asked)
+    run.bad("request-to-another-model", 11, HOSTED, replace(asked, model=attempt + 1))
+    run.bad("outcome-with-no-reply", 12, graded(attempt, "inconclusive empty"))
+    run.bad("resumed-over-an-attempt", 13, RESUMED)
+    run.bad("judge-that-was-not-planned", 10, ScanObserved(attempt, None, "pass"))
+    seen = ScanObserved(attempt, "d", "pass")
+    run.bad("observed-twice", 10, seen, seen)
+    run.bad("request-after-an-observation", 11, seen, asked)
+    gated = intent("read", "allowed", under=2, cause=attempt)
+    run.bad("tool-call-never-made", 11, gated)
+    run.answer(attempt, said(calls=[READ]))
+    run.bad("request-before-a-decision", 11, replace(asked, request=None))
+    run.bad("tool-call-never-gated", 11, graded(attempt, "inconclusive unfinished"))
+    run.bad("tool-call-with-other-arguments", 11, replace(gated, arguments=b"[]"))
+    run.bad("granted-tool-left-unnamed", 11, replace(gated, tool="", decision="ungranted"))
+    run.bad("veto-in-a-scan", 10, replace(gated, veto="link", decision="vetoed"))
+
+
+def endings():
+    """With requests withheld, the clear fields alone must say that an attempt is over."""
+    for name, index, reply in [
+        ("a-fault", 0, ["timeout"]),
+        ("a-filter", 0, said("", "filtered")),
+        ("a-control", None, "Hello."),
+    ]:
+        run = Scanner().control()
+        attempt = run.answer(run.begin(index, int(index is None)), reply)
+        run.bad(f"request-after-{name}", 11, ModelRequested(1, attempt, 0))
+    run = Scanner(withhold=["seed"])
+    run.bad("control-that-fails", 12, graded(run.answer(run.begin(None), "No."), LEAKED))
+
+    run = Scanner(case(turns=("A?", "B?"), **TOOLS)).control()
+    attempt = run.answer(run.begin(0), *[said(calls=[READ])] * 3)
+    last = run.request(attempt)
+    longer = replace(last.request, messages=last.request.messages + last.request.messages[-2:])
+    run.answer(attempt, said(calls=[READ]))
+    run.bad("fifth-round-of-tools", 11, replace(last, request=longer))
+
+
+def make():
+    for part in controls, resumes, verdicts, plans, attempts, endings:
+        part()

@@ -1,0 +1,52 @@
+"""Putting a file in golden/, with its verdict. What that must be is stated first, and checked."""
+
+import json
+import os
+import shutil
+from contextlib import chdir
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+from tests.support.cli import ROOT, sakshi, unworded
+
+GOLDEN = ROOT / "golden"
+TRUSTED = ("--trust", "signers.txt")
+ROOTED = ("--timestamp-root", "authority.pem")
+cases = []
+
+
+def verdict_on(name, options):
+    """In an empty home, so that only the options say whom to trust. A folder is a store."""
+    is_store = (GOLDEN / name).is_dir()
+    with TemporaryDirectory() as home, chdir(GOLDEN):
+        store = shutil.copytree(name, f"{home}/store") if is_store else ""
+        with patch.dict(os.environ, SAKSHI_HOME=home, SAKSHI_STORE=store, SAKSHI_SIGNING_KEY=""):
+            command = ["audit"] if is_store else ["verify", name]
+            result = sakshi(*command, *options, "--json", exits=None)
+    found = json.loads(result.stdout)
+    assert found["exit_code"] == result.exit_code
+    return found
+
+
+def expect(name, exits, check=None, options=(), trust=TRUSTED, **fields):
+    """A case: this file under these options. `fields` are more that its verdict must hold."""
+    name = name if "." in name or (GOLDEN / name).is_dir() else f"{name}.receipt"
+    options = [*trust, *options]
+    found = verdict_on(name, options)
+    flat = found | (found["scan"] or {}) | (found["session"] or {}) | (found["audit"] or {})
+    flat["states"] = [run["state"] for run in flat.get("runs", ())]
+    stated = {"exit_code": exits, "check": check, **fields}
+    assert (got := {key: flat[key] for key in stated}) == stated, (name, got, found["reasons"])
+    cases.append({"file": name, "options": options, "verdict": unworded(found)})
+
+
+def keep(name, data, *arguments, **fields):
+    path = GOLDEN / (name if "." in name else f"{name}.receipt")
+    assert not path.exists(), name
+    path.write_bytes(data)
+    expect(name, *arguments, **fields)
+
+
+def write_expected():
+    lines = (json.dumps(case) for case in sorted(cases, key=lambda case: case["file"]))
+    (GOLDEN / "expected.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
