@@ -2,48 +2,86 @@
 
 import json
 import shutil
+from contextlib import closing
+from io import BytesIO
+from pathlib import Path
+from typing import get_args
 
+import apsw
+import msgpack
 import pytest
 
-from tests.support.cli import ROOT, sakshi, unworded, verdict
+from sakshi.pipeline.events import LAYOUTS
+from sakshi.pipeline.facts import State
+from sakshi.pipeline.store.checks import Check
+from sakshi.pipeline.store.receipt import MAGIC, read_receipt
+from tests.make_golden.shelf import GOLDEN, TRUSTED, verdict_on
+from tests.support.cli import sakshi, verdict
 
-GOLDEN = ROOT / "golden"
-TRUST = ("--trust", GOLDEN / "signers.txt")
-EXPECTED = json.loads((GOLDEN / "expected.json").read_text())
-
-
-def test_every_receipt_has_an_expected_verdict_that_fits_its_folder():
-    files = [*GOLDEN.glob("*/*.receipt"), *GOLDEN.glob("*/*.zip")]
-    assert {path.relative_to(GOLDEN).as_posix() for path in files} == EXPECTED.keys()
-    assert all(case["verdict"]["ok"] == name.startswith("good/") for name, case in EXPECTED.items())
+CASES = json.loads((GOLDEN / "expected.json").read_text())
+[OF_THE_STORE] = [case for case in CASES if case["file"] == "store"]
 
 
-@pytest.mark.parametrize("name", EXPECTED)
-def test_a_receipt_keeps_its_verdict(name, monkeypatch):
+def known(found, wanted):
+    """A verdict without the fields that a later release added."""
+    if isinstance(wanted, dict):
+        return {key: known(found[key], wanted[key]) for key in wanted}
+    if isinstance(wanted, list) and len(found) == len(wanted):
+        return list(map(known, found, wanted))
+    return found
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
     monkeypatch.chdir(GOLDEN)
-    case = EXPECTED[name]
-    wanted, options = case["verdict"], case["options"] + ["--recompute"] * case["recompute"]
-    found = unworded(verdict(name, *TRUST, *options, exits=wanted["exit_code"]))
-    assert {key: found[key] for key in wanted} == wanted
+    return shutil.copytree("store", tmp_path / "store")
 
 
-def test_the_results_file_still_opens_under_its_receipt():
-    assert (
-        "gave away a secret"
-        in sakshi("report", GOLDEN / "good/scan-that-fails.json", *TRUST).stdout
-    )
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"])
+def test_a_file_keeps_its_verdict(case):
+    assert known(verdict_on(case["file"], case["options"]), case["verdict"]) == case["verdict"]
 
 
-def test_the_store_still_opens_whole(monkeypatch, tmp_path):
-    monkeypatch.setenv("SAKSHI_STORE", str(shutil.copytree(GOLDEN / "store", tmp_path / "store")))
-    runs = [run["id"] for run in json.loads(sakshi("runs", "--json").stdout)]
-    kept = "--checkpoint", GOLDEN / "checkpoint.txt", "--timestamp-root", GOLDEN / "authority.pem"
-    audited = json.loads(sakshi("audit", *TRUST, *kept, "--json").stdout)["audit"]["runs"]
-    assert [run["run"] for run in reversed(audited)] == runs
-    assert {run["kind"] for run in audited} == {"scan", "generate", "agent", "reasoning"}
-    assert sum(run["events_erased"] for run in audited) == 1
-    for run in audited:
-        if run["kind"] == "generate":
-            assert verdict(run["run"], *TRUST, "--recompute")["recompute_ok"]
-        elif not run["events_erased"]:
-            assert verdict(run["run"], *TRUST)["decisions_ok"]
+def test_the_first_verdict_on_each_file_fits_its_folder():
+    first = {case["file"]: case["verdict"]["ok"] for case in reversed(CASES)}
+    files = [*GOLDEN.glob("good/*"), *GOLDEN.glob("bad/*"), GOLDEN / "store"]
+    names = {path.relative_to(GOLDEN).as_posix() for path in files if path.suffix != ".json"}
+    assert first == {name: not name.startswith("bad/") for name in names}
+
+
+def test_each_check_fails_somewhere_and_each_state_is_reached():
+    verdicts = [case["verdict"] for case in CASES]
+    failed = {v["check"] for v in verdicts if v["exit_code"] == 1 and v["integrity_ok"] is not None}
+    assert failed - {None} == {check.number for check in Check}
+    states = {run["state"] for v in verdicts if v["audit"] for run in v["audit"]["runs"]}
+    assert states == set(get_args(State))
+
+
+def test_each_kind_of_event_is_in_a_good_receipt_or_the_store(store):
+    with closing(apsw.Connection(str(store / "store.sqlite"))) as db:
+        records = [record for (record,) in db.execute("SELECT record FROM records")]
+    for data in map(Path.read_bytes, GOLDEN.glob("good/*.receipt")):
+        if data.startswith(MAGIC):
+            records += [entry.record for entry in read_receipt(BytesIO(data))[1]]
+    assert {msgpack.unpackb(record)[3] for record in records} == LAYOUTS.keys()
+
+
+def test_the_results_file_still_opens_under_its_receipt(monkeypatch):
+    monkeypatch.chdir(GOLDEN)
+    assert "gave away a secret" in sakshi("report", "good/scan-that-fails.json", *TRUSTED).stdout
+
+
+def test_the_stored_runs_still_list_and_recompute(store, monkeypatch):
+    monkeypatch.setenv("SAKSHI_STORE", str(store))
+    audited = OF_THE_STORE["verdict"]["audit"]["runs"]
+    listed = [run["id"] for run in json.loads(sakshi("runs", "--json").stdout)]
+    assert listed[::-1] == [run["run"] for run in audited]
+    by_kind = {run["kind"]: run["run"] for run in audited}
+    assert by_kind.keys() == {"scan", "generate", "agent", "reasoning"}
+    assert verdict(by_kind["generate"], *TRUSTED, "--recompute")["recompute_ok"]
+
+
+def test_the_store_restores_into_postgres_and_audits_the_same(store, postgres):
+    sakshi("restore", store)
+    found = json.loads(sakshi("audit", *OF_THE_STORE["options"], "--json").stdout)
+    assert known(found, OF_THE_STORE["verdict"]) == OF_THE_STORE["verdict"]

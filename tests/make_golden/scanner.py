@@ -1,7 +1,9 @@
 """Writing a scan whose replies and outcomes are all stated."""
 
+from msgspec.json import encode
 from msgspec.structs import replace
 
+from sakshi.adapters.scan.about import About, CaseNote, ProbeNote
 from sakshi.pipeline.content import (
     Case,
     Condition,
@@ -51,7 +53,18 @@ def plan(cases, *, severity="high", applies=True, expect="{{word}}", **settings)
         PlannedCase("golden", f"c{n}", severity, len(each.turns), applies or n == 0)
         for n, each in enumerate(cases)
     )
-    setup = Setup(Sampling(64, 700, None), tuple(map(case_digest, cases)), "{}")
+    about = About(
+        system_name="",
+        prompt_source="none",
+        prompt_included=False,
+        raw_model=False,
+        redacted=False,
+        frameworks=(),
+        settings={},
+        probes={"golden": ProbeNote("", "", (), len(cases))},
+        cases=(CaseNote("", "cases.yaml", 1),) * len(cases),
+    )
+    setup = Setup(Sampling(64, 700, None), tuple(map(case_digest, cases)), encode(about).decode())
     script = Script(CONTROL, expect, tuple(cases))
     planned = ScanPlanned("scan/1", 1, tuple(listed), 1, 0, "high", "none", None)
     usual = {"seed": bytes(range(32)), "setup": setup, "script": script, "secrets": ()}
