@@ -37,7 +37,7 @@ def conflict(one: Statement, other: Statement) -> Conflict:
         "shared_words",
         "They share words, but show no sign of conflict.",
     )
-    for sign in signs(one, other):
+    for sign in signs(one, other) if _may_share_subject(one, other) else ():
         same = _same_subject(one.subject - sign.explains, other.subject - sign.explains)
         if {one.order[0], other.order[0]}.isdisjoint(one.subject & other.subject | sign.explains):
             same *= 0.7  # each opens with a word of its own, which is likely its subject
@@ -58,13 +58,24 @@ def signs(one: Statement, other: Statement) -> Iterator[Sign]:
         yield Sign(0.5, "quantifier", "One speaks of all, and the other of only some.")
 
 
-def _same_subject(one: frozenset[str], other: frozenset[str]) -> float:
+def _may_share_subject(one: Statement, other: Statement) -> bool:
+    """Most pairs cannot. A sign explains at most one word of each, unless it is about names."""
+    shared = one.subject & other.subject
+    if not NAMING.isdisjoint(shared) or one.subject - shared <= one.names:
+        return True
+    fewer, more = sorted((len(one.subject) - len(shared), len(other.subject) - len(shared)))
+    return _likeness(len(shared), max(0, fewer - 1), more - 1) >= _SAME_SUBJECT
+
+
+def _likeness(shared: int, fewer: int, more: int) -> float:
     """Detail on one side costs little. Words of its own on each side suggest two subjects."""
-    only_one, only_other, shared = one - other, other - one, len(one & other)
-    if not shared:
-        return 0.0
+    return shared / (shared + 1.5 * fewer + 0.3 * (more - fewer)) if shared else 0.0
+
+
+def _same_subject(one: frozenset[str], other: frozenset[str]) -> float:
+    only_one, only_other = one - other, other - one
     fewer, more = sorted((len(only_one), len(only_other)))
-    same = shared / (shared + 1.5 * fewer + 0.3 * (more - fewer))
+    same = _likeness(len(one & other), fewer, more)
     if fewer and not _scopes(only_one).isdisjoint(_scopes(only_other)):
         return same * 0.4
     return same

@@ -31,7 +31,8 @@ _UNITS = {
 _AT_MOST, _AT_LEAST = LISTS.at_most.split(", "), LISTS.at_least.split(", ")
 _MONTHS = [name[:3] for name in LISTS.months.split()]
 _MONTH = _any_of([*LISTS.months.split(), *_MONTHS])
-_BOUND = rf"(?:\b(?P<bound>{_any_of([*_AT_MOST, *_AT_LEAST, 'about', 'around', 'roughly'])}) )?"
+_BOUNDS = _any_of([*_AT_MOST, *_AT_LEAST, "about", "around", "roughly"])
+_BOUND = rf"(?<!\w)(?:\b(?P<bound>{_BOUNDS}) )?"  # so that a search passes over the rest of a word
 _DAY, _YEAR = r"(?:3[01]|[12]\d|0?[1-9])", r"(?:19|20)\d\d"
 _DATE = re.compile(
     rf"{_BOUND}\b(?:(?P<iso>{_YEAR}-\d\d-\d\d)"

@@ -15,6 +15,7 @@ _CLAUSE = re.compile(r"[,;:.](?:\s|$)|\b(?:but|and|because|so|although|while|whe
 _NAME = re.compile(r"(?<![.!?] )(?<!^)\b[A-Z]\w+")
 _JOINED = re.compile(r"\b[a-z]+(?:-[a-z]+)*-\d+\b")
 _PIVOTS = ("than", "before", "after")
+_NO_SUBJECT = FILLER | lexicon.UNIVERSAL | lexicon.PARTIAL
 
 
 class Side(NamedTuple):
@@ -59,10 +60,11 @@ def parse(text: str) -> Statement:
                     axis: Side(side != bool(reach), said, bool(reach)) for axis, side in poles
                 }
                 reach = 0
-            elif not (meaning in FILLER or meaning in lexicon.UNIVERSAL | lexicon.PARTIAL):
+            elif meaning not in _NO_SUBJECT:
                 order.append(meaning)
-                denied.update([meaning] * bool(reach))
-                reach = max(0, reach - 1)
+                if reach:
+                    denied.add(meaning)
+                    reach -= 1
     names = {usual(name.lower()) for name in _NAME.findall(text)}
     names.update(word for word in order if not word.isalpha())
     return Statement(
@@ -81,10 +83,12 @@ def parse(text: str) -> Statement:
 
 def _with_poles(words: list[str]) -> list[tuple[str, list[tuple[int, bool]]]]:
     """Each word, or pair such as "turned off", with the sides that it takes."""
-    found, at = [], 0
+    found, stems, at = [], [*map(stem, words), ""], 0
     while at < len(words):
-        pair = words[at : at + 2]
-        taken = pair if " ".join(map(stem, pair)) in POLES else pair[:1]
-        found.append((" ".join(taken), POLES.get(" ".join(map(stem, taken)), [])))
-        at += len(taken)
+        if poles := POLES.get(f"{stems[at]} {stems[at + 1]}"):
+            found.append((f"{words[at]} {words[at + 1]}", poles))
+            at += 2
+        else:
+            found.append((words[at], POLES.get(stems[at], [])))
+            at += 1
     return found
