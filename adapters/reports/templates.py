@@ -1,6 +1,7 @@
 """Templates in which every value is escaped, so that none can be forgotten."""
 
 from collections.abc import Callable
+from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -11,6 +12,7 @@ from sakshi.adapters.reports.wording import count, duration, interval, percent
 PART = 200  # how many items of a long list are folded away together
 
 
+@cache  # it keeps the templates compiled, which takes far longer than filling one
 def environment(escape: Callable[[str], str]) -> Environment:
     """`escape` is applied to each value printed, except `Markup`, which is ready to print."""
     templates = Environment(
