@@ -3,21 +3,31 @@
 from nacl.signing import SigningKey
 
 from sakshi.adapters.endless import at_head
+from sakshi.adapters.writer import Writer
 from sakshi.pipeline.events import Event
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.protocol import LEDGER, Store
 
 
+def at_end(store: Store, key: SigningKey) -> Writer:
+    """A writer of the store's ledger, which is started if need be."""
+    return at_head(store, key, LEDGER, "ledger", None)
+
+
 def store_id(store: Store, key: SigningKey) -> bytes:
-    """The id of the store's ledger, which is started if need be."""
-    return at_head(store, key, LEDGER, "ledger", None).life.id
+    return at_end(store, key).life.id
 
 
 def note(store: Store, key: SigningKey, *events: Event) -> Run:
     """Add events to the ledger. On return they are on disk, with all that was written before."""
+    return note_with(at_end(store, key), *events)
+
+
+def note_with(writer: Writer, *events: Event) -> Run:
+    """The same, for a caller that was already `at_end`. Others may have written since."""
     while True:
-        writer = at_head(store, key, LEDGER, "ledger", None)
         for event in events:
             writer.append(event)
         if writer.try_commit(LEDGER, sync=True):
             return writer.run
+        writer = at_end(writer.store, writer.key)

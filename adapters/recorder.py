@@ -38,12 +38,12 @@ class Recorder(Writer):
         The opening is stored first, so that no crash can make the ledger name a missing run.
         """
         tend(store, key)
-        recorder = cls(store, key, unkept=unkept)
-        recorder.append(opening(kind, name, ledger.store_id(store, key), program))
+        recorder, book = cls(store, key, unkept=unkept), ledger.at_end(store, key)
+        recorder.append(opening(kind, name, book.life.id, program))
         recorder.claim()
         try:
             recorder.commit()
-            ledger.note(store, key, LedgerOpened(recorder.life.id, kind, tuple(sorted(unkept))))
+            ledger.note_with(book, LedgerOpened(recorder.life.id, kind, tuple(sorted(unkept))))
         except BaseException:
             recorder.let_go(closed=True)
             raise
