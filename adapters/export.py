@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from nacl.signing import SigningKey
+
 from sakshi.adapters.endorse import read_receipt_file
 from sakshi.adapters.files import write_file
 from sakshi.adapters.keys import signing_key
@@ -25,6 +27,7 @@ def export(
     path: Path,
     disclose: Disclosure,
     attachments: Sequence[tuple[str, bytes]] = (),
+    key: SigningKey | None = None,
 ) -> None:
     """Seal a state that this process wrote or `read_own` verified, and write its events.
 
@@ -35,7 +38,7 @@ def export(
         for position, entry in enumerate(store.entries(life_of(run).id, 0, run.chain.size)):
             yield Entry(entry.record, disclose(position, entry.openings))
 
-    signed = seal(store, signing_key(), run, attachments)
+    signed = seal(store, key or signing_key(), run, attachments)
     write_file(path, write_receipt(signed, entries()))
 
 

@@ -133,6 +133,7 @@ class Recording(Run):
             run,
             Path(path),
             lambda at, kept: kept if everything or at in chosen else (),
+            key=self.recorder.key,
         )
         self._let_go()
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from sakshi import record, verify
 from tests.audit.stores import agent, audit, checkpoint, states
 from tests.support.cli import all_bytes, public_key, sakshi, verdict
 
@@ -83,3 +84,11 @@ def test_a_line_that_could_mean_something_else_is_refused(line):
     said = sakshi("verify", "receipt", "--trust", "trust.txt", exits=2).stderr
     assert "line 2" in said
     assert OTHER not in said
+
+
+def test_a_recording_exports_under_its_own_key_after_a_rotation():
+    with record("agent") as run:
+        pass
+    sakshi("key", "rotate")
+    run.export("run.receipt")
+    assert verify("run.receipt", trust=[run.public_key])
