@@ -19,7 +19,7 @@ from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.protocol import LEDGER
 from sakshi.pipeline.verdict import Demands, Verdict, answered, refusal
 
-Batch = list[tuple[bytes, Listing | None]]
+Batch = list[tuple[bytes, Listing | None, bool]]  # and whether the store was seen to have it
 
 _EVENTS_A_RUN_COSTS = 50  # its signature, and finding it
 _EVENTS_A_BATCH = 20_000
@@ -62,7 +62,7 @@ def _batches(runs: list[bytes], sizes: dict[bytes, int], book: Book) -> Iterator
     batch: Batch = []
     weight = 0
     for run in runs:
-        batch.append((run, book.runs.get(run)))
+        batch.append((run, book.runs.get(run), run in sizes))
         if (weight := weight + sizes.get(run, 0) + _EVENTS_A_RUN_COSTS) >= _EVENTS_A_BATCH:
             yield batch
             batch, weight = [], 0
@@ -82,7 +82,7 @@ def _judged(terms: Terms, batch: Batch) -> list[Judged]:
     with closing(open_store(create=False)) as store:
         return [
             absent(run, listing, "missing", "The ledger lists it, but it is not in the store.")
-            if listing and not store.runs(run.hex())
+            if listing and not (seen or store.runs(run.hex()))
             else stand(run, listing, in_store(store, run), terms)
-            for run, listing in batch
+            for run, listing, seen in batch
         ]
