@@ -1,13 +1,15 @@
 """Times, as microseconds since 1970. They label events, and never order them."""
 
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
+
+_EPOCH = datetime(1970, 1, 1)
 
 
 def now() -> int:
-    return max(time.time_ns() // 1000, 0)
+    microseconds = time.time_ns() // 1000
+    return microseconds if microseconds > 0 else 0
 
 
 def iso(microseconds: int) -> str:
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=microseconds)
-    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+    return (_EPOCH + timedelta(microseconds=microseconds)).isoformat(timespec="seconds") + "Z"

@@ -10,17 +10,21 @@ from sakshi.adapters.cli.output import say, write
 from sakshi.adapters.cli.verdict_text import verdict_lines
 from sakshi.adapters.clock import iso
 from sakshi.adapters.event_json import plain
+from sakshi.adapters.inert import one_line
 from sakshi.pipeline.events import LAYOUTS, Event
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.verdict import Verdict
 
 _WIDTH = 100
+_EVENTS_A_WRITE = 200
+_as_text = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class EventPrinter:
     def __init__(self, as_json: bool, only: int | None) -> None:
         self._as_json, self._only = as_json, only
         self._separator = "\n"
+        self._unwritten: list[str] = []
 
     def open(self, verdict: Verdict) -> None:
         if self._as_json:
@@ -41,15 +45,22 @@ class EventPrinter:
         fields = plain(event)
         if self._as_json:
             frame = {"position": position, "time": iso(time), "event": event.KIND}
-            write(self._separator + json.dumps(frame | fields))
-            self._separator = ",\n"
-            return
-        say(f"{position:>5}  {iso(time)}  {event.KIND}{self._clear(event, fields)}")
-        for name in LAYOUTS[event.KIND].content:
-            if fields[name] is not None:
-                say(f"{'':7}{name}: {self._brief(fields[name])}")
+            text, self._separator = self._separator + json.dumps(frame | fields), ",\n"
+        else:
+            lines = [f"{position:>5}  {iso(time)}  {event.KIND}{self._clear(event, fields)}"]
+            shown = (name for name in LAYOUTS[event.KIND].content if fields[name] is not None)
+            lines += [f"{'':7}{name}: {self._brief(fields[name])}" for name in shown]
+            text = "\n".join(map(one_line, lines)) + "\n"
+        self._unwritten.append(text)
+        if len(self._unwritten) == _EVENTS_A_WRITE or len(text) > 100 * _WIDTH:
+            self._flush()
+
+    def _flush(self) -> None:
+        write("".join(self._unwritten))
+        self._unwritten.clear()
 
     def close(self) -> None:
+        self._flush()
         if self._as_json:
             write("\n]}\n")
 
@@ -58,7 +69,9 @@ class EventPrinter:
         return "".join(f"  {name}={self._brief(fields[name])}" for name in names)
 
     def _brief(self, value: Any) -> str:
-        text = json.dumps(_without_blanks(value), ensure_ascii=False)
+        if type(value) is int:
+            return str(value)
+        text = _as_text(_without_blanks(value))
         return text if self._only is not None or len(text) <= _WIDTH else f"{text[:_WIDTH]}..."
 
 
