@@ -71,7 +71,8 @@ class View:
         return list(map(self.id, positions))
 
     def items(self, *kinds: Kind) -> list[int]:
-        return [at for at in range(len(self.graph.events)) if self.graph.kind(at) in kinds]
+        found = map(self.graph.kind, range(len(self.graph.events)))
+        return [at for at, kind in enumerate(found) if kind in kinds]
 
     def standing(self, shape: type[Event]) -> list[int]:
         return [at for at in self.graph.where(shape) if not self.graph.fallen(at)]

@@ -3,9 +3,9 @@
 from blake3 import blake3
 
 SALT_SIZE = 16
-_TAG = b"\x02"
+_tagged = blake3(b"\x02").copy  # quicker than a new hasher, and it copies no content
 
 
 def commit(opening: bytes) -> bytes:
     """The commitment to an opening, which is a fresh salt followed by the encoded content."""
-    return blake3(_TAG + opening).digest()
+    return _tagged().update(opening).digest()

@@ -36,7 +36,7 @@ RULES = "reason/1"
 FREE_WORK, WORK_AN_EVENT = 1_000_000, 100
 FALLEN = ("contradicted", "superseded")
 BELIEFS: tuple[Kind, ...] = ("claim", "assumption")
-_KINDS: dict[type[Event], Kind] = {
+_KINDS: dict[type, Kind] = {
     events.Thought: "thought",
     events.Expected: "expectation",
     events.Observed: "outcome",
@@ -91,11 +91,11 @@ class Graph(Value):
     def kind(self, position: int) -> Kind | None:
         """None where there is no item: no event, or one that only changes other items."""
         event = self.events[position] if position < len(self.events) else None
-        if isinstance(event, events.Framed):
+        if type(event) is events.Framed:
             return event.role
-        if isinstance(event, events.Argued):
+        if type(event) is events.Argued:
             return event.stance
-        return _KINDS.get(type(event)) if event else None
+        return _KINDS.get(type(event))
 
     def status(self, position: int) -> Standing:
         event = self.events[position]
