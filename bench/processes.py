@@ -12,9 +12,12 @@ class Measured(NamedTuple):
     seconds: float
     megabytes: float  # peak resident memory of its largest process
     output: str
+    processor_seconds: float  # of it and its children, which other work changes little
 
 
-def measure(command: Sequence[object], environ: Mapping[str, str] | None = None) -> Measured:
+def measure(
+    command: Sequence[object], environ: Mapping[str, str] | None = None, exit_code: int = 0
+) -> Measured:
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
         process = subprocess.Popen(
@@ -27,9 +30,9 @@ def measure(command: Sequence[object], environ: Mapping[str, str] | None = None)
         seconds, process.returncode = time.perf_counter() - start, status
         output.seek(0)
         text = output.read()
-    if status:
+    if os.waitstatus_to_exitcode(status) != exit_code:
         raise SystemExit(f"{command} failed:\n{text[-2000:]}")
-    return Measured(seconds, usage.ru_maxrss / 1024, text)
+    return Measured(seconds, usage.ru_maxrss / 1024, text, usage.ru_utime + usage.ru_stime)
 
 
 def row(work: str, ours: str, peer: str = "", result: str = "", target: str = "") -> None:
