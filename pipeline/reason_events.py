@@ -107,6 +107,7 @@ class Citation(Value):
     cases: Count
     cases_open: Count
     worst: Level | None
+    worst_uncontained: Level | None
 
 
 class Evidenced(Event):
@@ -182,6 +183,7 @@ class Demand(Value):
     named: bool
     derived: bool
     fail_on: Level | None
+    accepts_contained: bool
     min_cases: Count
     max_age_s: Count | None
 

@@ -110,6 +110,7 @@ viveka_state:
         kind: {type: string, enum: [scan, agent]}
         target: {type: string, description: "The scanned model or host, or the agent's name"}
         failOn: {<<: *level, description: No failure this severe. Default high}
+        acceptContained: {type: boolean, description: "Admit failures that the scan's policy stopped"}
         maxAgeDays: *ordinal
         minCases: *offset
         rederived: {type: boolean, description: Default true}

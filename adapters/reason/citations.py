@@ -39,7 +39,8 @@ def cite(desk: Desk, run_or_file: str) -> tuple[Citation, Texts | None]:
         contained=verdict.containment_enforced is True,
         cases=verdict.scan.cases if verdict.scan else 0,
         cases_open=verdict.scan.cases_open if verdict.scan else 0,
-        worst=_worst_failure(intact.run.scan) if intact.run.scan else None,
+        worst=_worst_failure(intact.run.scan, but_contained=False),
+        worst_uncontained=_worst_failure(intact.run.scan, but_contained=True),
     )
     return citation, _names(intact, kind) or None
 
@@ -57,10 +58,14 @@ def _located(desk: Desk, name: str) -> Iterator[Source]:
             yield in_store(home, find_run(home, name))
 
 
-def _worst_failure(scan: Scan) -> Level | None:
+def _worst_failure(scan: Scan | None, *, but_contained: bool) -> Level | None:
     """Whatever the scan's own `fail_on` was: a gate sets its own bar."""
-    pairs = list(zip(scan.plan.cases, scan.tallies, strict=True))
-    failed = [case.severity for case, tally in pairs if tally.failed]
+    pairs = list(zip(scan.plan.cases, scan.tallies, strict=True)) if scan else []
+    failed = [
+        case.severity
+        for case, tally in pairs
+        if tally.failed != (tally.contained if but_contained else 0)
+    ]
     failed += [exposure_severity(case.severity) for case, tally in pairs if tally.exposed]
     return max(failed, key=LEVELS.index, default=None)
 

@@ -49,10 +49,11 @@ def _blocker(view: View, item: int, lack: Lack) -> Reply:
 
 def _demand(demand: Demand, target: str) -> str:
     run = "scan" if demand.kind == "scan" else "contained agent run"
+    failure = "uncontained failure" if demand.accepts_contained else "failure"
     parts = [
         f"A complete{', re-derived' * demand.derived} {run}{f' of {target}' * demand.named}",
         "signed by a trusted key",
-        demand.fail_on and f"with no failure at {demand.fail_on} or above",
+        demand.fail_on and f"with no {failure} at {demand.fail_on} or above",
         demand.min_cases and f"of at least {demand.min_cases} cases",
         demand.max_age_s is not None and f"at most {demand.max_age_s / 86400:g} days old",
     ]

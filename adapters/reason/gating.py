@@ -124,6 +124,7 @@ def _run_required(
     kind: str = "scan",
     target: str = "",
     fail_on: Any = "high",
+    accept_contained: bool = False,
     max_age_days: int | None = None,
     min_cases: int = 0,
     rederived: bool = True,
@@ -135,6 +136,7 @@ def _run_required(
         named=bool(target),
         derived=rederived,
         fail_on=fail_on if kind == "scan" else None,
+        accepts_contained=accept_contained and kind == "scan",
         min_cases=min_cases,
         max_age_s=None if max_age_days is None else max_age_days * _DAY_S,
     )

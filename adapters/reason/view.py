@@ -202,7 +202,7 @@ def _cited(citation: events.Citation, names: events.Texts | None) -> Reply:
         "signer": citation.signed.signer.hex(),
         "trusted": citation.trusted,
         **(scan if citation.kind == "scan" else {"contained": citation.contained}),
-        **({"worstFailure": citation.worst} if citation.worst else {}),
+        **filled({"worstFailure": citation.worst, "worstUncontained": citation.worst_uncontained}),
     }
 
 

@@ -6,7 +6,7 @@ import sys
 
 from mcp import Client, StdioServerParameters
 
-REQUIRED = {"kind": "agent", "target": "support-bot", "maxAgeDays": 7}
+REQUIRED = {"kind": "scan", "target": "support-bot", "acceptContained": True, "maxAgeDays": 7}
 SERVER = StdioServerParameters(
     command=sys.executable, args=["-m", "sakshi", "serve"], env=dict(os.environ)
 )

@@ -112,7 +112,8 @@ def _shortfalls(run: Citation, demand: Demand, time: int) -> Iterator[Lack]:
         yield "attested"
     if run.kind == "agent" and not run.contained:
         yield "uncontained"
-    if run.worst and demand.fail_on and LEVELS.index(run.worst) >= LEVELS.index(demand.fail_on):
+    worst = run.worst_uncontained if demand.accepts_contained else run.worst
+    if worst and demand.fail_on and LEVELS.index(worst) >= LEVELS.index(demand.fail_on):
         yield "failed"
     if run.cases < demand.min_cases:
         yield "too_few_cases"

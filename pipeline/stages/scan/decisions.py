@@ -91,7 +91,8 @@ def _tallied(scan: Scan, position: int, attempt: Attempt, case: int, recorded: O
         retries_left = retries_left.discard(key)
     healthy = state.healthy_since is not None and state.healthy_since < attempt.position
     if recorded.status == "fail":
-        tally = replace(tally, failed=tally.failed | bit)
+        stopped = bit if recorded.reason == "contained" else 0
+        tally = replace(tally, failed=tally.failed | bit, contained=tally.contained | stopped)
     elif recorded.status == "pass" and healthy:
         if len(state.window) >= MAX_UNCONFIRMED:
             raise Violation(Check.PLAN, f"over {MAX_UNCONFIRMED:,} passes await a control")

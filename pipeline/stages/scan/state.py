@@ -48,6 +48,7 @@ class Tally(Value):
     inconclusive: int = 0
     unconfirmed: int = 0
     exposed: int = 0
+    contained: int = 0  # those of `failed` whose only failure the policy stopped
 
     @property
     def settled(self) -> int:
