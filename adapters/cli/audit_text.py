@@ -21,6 +21,8 @@ def audit_lines(verdict: Verdict) -> Iterator[str]:
     yield from (f"  {reason}" for reason in verdict.reasons)
     if facts is None:
         return
+    if any(run.state == "unfinished" for run in facts.runs):
+        yield "  Once a run's process is gone, its signer can give it up with `sakshi seal`."
     yield from ("", *_runs(facts))
     if verdict.exit_code != 1:
         yield from ("", "Proved", *(f"  - {line}" for line in _proved(verdict, facts)))

@@ -127,7 +127,7 @@ def _not_proved(verdict: Verdict) -> Iterator[str]:
     elif attested := verdict.decisions - verdict.decisions_derived:
         yield f"That {counted(attested, 'decision')} fit the content, which is withheld."
     if verdict.containment_enforced is False:
-        yield "Containment. Tools were only watched: they ran whatever the policy said."
+        yield "Containment. Its tool calls were only watched: no policy could stop one."
     if verdict.containment_enforced and not verdict.scan:
         yield "That the agent had no other way to act than through the recorded gates."
     if verdict.tool_calls_unknown:

@@ -27,7 +27,7 @@ from tests.make_golden.shelf import keep
 
 CLAIM, EVIDENCE = Claimed("low", "untested", False, b"A claim"), Evidenced("high", None, b"A fact")
 THOUGHT = Thought("reason/1", 1, 1, 1, False, None, None, None, None, 0, None, b"A thought")
-DEMAND = Demand("scan", True, True, "medium", 3, 60)
+DEMAND = Demand("scan", True, True, "medium", False, 3, 60)
 # Failure modes, and how many of them count.
 WAYS = [
     (["Locks queue", "The disk fills", "A trigger slows writes"], 3),
@@ -61,7 +61,9 @@ def decided(gate, is_open):
 def cited(closed=True, **changes):
     run = Author("agent").then(*[RunClosed()] * closed)
     signed, started = run.seal() if closed else run.head(), START - 60 * SECOND
-    usual = Citation(signed, "scan", started, "recorded", closed, True, True, False, 3, 0, "low")
+    usual = Citation(
+        signed, "scan", started, "recorded", closed, True, True, False, 3, 0, "low", "low"
+    )
     return Evidenced("high", replace(usual, **changes), names=(b"m", b"m at a.example"))
 
 
@@ -123,9 +125,12 @@ def grounds():
 
 
 def citations():
-    run, lax = Session(), Demand("scan", False, False, None, 0, None)
+    run, lax = Session(), Demand("scan", False, False, None, False, 0, None)
     rows = [(DEMAND, cited(**changes), meets) for changes, meets in CITED]
     rows += [(DEMAND, cited(closed=False), False), (lax, cited(derived=False, worst="high"), True)]
+    accepting = replace(DEMAND, accepts_contained=True)
+    rows += [(accepting, cited(worst="high", worst_uncontained="high"), False)]
+    rows += [(accepting, cited(worst="high"), True)]
     rows += [
         (replace(lax, kind="agent"), cited(kind="agent", contained=c), c) for c in (True, False)
     ]
@@ -133,7 +138,7 @@ def citations():
         gate, need = run.gate("run", demand)
         run.cite(need, evidence)
         run.add(decided(gate, meets))
-    run.good("session-of-each-demand", gates_open=5)
+    run.good("session-of-each-demand", gates_open=6)
     keep("good/session-sealed-too-late", run.receipt(time=START + SECOND), 0, gates_open=3)
 
     run = Session()
