@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from sakshi.adapters.storage.columns import decode_head, decode_openings, head_or_unsigned
 from sakshi.adapters.storage.database import Connection, Database
 from sakshi.pipeline.errors import StoreError
-from sakshi.pipeline.store.checks import Check, Violation
-from sakshi.pipeline.store.codec import decoder, encode
+from sakshi.pipeline.store.checks import Violation
+from sakshi.pipeline.store.codec import encode
 from sakshi.pipeline.store.merkle import leaf_hash
 from sakshi.pipeline.store.protocol import Commit
-from sakshi.pipeline.store.record import Entry, Openings, open_entry
+from sakshi.pipeline.store.record import Entry, open_entry
 from sakshi.pipeline.store.seal import Signed
 
 FORMAT = 1
@@ -97,9 +98,6 @@ WHERE oid IN ('sakshi.vault'::regclass, (
 )) AND age(relfrozenxid) >= age(%(erasure)s::xid)
 """
 
-_decode_head = decoder(Signed, Check.SIGNATURE, "the stored head")
-_decode_openings = decoder(Openings, Check.CONTENT, "its content in the vault")
-
 
 class PostgresStore:
     def __init__(self, url: str, *, create: bool = True) -> None:
@@ -138,14 +136,14 @@ class PostgresStore:
 
     def head(self, run: bytes) -> tuple[Signed, int] | None:
         for head, size in self._query("SELECT head, size FROM sakshi.runs WHERE id = %b", run):
-            return _decode_head(head), size
+            return decode_head(head), size
         return None
 
     def entries(self, run: bytes, start: int, stop: int) -> Iterator[Entry]:
         # Records never change, so pages need no transaction, and a long read survives a restart.
         while start < stop and (page := self._query(_PAGE, run, start, stop)):
             for _, record, openings, _ in page:
-                yield Entry(record, _decode_openings(openings) if openings else ())
+                yield Entry(record, decode_openings(openings) if openings else ())
             last, _, _, found = page[-1]
             start = stop if len(page) == found < _PAGE_ROWS else last + 1
 
@@ -159,7 +157,7 @@ class PostgresStore:
 
     def heads(self) -> list[tuple[bytes, Signed, int]]:
         rows = self._query("SELECT id, head, size FROM sakshi.runs ORDER BY number")
-        return [(name, _decode_head(head), size) for name, head, size in rows]
+        return [(name, head_or_unsigned(head), size) for name, head, size in rows]
 
     def erase(self, run: bytes, start: int, stop: int, *, more: bool = False) -> None:
         """A plain VACUUM leaves a deleted row's bytes in its page, so the table is rewritten."""

@@ -16,11 +16,12 @@ from typing import Any
 
 import apsw
 
+from sakshi.adapters.storage.columns import decode_head, decode_openings, head_or_unsigned
 from sakshi.pipeline.errors import StoreError
 from sakshi.pipeline.store.checks import Check, Violation
-from sakshi.pipeline.store.codec import decoder, encode
+from sakshi.pipeline.store.codec import encode
 from sakshi.pipeline.store.protocol import Commit
-from sakshi.pipeline.store.record import Entry, Openings
+from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed
 
 FILE_NAME = "store.sqlite"
@@ -70,9 +71,6 @@ DELETE FROM vault WHERE run = (SELECT number FROM runs WHERE id = ?1) AND positi
     AND position >= ?2 AND position < ?3 LIMIT ?4
 )
 """
-
-_decode_head = decoder(Signed, Check.SIGNATURE, "the stored head")
-_decode_openings = decoder(Openings, Check.CONTENT, "its content in the vault")
 
 
 class SqliteStore:
@@ -131,7 +129,7 @@ class SqliteStore:
 
     def head(self, run: bytes) -> tuple[Signed, int] | None:
         for head, size in self._query(f"SELECT {_HEAD} FROM runs WHERE id = ?", run):
-            return _decode_head(head), size
+            return decode_head(head), size
         return None
 
     def entries(self, run: bytes, start: int, stop: int) -> Iterator[Entry]:
@@ -139,7 +137,7 @@ class SqliteStore:
         most = 16
         while start < stop and (rows := self._batch(run, start, stop, most)):
             for _, record, openings in rows:
-                yield Entry(record, _decode_openings(openings) if openings else ())
+                yield Entry(record, decode_openings(openings) if openings else ())
             start, most = max(rows[-1][0], start) + 1, min(4 * most, _BATCH_ROWS)
 
     def runs(self, prefix: str = "") -> list[bytes]:
@@ -153,7 +151,7 @@ class SqliteStore:
 
     def heads(self) -> list[tuple[bytes, Signed, int]]:
         query = f"SELECT ifnull(CAST(id AS BLOB), x''), {_HEAD} FROM runs ORDER BY number"
-        return [(name, _head_or_unsigned(head), size) for name, head, size in self._query(query)]
+        return [(name, head_or_unsigned(head), size) for name, head, size in self._query(query)]
 
     def erase(self, run: bytes, start: int, stop: int, *, more: bool = False) -> None:
         with self._explained("erase from"):
@@ -262,15 +260,6 @@ def is_store(path: Path) -> bool:
             return bool(db.pragma("application_id") == _APPLICATION_ID)
     except apsw.Error as error:
         return not isinstance(error, apsw.NotADBError)
-
-
-def _head_or_unsigned(stored: bytes) -> Signed:
-    """One unreadable head must not hide the other chains, so it becomes one that cannot verify."""
-    try:
-        head: Signed = _decode_head(stored)
-    except Violation:
-        return Signed("head", stored, bytes(32), bytes(64))
-    return head
 
 
 def _use_wal(db: apsw.Connection) -> None:

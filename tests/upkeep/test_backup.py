@@ -15,6 +15,7 @@ from sakshi.adapters.storage.sqlite import SqliteStore
 from sakshi.adapters.upkeep import backup, importing
 from sakshi.pipeline.errors import StoreError
 from sakshi.pipeline.store.protocol import LEDGER
+from tests.support import postgres as server
 from tests.support.cli import all_bytes, public_key, sakshi, verdict
 from tests.support.upkeep import SECRET, agent_run, erasures, notes, states, with_content
 
@@ -137,6 +138,16 @@ def test_a_damaged_run_is_named_and_the_others_are_saved(home, monkeypatch, dama
     monkeypatch.setenv("SAKSHI_STORE", "saved")
     assert verdict(sound.id)["ok"]
     assert sakshi("verify", damaged.id, exits=None).exit_code in (1, 2)
+
+
+def test_an_unreadable_head_in_postgresql_stops_no_other_run_being_saved(postgres, monkeypatch):
+    damaged, sound = agent_run(), agent_run()
+    server.sql(
+        postgres, "UPDATE sakshi.runs SET head = 'x' WHERE id = %s", bytes.fromhex(damaged.id)
+    )
+    assert damaged.id[:12] in sakshi("backup", "saved", exits=1).stderr
+    monkeypatch.setenv("SAKSHI_STORE", "saved")
+    assert verdict(sound.id)["ok"]
 
 
 @pytest.mark.parametrize("ledger", ["the home's", "a named one", "the destination's"])
