@@ -41,6 +41,11 @@ class Register:
                 self._writer = writer
                 return after
 
+    @property
+    def stranger(self) -> bytes | None:
+        """Within `change`, the key that signed the value, unless it is one of this home's."""
+        return next(iter(self._writer.life.earlier_signers), None) if self._writer else None
+
     def _current(self) -> Writer:
         stored = self._store.head(self._name) if self._writer else None
         if self._writer is None or stored is None or stored[1] != self._writer.run.chain.size:

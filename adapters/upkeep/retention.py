@@ -15,9 +15,10 @@ from nacl.signing import SigningKey
 
 from sakshi.adapters import ledger
 from sakshi.adapters.clock import now
+from sakshi.adapters.keys import home_trust
 from sakshi.adapters.register import Register, RegisterReader
 from sakshi.adapters.upkeep.notes import Notes, by_run, first_kept, read_notes
-from sakshi.pipeline.errors import SakshiError
+from sakshi.pipeline.errors import EvidenceError, SakshiError
 from sakshi.pipeline.events import LedgerErased
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value, decoder, encode
@@ -126,15 +127,23 @@ def sweep(store: Store, key: SigningKey, notes: Notes, due: list[LedgerErased]) 
 
 
 def _swap(store: Store, key: SigningKey, old: Retention, new: Retention) -> bool:
-    """False if another process changed it first."""
-    won = False
+    """False if another process changed it first.
+
+    The ledger excuses what this key erases, so it must not erase on a stranger's word.
+    """
+    register, won = Register(store, key, _NAME), False
 
     def change(value: bytes) -> bytes:
         nonlocal won
+        if (stranger := register.stranger) and not home_trust().accepts(stranger):
+            raise EvidenceError(
+                f"The period was last written with the key {stranger.hex()}, which this home does "
+                "not trust. Trust that key, or run `sakshi retention` with --days or --off."
+            )
         won = value == encode(old)
         return encode(new) if won else value
 
-    Register(store, key, _NAME).update(change, sync=True)
+    register.update(change, sync=True)
     return won
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sakshi.adapters.storage.sqlite import SqliteStore
 from sakshi.adapters.upkeep.retention import DAY, HOUR, Retention
 from sakshi.pipeline.errors import StoreError
-from tests.support.cli import sakshi, verdict
+from tests.support.cli import public_key, sakshi, verdict
 from tests.support.reasoning import User
 from tests.support.upkeep import SECRET, agent_run, erasures, with_content
 
@@ -93,6 +93,21 @@ def test_an_imported_run_is_as_old_as_its_import(go_to):
     sakshi("retention", "--days", 2, "--yes")
     assert with_content(run.id)
     use_daily(go_to, range(1, 5))
+    assert with_content(run.id) == []
+
+
+def test_a_period_that_a_stranger_set_erases_nothing(home, go_to, monkeypatch, caplog):
+    run = agent_run()
+    with monkeypatch.context() as stranger:
+        stranger.setenv("SAKSHI_HOME", "stranger")
+        stranger.setenv("SAKSHI_STORE", str(home))
+        sakshi("retention", "--days", 1, "--yes")
+        key = public_key()
+    use_daily(go_to, range(1, 5))
+    assert (erasures(), key in caplog.text) == ([], True)
+    assert "does not trust" in sakshi("retention", exits=1).stderr
+    sakshi("key", "trust", key)
+    use_daily(go_to, range(5, 8))
     assert with_content(run.id) == []
 
 
