@@ -1,10 +1,12 @@
 """Auditing the store, on every core, while others go on writing to it."""
 
 import signal
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import partial
+from itertools import chain
 from multiprocessing import get_context
 
 from sakshi.adapters.audit.checkpoints import has_ledger
@@ -20,32 +22,50 @@ from sakshi.pipeline.store.protocol import LEDGER
 from sakshi.pipeline.verdict import Demands, Verdict, answered, refusal
 
 Batch = list[tuple[bytes, Listing | None, bool]]  # and whether the store was seen to have it
+Known = dict[bytes, tuple[Listing | None, Judged]]  # each run, and what it was held to
 
+_ROUNDS = 10
+_NOTING_S = 0.2  # an import stores its run just before it notes it
 _EVENTS_A_RUN_COSTS = 50  # its signature, and finding it
 _EVENTS_A_BATCH = 20_000
 _BATCHES_A_PROCESS = 4  # fewer do not pay for starting it
 
 
 def audit_store(checkpoints: Checkpoints, demands: Demands, processes: int | None) -> Verdict:
-    verdict = _audit(checkpoints, demands, processes or usable_cores())
-    if verdict.audit and any(run.state == "emptied" for run in verdict.audit.runs):
-        # The erasure may have been noted after the ledger was read.
-        return _audit(checkpoints, demands, processes or usable_cores())
+    """An erasure or an import may be noted after the ledger was read, and look like damage.
+
+    So the ledger is read again, and each run of which it now says something else.
+    """
+    known: Known = {}
+    for _ in range(_ROUNDS):
+        doubted = _doubted(known)
+        verdict = _audit(checkpoints, demands, processes or usable_cores(), known)
+        if all(doubted.get(run) is found for run, found in _doubted(known).items()):
+            break
+        time.sleep(_NOTING_S)
     return verdict
 
 
-def _audit(checkpoints: Checkpoints, demands: Demands, processes: int) -> Verdict:
+def _doubted(known: Known) -> dict[bytes, Judged]:
+    doubtful = ("emptied", "unlisted")
+    return {run: found for run, (_, found) in known.items() if found.standing.state in doubtful}
+
+
+def _audit(checkpoints: Checkpoints, demands: Demands, processes: int, known: Known) -> Verdict:
     def judge_runs(_: Intact, book: Book, demands: Demands, dated: Sequence[Dated]) -> list[Judged]:
         # A run that has only its first record may be about to be listed.
         unlisted = (run for run, size in sizes.items() if run not in book.runs and size != 1)
         runs = [*book.runs, *sorted(unlisted)]
+        due = [run for run in runs if run not in known or known[run][0] != book.runs.get(run)]
         judge = partial(_judged, Terms(demands, dated, has_vault=True))
-        batches = list(_batches(sorted(runs, key=lambda run: -sizes.get(run, 0)), sizes, book))
-        weight = sum(sizes.values()) + len(runs) * _EVENTS_A_RUN_COSTS
+        batches = list(_batches(sorted(due, key=lambda run: -sizes.get(run, 0)), sizes, book))
+        weight = sum(sizes.get(run, 0) + _EVENTS_A_RUN_COSTS for run in due)
         workers = min(processes, len(batches), weight // (_EVENTS_A_BATCH * _BATCHES_A_PROCESS))
         done = _in_processes(judge, batches, workers) if workers > 1 else map(judge, batches)
-        by_id = {found.standing.run: found for batch in done for found in batch}
-        return [by_id[run.hex()] for run in runs]
+        for found in chain.from_iterable(done):
+            run = bytes.fromhex(found.standing.run)
+            known[run] = book.runs.get(run), found
+        return [known[run][1] for run in runs]
 
     with closing(open_store(create=False)) as store:
         sizes = store.sizes()  # before the ledger, so that each of these is in it

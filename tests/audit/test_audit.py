@@ -1,5 +1,6 @@
 import pkgutil
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from sakshi.adapters.home import open_store
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.sources import read_own
+from sakshi.adapters.upkeep.retention import DAY
 from sakshi.pipeline.events import AgentStepped, LedgerErased
 from sakshi.pipeline.examine import seal_of
 from sakshi.pipeline.store.codec import encode
@@ -19,8 +21,9 @@ from sakshi.pipeline.store.protocol import LEDGER, Commit
 from sakshi.pipeline.store.record import Entry, link
 from sakshi.pipeline.store.seal import Head, sign
 from tests.audit.stores import agent, audit, checkpoint, delete, saved, session, sql, states
-from tests.support.cli import public_key, sakshi
+from tests.support.cli import all_bytes, public_key, sakshi
 from tests.support.reasoning import User
+from tests.support.upkeep import agent_run
 
 STRANGER = "ab" * 32
 
@@ -225,3 +228,43 @@ class Unusable:
 
     def __reduce__(self):
         return pkgutil.resolve_name, (f"{auditing.__name__}:{self.name}",)
+
+
+def test_erasures_during_an_audit_raise_no_alarm_and_hide_no_loss(monkeypatch):
+    lost, *runs = [agent() for _ in range(4)]
+    sql("DELETE FROM vault WHERE run = RUN", bytes.fromhex(lost))
+    judged, waiting = auditing._judged, runs[:]
+
+    def after_an_erasure(terms, batch):
+        if waiting:
+            sakshi("forget", waiting.pop(0), "--event", 2, "--yes")
+        if len(waiting) == 1:
+            sakshi("forget", runs[0], "--yes")
+        return judged(terms, batch)
+
+    monkeypatch.setattr(auditing, "_judged", after_an_erasure)
+    assert states(audit(exits=1)) == {lost: "emptied"} | dict.fromkeys(runs, "sound")
+
+
+def test_an_import_during_an_audit_raises_no_alarm(monkeypatch):
+    agent()
+    (run := agent_run(store=":memory:")).export("receipt")
+    with monkeypatch.context() as cut_off:
+        cut_off.setattr(ledger, "note", lambda *_: None)
+        sakshi("import", "receipt")
+    assert states(audit(exits=1))[run.id] == "unlisted"
+    judged = auditing._judged
+    monkeypatch.setattr(
+        auditing, "_judged", lambda *given: sakshi("import", "receipt") and judged(*given)
+    )
+    audit()
+
+
+def test_an_audit_writes_nothing_even_when_content_has_expired(home, monkeypatch):
+    sakshi("retention", "--days", 1, "--yes")
+    run, kept, real = agent(), checkpoint(), time.time_ns
+    before = all_bytes(home)
+    for days in range(1, 5):
+        monkeypatch.setattr(time, "time_ns", lambda days=days: real() + days * DAY * 1000)
+        audit(*kept), sakshi("verify", run), sakshi("runs")
+    assert all_bytes(home) == before
