@@ -196,6 +196,8 @@ def import_(file: Path, trust: tuple[str, ...], as_json: bool) -> None:
     result(as_json, {"run": run, "events": intact.run.chain.size, "events_added": added}, line)
     if added < intact.run.chain.size:
         note("The events that the store already had keep the content that they had.")
+    if intact.endorsements:
+        note(f"A store holds no timestamps or countersignatures. Keep {file} for those.")
 
 
 @click.command()

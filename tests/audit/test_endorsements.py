@@ -193,3 +193,7 @@ def test_an_export_never_replaces_what_it_cannot_make_again(scan, authority):
         before = path.read_bytes()
         assert "would lose" in sakshi("export", run, "-o", path, exits=2).stderr
         assert path.read_bytes() == before
+
+
+def test_an_import_says_that_it_keeps_no_timestamp(stamped):
+    assert "no timestamps" in sakshi("import", RECEIPT).stderr
