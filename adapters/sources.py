@@ -12,7 +12,7 @@ from returns.result import Failure, Success
 
 from sakshi.adapters.files import path_of
 from sakshi.adapters.home import open_store
-from sakshi.adapters.keys import own_keys
+from sakshi.adapters.keys import home_trust, own_keys
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.examine import Intact, Source, Watcher, examine
 from sakshi.pipeline.replay import Run
@@ -133,9 +133,12 @@ def read_own(store: Store, run: bytes, watch: Watcher | None = None) -> Intact:
 
 
 def check_own(head: Signed, run: bytes) -> None:
-    if head.signer not in own_keys():
-        raise EvidenceError(
-            f"Run {run.hex()[:12]} was last written with the key {head.signer.hex()}, which is not "
-            "this home's, so it may have been rewritten. If that key is yours, set "
-            "SAKSHI_SIGNING_KEY."
-        )
+    if head.signer in own_keys():
+        return
+    written = f"Run {run.hex()[:12]} was last written with the key {head.signer.hex()}"
+    if head.signer in home_trust().revoked:
+        raise EvidenceError(f"{written}, which is revoked, so this home does not sign it.")
+    raise EvidenceError(
+        f"{written}, which is not this home's, so it may have been rewritten. If that key is "
+        "yours, set SAKSHI_SIGNING_KEY."
+    )

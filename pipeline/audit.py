@@ -84,7 +84,7 @@ def audit(
     for checkpoint, seal in () if breaks else checkpoints:
         stamped.append((seal.size, demands.endorsed(checkpoint.signed, checkpoint.endorsements)))
     dated = [Dated(size, found.existed_by) for size, found in stamped if found.existed_by]
-    own = _of_ledger(ledger, demands, dated, [found for _, found in stamped])
+    own = _of_ledger(ledger, book, demands, dated, [found for _, found in stamped])
     try:
         runs = judge_runs(ledger, book, demands, dated)
     except Violation as violation:
@@ -128,10 +128,20 @@ def _break(seal: Seal, ledger: Intact, book: Book) -> Problem | None:
 
 
 def _of_ledger(
-    ledger: Intact, demands: Demands, dated: Sequence[Dated], stamped: Sequence[Endorsed]
+    ledger: Intact,
+    book: Book,
+    demands: Demands,
+    dated: Sequence[Dated],
+    stamped: Sequence[Endorsed],
 ) -> Verdict:
-    whole = min((time for size, time in dated if size == ledger.run.chain.size), default=None)
-    facts = replace(facts_of(ledger), existed_by=whole, outcome=None)
+    def date_of(events: int) -> int | None:
+        return min((time for size, time in dated if size >= events), default=None)
+
+    # A ledger outlives its signers, so each is held only to the date of the part that it signed.
+    signed, trust = book.handed_on | {ledger.signed.signer: ledger.run.chain.size}, demands.trust
+    revoked = {k: trust.revoked[k] for k in signed if trust.is_revoked(k, date_of(signed[k]))}
+    demands = replace(demands, trust=replace(trust, revoked=revoked))
+    facts = replace(facts_of(ledger), existed_by=date_of(ledger.run.chain.size), outcome=None)
     together = Endorsed(
         sum(found.timestamps for found in stamped),
         min((time for _, time in dated), default=None),

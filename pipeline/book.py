@@ -9,6 +9,7 @@ from sakshi.pipeline.events import (
     LedgerImported,
     LedgerOpened,
     LedgerSealed,
+    RunAdopted,
 )
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.seal import Head, Seal, Signed, claim_of, size_of
@@ -44,6 +45,7 @@ class Book:
     def __init__(self, marks: Collection[int] = ()) -> None:
         self.runs: dict[bytes, Listing] = {}
         self.roots: dict[int, bytes | None] = dict.fromkeys(marks)
+        self.handed_on: dict[bytes, int] = {}  # the most events that each earlier signer signed
 
     def watch(self, ledger: Run) -> None:
         if ledger.chain.size in self.roots:
@@ -59,6 +61,8 @@ class Book:
                 listing.imported |= isinstance(event, LedgerImported)
             case LedgerErased(run=run):
                 self._listing(run).erased.append((event.start, event.stop))
+            case RunAdopted(earlier=earlier):
+                self.handed_on[earlier.signer] = ledger.chain.size - 1
 
     def _listing(self, run: bytes) -> Listing:
         return self.runs.get(run) or self.runs.setdefault(run, Listing())

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, ZipFile
 
+from msgspec.structs import replace
 from nacl.signing import SigningKey
 
 from sakshi.adapters.audit.checkpoints import caught_up, checkpoint_of, read_ledger
@@ -18,13 +19,24 @@ from sakshi.adapters.files import write_file
 from sakshi.adapters.keys import own_keys, signing_key
 from sakshi.adapters.recorder import seal
 from sakshi.adapters.reports.any_run import report_of
-from sakshi.adapters.sources import RUN_PREFIX, check_own, find_run, in_store, read_intact
+from sakshi.adapters.sources import (
+    RUN_PREFIX,
+    check_own,
+    find_run,
+    in_store,
+    read_intact,
+    vouched_for,
+)
 from sakshi.pipeline.book import Book, Listing
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.store.protocol import LEDGER, Store
 from sakshi.pipeline.store.receipt import write_receipt
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed, claim_of, size_of
+from sakshi.pipeline.trust import Trust
+from sakshi.pipeline.verdict import Demands
+
+_ROUNDS = 5
 
 
 def write_bundle(
@@ -41,18 +53,24 @@ def write_bundle(
         raise UsageError(f"A bundle holds at most {MAX_RUNS:,} runs. Name those that you want.")
     seals: dict[bytes, Signed] = {}
     left_out = []
-    for run in [run for run, file in chosen.items() if file is None]:
-        try:
-            seals[run] = _seal(store, key, run, book.runs[run])
-        except EvidenceError as error:
-            if named:
-                raise
-            left_out.append(str(error))
-            del chosen[run]
-    ledger = caught_up(store, key, book, ledger, skipped=chosen)
+    unsealed = [run for run, file in chosen.items() if file is None]
+    for _ in range(_ROUNDS):
+        for run in unsealed:
+            try:
+                seals[run] = _seal(store, key, run, book.runs[run])
+            except EvidenceError as error:
+                if named:
+                    raise
+                left_out.append(str(error))
+                del chosen[run]
+        ledger = caught_up(store, key, book, ledger, skipped=chosen)
+        # A live run that was noted meanwhile would look rolled back under its earlier seal.
+        sizes = {run: size_of(claim_of(seals[run])) for run in seals if run in chosen}
+        if not (unsealed := [run for run in sizes if sizes[run] < book.runs[run].size]):
+            break
 
     with TemporaryDirectory(prefix=".sakshi-") as name:
-        folder, demands = Path(name), demands_of(None)
+        folder, demands = Path(name), _for_reports()
         with ZipFile(folder / "zip", "w", ZIP_DEFLATED) as bundle:
             add = partial(_add, bundle, folder / "part")
             manifest = [add("README.txt", [files(__package__).joinpath("README.txt").read_bytes()])]
@@ -68,12 +86,20 @@ def write_bundle(
     return left_out
 
 
+def _for_reports() -> Demands:
+    """A revoked signer is shown as unknown: the auditor's checkpoints may date its runs."""
+    demands = demands_of(None)
+    names = {key: name for key, name in demands.trust.names.items() if demands.trust.accepts(key)}
+    return replace(demands, trust=Trust(names))
+
+
 def _named(store: Store, book: Book, name: str) -> tuple[bytes, Path | None]:
     """A receipt goes in as it is, with what it discloses and with its endorsements."""
     if not lexists(name) and RUN_PREFIX.fullmatch(name):
         run, file = find_run(store, name), None
     else:
         intact = read_receipt_file(file := Path(name))
+        vouched_for(intact, name, _for_reports())
         run = intact.life.id
         if intact.run.chain.size < book.runs.get(run, Listing()).size:
             raise UsageError(f"The run in {name} has grown since. Name it by its id instead.")

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sakshi as library
+from sakshi.adapters.audit import bundle as bundling
 from sakshi.pipeline.store.protocol import LEDGER
 from tests.audit.stores import agent, checkpoint, delete, saved, session, sql, states
 from tests.support.cli import public_key, sakshi, verdict
@@ -84,6 +85,21 @@ def test_damaged_runs_are_left_out_loudly_and_never_sealed():
     assert not BUNDLE.exists()
     assert sakshi("bundle", exits=1).stderr.count("Left out") == 2
     assert states(verdict(BUNDLE)) == {good: "sound", damaged: "left_out", gone: "left_out"}
+
+
+def test_a_live_run_that_is_noted_while_it_is_bundled_is_not_called_rolled_back(monkeypatch):
+    user, caught_up, thoughts = User(), bundling.caught_up, ["Two.", "Three."]
+    user.think("One.")
+
+    def after_another_checkpoint(*given, **named):
+        if thoughts:
+            user.think(thoughts.pop())
+            checkpoint()
+        return caught_up(*given, **named)
+
+    monkeypatch.setattr(bundling, "caught_up", after_another_checkpoint)
+    sakshi("bundle")
+    assert states(verdict(BUNDLE, "--checkpoint", "kept.txt")) == {session(user): "sound"}
 
 
 def test_a_stale_or_foreign_receipt_is_refused(move_home):

@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 
 from sakshi import record, verify
-from tests.audit.stores import agent, audit, checkpoint, states
+from sakshi.adapters.clock import iso, now
+from tests.audit.stores import agent, audit, checkpoint, session, states
 from tests.support.cli import all_bytes, public_key, sakshi, verdict
+from tests.support.reasoning import User
 
 OTHER = "ab" * 32
 
@@ -42,6 +44,44 @@ def test_a_revoked_key_counts_for_nothing_anywhere(scan):
     sakshi("key", "trust", old, exits=2)
     later = agent()
     assert states(audit(exits=1)) == {run: "failed", later: "sound"}
+
+
+def revoke_from_now_on(key):
+    sakshi("key", "revoke", key, "--since", iso(now() + 60_000_000))
+
+
+def test_a_bundle_holds_what_a_revoked_key_sealed_before_a_timestamp(scan, authority):
+    (user := User()).think("A session is not sealed until it is exported.")
+    sealed, unsealed, old = scan(), session(user), public_key()
+    dated = *checkpoint("--timestamp", authority.url), "--timestamp-root", authority.root
+    sakshi("key", "rotate")
+    revoke_from_now_on(old)
+    assert "which is revoked, so this home" in sakshi("bundle", exits=1).stderr
+    assert states(verdict("bundle.zip", *dated)) == {sealed: "sound", unsealed: "left_out"}
+    assert states(verdict("bundle.zip", exits=1))[sealed] == "failed"
+
+
+def test_a_shared_ledger_outlives_a_key_that_wrote_nothing_after_a_timestamp(
+    home, authority, monkeypatch
+):
+    def as_the_other_machine(*command):
+        with monkeypatch.context() as other:
+            other.setenv("SAKSHI_HOME", "other")
+            other.setenv("SAKSHI_STORE", str(home))
+            return sakshi(*command).stdout.strip()
+
+    agent()
+    as_the_other_machine("checkpoint")
+    sakshi("key", "trust", old := as_the_other_machine("key", "show"))
+    dated = *checkpoint("--timestamp", authority.url), "--timestamp-root", authority.root
+    revoke_from_now_on(old)
+    agent()
+    audit(*dated)
+    assert "revoked" in audit(exits=1)["reasons"][0]
+    as_the_other_machine("checkpoint")
+    for _ in range(2):  # as the last signer, and then as an earlier one
+        assert "revoked" in audit(*dated, exits=1)["reasons"][0]
+        agent()
 
 
 def test_a_key_in_the_environment_is_not_rotated(monkeypatch):
