@@ -48,6 +48,7 @@ bench: .venv/peers .tools/garak/installed .tools/memory/installed ## Time sakshi
 	$(BIN)/python -m bench.engine SmolLM2 --prompts 512 4096 --rounds 3
 	$(BIN)/python -m bench.engine 1.1B --prompts 512 4096 --rounds 2
 	$(BIN)/python -m bench.engine 7B --rounds 1
+	$(BIN)/python -m bench.engine_limit
 	$(BIN)/python -m bench.engine_scan
 	$(BIN)/python -m bench.engine_manners
 	$(BIN)/python -m bench.engine_quality

@@ -17,9 +17,10 @@ from sakshi.adapters.models import template
 from sakshi.adapters.models.local import load_model
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.local import LocalTarget
+from sakshi.langgraph import ExactChatModel
 from sakshi.pipeline.content import Request, Sampling, message
 from sakshi.pipeline.engine import scheduler
-from sakshi.pipeline.engine.jobs import Job
+from sakshi.pipeline.engine.jobs import LLAMA_REGIME, REGIME, Job
 from sakshi.pipeline.events import ModelDeclared, ModelFailed, ModelReplied
 from tests.engine.gguf_file import smollm_gguf
 from tests.engine.random_gguf import Size, write_gguf
@@ -90,6 +91,18 @@ def test_an_agents_turns_recompute(backend):
             talk.append({"role": "assistant", "content": model.chat(talk, max_tokens=5).text})
     (listed,) = json.loads(sakshi("runs", "--json").stdout)
     assert verdict(listed["id"], "--recompute")["replies_recomputed"] == 2
+
+
+def test_a_langgraph_model_runs_on_the_backend_that_it_names(backend):
+    with sk.record("agent") as run:
+        model = ExactChatModel(run, str(write_gguf(MODEL)), backend=backend, max_tokens=5)
+        model.invoke("the river")
+        with pytest.raises(sk.SakshiError, match="must be exact or llama"):
+            ExactChatModel(run, str(MODEL), backend="gpu")
+    run.export(RECEIPT)
+    (declared,) = (event for event in read_events(RECEIPT) if isinstance(event, ModelDeclared))
+    assert declared.exact.regime == {"exact": REGIME, "llama": LLAMA_REGIME}[backend]
+    assert sk.verify(run.id, recompute=True).replies_recomputed == 1
 
 
 @needs_llama
