@@ -56,9 +56,10 @@ def main() -> None:
     for name, samples in zip(scripts, zip(*rounds, strict=True), strict=True):
         seconds, megabytes = map(statistics.median, zip(*samples, strict=True))
         print(f"First token, {name}, warm: {seconds:.2f} s, {megabytes:.0f} MB")
-    with tempfile.TemporaryDirectory() as empty:
-        seconds, _ = first_token(scripts["sakshi"], SAKSHI_CACHE=empty)
-        print(f"First token, sakshi, empty cache: {seconds:.1f} s")
+    for name in list(scripts)[:2]:
+        with tempfile.TemporaryDirectory() as empty:
+            seconds, megabytes = first_token(scripts[name], SAKSHI_CACHE=empty)
+        print(f"First token, {name}, empty cache: {seconds:.1f} s, {megabytes:.0f} MB")
     for name, made in MODELS.items():
         first_token(script := OURS.format(str(made())))  # it may have kernels to compile
         (seconds, megabytes), size = first_token(script), made().stat().st_size / 1e6

@@ -45,7 +45,8 @@ class Checkpoint:
         self._files: dict[str, Any] = {}
         for path in weight_files(folder):
             try:
-                file = safe_open(path, framework="numpy")
+                # A mapped file would stay in memory, and end the process if it were cut short.
+                file = safe_open(path, framework="numpy", backend="pread")
             except (OSError, SafetensorError) as error:
                 raise unreadable(path, error) from None
             for name in file.keys():  # noqa: SIM118  (it is no dict)
@@ -57,7 +58,7 @@ class Checkpoint:
         if tensor.role not in _NAMES:
             return frequencies(2 * tensor.size[0], self._rope)
         name, stored = _name(tensor), tensor.empty()
-        source, step = self._files[name].get_tensor(name), max(1, _SLICE // tensor.size[-1])
+        source, step = self._tensor(name), max(1, _SLICE // tensor.size[-1])
         if stored.ndim == 1:
             stored[:] = source
             return self._finite(name, stored)
@@ -82,11 +83,17 @@ class Checkpoint:
                 raise self._refusal(f"{name} is {size}, but config.json makes it {tensor.size}")
         if (output := "lm_head.weight") in unused:
             pair = (output, "model.embed_tokens.weight")
-            if not np.array_equal(*(self._files[name].get_tensor(name) for name in pair)):
+            if not np.array_equal(*map(self._tensor, pair)):
                 raise self._refusal(f"config.json ties {output} to the embedding, but they differ")
             unused.remove(output)
         if unused:
             raise self._refusal(f"{min(unused)} has no place in the model that config.json gives")
+
+    def _tensor(self, name: str) -> Any:
+        try:
+            return self._files[name].get_tensor(name)
+        except (OSError, SafetensorError) as error:
+            raise unreadable(self._folder, error) from None
 
     def _finite(self, name: str, numbers: Array) -> Array:
         if not np.isfinite(numbers).all():

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sakshi.adapters.models.cache import cache_folder, fingerprint, reading, writing
 from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.strict_json import MAX_DEPTH, has_more_values, shallow
 
@@ -41,7 +42,14 @@ def find(name: str, progress: Progress, vet: Callable[[Path], object]) -> Path:
     # Unlike pathlib's, these two never raise, however odd the name.
     if os.path.isdir(path := os.path.expanduser(name)):  # noqa: PTH111, PTH112
         return Path(path)
-    return _from_hub(name, progress, vet)
+    # The library reads this when it is first imported.
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if folder := _known_to_be_whole(name):
+        return folder
+    folder = _from_hub(name, progress, vet)
+    with suppress(OSError), writing(_note_of(name, folder)):
+        pass
+    return folder
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -92,9 +100,25 @@ def unsupported(path: Path, reason: object) -> ModelError:
     )
 
 
+def _known_to_be_whole(name: str) -> Path | None:
+    """The download that the library has passed before. Asking it again would be slow to import."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    repository = Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+    with suppress(OSError, ValueError):
+        folder = repository / "snapshots" / (repository / "refs" / "main").read_text("ascii")
+        with reading(_note_of(name, folder)):
+            return folder.resolve()
+    return None
+
+
+def _note_of(name: str, folder: Path) -> Path:
+    """An empty file, which says that a download with just these files is whole."""
+    files = sorted(path.name for path in folder.iterdir() if path.exists())
+    return cache_folder("downloads") / f"{fingerprint(name, str(folder.resolve()), files)}.whole"
+
+
 def _from_hub(name: str, progress: Progress, vet: Callable[[Path], object]) -> Path:
-    # The library reads this when it is first imported.
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import errors, snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 

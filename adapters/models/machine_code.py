@@ -5,28 +5,21 @@ which LLVM loads by itself. It would run whatever they hold, so each is sealed w
 """
 
 import ctypes
-import importlib.util
-import os
 import platform
-import shutil
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
-import llvmlite
 from blake3 import blake3
 from llvmlite import binding
 
-from sakshi.adapters.models.cache import cache_folder, fingerprint, source_version
+from sakshi.adapters.models.cache import cache_folder, reading, writing
+from sakshi.adapters.models.compiler import Part, build_name, compile_parts
 from sakshi.adapters.models.folder import Progress
 from sakshi.pipeline.engine.machine import Entry, words
 from sakshi.pipeline.errors import ModelError
 
-_UNUSED_FOR = 14 * 86400
-"""Seconds after which another version's code is deleted."""
 _SEAL = 32
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p)
 
@@ -36,21 +29,24 @@ class MachineCode:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._loaded: dict[tuple[str, str], int] = {}
+        self._loaded: dict[Part, int] = {}
 
     def prepare(self, kinds: Sequence[str], progress: Progress) -> None:
         """Load all that matrices of these types need, if any. The first is the embedding's."""
         parts = [("mode", ""), ("sample", "")]
         if kinds:
             parts += [("forward", ""), ("dequantise", kinds[0]), *(("multiply", k) for k in kinds)]
-        progress = cache(progress)  # each note once
-        for part, kind in parts:
-            self.address(part, kind, progress)
+        self.load(parts, progress)
 
-    def address(self, part: str, kind: str, progress: Progress = lambda note: None) -> int:
+    def load(self, parts: Iterable[Part], progress: Progress = lambda note: None) -> None:
         with self._lock:
-            if (part, kind) not in self._loaded:
-                self._loaded[part, kind] = _load(_object_file(part, kind, progress))
+            if wanted := sorted(set(parts) - self._loaded.keys()):
+                found = _object_files(wanted, progress)
+                self._loaded |= {part: _load(content) for part, content in found.items()}
+
+    def address(self, part: str, kind: str) -> int:
+        if (part, kind) not in self._loaded:
+            self.load([(part, kind)])
         return self._loaded[part, kind]
 
     def entry(self, part: str) -> Entry:
@@ -97,67 +93,32 @@ def _load(content: bytes) -> int:
     return address
 
 
-def _object_file(part: str, kind: str, progress: Progress) -> bytes:
-    """A part's symbol, a zero byte and its code."""
+def _object_files(parts: Sequence[Part], progress: Progress) -> dict[Part, bytes]:
     if (machine := platform.machine().lower()) not in ("x86_64", "amd64", "aarch64", "arm64"):
         raise ModelError(f"The exact engine needs an x86-64 or AArch64 CPU, and this is {machine}.")
-
-    @cache
-    def compile_it() -> bytes:
+    folder, build = cache_folder("code"), build_name()
+    paths = {part: folder / f"{build}.{''.join(part)}" for part in parts}
+    found = {part: content for part in parts if (content := _kept(paths[part]))}
+    if missing := [part for part in parts if part not in found]:
         progress("Compiling the engine for this CPU (once)")
-        from sakshi.pipeline.engine.kernels.parts import object_file
-
-        symbol, code = object_file(part, kind)
-        return symbol.encode() + b"\0" + code
-
-    path = cache_folder("code") / _build_name() / f"{part}{kind}"
+        found.update(zip(missing, compile_parts(missing), strict=True))
     try:
-        return _kept(path) or _keep(path, compile_it)
+        for part in missing:
+            with writing(paths[part]) as file:
+                file.write(_seal(paths[part], found[part]) + found[part])
     except OSError as error:
-        progress(f"Cannot keep code in {path.parents[1]} ({error.strerror}): set SAKSHI_CACHE")
-        return compile_it()
+        progress(f"Cannot keep code in {folder} ({error.strerror}): set SAKSHI_CACHE")
+    return found
 
 
 def _kept(path: Path) -> bytes | None:
-    with suppress(OSError):
-        os.utime(path.parent)
-    with suppress(OSError):
-        sealed = path.read_bytes()
-        if sealed[:_SEAL] == _seal(path, sealed[_SEAL:]):
-            return sealed[_SEAL:]
+    with suppress(OSError), reading(path) as file:
+        seal, content = file.read(_SEAL), file.read()
+        if seal == _seal(path, content):
+            return content
     return None
 
 
-def _keep(path: Path, compile_it: Callable[[], bytes]) -> bytes:
-    from filelock import FileLock
-
-    if not path.parent.exists():
-        _prune(path.parents[1])
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_name("lock")):
-        if (content := _kept(path)) is None:  # or else another process has just compiled it
-            content = compile_it()
-            path.write_bytes(_seal(path, content) + content)
-    return content
-
-
 def _seal(path: Path, content: bytes) -> bytes:
-    """It covers the name too, so that no part can stand in for another."""
-    return blake3(f"{path.parent.name}/{path.name}\0".encode() + content).digest(_SEAL)
-
-
-@cache
-def _build_name() -> str:
-    cpu = (binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
-    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-    numba = importlib.util.find_spec("numba")
-    assert numba and numba.origin
-    versions = (llvmlite.__version__, Path(numba.origin).stat().st_mtime_ns)
-    return fingerprint(source_version(), binding.get_process_triple(), cpu, settings, versions)
-
-
-def _prune(builds: Path) -> None:
-    for build in builds.glob("[0-9a-f]" * len(_build_name())):
-        with suppress(OSError):
-            if time.time() - build.stat().st_mtime > _UNUSED_FOR:
-                shutil.rmtree(build)
+    """It covers the name too, so that no part or build can stand in for another."""
+    return blake3(f"{path.name}\0".encode() + content).digest(_SEAL)

@@ -1,4 +1,4 @@
-"""The cache of quantised weights: one file for each model folder.
+"""The cache of quantised weights: one file for each model folder and way of quantising.
 
 The file holds a stamp of its sources, the canonical tensors, and their digest. The digest that is
 reported is always computed afresh from the bytes being loaded. The stored one only reveals damage.
@@ -7,24 +7,32 @@ reported is always computed afresh from the bytes being loaded. The stored one o
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from sakshi.adapters.models.cache import cache_folder, fingerprint, source_version
+from sakshi.adapters.models.cache import cache_folder, contents, fingerprint, reading, writing
 from sakshi.adapters.models.folder import Progress, unreadable, weight_files
 from sakshi.adapters.models.machine_code import CODE
+from sakshi.pipeline import engine
 from sakshi.pipeline.engine.machine import Array
 from sakshi.pipeline.engine.rope import Rope
 from sakshi.pipeline.engine.weights import Shape, Tensor, Weights, arrange
+
+_QUANTISER = contents(
+    [
+        *(Path(__file__).with_name(name) for name in ("checkpoint.py", "quantised.py")),
+        *(Path(engine.__file__).with_name(name) for name in ("q8.py", "rope.py")),
+    ]
+)
+"""The code that gives the tensors their values. Their order and sizes are under the digest."""
 
 
 def load_weights(
     folder: Path, shape: Shape, rope: Rope, progress: Progress
 ) -> tuple[Weights, bytes]:
-    path = cache_folder("weights") / f"{fingerprint(str(folder.resolve()))}.q8"
+    path = cache_folder("weights") / f"{fingerprint(_QUANTISER, str(folder.resolve()))}.q8"
     files = [_identity(file) for file in weight_files(folder)]
-    stamp = fingerprint(source_version(), shape, rope, files).encode()
+    stamp = fingerprint(path.name, shape, rope, files).encode()
     with suppress(OSError, EOFError):
         if cached := _read(path, stamp, shape):
             return cached
@@ -37,7 +45,7 @@ def load_weights(
         return _write(path, stamp, shape, read)
     except OSError as error:
         progress(f"Cannot keep the weights in {path.parent} ({error.strerror}): set SAKSHI_CACHE")
-        return arrange(CODE, shape, read)
+    return arrange(CODE, shape, read)  # only now has the first attempt's memory been freed
 
 
 def _identity(path: Path) -> tuple[object, ...]:
@@ -55,7 +63,7 @@ def _read(path: Path, stamp: bytes, shape: Shape) -> tuple[Weights, bytes] | Non
             raise EOFError
         return stored
 
-    with path.open("rb") as file:
+    with reading(path) as file:
         if file.read(len(stamp)) != stamp:
             return None
         weights, digest = arrange(CODE, shape, read)
@@ -70,11 +78,8 @@ def _write(
         file.write(stored.view(np.uint8).data)
         return stored
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent) as staging:
-        with (partial := Path(staging, path.name)).open("wb") as file:
-            file.write(stamp)
-            weights, digest = arrange(CODE, shape, read_and_keep)
-            file.write(digest)
-        partial.replace(path)
+    with writing(path) as file:
+        file.write(stamp)
+        weights, digest = arrange(CODE, shape, read_and_keep)
+        file.write(digest)
     return weights, digest

@@ -4,6 +4,7 @@ test_portability.py runs this file again for a CPU with no vector extensions.
 """
 
 from fractions import Fraction
+from itertools import product
 
 import gguf
 import numba
@@ -30,6 +31,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy, on N
 EXTREMES = np.float32([0, -0.0, 1e-45, -1e-39, 2.0**-100, 3e38, -3e38, np.inf, -np.inf, np.nan])
 EVERY_HALF = np.arange(2**16, dtype=np.uint16)
 entry = numba.njit(**OPTIONS)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _compiled_together():
+    CODE.load(product(("multiply", "dequantise"), TYPES))
 
 
 @entry

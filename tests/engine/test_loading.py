@@ -151,7 +151,8 @@ def load_through(port, name, **environment):
     script = (
         "import sys; from sakshi.adapters.models.local import ModelError, load_model\n"
         "try: print(load_model(sys.argv[1], progress=print).weights.hex())\n"
-        "except ModelError as error: print(error)"
+        "except ModelError as error: print(error)\n"
+        "if 'huggingface_hub.hf_api' in sys.modules: print('asked the library')"
     )
     environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "NO_PROXY": "*", "no_proxy": "*"}
     run = partial(subprocess.run, capture_output=True, text=True, check=True)
@@ -189,5 +190,27 @@ def test_no_network(tmp_path):
 
 
 def test_a_cached_model_loads_with_no_request_and_no_work(smollm, empty_hub):
+    load_through(empty_hub.server_port, SMOLLM)  # this process may have its code from another cache
     assert load_through(empty_hub.server_port, SMOLLM) == smollm.weights.hex() + "\n"
     assert empty_hub.asked == []
+
+
+def test_a_download_is_vouched_for_only_as_it_was(empty_hub, tmp_path):
+    def load():
+        return load_through(empty_hub.server_port, "a/b", HF_HUB_CACHE=str(tmp_path / "hub"))
+
+    def download(commit, **options):
+        (repository / "refs" / "main").write_text(commit * 40)
+        return write_model(repository / "snapshots" / (commit * 40), **options)
+
+    repository = tmp_path / "hub" / "models--a--b"
+    for part in ("refs", "snapshots"):
+        (repository / part).mkdir(parents=True)
+    download("1")
+    *_, digest, asked = load().splitlines()
+    assert (asked, load()) == ("asked the library", digest + "\n")
+    newer = download("2", rope_theta=500)
+    assert digest not in load()
+    assert empty_hub.asked == []
+    (newer / "model.safetensors").unlink()
+    assert "Downloading" in load()

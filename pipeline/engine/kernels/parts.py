@@ -20,13 +20,10 @@ from sakshi.pipeline.engine.kernels.sample import sample
 from sakshi.pipeline.engine.machine import zeros
 from sakshi.pipeline.engine.weights import Shape, allocate
 from sakshi.pipeline.engine.workspace import Buffers, Memory, Rows, Run, Scratch, seats
-from sakshi.pipeline.errors import ModelError
 
 
 def object_file(part: str, kind: str) -> tuple[str, bytes]:
     """The symbol at which a part starts, and its code."""
-    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-        raise ModelError("The exact engine needs Numba's compiler: unset NUMBA_DISABLE_JIT.")
     result = compiled(part, kind)
     _, _, (code, _) = result.library.serialize_using_object_code()
     return result.fndesc.llvm_func_name, code
