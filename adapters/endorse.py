@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from returns.result import Success
-
 from sakshi.adapters.clock import now
 from sakshi.adapters.files import write_file
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.sources import in_file, read_intact
+from sakshi.pipeline.answers import signers_of, verdict_on
 from sakshi.pipeline.errors import EvidenceError, UnprovedError, UsageError
 from sakshi.pipeline.examine import Intact
 from sakshi.pipeline.standing import Recompute
@@ -16,7 +15,7 @@ from sakshi.pipeline.store import endorsement
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.endorsement import COUNTERSIGNATURE, MAX_ENDORSEMENTS, Endorsement
 from sakshi.pipeline.store.receipt import write_receipt
-from sakshi.pipeline.verdict import Demands, Verdict, judge, signers_of
+from sakshi.pipeline.verdict import Demands, Verdict
 
 
 def read_receipt_file(path: Path) -> Intact:
@@ -38,7 +37,7 @@ def countersign(path: Path, out: Path, demands: Demands, recompute: Recompute) -
         if bytes(key.verify_key) in signers_of(intact):
             raise UsageError(f"This key signed {path}. A countersignature is a second party's.")
         recomputed = recompute(source, intact) if intact.run.calls.exact else None
-    verdict = judge(Success(intact), demands, recomputed)
+    verdict = verdict_on(intact, demands, recomputed)
     refusal = f"{path} was not countersigned."
     if verdict.authority_ok is False:
         raise EvidenceError(f"{refusal} Its signer is revoked, or is no --trust key.")

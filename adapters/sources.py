@@ -8,11 +8,12 @@ from functools import cache
 from io import BufferedReader
 from pathlib import Path
 
-from returns.result import Failure, Success
+from returns.result import Failure
 
 from sakshi.adapters.files import path_of
 from sakshi.adapters.home import open_store
 from sakshi.adapters.keys import home_trust, own_keys
+from sakshi.pipeline.answers import verdict_on
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.examine import Intact, Source, Watcher, examine
 from sakshi.pipeline.replay import Run
@@ -22,7 +23,7 @@ from sakshi.pipeline.store.protocol import LEDGER, Store
 from sakshi.pipeline.store.receipt import read_receipt
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed, open_signed
-from sakshi.pipeline.verdict import Demands, Verdict, judge
+from sakshi.pipeline.verdict import Demands, Verdict
 
 RUN_PREFIX = re.compile(r"[0-9a-fA-F]{4,64}")
 
@@ -113,7 +114,7 @@ def read_intact(
 
 def vouched_for(intact: Intact, name: str, demands: Demands) -> Verdict:
     """The verdict on a run that is fit to show: its signer may be unknown, but not wrong."""
-    verdict = judge(Success(intact), demands)
+    verdict = verdict_on(intact, demands)
     if False in (verdict.authority_ok, verdict.timestamp_ok, verdict.countersigned_ok):
         raise EvidenceError(f"{name} does not verify. {' '.join(verdict.reasons)}")
     return verdict

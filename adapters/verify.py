@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
-from returns.result import Success
+from returns.result import Failure
 
 from sakshi.adapters.agent.program import Name, Program, program_hash
 from sakshi.adapters.demands import Names, demands_of, each_of
 from sakshi.adapters.sources import disclosure_in, first_bytes, locate
-from sakshi.adapters.vitnify.reading import is_json, judge_file
+from sakshi.adapters.vitnify.reading import is_json, verdict_on_file
+from sakshi.pipeline.answers import held_to, rejection, verdict_on, verdict_on_disclosure
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.examine import Intact, Source, examine
 from sakshi.pipeline.standing import Recompute
-from sakshi.pipeline.verdict import Recomputed, Verdict, held_to, judge, judge_disclosure
+from sakshi.pipeline.verdict import Recomputed, Verdict
 
 _ZIP = b"PK"
 
@@ -52,7 +53,7 @@ def verify(
     if checkpoints and not is_bundle:
         raise UsageError("A checkpoint is held against a bundle, or against a store by `audit`.")
     if is_json(run_or_file):
-        return judge_file(run_or_file, demands, program, recompute)
+        return verdict_on_file(run_or_file, demands, program, recompute)
     if program is not None:
         demands = replace(demands, program=program_hash(program))
     again = recomputing(model, threads, progress) if recompute else None
@@ -62,17 +63,18 @@ def verify(
 
         return verify_bundle(Path(run_or_file), read_checkpoints(checkpoints), demands, again)
     if (data := disclosure_in(run_or_file)) is not None:
-        verdict = judge_disclosure(data, demands)
+        verdict = verdict_on_disclosure(data, demands)
         alone = Recomputed(obstacle="one event is not enough to recompute from.")
         return held_to(verdict, demands, alone) if recompute and verdict.integrity_ok else verdict
     with locate(run_or_file) as source:
         examined = examine(source)
-        if again is None or not isinstance(examined, Success):
-            return judge(examined, demands)
+        if isinstance(examined, Failure):
+            return rejection(examined.failure(), demands)
+        verdict = verdict_on(intact := examined.unwrap(), demands)
         # The receipt names the model, and a signer who is refused may not have one downloaded.
-        if (verdict := judge(examined, demands)).authority_ok is False:
+        if again is None or verdict.authority_ok is False:
             return verdict
-        return judge(examined, demands, again(source, examined.unwrap()))
+        return verdict_on(intact, demands, again(source, intact))
 
 
 def recomputing(

@@ -9,6 +9,15 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 from returns.result import Failure
 
+from sakshi.pipeline.answers import (
+    Answer,
+    all_hold,
+    answered,
+    facts_of,
+    held_to,
+    refusal,
+    rejection,
+)
 from sakshi.pipeline.book import Book
 from sakshi.pipeline.endorsed import Endorsed
 from sakshi.pipeline.examine import Intact, Source, examine
@@ -18,17 +27,7 @@ from sakshi.pipeline.standing import Dated, Judged, applies
 from sakshi.pipeline.store.checkpoint import Checkpoint
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.seal import Seal
-from sakshi.pipeline.verdict import (
-    Answer,
-    Demands,
-    Verdict,
-    all_hold,
-    answered,
-    facts_of,
-    held_to,
-    refusal,
-    rejection,
-)
+from sakshi.pipeline.verdict import Demands, Verdict
 
 Checkpoints = Sequence[tuple[Checkpoint, Seal]]
 # Given the intact ledger and what it says, judges each run that it lists or that is there.

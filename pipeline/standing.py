@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from returns.result import Failure
 
+from sakshi.pipeline.answers import endorsed_facts, held_to, rejection
 from sakshi.pipeline.book import Listing
 from sakshi.pipeline.events import LAYOUTS, RunInterrupted
 from sakshi.pipeline.examine import Intact, Source, examine
@@ -17,15 +18,7 @@ from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.record import EMPTY_CHAIN, Entry, link, open_entry
 from sakshi.pipeline.store.seal import Signed, check_covers
-from sakshi.pipeline.verdict import (
-    Demands,
-    Recomputed,
-    Requirement,
-    Verdict,
-    endorsed_facts,
-    held_to,
-    rejection,
-)
+from sakshi.pipeline.verdict import Demands, Recomputed, Requirement, Verdict
 
 Recompute = Callable[[Source, Intact], Recomputed]
 

@@ -9,7 +9,6 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
-from returns.result import Success
 
 from sakshi.adapters.agent.intents import denial
 from sakshi.adapters.agent.policy import Policy
@@ -35,6 +34,7 @@ from sakshi.adapters.agent.values import (
 from sakshi.adapters.demands import demands_of
 from sakshi.adapters.sources import locate, read_intact
 from sakshi.adapters.targets.target import Answered
+from sakshi.pipeline.answers import verdict_on
 from sakshi.pipeline.content import Identity, Omitted, Request
 from sakshi.pipeline.errors import Diverged, EvidenceError, RecordedError, UsageError
 from sakshi.pipeline.events import (
@@ -48,7 +48,6 @@ from sakshi.pipeline.events import (
     Veto,
 )
 from sakshi.pipeline.stages.broker.policy import argument_breach, policy_of
-from sakshi.pipeline.verdict import judge
 
 T = TypeVar("T")
 CANCELLATION_WAIT_S = 60
@@ -66,7 +65,7 @@ def replay(
     script, demands = Script(), demands_of(trust)
     with locate(run_or_file) as source:
         intact = read_intact(source, str(run_or_file), script.watch)
-    verdict = judge(Success(intact), demands)
+    verdict = verdict_on(intact, demands)
     if not verdict.authority_ok:
         raise EvidenceError(
             f"{run_or_file} cannot be replayed. {verdict.reasons[0]} Pass trust=[...]."

@@ -13,6 +13,7 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from sakshi.adapters.sources import open_evidence
+from sakshi.pipeline.answers import refusal
 from sakshi.pipeline.audit import Checkpoints, audit
 from sakshi.pipeline.book import Book
 from sakshi.pipeline.examine import Intact, Source
@@ -20,7 +21,7 @@ from sakshi.pipeline.standing import Dated, Judged, Recompute, Terms, absent, st
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.receipt import read_receipt
 from sakshi.pipeline.store.seal import Seal
-from sakshi.pipeline.verdict import Demands, Verdict, refusal
+from sakshi.pipeline.verdict import Demands, Verdict
 
 LEDGER_FILE = "ledger.receipt"
 MAX_RUNS = 100_000

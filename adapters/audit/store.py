@@ -13,13 +13,14 @@ from sakshi.adapters.audit.checkpoints import has_ledger
 from sakshi.adapters.cores import usable_cores
 from sakshi.adapters.home import open_store
 from sakshi.adapters.sources import in_store
+from sakshi.pipeline.answers import answered, refusal
 from sakshi.pipeline.audit import Checkpoints, audit
 from sakshi.pipeline.book import Book, Listing
 from sakshi.pipeline.examine import Intact
 from sakshi.pipeline.standing import Dated, Judged, Terms, absent, stand
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.protocol import LEDGER
-from sakshi.pipeline.verdict import Demands, Verdict, answered, refusal
+from sakshi.pipeline.verdict import Demands, Verdict
 
 Batch = list[tuple[bytes, Listing | None, bool]]  # and whether the store was seen to have it
 Known = dict[bytes, tuple[Listing | None, Judged]]  # each run, and what it was held to

@@ -47,15 +47,14 @@ def show(run_or_file: str, only: int | None, as_json: bool) -> None:
 
     A reasoning session is printed as its decision record, where each item has its event's number.
     """
-    from returns.result import Success
 
     from sakshi.adapters.cli.event_text import EventPrinter
     from sakshi.adapters.demands import demands_of
     from sakshi.adapters.sources import disclosure_in, locate, read_again, read_intact
     from sakshi.adapters.vitnify.reading import is_json
+    from sakshi.pipeline.answers import verdict_on, verdict_on_disclosure
     from sakshi.pipeline.events import from_record
     from sakshi.pipeline.store.disclosure import open_disclosure
-    from sakshi.pipeline.verdict import judge, judge_disclosure
 
     if is_json(run_or_file):
         raise EvidenceError(
@@ -65,7 +64,7 @@ def show(run_or_file: str, only: int | None, as_json: bool) -> None:
         )
     printer = EventPrinter(as_json, only)
     if (data := disclosure_in(run_or_file)) is not None:
-        verdict = judge_disclosure(data, demands_of(None))
+        verdict = verdict_on_disclosure(data, demands_of(None))
         if not verdict.integrity_ok:
             raise EvidenceError(f"{run_or_file} does not verify. {verdict.reasons[0]}")
         disclosure, _, record = open_disclosure(data)
@@ -80,7 +79,7 @@ def show(run_or_file: str, only: int | None, as_json: bool) -> None:
             from sakshi.adapters.reason.reporting import rendered
 
             return say(*rendered("md", intact, demands_of(None)).splitlines())
-        printer.open(judge(Success(intact), demands_of(None)))
+        printer.open(verdict_on(intact, demands_of(None)))
         read_again(source, intact, printer.watch)
     return printer.close()
 

@@ -175,19 +175,18 @@ def restore(source: str, others: tuple[str, ...], as_json: bool) -> None:
 @output.as_json
 def import_(file: Path, trust: tuple[str, ...], as_json: bool) -> None:
     """Verify a receipt, and copy its run into the store."""
-    from returns.result import Success
 
     from sakshi.adapters.demands import demands_of
     from sakshi.adapters.home import open_store
     from sakshi.adapters.keys import signing_key
     from sakshi.adapters.sources import in_file, read_intact
     from sakshi.adapters.upkeep.importing import import_run
-    from sakshi.pipeline.verdict import judge
+    from sakshi.pipeline.answers import verdict_on
 
     with in_file(file) as source:
         intact = read_intact(source, str(file))
         # Anyone can continue an open run under a key of their own.
-        if not (verdict := judge(Success(intact), demands_of(trust or None))).authority_ok:
+        if not (verdict := verdict_on(intact, demands_of(trust or None))).authority_ok:
             raise EvidenceError(f"{file} was not imported. {' '.join(verdict.reasons)}")
         with closing(open_store()) as store:
             added = import_run(store, signing_key(), source, intact)

@@ -4,7 +4,7 @@ from io import BytesIO
 
 import msgspec
 from msgspec.structs import replace
-from returns.result import Success
+from returns.result import Failure
 
 from sakshi.adapters.demands import demands_of
 from sakshi.adapters.fleet.jobs import HaltedError, Outcome, RecomputeInput
@@ -13,12 +13,13 @@ from sakshi.adapters.fleet.site import Site
 from sakshi.adapters.models.local import LocalModel
 from sakshi.adapters.recompute import recompute_with
 from sakshi.adapters.sources import in_store
+from sakshi.pipeline.answers import rejection, verdict_on
 from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.events import Exact
 from sakshi.pipeline.examine import Source, examine
 from sakshi.pipeline.store.receipt import read_receipt
 from sakshi.pipeline.trust import Trust
-from sakshi.pipeline.verdict import Demands, judge
+from sakshi.pipeline.verdict import Demands
 
 
 def run_recompute(site: Site, taken: Taken, job: RecomputeInput) -> Outcome:
@@ -41,10 +42,12 @@ def run_recompute(site: Site, taken: Taken, job: RecomputeInput) -> Outcome:
         if job.run
         else lambda: read_receipt(BytesIO(job.receipt or b""))
     )
-    demands, examined, recomputed = _demands(job), examine(source), None
-    if isinstance(examined, Success):
-        recomputed = recompute_with(source, examined.unwrap(), load, go_on)
-    verdict = judge(examined, demands, recomputed)
+    demands, examined = _demands(job), examine(source)
+    if isinstance(examined, Failure):
+        verdict = rejection(examined.failure(), demands)
+    else:
+        intact = examined.unwrap()
+        verdict = verdict_on(intact, demands, recompute_with(source, intact, load, go_on))
     outcome = Outcome(
         exit_code=verdict.exit_code,
         summary=" ".join(verdict.reasons) or f"Replies recomputed: {verdict.replies_recomputed}.",

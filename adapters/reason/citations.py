@@ -5,26 +5,24 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from returns.result import Success
-
 from sakshi.adapters.files import path_of
 from sakshi.adapters.home import open_store
 from sakshi.adapters.reason.desk import Desk
 from sakshi.adapters.sources import RUN_PREFIX, find_run, in_file, in_store, read_intact
+from sakshi.pipeline.answers import verdict_on
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.examine import Intact, Source
 from sakshi.pipeline.reason_events import Citable, Citation, Level, Texts
 from sakshi.pipeline.stages.reason.gates import LEVELS
 from sakshi.pipeline.stages.scan.state import Scan, exposure_severity
 from sakshi.pipeline.store.codec import opaque
-from sakshi.pipeline.verdict import judge
 
 
 def cite(desk: Desk, run_or_file: str) -> tuple[Citation, Texts | None]:
     """The citation, and each name by which a gate may know the run's target, if it says."""
     with _located(desk, run_or_file) as source:
         intact = read_intact(source, run_or_file)
-    verdict = judge(Success(intact), desk.demands())
+    verdict = verdict_on(intact, desk.demands())
     if verdict.kind not in ("scan", "agent"):
         raise UsageError(f"{run_or_file} is a {verdict.kind} run. Cite a scan or an agent run.")
     kind: Citable = "scan" if verdict.kind == "scan" else "agent"

@@ -1,19 +1,18 @@
 """A session's decision record, from a receipt or the store."""
 
-from returns.result import Success
-
 from sakshi.adapters.clock import now
 from sakshi.adapters.reason.mermaid import mermaid
 from sakshi.adapters.reason.view import View
 from sakshi.adapters.reports.decision import decision_html, decision_markdown
+from sakshi.pipeline.answers import verdict_on
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.examine import Intact
 from sakshi.pipeline.store.seal import Seal
-from sakshi.pipeline.verdict import Demands, judge
+from sakshi.pipeline.verdict import Demands
 
 
 def rendered(format_: str, intact: Intact, demands: Demands) -> str:
-    view, verdict = View(intact.run), judge(Success(intact), demands)
+    view, verdict = View(intact.run), verdict_on(intact, demands)
     # A receipt's gates are shown as they stood when it was sealed, and a live session's as of now.
     time = intact.statement.time if isinstance(intact.statement, Seal) else now()
     match format_:

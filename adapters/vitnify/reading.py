@@ -12,8 +12,9 @@ from sakshi.adapters.agent.program import Name, Program, program_hash
 from sakshi.adapters.sources import first_bytes
 from sakshi.adapters.vitnify import wire
 from sakshi.adapters.vitnify.checks import MAX_SIZE, Checked, check, decision_of
+from sakshi.pipeline.answers import held_to, rejection
 from sakshi.pipeline.examine import Rejected
-from sakshi.pipeline.verdict import Demands, Recomputed, Verdict, held_to, rejection
+from sakshi.pipeline.verdict import Demands, Recomputed, Verdict
 
 _OUTCOMES = {True: "contained", False: "observed", None: "recorded"}
 
@@ -24,7 +25,9 @@ def is_json(run_or_file: Name) -> bool:
     return start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
 
 
-def judge_file(path: Name, demands: Demands, program: Program | None, recompute: bool) -> Verdict:
+def verdict_on_file(
+    path: Name, demands: Demands, program: Program | None, recompute: bool
+) -> Verdict:
     if program is not None:
         if not isinstance(program, str | bytes | os.PathLike):
             program = list(program)

@@ -13,11 +13,11 @@ from sakshi.adapters.keys import own_keys, signing_key
 from sakshi.adapters.recorder import seal
 from sakshi.adapters.vitnify import wire
 from sakshi.adapters.vitnify.payloads import payloads
+from sakshi.pipeline.answers import signers_of
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.examine import Intact
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.protocol import Store
-from sakshi.pipeline.verdict import signers_of
 
 
 def export(store: Store, intact: Intact, path: Path, disclose: Disclosure) -> None:
