@@ -16,7 +16,7 @@ from pathlib import Path
 
 from bench.processes import measure
 
-SIZES = (40, 4_000, 40_000)
+SIZES = (40, 3_000, 30_000)
 WORKLOADS = [sys.executable, "-m", "bench.workloads"]
 SLACK, NOISE_S = 1.6, 0.002
 Figures = tuple[float, float]  # seconds and megabytes
@@ -45,8 +45,8 @@ verify vitnify.json --integrity-only
 verify one
 report AGENT -o r.html
 report AGENT -o r.md
-timestamp agent.receipt --authority AUTHORITY -o stamped.receipt
-SAKSHI_HOME=other countersign stamped.receipt
+timestamp agent.receipt --authority TSA -o stamped
+SAKSHI_HOME=other countersign stamped
 SAKSHI_STORE=imported import agent.receipt
 seal DEAD --yes
 show SESSION
@@ -67,7 +67,7 @@ MANY audit
 MANY bundle -o many.zip
 MANY verify many.zip
 MANY backup copies
-SAKSHI_STORE=restored-many restore copies
+SAKSHI_STORE=again restore copies
 """.strip().splitlines()
 CALLS = ("record", "call", "acall", "HostedModel", "replay", "verify", "export")
 
@@ -80,8 +80,7 @@ def figures(events: int) -> Iterator[tuple[str, Figures]]:
             words = [names.get(word, word) for word in line.split()]
             environ = dict([words.pop(0).split("=")] if "=" in words[0] else [])
             measured = measure([sys.executable, "-m", "sakshi", *words], environ)
-            shown = line.partition(" ")[2] if line.startswith("SAKSHI") else line
-            yield f"sakshi {shown}", (measured.processor_seconds, measured.megabytes)
+            yield line, (measured.processor_seconds, measured.megabytes)
     for work in (*CALLS, "tools"):
         output = measure([*WORKLOADS, work, events, names["SESSION"]]).output
         yield from map(json.loads, output.splitlines())

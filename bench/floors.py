@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import reduce
 from io import BytesIO
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from bench.scan import ours as scan
 from sakshi import verify
 from sakshi.adapters.storage.sqlite import SqliteStore
 from sakshi.pipeline.events import LAYOUTS
+from sakshi.pipeline.replay import Run, step
 from sakshi.pipeline.store.receipt import MAGIC
 from sakshi.pipeline.store.record import Entry, Record
 
@@ -93,11 +95,18 @@ def main(folder: str) -> None:
     works = lambda: verify(receipt), lambda: read_calls(receipt.read_bytes())
     mine, floor = least(*works, per=CALLS)
     row("Verify a call", f"{mine:.1f} us", f"{floor:.1f} us", "", "half of vitnify's")
+    signed = KEY.sign(HEAD)
+    (check,) = least(lambda: [KEY.verify_key.verify(signed) for _ in range(500)], per=500)
+    row("What an audit adds for each run: its signature", "", f"{check:.0f} us")
 
     works = lambda: write_calls(False), lambda: write_calls(True), lambda: theirs(CALLS)
     mine, written, read, peer = least(lambda: ours(CALLS, ":memory:"), *works, per=CALLS)
     row("A gated call in memory", f"{mine:.1f} us", f"{read:.1f} us", "", f"{peer:.1f} us")
     row("The same, were it not read back", "", f"{written:.1f} us")
+    run = ours(CALLS, ":memory:").recorder
+    entries = list(run.store.entries(run.life.id, 0, run.run.chain.size))
+    (steps,) = least(lambda: reduce(step, entries, Run()), per=CALLS)
+    row("Its two events through `step`, and nothing else", f"{steps:.1f} us")
 
     Path(folder, "syncs").write_bytes(bytes(1 << 20))
     works = lambda: commit_calls(folder), lambda: bare_syncs(folder, DURABLE_CALLS)

@@ -84,7 +84,7 @@ def inputs(events: int) -> None:
         options = {"probes": [], "cases": ["cases.json"], "trials": 5, "fail_on": "none"}
         Path("sakshi.yaml").write_text(json.dumps({"target": target, "scan": options}))
         measure([sys.executable, "-m", "sakshi", "scan", "--out", "stopped.json"], exit_code=3)
-        print(json.dumps(names | {"DEAD": dead.id, "AUTHORITY": authority.url}), flush=True)
+        print(json.dumps(names | {"DEAD": dead.id, "TSA": authority.url}), flush=True)
         sys.stdin.read()
 
 
