@@ -16,7 +16,7 @@ from pathlib import Path
 
 from bench.processes import measure
 
-SIZES = (40, 3_000, 30_000)
+SIZES = (40, 2_000, 20_000)
 WORKLOADS = [sys.executable, "-m", "bench.workloads"]
 SLACK, NOISE_S = 1.6, 0.002
 Figures = tuple[float, float]  # seconds and megabytes
