@@ -147,7 +147,17 @@ def _gguf(path: Path, progress: Progress) -> tuple[Shape, Chat, Weights, bytes]:
 def _folder(name: str, progress: Progress) -> tuple[Shape, Chat, Weights, bytes]:
     folder = find(name, progress, vet=read_config)
     shape, rope = read_config(folder)
-    chat = folder_chat(folder, shape.vocabulary)
-    CODE.prepare(["Q8_0"], progress)
-    with ieee_floats():
-        return shape, chat, *load_weights(folder, shape, rope, progress)
+
+    def before_slow_work(note: str) -> None:
+        chat.result()  # so that a refused tokenizer waits for no compiling or quantising
+        progress(note)
+
+    with ThreadPoolExecutor(1) as beside:
+        chat = beside.submit(folder_chat, folder, shape.vocabulary)
+        try:
+            CODE.prepare(["Q8_0"], before_slow_work)
+            with ieee_floats():
+                weights, digest = load_weights(folder, shape, rope, before_slow_work)
+        finally:
+            chat.result()  # of two faults, the same one is always reported
+    return shape, chat.result(), weights, digest

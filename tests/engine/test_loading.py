@@ -110,9 +110,10 @@ def test_bad_shards(tmp_path):
     assert "in the same folder" in refusal(folder)
 
 
-def test_no_chat_template(folder):
+def test_no_chat_template_is_refused_before_any_slow_work(folder, cache):
     edit_json(folder / "tokenizer_config.json", chat_template=None)
     assert "has no chat template" in refusal(folder)
+    assert not list(cache.glob("weights/*"))
 
 
 def test_names_and_options_that_are_no_model(tmp_path):
