@@ -18,13 +18,14 @@ from sakshi.adapters.scan.plan import Privacy
 from sakshi.adapters.scan.publish import attachment, transcribed
 from sakshi.adapters.scan.ready import Ready, made_ready
 from sakshi.adapters.scan.results import EXIT_CODES
-from sakshi.adapters.scan.resume import changes, take_up
+from sakshi.adapters.scan.resume import changes, is_erased, take_up
 from sakshi.adapters.scan.view import results_of
 from sakshi.adapters.sources import in_store, read_intact
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.target import Target
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events import RunClosed
+from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.codec import encode
 
 _HALT_CHECK_S = 0.05
@@ -46,6 +47,7 @@ def run_scan(site: Site, taken: Taken, job: ScanInput) -> Outcome:
     site.permits.check(with_paths(job.config, carried))
     recorder, stopped = asyncio.run(_scan(site, taken, job))
     recorder.run, transcript = transcribed(recorder)  # without what the store did not keep
+    _check_not_erased(recorder.run)
     if recorder.finished:
         recorder.watch = transcript.watch
         recorder.append(RunClosed())
@@ -96,6 +98,7 @@ def _continued(site: Site, taken: Taken, ready: Ready) -> _LeftOpen:
     stored = read_intact(in_store(site.store, taken.run or b""), "The job's run")
     if stored.run.closed:
         raise UsageError("The job's run was closed by something other than a worker.")
+    _check_not_erased(stored.run)
     for change in changes(stored.run, ready.plan):
         raise UsageError(f"Cannot resume the job's run: {change} differs on this worker.")
     recorder = _LeftOpen(site.store, signing_key(), stored.run, ready.unkept)
@@ -103,6 +106,11 @@ def _continued(site: Site, taken: Taken, ready: Ready) -> _LeftOpen:
     with site.queue.holding(taken.job):
         recorder.commit()
     return recorder
+
+
+def _check_not_erased(run: Run) -> None:
+    if run.scan and is_erased(run):
+        raise UsageError("The job's run was erased, so it cannot end. `sakshi seal` gives it up.")
 
 
 def _local_target(site: Site, config: TargetConfig) -> Target | None:

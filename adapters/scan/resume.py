@@ -47,7 +47,7 @@ def reopen(
         import_run(store, key, source, intact)
     name = f"Run {intact.life.id.hex()[:12]} in the store"
     stored = read_intact(in_store(store, intact.life.id), name)
-    if _is_erased(stored.run):
+    if is_erased(stored.run):
         raise UsageError(f"Cannot resume: {name} has had its plan erased. Scan afresh.")
     recorder = Recorder(store, key, stored.run, unkept)
     if not stored.run.closed:
@@ -69,7 +69,7 @@ def take_up(recorder: Recorder, stored: Intact, plan: Plan) -> None:
     recorder.append(ScanResumed(plan.planned.script, plan.planned.secrets))
 
 
-def _is_erased(run: Run) -> bool:
+def is_erased(run: Run) -> bool:
     assert run.scan is not None
     plan = run.scan.plan
     lacks_seed = plan.seed is None and not run.closed

@@ -52,6 +52,20 @@ def ledger():
     return kinds["ledger.opened/1"], kinds["ledger.sealed/1"]
 
 
+@pytest.mark.parametrize("killed", [True, False])
+def test_a_job_whose_run_is_erased_says_so(worker, endpoint, killed):
+    submit("scan")
+    options = ["--allow", endpoint.origin, "--until-idle"]
+    first = worker(*options)
+    held(endpoint)
+    sakshi("forget", *runs("scan"), "--yes")
+    if killed:
+        first.kill()
+        worker(*options)
+    endpoint.opened.set()
+    assert "was erased" in sakshi("jobs", "wait", "--timeout", 120, exits=2).stdout
+
+
 def test_a_batch_ends_whole_across_a_kill_and_a_crash_of_the_database(
     worker, endpoint, model, postgres_server
 ):
