@@ -162,11 +162,11 @@ def restore(source: str, others: tuple[str, ...], as_json: bool) -> None:
             note(f"{error} Content that it had erased may come back.")
         with closing(open_store()) as target:
             later += _erasures_in(target)
-            _report("Restored", copy_back(saved, target, signing_key(), later), as_json)
-    note(
-        f"The ledgers at hand knew of {counted(len(set(later)), 'erasure')}. Any other content "
-        "that was erased after this backup is back: forget it again."
-    )
+            copied, emptied = copy_back(saved, target, signing_key(), later)
+    for run in emptied:
+        note(f"Left out content of run {run.hex()[:12]}, which a later ledger says was erased.")
+    note("Any other content that was erased after this backup is back: forget it again.")
+    _report("Restored", copied, as_json)
 
 
 @click.command("import")

@@ -61,13 +61,18 @@ def copy_store(source: Store, target: Store, erased: Sequence[LedgerErased] = ()
     return Copied(len(sizes), sum(sizes.values()), damaged)
 
 
-def restore(backup: Store, target: Store, key: SigningKey, later: Sequence[LedgerErased]) -> Copied:
-    """`later` are the erasures that other ledgers know of. The restored ledger gets them too."""
+def restore(
+    backup: Store, target: Store, key: SigningKey, later: Sequence[LedgerErased]
+) -> tuple[Copied, list[bytes]]:
+    """`later` are the erasures that other ledgers know of. The restored ledger gets them too.
+
+    Also gives the runs that lost content by them, since those ledgers may be damaged or forged.
+    """
     copied = copy_store(backup, target, later)
-    notes = notes_so_far(target)
-    if not notes.damage and (new := list(_unnoted(later, notes.erasures(), target.sizes()))):
+    notes, sizes = notes_so_far(target), target.sizes()
+    if not notes.damage and (new := list(_unnoted(later, notes.erasures(), sizes))):
         ledger.note(target, key, *new)
-    return copied
+    return copied, list(by_run(_unnoted(later, notes_so_far(backup).erasures(), sizes)))
 
 
 def _unnoted(

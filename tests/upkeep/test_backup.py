@@ -162,7 +162,9 @@ def test_a_restore_leaves_out_what_a_ledger_at_hand_has_erased(monkeypatch, ledg
         lose_all_but_the_ledger("old")
     else:
         monkeypatch.setenv("SAKSHI_STORE", "new")
-    sakshi("restore", "saved", *["--erasures-from", "old"] * (ledger == "a named one"))
+    named = ["--erasures-from", "old"] * (ledger == "a named one")
+    said = sakshi("restore", "saved", *named).stderr
+    assert (run.id[:12] in said, kept.id[:12] in said) == (True, False)
     assert (with_content(run.id), with_content(kept.id)) == ([], [0, 1, 2, 3])
     if ledger != "the destination's":  # which has seen the run go further than the backup
         assert sakshi("audit", exits=None).exit_code == 3  # sound, but for the open run
