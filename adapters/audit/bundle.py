@@ -18,7 +18,7 @@ from sakshi.adapters.endorse import read_receipt_file
 from sakshi.adapters.files import write_file
 from sakshi.adapters.keys import own_keys, signing_key
 from sakshi.adapters.recorder import seal
-from sakshi.adapters.reports.any_run import report_of
+from sakshi.adapters.reports.any_run import run_report
 from sakshi.adapters.sources import (
     RUN_PREFIX,
     check_own,
@@ -77,7 +77,7 @@ def write_bundle(
             for run, file in chosen.items():
                 receipt = _chunks(file) if file else _receipt(store, run, seals[run], disclose)
                 manifest.append(add(receipt_name(run), receipt))
-                report = report_of(folder / "part", "html", demands)
+                report = run_report(folder / "part", "html", demands)
                 manifest.append(add(f"reports/{run.hex()}.html", [report.encode()]))
             checkpoint = checkpoint_of(ledger, key, authority, manifest)
             entries = store.entries(LEDGER, 0, ledger.chain.size)

@@ -24,11 +24,12 @@ def demo(folder: Path) -> None:
     from sakshi.adapters.cli.verdict_text import verdict_lines
     from sakshi.adapters.doctoring import doctored
     from sakshi.adapters.files import write_file
+    from sakshi.adapters.reports.render import scan_report
+    from sakshi.adapters.reports.saving import write_report
     from sakshi.adapters.scan.config import Config, ScanConfig
     from sakshi.adapters.scan.plan import Privacy
     from sakshi.adapters.scan.publish import receipt_path
     from sakshi.adapters.scan.reading import Opened
-    from sakshi.adapters.scan.reporting import rendered, write_report
     from sakshi.adapters.scan.scan import ScanJob, scan
     from sakshi.adapters.targets.config import TargetConfig
     from sakshi.adapters.verify import verify
@@ -66,7 +67,7 @@ def demo(folder: Path) -> None:
     if forged.decisions_ok is not False:
         raise EvidenceError("The doctored receipt was not caught.")
 
-    write_report(page, rendered("html", Opened(scanned.results, verdict)))
+    write_report(page, scan_report("html", Opened(scanned.results, verdict)))
     say("", "4. What the scan found", "")
     say(*(f"   {line}".rstrip() for line in summary_lines(scanned.results)), "")
     say(

@@ -32,10 +32,11 @@ def report(results: str, format_: str | None, path: Path | None, trust: tuple[st
     no receipt is marked unsigned.
     """
     from sakshi.adapters.demands import demands_of
-    from sakshi.adapters.reports.any_run import report_of
+    from sakshi.adapters.reports.any_run import run_report
+    from sakshi.adapters.reports.render import scan_report
+    from sakshi.adapters.reports.saving import format_for, write_report
     from sakshi.adapters.scan.publish import receipt_path
     from sakshi.adapters.scan.reading import holds_json, open_results
-    from sakshi.adapters.scan.reporting import format_for, rendered, write_report
 
     if path and path.resolve() in (
         Path(results).resolve(),
@@ -45,11 +46,11 @@ def report(results: str, format_: str | None, path: Path | None, trust: tuple[st
     form, demands = format_ or format_for(path), demands_of(trust or None)
     if holds_json(Path(results)):
         opened = open_results(results, demands)
-        text = rendered(form or "md", opened)
+        text = scan_report(form or "md", opened)
         if opened.receipt is None:
             note(f"{results} has no receipt beside it, so the report is marked unsigned.")
     else:
-        text = report_of(results, form, demands)
+        text = run_report(results, form, demands)
     if path:
         write_report(path, text)
         note(f"Wrote {path}.")

@@ -75,11 +75,12 @@ def show(run_or_file: str, only: int | None, as_json: bool) -> None:
     with locate(run_or_file) as source:
         intact = read_intact(source, run_or_file)
         _check_positions([] if only is None else [only], intact.run.chain.size)
-        if intact.life.opened.kind == "reasoning" and not (as_json or only is not None):
-            from sakshi.adapters.reason.reporting import rendered
+        verdict = verdict_on(intact, demands_of(None))
+        if verdict.kind == "reasoning" and not (as_json or only is not None):
+            from sakshi.adapters.reports.decision import decision_report
 
-            return say(*rendered("md", intact, demands_of(None)).splitlines())
-        printer.open(verdict_on(intact, demands_of(None)))
+            return say(*decision_report("md", intact, verdict).splitlines())
+        printer.open(verdict)
         read_again(source, intact, printer.watch)
     return printer.close()
 

@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from sakshi.adapters.reason import reporting as session
+from sakshi.adapters.reports.decision import decision_report
 from sakshi.adapters.reports.mark import marked
+from sakshi.adapters.reports.render import scan_report
 from sakshi.adapters.reports.timeline import timeline_report
-from sakshi.adapters.scan import reporting as scan
 from sakshi.adapters.scan.reading import opened_of
 from sakshi.adapters.scan.transcript import Transcript
 from sakshi.adapters.scan.view import results_as_disclosed
@@ -15,7 +15,7 @@ from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.verdict import Demands
 
 
-def report_of(receipt: Path | str, form: str, demands: Demands) -> str:
+def run_report(receipt: Path | str, form: str, demands: Demands) -> str:
     """`receipt` may also be a stored run's id. An empty `form` is the usual one for its kind.
 
     Every kind has "html" and "md". A run that is not intact, or not signed as demanded, raises.
@@ -29,9 +29,9 @@ def report_of(receipt: Path | str, form: str, demands: Demands) -> str:
         verdict = vouched_for(intact, name, demands)
         if intact.run.scan:
             results = results_as_disclosed(intact.run, intact.run.scan, transcript)
-            return scan.rendered(form or "md", opened_of(results, verdict))
+            return scan_report(form or "md", opened_of(results, verdict))
         if verdict.kind == "reasoning":
-            text = session.rendered(form or "html", intact, demands)
+            text = decision_report(form or "html", intact, verdict)
         else:
             text = timeline_report(form or "html", source, intact, verdict)
         return marked(form, text, intact.life.id.hex())

@@ -6,17 +6,20 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from sakshi.adapters.clock import iso
+from sakshi.adapters.clock import iso, now
 from sakshi.adapters.reason import course
 from sakshi.adapters.reason.audit import audit
 from sakshi.adapters.reason.edges import edges
 from sakshi.adapters.reason.gate_status import gate_status, wanted
+from sakshi.adapters.reason.mermaid import mermaid
 from sakshi.adapters.reason.transcript import Transcript
 from sakshi.adapters.reason.view import Reply, View, clipped, parse_id, session_id
 from sakshi.adapters.reports.drawing import WIDTH, drawing
 from sakshi.adapters.reports.markdown import markdown
 from sakshi.adapters.reports.page import page
 from sakshi.adapters.reports.signing import Signing, signing_of
+from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.examine import Intact
 from sakshi.pipeline.reason_events import Explained, Marked, Thought
 from sakshi.pipeline.stages.reason.graph import Kind
 from sakshi.pipeline.store.codec import readable
@@ -63,6 +66,20 @@ class Record(NamedTuple):
     unlisted: dict[str, int]
     findings: list[tuple[str, str, str]]  # the check, the items and why
     signing: Signing | None
+
+
+def decision_report(form: str, intact: Intact, verdict: Verdict) -> str:
+    view = View(intact.run)
+    # A receipt's gates are shown as they stood when it was sealed, and a live session's as of now.
+    time = now() if verdict.sealed_at is None else verdict.sealed_at
+    match form:
+        case "html":
+            return decision_html(view, time, verdict)
+        case "md":
+            return decision_markdown(view, time, verdict)
+        case "mermaid":
+            return mermaid(view)
+    raise UsageError(f"A reasoning session has no {form!r} report: use html, md or mermaid.")
 
 
 def decision_markdown(view: View, time: int, verdict: Verdict | None) -> str:

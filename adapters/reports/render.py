@@ -1,14 +1,20 @@
-"""A scan's results as a report."""
+"""A scan's results as a report, in one of our formats or a plugin's."""
 
 from collections.abc import Callable
 from functools import partial
 
+import msgspec
+
+from sakshi.adapters.plugins import load_plugin
 from sakshi.adapters.reports.junit import junit
+from sakshi.adapters.reports.mark import marked
 from sakshi.adapters.reports.markdown import markdown
 from sakshi.adapters.reports.page import page
 from sakshi.adapters.reports.report import Report, report_of
 from sakshi.adapters.reports.sarif import sarif
+from sakshi.adapters.scan.reading import Opened
 from sakshi.adapters.scan.results import Results
+from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.verdict import Verdict
 
 _WRITERS: dict[str, Callable[[Report], str]] = {
@@ -20,6 +26,21 @@ _WRITERS: dict[str, Callable[[Report], str]] = {
 FORMATS = tuple(_WRITERS)
 
 
-def render(format: str, results: Results, receipt: Verdict | None) -> str:
+def scan_report(form: str, opened: Opened) -> str:
+    if form in FORMATS:
+        return marked(form, render(form, opened.results, opened.receipt), opened.results.run)
+    reporter = load_plugin("reporter", form, "report format", FORMATS)
+    try:
+        text = reporter(*msgspec.json.decode(msgspec.json.encode(list(opened))))
+        return text.encode().decode() if isinstance(text, str) else _not_text(text)
+    except Exception as error:
+        raise UsageError(f"The reporter plugin {form!r} failed: {error!r}") from error
+
+
+def _not_text(value: object) -> str:
+    raise TypeError(f"it returned {type(value).__name__}, not text")
+
+
+def render(form: str, results: Results, receipt: Verdict | None) -> str:
     """`receipt` is the verdict on the intact receipt of these results, or None if unsigned."""
-    return _WRITERS[format](report_of(results, receipt))
+    return _WRITERS[form](report_of(results, receipt))

@@ -15,7 +15,7 @@ from sakshi.adapters.inert import inert
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.reports import course, decision
-from sakshi.adapters.reports.any_run import report_of
+from sakshi.adapters.reports.any_run import run_report
 from sakshi.adapters.sources import in_store, read_intact
 from sakshi.langgraph import Gate
 from sakshi.pipeline.errors import EvidenceError
@@ -172,7 +172,7 @@ def test_a_scan_that_withholds_everything_is_reported_from_its_clear_fields():
     receipt = GOLDEN / "good/scan-disclosing-nothing.receipt"
     says(receipt, "Failed", "gave away a secret", "is withheld", never=["an application", "EU AI"])
     for form in ("sarif", "junit"):
-        assert "What was scanned is withheld" in report_of(receipt, form, demands_of(None))
+        assert "What was scanned is withheld" in run_report(receipt, form, demands_of(None))
     assert "withholds what was scanned" in sakshi("compare", receipt, receipt, exits=2).stderr
 
 
@@ -182,9 +182,9 @@ def test_a_receipt_is_rendered_only_if_it_is_intact(receipt):
     if "one-event" in receipt.name:
         assert "proves one event" in sakshi("report", receipt, exits=2).stderr
     elif verdict.integrity_ok and verdict.exit_code != 1:
-        assert verdict.root in report_of(receipt, "html", demands_of(None))
+        assert verdict.root in run_report(receipt, "html", demands_of(None))
         with pytest.raises(EvidenceError, match="not a --trust key"):
-            report_of(receipt, "md", demands_of("ab" * 32))
+            run_report(receipt, "md", demands_of("ab" * 32))
     else:
         sakshi("report", receipt, "-o", "report.html", exits=1)
         assert not Path("report.html").exists()
