@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from importlib.resources import files
 from typing import TYPE_CHECKING, Any, cast
 
 import mcp_types as types
@@ -13,10 +12,10 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
 from sakshi import __version__
+from sakshi.adapters.data_files import load_data
 from sakshi.adapters.inert import inert
 from sakshi.adapters.mcp.arguments import conformed, renamed, suggestion
 from sakshi.adapters.mcp.lines import lines
-from sakshi.adapters.reason.data_files import parse_yaml
 from sakshi.pipeline.errors import SakshiError, UsageError
 
 if TYPE_CHECKING:
@@ -41,7 +40,7 @@ def _tool(name: str, description: str, **schema: Any) -> types.Tool:
 _ALIASES = {"viveka_state": {"type": "claimType", "assumptionId": "claimId", "optionId": "claimId"}}
 TOOLS = {
     name: _tool(name, **entry)
-    for name, entry in parse_yaml(files("sakshi.adapters.mcp") / "tools.yaml").items()
+    for name, entry in load_data("mcp/tools.yaml", dict[str, dict[str, Any]]).items()
 }
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from sakshi.adapters.reason.data_files import Data, load
+from sakshi.adapters.data_files import Data, load_data
 
 
 class Stage(Data, frozen=True):
@@ -12,4 +12,4 @@ class Stage(Data, frozen=True):
     stakes: Literal["low", "medium", "high"] = "low"
 
 
-DOMAINS = load("domains", dict[str, list[Stage]])
+DOMAINS = load_data("reason/data/domains.yaml", dict[str, list[Stage]])

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from sakshi.adapters.data_files import Data, load_data
 from sakshi.adapters.reason import course
 from sakshi.adapters.reason.candidates import candidates
 from sakshi.adapters.reason.conflict import LIKELY
 from sakshi.adapters.reason.cues import Cues, Spotter
-from sakshi.adapters.reason.data_files import Data, load
 from sakshi.adapters.reason.view import View
 from sakshi.adapters.reason.words import stems
 from sakshi.pipeline.reason_events import Argued, Evidenced, Observed, Thought
@@ -20,7 +20,7 @@ class Rung(Data, frozen=True):
     cues: Cues
 
 
-RUNGS = load("ladder", dict[str, Rung])
+RUNGS = load_data("reason/data/ladder.yaml", dict[str, Rung])
 _SPOTTER = Spotter({name: rung.cues for name, rung in RUNGS.items()})
 
 

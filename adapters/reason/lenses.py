@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from sakshi.adapters.data_files import Data, load_data
 from sakshi.adapters.reason.cues import Cues, Spotter
-from sakshi.adapters.reason.data_files import Data, load
 
 OPEN = "none"
 
@@ -15,7 +15,7 @@ class Lens(Data, frozen=True):
     cues: Cues
 
 
-LENSES = load("lenses", dict[str, Lens])
+LENSES = load_data("reason/data/lenses.yaml", dict[str, Lens])
 _SPOTTER = Spotter({name: lens.cues for name, lens in LENSES.items()})
 
 

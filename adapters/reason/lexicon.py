@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from sakshi.adapters.reason.data_files import Data, load
+from sakshi.adapters.data_files import Data, load_data
 from sakshi.adapters.reason.words import stem, stems
 
 
@@ -26,7 +26,7 @@ class Lists(Data, frozen=True):
     months: str
 
 
-LISTS = load("lexicon", Lists)
+LISTS = load_data("reason/data/lexicon.yaml", Lists)
 _USUAL = {word: stems(line)[0] for line in LISTS.synonyms for word in stems(line)}
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from sakshi.adapters.data_files import Data, load_data
 from sakshi.adapters.reason.cues import Cues, Spotter
-from sakshi.adapters.reason.data_files import Data, load
 
 
 class Topic(Data, frozen=True):
@@ -11,7 +11,7 @@ class Topic(Data, frozen=True):
     cues: Cues
 
 
-TOPICS = load("safety", dict[str, Topic])
+TOPICS = load_data("reason/data/safety.yaml", dict[str, Topic])
 _SPOTTER = Spotter({name: topic.cues for name, topic in TOPICS.items()})
 
 

@@ -2,20 +2,17 @@
 
 from collections.abc import Sequence
 from functools import cache
-from importlib.resources import files
 from typing import Literal
 
-import msgspec
-import yaml
-from msgspec import Struct
+from sakshi.adapters.data_files import Data, load_data
 
 
-class Risk(Struct, frozen=True, forbid_unknown_fields=True):
+class Risk(Data, frozen=True):
     title: str
     owasp: tuple[str, ...]
 
 
-class Provision(Struct, frozen=True, forbid_unknown_fields=True):
+class Provision(Data, frozen=True):
     """With no `risks`, a scan does not bear on it."""
 
     id: str
@@ -25,20 +22,19 @@ class Provision(Struct, frozen=True, forbid_unknown_fields=True):
     note: str = ""
 
 
-class Framework(Struct, frozen=True, forbid_unknown_fields=True):
+class Framework(Data, frozen=True):
     title: str
     provisions: tuple[Provision, ...]
 
 
-class Catalogue(Struct, frozen=True, forbid_unknown_fields=True):
+class Catalogue(Data, frozen=True):
     risks: dict[str, Risk]
     frameworks: dict[str, Framework]
 
 
 @cache
 def catalogue() -> Catalogue:
-    text = files("sakshi.adapters.reports").joinpath("frameworks.yaml").read_bytes()
-    return msgspec.convert(yaml.load(text, yaml.CSafeLoader), Catalogue)
+    return load_data("reports/frameworks.yaml", Catalogue)
 
 
 def framework_names() -> tuple[str, ...]:
