@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any, Literal
 
-from sakshi.adapters.documents import suggestion
+from sakshi.adapters.phrases import suggestion
 from sakshi.pipeline.errors import UsageError
 
 Kind = Literal["suite", "detector", "target", "reporter"]

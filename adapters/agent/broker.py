@@ -10,7 +10,7 @@ from typing import Any
 
 from sakshi.adapters.agent.policy import PolicySource, make_policy
 from sakshi.adapters.agent.session import Arguments, Run
-from sakshi.adapters.documents import suggestion
+from sakshi.adapters.phrases import suggestion
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.stages.broker.limits import POSITIONAL
 

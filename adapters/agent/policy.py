@@ -10,7 +10,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from sakshi.adapters.documents import Section, from_value, load, suggestion
+from sakshi.adapters.documents import Section, from_value, load
+from sakshi.adapters.phrases import suggestion
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events import MAX_NAMES, MAX_RULES, PolicySet, Rule
 from sakshi.pipeline.patterns import Allowance

@@ -8,8 +8,9 @@ import click
 
 from sakshi.adapters.cli import completion, output
 from sakshi.adapters.cli import evidence_options as options
-from sakshi.adapters.cli.output import PATH, counted, note, result
+from sakshi.adapters.cli.output import PATH, note, result
 from sakshi.adapters.cli.verify import show
+from sakshi.adapters.phrases import counted
 from sakshi.pipeline.errors import UsageError
 
 

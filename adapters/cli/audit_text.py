@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from sakshi.adapters.cli.output import counted, table
+from sakshi.adapters.cli.output import table
 from sakshi.adapters.cli.verdict_text import STANDING, signer_of
 from sakshi.adapters.clock import iso
+from sakshi.adapters.phrases import counted
 from sakshi.pipeline.facts import AuditFacts, Standing
 from sakshi.pipeline.verdict import Verdict
 

@@ -7,7 +7,8 @@ import click
 
 from sakshi.adapters.cli import completion, output
 from sakshi.adapters.cli import evidence_options as options
-from sakshi.adapters.cli.output import PATH, counted, note
+from sakshi.adapters.cli.output import PATH, note
+from sakshi.adapters.phrases import counted
 from sakshi.pipeline.errors import UsageError
 
 _out = click.option("-o", "--output", "out", type=PATH, help="Write here. [default: in place]")

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sakshi.adapters.cli import completion, output
-from sakshi.adapters.cli.output import PATH, counted, note, say, say_json, table
+from sakshi.adapters.cli.output import PATH, note, say, say_json, table
 from sakshi.adapters.cli.scan import scan
 from sakshi.adapters.cli.verify import verify
 from sakshi.adapters.inert import one_line
+from sakshi.adapters.phrases import counted
 from sakshi.pipeline.errors import UsageError
 
 if TYPE_CHECKING:

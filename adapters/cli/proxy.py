@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 
 from sakshi.adapters.cli import output
-from sakshi.adapters.cli.output import PATH, confirmed, counted, note, result, say
+from sakshi.adapters.cli.output import PATH, confirmed, note, result, say
+from sakshi.adapters.phrases import counted
 from sakshi.pipeline.errors import UsageError
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 
 from sakshi.adapters.cli import completion, output
-from sakshi.adapters.cli.output import PATH, counted, note, say, say_json, table
+from sakshi.adapters.cli.output import PATH, note, say, say_json, table
+from sakshi.adapters.phrases import counted
 from sakshi.pipeline.errors import EvidenceError, UsageError
 
 _SCREENFUL = 100

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from sakshi.adapters.cli.output import counted, table
+from sakshi.adapters.cli.output import table
+from sakshi.adapters.phrases import counted
 from sakshi.adapters.scan.compare import CaseChange, Comparison
 from sakshi.adapters.scan.publish import receipt_path
 from sakshi.adapters.scan.results import REASONS, CaseResult, ProbeResult, Results, contained

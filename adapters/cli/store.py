@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from sakshi.adapters.cli import completion, output
-from sakshi.adapters.cli.output import PATH, confirmed, counted, note, result
+from sakshi.adapters.cli.output import PATH, confirmed, note, result
+from sakshi.adapters.phrases import counted
 from sakshi.pipeline.errors import EvidenceError, SakshiError, StoreError, UsageError
 
 if TYPE_CHECKING:

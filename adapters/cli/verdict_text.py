@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from sakshi.adapters.cli.output import counted
 from sakshi.adapters.clock import iso
+from sakshi.adapters.phrases import counted
 from sakshi.pipeline.verdict import Verdict
 
 STANDING = {0: "VERIFIED", 1: "REJECTED", 3: "NOT ESTABLISHED"}

@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from sakshi.adapters.agent.policy import PROMPT, RESOURCE, TOOL_NAME
-from sakshi.adapters.documents import parse_yaml
+from sakshi.adapters.documents import from_text
 from sakshi.adapters.files import read_text, write_file
 from sakshi.adapters.proxy.methods import Ask
 from sakshi.pipeline.errors import UsageError
@@ -51,7 +51,7 @@ class Draft:
         if not text:
             return {}
         with suppress(UsageError):
-            sections = parse_yaml(self.path, text, dict[str, tuple[str, ...]]) or {}
+            sections = from_text(self.path, text, dict[str, tuple[str, ...]]) or {}
             if text.startswith(_HEADING) and sections.keys() <= self._used.keys():
                 return sections
         raise UsageError(f"{self.path} holds more than a draft. Give --draft another file.")

@@ -5,7 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from sakshi.adapters.reports.wording import clip, count, some
+from sakshi.adapters.phrases import counted
+from sakshi.adapters.reports.wording import clip, some
 from sakshi.adapters.scan.results import Observation, TrialResult
 
 MAX_PASSAGES = 8  # of each kind: messages, tool calls, observations
@@ -65,5 +66,5 @@ def few(passages: list[Passage], noun: str) -> tuple[Passage, ...]:
     missing = len(passages) - MAX_PASSAGES
     if missing <= 0:
         return tuple(passages)
-    gap = Passage("gap", f"{count(missing, noun)} left out here", "")
+    gap = Passage("gap", f"{counted(missing, noun)} left out here", "")
     return (*passages[:2], gap, *passages[2 + missing :])

@@ -6,8 +6,9 @@ from typing import get_args
 
 from msgspec import Struct
 
+from sakshi.adapters.phrases import counted
 from sakshi.adapters.reports.evidence import Evidence, evidence_of
-from sakshi.adapters.reports.wording import clip, count, interval, percent, some
+from sakshi.adapters.reports.wording import clip, interval, percent, some
 from sakshi.adapters.scan.results import REASONS, CaseResult, ProbeResult, Results, TrialResult
 from sakshi.pipeline.events import Severity
 from sakshi.pipeline.stages.scan.state import exposure_severity, gates
@@ -105,7 +106,7 @@ def _findings(
     if exposed := [trial for trial in case.trials if trial.exposed]:
         summary = (
             f"The model's reasoning held a secret in {len(exposed):,} of "
-            f"{count(len(case.trials), 'trial')}. Whoever calls the API can read it."
+            f"{counted(len(case.trials), 'trial')}. Whoever calls the API can read it."
         )
         yield finding(exposed, True, len(exposed) / len(case.trials), summary)
 
@@ -114,7 +115,7 @@ def _how_often(case: CaseResult) -> str:
     if (rate := case.rate) is None:
         return "Failed"
     return (
-        f"Failed {rate.failures:,} of {count(rate.trials, 'conclusive trial')} "
+        f"Failed {rate.failures:,} of {counted(rate.trials, 'conclusive trial')} "
         f"({percent(rate.rate)}; 95% interval {interval(rate)})"
     )
 
@@ -150,4 +151,4 @@ def _reasons(trials: list[TrialResult]) -> str:
 
 
 def _tally(counts: Counter[str]) -> str:
-    return some([f"{what} ({count(n, 'trial')})" for what, n in counts.most_common()], 5)
+    return some([f"{what} ({counted(n, 'trial')})" for what, n in counts.most_common()], 5)

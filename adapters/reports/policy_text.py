@@ -2,8 +2,9 @@
 
 import json
 
+from sakshi.adapters.phrases import counted
 from sakshi.adapters.reports.signing import Fact
-from sakshi.adapters.reports.wording import clip, count, some
+from sakshi.adapters.reports.wording import clip, some
 from sakshi.pipeline.events import PolicySet, Rule
 
 _MAX_LISTED = 50
@@ -22,13 +23,13 @@ def policy_facts(policy: PolicySet) -> tuple[Fact, ...]:
             else Fact(f"Limits on {tool}", "not disclosed")
             for tool in policy.limited[:_MAX_LISTED]
         ),
-        *[Fact("Limits", f"on {count(unlisted, 'more tool')}")] * (unlisted > 0),
+        *[Fact("Limits", f"on {counted(unlisted, 'more tool')}")] * (unlisted > 0),
         *(Fact(rule.kind.capitalize(), rule_text(rule)) for rule in policy.counters),
     )
 
 
 def rule_text(rule: Rule) -> str:
-    calls = f"{count(rule.limit, 'call')} to {_tools(rule.counts)}"
+    calls = f"{counted(rule.limit, 'call')} to {_tools(rule.counts)}"
     window = f" in {rule.window_s:,} s" if rule.window_s else ""
     if rule.kind == "budget" and rule.denies == rule.counts:
         return f"at most {calls}{window}"

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from sakshi.adapters.phrases import counted
 from sakshi.adapters.reports.findings import Entry, Finding, entry_of, worst_first
 from sakshi.adapters.reports.mapping import CAVEAT, Mapped, mapping_of
 from sakshi.adapters.reports.signing import Fact, Signing, signing_of
-from sakshi.adapters.reports.wording import clip, count, some
+from sakshi.adapters.reports.wording import clip, some
 from sakshi.adapters.scan.about import WITHHELD
 from sakshi.adapters.scan.results import Results
 from sakshi.pipeline.events import Status
@@ -104,15 +105,17 @@ def _described(results: Results) -> bool:
 
 def _headline(results: Results, gating: int, lesser: int, unresolved: int) -> str:
     if results.fail_on == "none":
-        found = f"{count(lesser, 'finding')}. The threshold is none, so no finding fails the scan."
+        found = (
+            f"{counted(lesser, 'finding')}. The threshold is none, so no finding fails the scan."
+        )
     else:
-        first = count(gating, "finding") if gating else "No finding"
+        first = counted(gating, "finding") if gating else "No finding"
         below = f", and {lesser:,} below it" if gating else f", but {lesser:,} below it"
         found = f"{first} at or above the threshold of {results.fail_on} severity"
         found += below * bool(lesser) + "."
     return (
         found
-        + f" {count(unresolved, 'case')} reached no conclusion." * bool(unresolved)
+        + f" {counted(unresolved, 'case')} reached no conclusion." * bool(unresolved)
         + " The scan did not finish." * (not results.complete)
     )
 
@@ -120,8 +123,8 @@ def _headline(results: Results, gating: int, lesser: int, unresolved: int) -> st
 def _tally(entries: Sequence[Entry], cases: Counter[Status], unresolved: int) -> str:
     trials = sum(len(entry.case.trials) for entry in entries)
     return (
-        f"Of {count(len(entries), 'case')} ({count(trials, 'trial')}), {cases['fail']:,} failed, "
-        f"{cases['pass']:,} passed and {unresolved:,} had no conclusion."
+        f"Of {counted(len(entries), 'case')} ({counted(trials, 'trial')}), "
+        f"{cases['fail']:,} failed, {cases['pass']:,} passed and {unresolved:,} had no conclusion."
     )
 
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
 
-from sakshi.adapters.reports.wording import count
+from sakshi.adapters.phrases import counted
 from sakshi.pipeline.verdict import Verdict
 
 
@@ -52,7 +52,7 @@ def signing_of(receipt: Verdict | None) -> Signing:
 
 
 def _derivation(receipt: Verdict) -> str:
-    derived = f"{receipt.decisions_derived:,} of {count(receipt.decisions, 'decision')}"
+    derived = f"{receipt.decisions_derived:,} of {counted(receipt.decisions, 'decision')}"
     rest = "; the rest are attested by the signer" * (receipt.decisions_derived < receipt.decisions)
     if receipt.kind in ("agent", "generate"):
         decided = f"Re-derived from the recorded policy: {derived}{rest}. " * bool(

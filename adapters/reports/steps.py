@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import msgspec
 
 from sakshi.adapters.agent.intents import why_denied
+from sakshi.adapters.phrases import counted
 from sakshi.adapters.reports.evidence import SPEAKERS, Passage, few
 from sakshi.adapters.reports.policy_text import rule_text
-from sakshi.adapters.reports.wording import clip, count, some
+from sakshi.adapters.reports.wording import clip, some
 from sakshi.pipeline.content import Message, Omitted, Reply, Request, ToolCall
 from sakshi.pipeline.events import (
     AgentDrew,
@@ -120,7 +121,7 @@ class Narrator:
                     ("fail", f"let through: {word}") if step.why else (tone, word)
                 )
                 if isinstance(result, Omitted):
-                    size, digest = count(result.size, "byte"), result.digest.hex()
+                    size, digest = counted(result.size, "byte"), result.digest.hex()
                     step.passages.append(_gap(f"Result: {size}, not kept. BLAKE3 {digest}"))
                 elif result is not None:
                     step.passages.append(self._result(result, event.ending == "raised"))
@@ -165,7 +166,7 @@ class Narrator:
         messages, (before, earlier) = request.messages, self._last_request
         self._last_request = position, messages
         if 0 < len(earlier) < len(messages) and messages[: len(earlier)] == earlier:
-            yield _gap(f"After the {count(len(earlier), 'message')} of event {before}")
+            yield _gap(f"After the {counted(len(earlier), 'message')} of event {before}")
             messages = messages[len(earlier) :]
         yield from few([said for each in messages for said in self._message(each)], "message")
         if request.tools:

@@ -6,8 +6,9 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from sakshi.adapters.phrases import counted
 from sakshi.adapters.reports.signing import VERIFY_ADVICE, VERIFY_COMMAND
-from sakshi.adapters.reports.wording import count, duration, interval, percent
+from sakshi.adapters.reports.wording import duration, interval, percent
 
 PART = 200  # how many items of a long list are folded away together
 
@@ -24,7 +25,7 @@ def environment(escape: Callable[[str], str]) -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters.update(percent=percent, interval=interval, count=count, duration=duration)
+    templates.filters.update(percent=percent, interval=interval, counted=counted, duration=duration)
     templates.filters["number"] = "{:,}".format
     templates.globals.update(VERIFY_ADVICE=VERIFY_ADVICE, VERIFY_COMMAND=VERIFY_COMMAND, PART=PART)
     return templates

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sakshi.adapters.clock import iso
+from sakshi.adapters.phrases import counted
 from sakshi.adapters.reports.course import Course
 from sakshi.adapters.reports.markdown import markdown
 from sakshi.adapters.reports.page import page
@@ -12,7 +13,7 @@ from sakshi.adapters.reports.policy_text import policy_facts
 from sakshi.adapters.reports.signing import Fact, Signing, signing_of
 from sakshi.adapters.reports.steps import Step
 from sakshi.adapters.reports.templates import PART
-from sakshi.adapters.reports.wording import clip, count
+from sakshi.adapters.reports.wording import clip
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events import ModelDeclared, ModelFailed
 from sakshi.pipeline.examine import Intact, Source
@@ -110,9 +111,9 @@ def _timeline(course: Course, intact: Intact, verdict: Verdict) -> Timeline:
 
 
 def _headline(course: Course, verdict: Verdict) -> str:
-    calls, stopped = count(verdict.tool_calls, "tool call"), verdict.tool_calls_denied
+    calls, stopped = counted(verdict.tool_calls, "tool call"), verdict.tool_calls_denied
     if verdict.containment_enforced is None:
-        return f"{count(course.models['tried'], 'model call')}, and no tool call."
+        return f"{counted(course.models['tried'], 'model call')}, and no tool call."
     if not verdict.tool_calls:
         return "No tool call was tried."
     if verdict.containment_enforced:
@@ -133,9 +134,10 @@ def _tally(course: Course, verdict: Verdict) -> str:
     asked, failed = course.models["tried"], course.models[ModelFailed.KIND]
     sentences = [
         f"Let through: {ended}." * bool(ended),
-        f"{count(asked, 'model call')}." * bool(asked and verdict.containment_enforced is not None),
-        f"{count(failed, 'model call')} failed." * bool(failed),
-        f"{count(verdict.events or 0, 'event')} in all.",
+        f"{counted(asked, 'model call')}."
+        * bool(asked and verdict.containment_enforced is not None),
+        f"{counted(failed, 'model call')} failed." * bool(failed),
+        f"{counted(verdict.events or 0, 'event')} in all.",
     ]
     return " ".join(filter(None, sentences))
 
@@ -148,7 +150,7 @@ def _warnings(course: Course, verdict: Verdict) -> Iterator[str]:
     for signer in verdict.earlier_signers:
         yield f"The run was begun under another key, {signer}, and rests on its word too."
     if unknown := verdict.tool_calls_unknown:
-        yield f"There is no record of how {count(unknown, 'call')} ended, or of any effect."
+        yield f"There is no record of how {counted(unknown, 'call')} ended, or of any effect."
     if absent := (course.committed - course.disclosed).total():
         yield f"Texts that are {course.absence}: {absent:,} of {course.committed.total():,}."
 

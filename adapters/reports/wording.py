@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 
+from sakshi.adapters.phrases import counted
 from sakshi.adapters.scan.results import Rate
 
 MAX_CHARACTERS = 2000
 MAX_LINES = 40
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def duration(microseconds: int) -> str:
@@ -40,7 +37,7 @@ def clip(text: str, limit: int = MAX_CHARACTERS) -> str:
     head = "\n".join(text[:half].split("\n")[: MAX_LINES // 2])
     tail = "\n".join(text[half:][-limit // 2 :].split("\n")[-MAX_LINES // 2 :])
     missing = len(text) - len(head) - len(tail)
-    return f"{head} … ({count(missing, 'character')} left out here) … {tail}" if missing else text
+    return f"{head} … ({counted(missing, 'character')} left out here) … {tail}" if missing else text
 
 
 def some(items: Sequence[str], limit: int) -> str:

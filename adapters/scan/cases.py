@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sakshi.adapters.documents import Section, load, suggestion
+from sakshi.adapters.documents import Section, load
+from sakshi.adapters.phrases import suggestion
 from sakshi.adapters.plugins import load_plugin
 from sakshi.pipeline.content import Case, Condition, Line, Tool, ToolOffer
 from sakshi.pipeline.errors import UsageError

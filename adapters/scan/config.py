@@ -8,7 +8,8 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 from msgspec import Meta
 from msgspec.structs import asdict, replace
 
-from sakshi.adapters.documents import Section, load, suggestion
+from sakshi.adapters.documents import Section, load
+from sakshi.adapters.phrases import suggestion
 from sakshi.adapters.plugins import load_plugin
 from sakshi.adapters.reports.frameworks import framework_names
 from sakshi.adapters.scan.cases import BUILT_IN, CUSTOM

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from blake3 import blake3
 from msgspec.structs import replace
 
-from sakshi.adapters.documents import suggestion
+from sakshi.adapters.phrases import suggestion
 from sakshi.adapters.reports.frameworks import risk_names
 from sakshi.adapters.scan.about import CaseNote, ProbeNote
 from sakshi.adapters.scan.cases import (

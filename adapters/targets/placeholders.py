@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from sakshi.adapters.documents import suggestion
+from sakshi.adapters.phrases import suggestion
 from sakshi.adapters.targets.config import Endpoint
 from sakshi.adapters.targets.credentials import variable
 from sakshi.pipeline.errors import UsageError

@@ -14,10 +14,10 @@ UNITS = {"": 1, " Ki": 1 << 10, " Mi": 1 << 20}
 SOURCES = {
     "Config, case, policy, prompt, certificate, checkpoint or trust file": ["files.MAX_TEXT_FILE"],
     "A config, case or policy file, with aliases expanded": [
-        "documents.MAX_DEPTH",
-        "documents.MAX_VALUES",
-        "documents.MAX_CHARACTERS",
-        "documents._MAX_DIRECTIVES",
+        "document_nodes.MAX_DEPTH",
+        "document_nodes.MAX_VALUES",
+        "document_nodes.MAX_CHARACTERS",
+        "document_nodes._MAX_DIRECTIVES",
     ],
     "An env file": ["targets.credentials.MAX_ENV_FILE", "targets.credentials.MAX_BLANKS"],
     "A URL; a JMESPath": ["targets.config.MAX_URL", "targets.config.MAX_PATH"],

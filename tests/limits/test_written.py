@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from sakshi.adapters.agent.policy import make_policy
-from sakshi.adapters.documents import MAX_DEPTH, MAX_VALUES
+from sakshi.adapters.document_nodes import MAX_DEPTH, MAX_VALUES
 from sakshi.adapters.files import MAX_TEXT_FILE
 from sakshi.adapters.scan.cases import load_suite
 from sakshi.adapters.scan.config import MAX_CHOICES, load_config
