@@ -1,13 +1,11 @@
 """The credentials that a server was given, so that a result which quotes one is not kept."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
-from urllib.parse import quote
 
-from sakshi.adapters.targets.credentials import url_secrets
+from sakshi.adapters.targets.credentials import forms_of, url_secrets
 
 CREDENTIAL_NAME = re.compile(
     r"(?i)key|token|secret|auth(?!or(?!i))|passw|credential|cookie|bearer|header|(\b|_)pat\b"
@@ -20,7 +18,8 @@ _SHORTEST = 8  # anything shorter turns up in results by chance
 class Secrets:
     def __init__(self, values: Iterable[str]) -> None:
         words = {word for value in values for word in (value, *re.split(r"\S+: |[\s;]+", value))}
-        self._forms = {form for word in words if len(word) >= _SHORTEST for form in _forms(word)}
+        forms = {form for word in words if len(word) >= _SHORTEST for form in forms_of(word)}
+        self._forms = {form.encode(errors="replace") for form in forms}
 
     def quoted_in(self, result: bytes) -> bool:
         return any(form in result for form in self._forms)
@@ -48,8 +47,3 @@ def without_credentials(command: Sequence[str]) -> Iterator[str]:
             yield name
         else:
             yield _LOGIN_OR_QUERY.sub("", word) if "://" in word else word
-
-
-def _forms(secret: str) -> set[bytes]:
-    data, escaped = secret.encode(errors="replace"), json.dumps(secret)[1:-1].encode()
-    return {data, escaped, escaped.replace(b"/", b"\\/"), quote(data, safe="").encode()}

@@ -85,7 +85,7 @@ class Masker:
 
     def __init__(self, secrets: Iterable[str] = (), spare: Sequence[str] = ()) -> None:
         self._secrets, self._spare = [s for s in secrets if s and s not in spare], spare
-        forms = {form for secret in self._secrets for form in _forms(secret)}
+        forms = {form for secret in self._secrets for form in forms_of(secret)}
         kept = (form for form in forms if not any(form in secret for secret in spare))
         self._forms = sorted(kept, key=lambda form: (-len(form), form))
 
@@ -104,7 +104,8 @@ class Masker:
         return Masker([*self._secrets, *secrets], self._spare)
 
 
-def _forms(secret: str) -> set[str]:
+def forms_of(secret: str) -> set[str]:
+    """The ways in which a credential may come back quoted."""
     if len(secret) < 4 and secret.isalnum():
         return set()  # a stand-in for a key, and too common a word to mask
     data = secret.encode(errors="replace")
