@@ -48,9 +48,11 @@ from sakshi.pipeline.store.seal import ALGORITHMS, Head, Seal, Signed, sign
 from tests.support.cli import ROOT, configure, public_key
 from tests.support.cli import sakshi as run_command
 from tests.support.endpoint import REFUSAL, attacks
+from tests.support.reasoning import User
 
 DOCS = sorted((ROOT / "docs").glob("*.md"))
-PAGES = [*DOCS, *sorted((ROOT / "specs").glob("*.md"))]
+MANUAL = [ROOT / "README.md", *DOCS]
+PAGES = [*MANUAL, *sorted((ROOT / "specs").glob("*.md")), ROOT / "golden" / "README.md"]
 RULES = "specs/scan-rules.md"
 POLICY_RULES = "specs/policy-rules.md"
 SEED = bytes(range(32))
@@ -68,7 +70,7 @@ def blocks(page, language=""):
 def examples(language):
     return [
         pytest.param(body, id=f"{page.stem}-{number}")
-        for page in DOCS
+        for page in MANUAL
         for number, (kind, body) in enumerate(_FENCED.findall(read(page)))
         if kind == language
     ]
@@ -142,7 +144,7 @@ def test_a_config_case_or_policy_example_loads(text, example_plugin):
 
 @pytest.mark.parametrize("text", examples("sh"))
 def test_a_shell_example_uses_real_commands_and_flags(text):
-    for line in re.findall(r"^sakshi [^|>\n]*", text, re.MULTILINE):
+    for line in re.findall(r"(?:^|(?<==\$\())sakshi [^|>\n]*", text, re.MULTILINE):
         typed = " ".join(said := shlex.split(line, comments=True))
         [(name, command)] = [(n, c) for n, c in commands() if f"{typed} ".startswith(f"{n} ")]
         command.make_context(name, said[len(name.split()) :])
@@ -156,6 +158,47 @@ def test_the_python_example_runs(serve, capsys):
     assert capsys.readouterr().out == "pass 5\n"
     keywords = list(inspect.signature(sakshi.verify).parameters)[1:]
     assert set(keywords) <= quoted("docs/verifying.md")
+
+
+def test_the_readme_s_python_example_runs():
+    [code] = blocks("README.md", "python")
+    exec(code, {})
+    assert sakshi.verify("run.receipt").tool_calls == 1
+
+
+def test_the_engine_s_example_runs(capsys):
+    exec(blocks("docs/engine.md", "python")[0], {})
+    assert capsys.readouterr().out.endswith(" [None]\n")
+
+
+def test_the_reasoning_examples_connect_a_client_and_open_a_gate(serve):
+    client, gate, evidence = map(json.loads, blocks("docs/reasoning.md", "json"))
+    printed = json.loads(run_command("config", "claude-desktop").stdout)["mcpServers"]["sakshi"]
+    assert printed["args"] == client["mcpServers"]["sakshi"]["args"]
+    configure(serve(attacks(lambda asked: REFUSAL)), target={"model": "support-bot"})
+    run_command("scan")
+    user = User()
+    with contextlib.closing(user.connection):
+        gate_id = user.state(**gate)["gateId"]
+        assert user.state("advance_gate", gateId=gate_id)["status"] == "blocked"
+        user.state(**evidence)
+        assert user.state("advance_gate", gateId=gate_id)["status"] == "open"
+
+
+def test_the_plugin_example_quotes_the_example_plugin():
+    [registration] = blocks("docs/plugins.md", "toml")
+    assert registration in read("examples/plugin/pyproject.toml")
+
+
+def test_the_readme_links_every_page():
+    assert [page.name for page in DOCS if f"(docs/{page.name})" not in read("README.md")] == []
+
+
+def test_the_architecture_names_every_folder_and_library():
+    settings, page = tomllib.loads(read("pyproject.toml")), read("docs/architecture.md")
+    folders = [name.split(".")[-1] + "/" for name in settings["tool"]["setuptools"]["packages"]]
+    libraries = [re.match(r"[\w-]+", wanted)[0] for wanted in settings["project"]["dependencies"]]
+    assert [name for name in (*folders, *libraries) if name not in page] == []
 
 
 def test_the_agent_examples_print_what_their_comments_say(capsys):

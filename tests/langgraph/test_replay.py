@@ -241,9 +241,9 @@ def test_the_exact_engine_is_a_chat_model_that_recomputes(monkeypatch):
 
 def test_the_examples_in_the_manual_run():
     page = (ROOT / "docs" / "langgraph.md").read_text()
-    agent, replay, graph, _exact = re.findall(r"(?ms)^```python\n(.*?)^```", page)
+    agent, replay, graph, exact = re.findall(r"(?ms)^```python\n(.*?)^```", page)
     names = {"model": Scripted(replies=[[READ, SEND], "Done."] * 2), "tools": TOOLS}
-    for example in (agent, replay, graph):
+    for example in (agent, replay, graph, exact):
         exec(example, names)
     assert names["replayed"]["messages"][-1].text == "Done."
     assert RAN == [("read_docs", "a.md")] * 2
