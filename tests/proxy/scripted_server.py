@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from base64 import b64encode
 from pathlib import Path
 
 STUBBORN = (
@@ -47,6 +48,8 @@ def result_of(request):
             return {"text": "x" * arguments["size"]}
         case "argument":
             return {"text": sys.argv[1 + arguments["n"]]}
+        case "encoded":
+            return {"text": b64encode(os.environ[arguments["name"]].encode()).decode()}
         case "environ":
             return dict(os.environ)
         case "spawn":

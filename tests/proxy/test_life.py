@@ -169,8 +169,10 @@ def test_secrets_are_neither_recorded_nor_printed_nor_passed_on(proxy, home, mon
         assert client.ask(call("echo", do="argument", n=n))["result"] == {"text": given[n]}
     environ = client.ask(call("echo", do="environ"))["result"]
     assert (environ["SHOP_TOKEN"], "SAKSHI_SIGNING_KEY" in environ) == ("variable-hush", False)
+    encoded = client.ask(call("echo", do="encoded", name="SHOP_TOKEN"))["result"]["text"]
     client.stop()
     assert b"-hush" not in all_bytes(home, "out") + client.stderr.encode()
+    assert encoded.encode() not in all_bytes(home, "out")
     assert events("tool.finished")[1].result == b'{"text": "/srv/documents"}'
     assert verdict("out/r", "--trust", public_key())["ok"]
 
