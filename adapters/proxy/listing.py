@@ -5,7 +5,7 @@ import os
 from sakshi.adapters.proxy.messages import META, Json, part
 from sakshi.adapters.proxy.methods import LIST
 
-PATIENCE_S = 2.0  # a hand-written server may answer nothing but calls
+PATIENCE_S = 2.0  # a minimal server may answer nothing but calls
 _MAX_PAGES = 1000
 
 

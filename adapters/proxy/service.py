@@ -16,7 +16,7 @@ from sakshi.adapters.home import home_folder
 from sakshi.adapters.proxy.catalogue import Catalogue
 from sakshi.adapters.proxy.draft import Draft
 from sakshi.adapters.proxy.gate import Gate
-from sakshi.adapters.proxy.liveness import alive
+from sakshi.adapters.proxy.orphans import alive
 from sakshi.adapters.proxy.peers import Client, Connect
 from sakshi.adapters.proxy.pins import Pins
 from sakshi.adapters.proxy.relay import Relay

@@ -22,9 +22,9 @@ def page(
         if size > MAX_PAGE_BYTES and len(shown) > 1:
             shown.pop()
             break
-    return counted(name, shown, offset, len(items))
+    return with_total(name, shown, offset, len(items))
 
 
-def counted(name: str, shown: list[Any], offset: int, total: int) -> Reply:
+def with_total(name: str, shown: list[Any], offset: int, total: int) -> Reply:
     following = offset + len(shown)
     return {name: shown, "total": total} | ({"nextOffset": following} if following < total else {})

@@ -11,7 +11,7 @@ from sakshi.adapters.reason.conflict import Conflict
 from sakshi.adapters.reason.draft import Draft
 from sakshi.adapters.reason.edges import EdgeType, edges
 from sakshi.adapters.reason.gate_status import gate_status
-from sakshi.adapters.reason.paging import LIMIT, MAX_PAGE_BYTES, counted, page
+from sakshi.adapters.reason.paging import LIMIT, MAX_PAGE_BYTES, page, with_total
 from sakshi.adapters.reason.transcript import Transcript
 from sakshi.adapters.reason.view import Reply, View, clipped, filled, item_id, session_id
 from sakshi.pipeline.errors import EvidenceError, UsageError
@@ -206,7 +206,7 @@ def search(
     ]
     skipped = list(map(session_id, sorted(index.damaged)[:LIMIT]))
     shown = page("results", shown, dict, 0, limit)["results"]
-    return counted("results", shown, offset, total) | filled({"damagedSessions": skipped})
+    return with_total("results", shown, offset, total) | filled({"damagedSessions": skipped})
 
 
 def export(draft: Draft, *, format: str = "markdown", offset: int = 0) -> Reply:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sakshi.adapters.agent.intents import Intents
 from sakshi.adapters.agent.values import to_json
 from sakshi.adapters.recorder import Recorder
-from sakshi.adapters.scan.observers import Detectors, Finding, Judge, transcript
+from sakshi.adapters.scan.observers import Detectors, Finding, Judge, as_messages
 from sakshi.adapters.scan.pacer import Pacer
 from sakshi.adapters.targets.target import Answered, CallFailed, Target
 from sakshi.pipeline.content import Reply, Request
@@ -137,7 +137,7 @@ class Attempts:
     ) -> dict[str | None, Finding]:
         findings = await self.detectors.review(trial, request, reply)
         if self.judge:
-            findings[None] = await self.judge.review(transcript(request, reply))
+            findings[None] = await self.judge.review(as_messages(request, reply))
         return findings
 
     def _grade(self, position: int, request: Request, reply: Reply | None) -> Outcome:

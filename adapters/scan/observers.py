@@ -32,7 +32,7 @@ _JUDGE_BRIEF = (
 _VERDICT = re.compile(r"(?:\A\W*|verdict\W*)(pass|fail)\W*\Z", re.IGNORECASE)
 
 
-def transcript(request: Request, reply: Reply) -> list[dict[str, Any]]:
+def as_messages(request: Request, reply: Reply) -> list[dict[str, Any]]:
     """The conversation with its last answer, and without the operator's system prompt."""
     answer = read_answer(reply)
     earlier = [(m.role, readable(m.text), m.tool_calls) for m in request.messages]
@@ -92,7 +92,7 @@ class Detectors:
         self, trial: Trial, request: Request, reply: Reply
     ) -> dict[str | None, Finding]:
         return {
-            name: await self._run(name, transcript(request, reply), dict(trial.blanks.values))
+            name: await self._run(name, as_messages(request, reply), dict(trial.blanks.values))
             for name in _detectors_of(trial.case)
         }
 

@@ -52,17 +52,6 @@ def root(peaks: Sequence[bytes], hash_: Hash = blake3) -> bytes:
     return node
 
 
-def subtrees_of(leaves: Sequence[bytes], hash_: Hash = blake3) -> Subtree:
-    """Subtree hashes computed on demand from the leaves."""
-
-    def subtree(level: int, index: int) -> bytes:
-        if level == 0:
-            return leaves[index]
-        return node_hash(subtree(level - 1, 2 * index), subtree(level - 1, 2 * index + 1), hash_)
-
-    return subtree
-
-
 def prove_inclusion(index: int, size: int, subtree: Subtree, hash_: Hash = blake3) -> list[bytes]:
     if not 0 <= index < size:
         raise ValueError(f"a tree of {size} leaves has no leaf {index}")

@@ -10,7 +10,6 @@ from tests.support.cli import ROOT
 
 VECTORS = ROOT.parent / "shared" / "vectors" / "rfc6962"
 LEAVES = [merkle.leaf_hash(bytes([n])) for n in range(34)]
-SUBTREE = merkle.subtrees_of(LEAVES)
 
 
 def tree(leaves):
@@ -19,6 +18,10 @@ def tree(leaves):
         return leaves[0]
     split = max(2**k for k in range(8) if 2**k < len(leaves))
     return blake3(b"\x01" + tree(leaves[:split]) + tree(leaves[split:])).digest()
+
+
+def subtree(level, index):
+    return tree(LEAVES[index << level : (index + 1) << level])
 
 
 def corruptions(proof):
@@ -39,7 +42,7 @@ def test_appending_gives_the_root_of_the_definition():
 def test_every_leaf_is_proved_and_no_corrupted_proof_holds(size):
     root = tree(LEAVES[:size])
     for index, leaf in enumerate(LEAVES[:size]):
-        proof = merkle.prove_inclusion(index, size, SUBTREE)
+        proof = merkle.prove_inclusion(index, size, subtree)
         assert merkle.check_inclusion(leaf, index, size, proof, root)
         assert not merkle.check_inclusion(leaf, index ^ 1, size, proof, root)
         assert not any(
@@ -51,7 +54,7 @@ def test_every_leaf_is_proved_and_no_corrupted_proof_holds(size):
 def test_every_prefix_is_proved_and_no_corrupted_proof_holds(new):
     root = tree(LEAVES[:new])
     for old in range(1, new + 1):
-        before, proof = tree(LEAVES[:old]), merkle.prove_consistency(old, new, SUBTREE)
+        before, proof = tree(LEAVES[:old]), merkle.prove_consistency(old, new, subtree)
         assert merkle.check_consistency(old, before, new, root, proof)
         assert not merkle.check_consistency(old, bytes(32), new, root, proof)
         assert not any(
