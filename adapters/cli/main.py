@@ -10,10 +10,11 @@ import click
 from sakshi import __version__
 from sakshi.adapters.cli import (
     audit,
+    backup,
     demo,
     endorse,
-    fleet,
     generate,
+    jobs,
     keys,
     proxy,
     report,
@@ -22,6 +23,7 @@ from sakshi.adapters.cli import (
     serve,
     store,
     verify,
+    worker,
 )
 from sakshi.adapters.cli.output import note, write
 from sakshi.pipeline.errors import EvidenceError, SakshiError
@@ -64,13 +66,13 @@ _SECTIONS: dict[str, dict[click.Command, str]] = {
         store.seal: "Seal a run whose process died",
         store.forget: "Erase a run's content",
         store.retention: "Show or set how long content is kept",
-        store.backup: "Copy the store",
-        store.restore: "Copy a backup into an empty store",
+        backup.backup: "Copy the store",
+        backup.restore: "Copy a backup into an empty store",
     },
     "Share work among machines": {
-        fleet.submit: "Queue a scan or a recomputation",
-        fleet.worker: "Run queued jobs",
-        fleet.jobs: "Watch jobs, and get what they made",
+        jobs.submit: "Queue a scan or a recomputation",
+        worker.worker: "Run queued jobs",
+        jobs.jobs: "Watch jobs, and get what they made",
     },
 }
 

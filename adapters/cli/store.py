@@ -1,4 +1,4 @@
-"""`sakshi forget`, and the other commands that look after a store."""
+"""The commands that change a store's runs: `forget`, `retention`, `import` and `seal`."""
 
 from collections.abc import Iterable
 from contextlib import closing
@@ -13,10 +13,7 @@ from sakshi.adapters.phrases import counted
 from sakshi.pipeline.errors import EvidenceError, SakshiError, StoreError, UsageError
 
 if TYPE_CHECKING:
-    from sakshi.adapters.upkeep.backup import Copied
     from sakshi.adapters.upkeep.copies import Copy
-    from sakshi.pipeline.events import LedgerErased
-    from sakshi.pipeline.store.protocol import Store
 
 MAX_DAYS = 3660
 _yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
@@ -114,62 +111,6 @@ def retention(days: int | None, off: bool, yes: bool, as_json: bool) -> None:
     result(as_json, {"days": kept.days if kept else None}, *lines)
 
 
-@click.command()
-@click.argument("destination", shell_complete=completion.files)
-@output.as_json
-def backup(destination: str, as_json: bool) -> None:
-    """Copy the store, while it is in use, to a new folder or an empty PostgreSQL database."""
-    from sakshi.adapters.home import home_folder, open_store, store_url
-    from sakshi.adapters.upkeep.backup import copy_store
-
-    if not store_url(_lasting(destination)):
-        folder = Path(destination).expanduser().resolve()
-        if folder.is_relative_to(home_folder().resolve()):
-            raise UsageError("A backup under the home would be lost with it. Name another place.")
-    with (
-        closing(_existing(None, "There is no store yet")) as source,
-        closing(open_store(destination)) as target,
-    ):
-        _report("Backed up", copy_store(source, target), as_json)
-    note("The backup holds all content, and no key: keep a copy of the home's keys apart from it.")
-
-
-@click.command()
-@click.argument("source", shell_complete=completion.files)
-@click.option(
-    "--erasures-from",
-    "others",
-    multiple=True,
-    metavar="STORE",
-    shell_complete=completion.files,
-    help="Also leave out what this store or later backup has erased. Repeatable.",
-)
-@output.as_json
-def restore(source: str, others: tuple[str, ...], as_json: bool) -> None:
-    """Copy a backup into the store, which must have no runs. What was erased since stays so."""
-    from sakshi.adapters.home import home_folder, open_store
-    from sakshi.adapters.keys import signing_key
-    from sakshi.adapters.upkeep.backup import restore as copy_back
-
-    with closing(_existing(source, "That is not a backup")) as saved:
-        later = []
-        for other in others:
-            with closing(_existing(other, "--erasures-from names no store")) as store:
-                later += _erasures_in(store)
-        try:
-            with closing(open_store(str(home_folder()), create=False)) as store:
-                later += _erasures_in(store)
-        except StoreError as error:
-            note(f"{error} Content that it had erased may come back.")
-        with closing(open_store()) as target:
-            later += _erasures_in(target)
-            copied, emptied = copy_back(saved, target, signing_key(), later)
-    for run in emptied:
-        note(f"Left out content of run {run.hex()[:12]}, which a later ledger says was erased.")
-    note("Any other content that was erased after this backup is back: forget it again.")
-    _report("Restored", copied, as_json)
-
-
 @click.command("import")
 @click.argument("file", type=PATH)
 @output.trust
@@ -246,38 +187,3 @@ def _list(copies: Iterable["Copy"], tense: str) -> None:
     for copy in copies:
         if copy.fate:
             note(f"{copy.path} {tense} {copy.fate}.")
-
-
-def _lasting(location: str) -> str:
-    if location in ("", ":memory:"):
-        raise UsageError("Name a folder or a PostgreSQL URL.")
-    return location
-
-
-def _existing(location: str | None, otherwise: str) -> "Store":
-    from sakshi.adapters.home import open_store
-
-    store = open_store(None if location is None else _lasting(location), create=False)
-    if not store.heads():
-        store.close()
-        raise UsageError(f"{otherwise}: that folder or database has no runs and no ledger.")
-    return store
-
-
-def _erasures_in(store: "Store") -> list["LedgerErased"]:
-    from sakshi.adapters.upkeep.notes import notes_so_far
-
-    if (notes := notes_so_far(store)).damage:
-        note(f"A ledger at hand is damaged, so some of its erasures may be missed. {notes.damage}")
-    return list(notes.erased.values())
-
-
-def _report(done: str, copied: "Copied", as_json: bool) -> None:
-    amount = f"{done} {counted(copied.runs, 'run')} with {counted(copied.events, 'event')}"
-    for problem in copied.damaged:
-        note(problem)
-    if copied.damaged:
-        raise EvidenceError(f"{amount}, but with the damage above. The rest verifies.")
-    result(
-        as_json, {"runs": copied.runs, "events": copied.events}, f"{amount}, and verified the copy."
-    )

@@ -1,16 +1,16 @@
-"""`sakshi worker`, and the commands that give it work."""
+"""`sakshi submit` and `sakshi jobs`: giving workers their jobs, and getting what they made."""
 
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from sakshi.adapters.cli import completion, output
-from sakshi.adapters.cli.output import PATH, note, say, say_json, table
+from sakshi.adapters.cli.output import note, say, say_json, table
 from sakshi.adapters.cli.scan import scan
 from sakshi.adapters.cli.verify import verify
 from sakshi.adapters.inert import one_line
@@ -27,14 +27,14 @@ _POLL_S = 0.1
 _JOB = click.IntRange(1, 2**63 - 1)
 
 
-def _queue_name(text: str) -> str:
+def queue_name(text: str) -> str:
     if not (0 < len(text) <= 40 and text.isascii() and text.isprintable()):
         raise ValueError("a queue's name is 1 to 40 characters of ASCII.")
     return text
 
 
 _queue = click.option(
-    "--queue", type=_queue_name, metavar="NAME", default="default", show_default=True
+    "--queue", type=queue_name, metavar="NAME", default="default", show_default=True
 )
 _wait = click.option("--wait", is_flag=True, help="Wait for the outcome, and exit by it.")
 
@@ -42,80 +42,6 @@ _wait = click.option("--wait", is_flag=True, help="Wait for the outcome, and exi
 def _options(command: click.Command, names: str) -> list[click.Parameter]:
     """Those of another command's options that mean the same in a job."""
     return [option for option in command.params if option.opts[-1] in names.split()]
-
-
-@click.command()
-@click.option("--model", "models", multiple=True, metavar="M", help="Keep loaded. Repeatable.")
-@click.option(
-    "--allow",
-    multiple=True,
-    metavar="ORIGIN[=VARIABLE,...]",
-    help="An origin that scans may reach, and the keys that may be sent there. Repeatable.",
-)
-@click.option(
-    "--share",
-    multiple=True,
-    metavar="VARIABLE",
-    help="A variable that submitters may learn, such as a planted test secret. Repeatable.",
-)
-@click.option("--env-file", type=PATH, help="KEY=VALUE lines. The real environment wins.")
-@click.option("--threads", type=click.IntRange(1, 256), help="Threads to run the models on.")
-@click.option(
-    "--queue",
-    "queues",
-    type=_queue_name,
-    metavar="NAME",
-    multiple=True,
-    default=["default"],
-    help="Repeatable. [default: default]",
-)
-@click.option(
-    "--patience",
-    type=click.IntRange(1, 3600),
-    metavar="SECONDS",
-    default=30,
-    help="Free the job of a worker that is silent this long. [default: 30]",
-)
-@click.option("--until-idle", is_flag=True, help="Exit once no job is waiting or running.")
-def worker(
-    models: tuple[str, ...],
-    allow: tuple[str, ...],
-    share: tuple[str, ...],
-    env_file: Path | None,
-    threads: int | None,
-    queues: tuple[str, ...],
-    patience: int,
-    until_idle: bool,
-) -> None:
-    """Run scans and recomputations from the queue in the PostgreSQL store.
-
-    A job can reach, load and read only what --allow, --model and --share name.
-    """
-    with ExitStack() as stack:
-        store, queue = stack.enter_context(_opened())
-        _, queue_of_pulse = stack.enter_context(_opened())
-
-        from sakshi.adapters.exact import recorded_name
-        from sakshi.adapters.fleet.permits import Permits
-        from sakshi.adapters.fleet.pulse import Pulse
-        from sakshi.adapters.fleet.site import Site
-        from sakshi.adapters.fleet.worker import Worker
-        from sakshi.adapters.keys import signing_key
-        from sakshi.adapters.targets.credentials import environment
-
-        if not (models or allow):
-            raise UsageError("This worker could do no job. Give it a --model, or --allow a target.")
-        permits, loaded = Permits(allow, share, environment(env_file)), {}
-        for name in models:
-            from sakshi.adapters.models.local import load_model
-
-            model = stack.enter_context(load_model(name, threads=threads, progress=note))
-            loaded[recorded_name(name)] = model
-        note(f"Signing as {bytes(signing_key().verify_key).hex()}, in {store.database.name}")
-        pulse = Pulse(queue_of_pulse, patience, note)
-        site = Site(store, queue, permits, loaded, note)
-        signal = Worker(site, pulse, queues).work(until_idle=until_idle)
-    sys.exit(128 + signal if signal else 0)
 
 
 @click.group()
@@ -148,7 +74,7 @@ def submit_scan(
 
     With --wait it writes the results and receipt to --out, and exits as `scan` does.
     """
-    with _opened() as (store, shared):
+    with opened_queue() as (store, shared):
         from sakshi.adapters.fleet.submit import scan_input
         from sakshi.adapters.scan.config import Overrides, find_config, load_config, overridden
         from sakshi.adapters.scan.publish import check_out
@@ -190,7 +116,7 @@ def submit_recompute(
     as_json: bool,
 ) -> None:
     """Queue `verify --recompute` of each stored run or receipt, and print the jobs' numbers."""
-    with _opened() as (store, shared):
+    with opened_queue() as (store, shared):
         from sakshi.adapters.demands import demands_of
         from sakshi.adapters.fleet.submit import recompute_input
 
@@ -213,7 +139,7 @@ def jobs() -> None:
 @output.as_json
 def list_jobs(numbers: tuple[int, ...], as_json: bool) -> None:
     """Show these jobs, or all of them."""
-    with _opened() as (_, queue):
+    with opened_queue() as (_, queue):
         _show(queue.statuses(numbers), as_json)
 
 
@@ -227,7 +153,7 @@ def wait_for_jobs(numbers: tuple[int, ...], timeout: int | None, as_json: bool) 
     Exits 1 if a scan failed or evidence was rejected, else 2 if a job could not run, else 3 if one
     has no conclusion, was cancelled or has not ended, and else 0.
     """
-    with _opened() as (_, queue):
+    with opened_queue() as (_, queue):
         if not (found := [status.id for status in queue.statuses(numbers)]):
             raise UsageError("There are no jobs to wait for. `sakshi submit` adds some.")
         _conclude(_awaited(queue, found, timeout), as_json)
@@ -238,7 +164,7 @@ def wait_for_jobs(numbers: tuple[int, ...], timeout: int | None, as_json: bool) 
 @output.as_json
 def fetch_job(number: int, out: Path, as_json: bool) -> None:
     """Write the results and the receipt of a scan that has ended. Exits as `scan` does."""
-    with _opened() as (store, queue):
+    with opened_queue() as (store, queue):
         from sakshi.adapters.cli.scan_text import summary
         from sakshi.adapters.scan.results import EXIT_CODES
 
@@ -253,7 +179,7 @@ def fetch_job(number: int, out: Path, as_json: bool) -> None:
 @output.as_json
 def cancel_jobs(numbers: tuple[int, ...], as_json: bool) -> None:
     """Cancel these jobs. A running scan stops within seconds, and keeps what it has found."""
-    with _opened() as (_, queue):
+    with opened_queue() as (_, queue):
         for status in queue.statuses(numbers):
             queue.cancel(status.id)
         _show(queue.statuses(numbers), as_json)
@@ -262,12 +188,12 @@ def cancel_jobs(numbers: tuple[int, ...], as_json: bool) -> None:
 @jobs.command("clear")
 def clear_jobs() -> None:
     """Delete every job that has ended. Runs stay, but a scan's files can no longer be fetched."""
-    with _opened() as (_, queue):
+    with opened_queue() as (_, queue):
         note(f"Deleted {counted(queue.clear(), 'job')}.")
 
 
 @contextmanager
-def _opened() -> Iterator[tuple["PostgresStore", "Queue"]]:
+def opened_queue() -> Iterator[tuple["PostgresStore", "Queue"]]:
     from sakshi.adapters.home import store_url
 
     if (url := store_url()) is None:

@@ -1,0 +1,85 @@
+"""`sakshi worker`."""
+
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from sakshi.adapters.cli.jobs import opened_queue, queue_name
+from sakshi.adapters.cli.output import PATH, note
+from sakshi.pipeline.errors import UsageError
+
+
+@click.command()
+@click.option("--model", "models", multiple=True, metavar="M", help="Keep loaded. Repeatable.")
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="ORIGIN[=VARIABLE,...]",
+    help="An origin that scans may reach, and the keys that may be sent there. Repeatable.",
+)
+@click.option(
+    "--share",
+    multiple=True,
+    metavar="VARIABLE",
+    help="A variable that submitters may learn, such as a planted test secret. Repeatable.",
+)
+@click.option("--env-file", type=PATH, help="KEY=VALUE lines. The real environment wins.")
+@click.option("--threads", type=click.IntRange(1, 256), help="Threads to run the models on.")
+@click.option(
+    "--queue",
+    "queues",
+    type=queue_name,
+    metavar="NAME",
+    multiple=True,
+    default=["default"],
+    help="Repeatable. [default: default]",
+)
+@click.option(
+    "--patience",
+    type=click.IntRange(1, 3600),
+    metavar="SECONDS",
+    default=30,
+    help="Free the job of a worker that is silent this long. [default: 30]",
+)
+@click.option("--until-idle", is_flag=True, help="Exit once no job is waiting or running.")
+def worker(
+    models: tuple[str, ...],
+    allow: tuple[str, ...],
+    share: tuple[str, ...],
+    env_file: Path | None,
+    threads: int | None,
+    queues: tuple[str, ...],
+    patience: int,
+    until_idle: bool,
+) -> None:
+    """Run scans and recomputations from the queue in the PostgreSQL store.
+
+    A job can reach, load and read only what --allow, --model and --share name.
+    """
+    with ExitStack() as stack:
+        store, queue = stack.enter_context(opened_queue())
+        _, queue_of_pulse = stack.enter_context(opened_queue())
+
+        from sakshi.adapters.exact import recorded_name
+        from sakshi.adapters.fleet.permits import Permits
+        from sakshi.adapters.fleet.pulse import Pulse
+        from sakshi.adapters.fleet.site import Site
+        from sakshi.adapters.fleet.worker import Worker
+        from sakshi.adapters.keys import signing_key
+        from sakshi.adapters.targets.credentials import environment
+
+        if not (models or allow):
+            raise UsageError("This worker could do no job. Give it a --model, or --allow a target.")
+        permits, loaded = Permits(allow, share, environment(env_file)), {}
+        for name in models:
+            from sakshi.adapters.models.local import load_model
+
+            model = stack.enter_context(load_model(name, threads=threads, progress=note))
+            loaded[recorded_name(name)] = model
+        note(f"Signing as {bytes(signing_key().verify_key).hex()}, in {store.database.name}")
+        pulse = Pulse(queue_of_pulse, patience, note)
+        site = Site(store, queue, permits, loaded, note)
+        signal = Worker(site, pulse, queues).work(until_idle=until_idle)
+    sys.exit(128 + signal if signal else 0)
