@@ -40,6 +40,8 @@ bench: .venv/peers .tools/garak/installed .tools/memory/installed ## Time sakshi
 	$(BIN)/python -m bench.proxy
 	$(BIN)/python -m bench.reason .tools/memory/node_modules/.bin/mcp-server-memory
 	$(BIN)/python -m bench.contradictions
+	$(BIN)/python -m bench.floors
+	$(BIN)/python -m bench.everything
 	$(BIN)/python -m bench.reports
 	$(BIN)/python -m bench.audit
 	$(BIN)/python -m bench.store
