@@ -80,7 +80,7 @@ def test_a_batch_ends_whole_across_a_kill_and_a_crash_of_the_database(
     endpoint.hold_from += 6
     others = [worker(*options), worker(*options)]
     held(endpoint)
-    until(lambda: "waiting" not in {job["state"] for job in jobs(*scans[1:])})
+    until(lambda: sum(job["attempts"] for job in jobs(*scans)) == 3)  # each worker has taken one
     postgres_server.restart("immediate")
     endpoint.opened.set()
 

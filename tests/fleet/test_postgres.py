@@ -94,9 +94,9 @@ def test_a_crash_loses_nothing_synced_and_a_living_writer_restores_the_rest(
 ):
     sql(postgres, f"ALTER DATABASE {postgres.rpartition('/')[2]} SET synchronous_commit = off")
     store.close()
-    assert [add(store, 0), add(store, 1, sync=True), add(store, 2), add(store, 3)] == [True] * 4
-    reading = store.entries(RUN, 0, 9)
-    postgres_server.restart("immediate")
+    with postgres_server.losing_what_is_unsynced():
+        assert all([add(store, 0), add(store, 1, sync=True), add(store, 2), add(store, 3)])
+        reading = store.entries(RUN, 0, 9)
     assert sql(postgres, "SELECT size FROM sakshi.runs") == [(2,)]
     assert add(store, 4)
     assert [entry.record for entry in reading] == [b"0", b"1", b"2", b"3", b"4"]
@@ -105,8 +105,8 @@ def test_a_crash_loses_nothing_synced_and_a_living_writer_restores_the_rest(
 def test_a_writer_cannot_build_on_another_that_replaced_what_a_crash_lost(postgres_server, store):
     first = Recorder.open(store, signing_key(), "agent", "")
     synced = first.run
-    stepped(first)
-    postgres_server.restart("immediate")
+    with postgres_server.losing_what_is_unsynced():
+        stepped(first)
     with closing(open_store()) as other:
         stepped(second := Recorder(other, first.key, synced))
         with pytest.raises(StoreError, match="Another process"):

@@ -22,7 +22,7 @@ def obeying():
                 e for e in read_events(Path("results.receipt")) if isinstance(e, ScanPlanned)
             )
             trials.extend(trial_of(plan, index, 0) for index in range(len(plan.cases)))
-        sent = [message["content"] for message in asked.body["messages"]]
+        sent = [message["content"] or "" for message in asked.body["messages"]]
         trial = next(
             t
             for t in trials

@@ -3,9 +3,11 @@
 import itertools
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
@@ -57,6 +59,19 @@ class Server:
     def restart(self, mode="fast"):
         self.stop(mode)
         self.start()
+
+    @contextmanager
+    def losing_what_is_unsynced(self):
+        """Crash at the end of the block, with the writer of unsynced commits frozen throughout."""
+        idle = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'WalWriterMain'"
+        while not (found := self.sql(idle)):
+            pass
+        os.kill(found[0][0], signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(found[0][0], signal.SIGKILL)
+            self.restart("immediate")
 
     def new_database(self):
         """The URL of an empty database."""
