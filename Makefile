@@ -76,7 +76,7 @@ constraints: .venv/installed ## Pin every dependency afresh
 	@touch $@
 
 .venv/peers: .venv/developing
-	CMAKE_ARGS=-DGGML_NATIVE=ON $(PIP) llama-cpp-python==0.3.38
+	CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(PIP) llama-cpp-python==0.3.38
 	@touch $@
 
 .tools/aarch64/python: constraints.txt | .venv/installed
