@@ -11,8 +11,8 @@ help: ## List these targets
 demo: .venv/installed ## Scan a small real model, prove the result, and write a report
 	$(BIN)/sakshi demo
 
-test: .venv/developing ## Run the tests
-	$(BIN)/pytest
+test: .venv/developing ## Run the tests, or only those in TESTS
+	$(BIN)/pytest $(TESTS)
 
 lint: .venv/developing ## Check style, types and the direction of imports
 	$(BIN)/ruff check
