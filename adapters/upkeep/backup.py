@@ -10,15 +10,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 from nacl.signing import SigningKey
-from returns.result import Failure
 
 from sakshi.adapters import ledger
+from sakshi.adapters.sources import read_intact
 from sakshi.adapters.upkeep.forget import empty_vault
 from sakshi.adapters.upkeep.notes import Erasures, by_run, first_kept, notes_so_far, without
 from sakshi.adapters.upkeep.transfer import commits
-from sakshi.pipeline.errors import StoreError, UsageError
+from sakshi.pipeline.errors import EvidenceError, StoreError, UsageError
 from sakshi.pipeline.events import LedgerErased
-from sakshi.pipeline.examine import examine
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.protocol import LEDGER, Commit, Store
 from sakshi.pipeline.store.record import Entry
@@ -128,9 +127,10 @@ def _problem(store: Store, name: bytes) -> str | None:
     )
     if (stored := store.head(name)) is None:
         return f"{called} cannot be read."
-    examined = examine(source)
-    if isinstance(examined, Failure):
-        return f"{called} does not verify. {examined.failure().problem}"
-    if is_run and examined.unwrap().life.id != name:
+    try:
+        intact = read_intact(source, called)
+    except EvidenceError as error:
+        return str(error)
+    if is_run and intact.life.id != name:
         return f"{called} does not verify: another run is stored under its id."
     return None
