@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from nacl.signing import SigningKey
 
 from sakshi.adapters.audit.checkpoints import caught_up, checkpoint_of, read_ledger
-from sakshi.adapters.audit.reading import LEDGER_FILE, MAX_RUNS, digest_of, receipt_name
+from sakshi.adapters.audit.reading import LEDGER_FILE, MAX_RUNS, chunks_of, digest_of, receipt_name
 from sakshi.adapters.demands import demands_of
 from sakshi.adapters.endorse import read_receipt_file
 from sakshi.adapters.files import write_file
@@ -140,4 +140,4 @@ def _add(bundle: ZipFile, part: Path, name: str, chunks: Iterable[bytes]) -> tup
 
 def _chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
-        yield from iter(partial(file.read, 1 << 20), b"")
+        yield from chunks_of(file)

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from io import BufferedReader
 from pathlib import Path
@@ -53,9 +53,13 @@ def receipt_name(run: bytes) -> str:
     return f"receipts/{run.hex()}.receipt"
 
 
+def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(partial(file.read, 1 << 20), b"")
+
+
 def digest_of(file: IO[bytes]) -> bytes:
     hasher = blake3()
-    while chunk := file.read(1 << 20):
+    for chunk in chunks_of(file):
         hasher.update(chunk)
     return hasher.digest()
 
