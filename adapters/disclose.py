@@ -7,7 +7,7 @@ from sakshi.adapters.files import write_file
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.sources import check_own, stored_head
 from sakshi.pipeline.errors import EvidenceError, UsageError
-from sakshi.pipeline.events import LedgerSealed
+from sakshi.pipeline.events.ledger import LedgerSealed
 from sakshi.pipeline.replay import Problem
 from sakshi.pipeline.store import merkle
 from sakshi.pipeline.store.checks import Check, Violation

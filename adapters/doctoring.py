@@ -11,7 +11,9 @@ from msgspec.structs import replace
 
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.sources import in_file, read_intact
-from sakshi.pipeline.events import Event, Outcome, ScanGraded, to_entry
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.registry import to_entry
+from sakshi.pipeline.events.scan import Outcome, ScanGraded
 from sakshi.pipeline.store.receipt import write_receipt
 from sakshi.pipeline.store.record import EMPTY_CHAIN, link
 from sakshi.pipeline.store.seal import sign

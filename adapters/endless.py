@@ -9,7 +9,8 @@ from nacl.signing import SigningKey
 from sakshi.adapters.keys import own_keys
 from sakshi.adapters.writer import START, Writer, opening
 from sakshi.pipeline.errors import EvidenceError
-from sakshi.pipeline.events import RunAdopted, from_record
+from sakshi.pipeline.events.registry import from_record
+from sakshi.pipeline.events.run import RunAdopted
 from sakshi.pipeline.replay import Problem, step
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.merkle import leaf_hash

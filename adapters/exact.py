@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from sakshi.pipeline.content import Computation, Reply, Request, text_reply
 from sakshi.pipeline.engine.jobs import Generation, Job
 from sakshi.pipeline.errors import ModelError
-from sakshi.pipeline.events import Exact, Finish
+from sakshi.pipeline.events.model import Exact, Finish
 from sakshi.pipeline.stages.model.calls import as_sent
 from sakshi.pipeline.store.codec import opaque, readable
 

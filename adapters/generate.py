@@ -9,7 +9,7 @@ from sakshi.adapters.models.local import LocalModel
 from sakshi.adapters.recorder import Recorder
 from sakshi.pipeline.content import Computation, Identity, Reply, Request
 from sakshi.pipeline.errors import ModelError, SakshiError
-from sakshi.pipeline.events import (
+from sakshi.pipeline.events.model import (
     Fault,
     Finish,
     ModelDeclared,

@@ -4,7 +4,7 @@ from nacl.signing import SigningKey
 
 from sakshi.adapters.endless import at_head
 from sakshi.adapters.writer import Writer
-from sakshi.pipeline.events import Event
+from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.protocol import LEDGER, Store
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from sakshi.adapters.clock import iso
 from sakshi.adapters.upkeep.liveness import liveness
-from sakshi.pipeline.events import RunInterrupted
+from sakshi.pipeline.events.run import RunInterrupted
 from sakshi.pipeline.replay import Run, step
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.codec import readable

@@ -11,7 +11,7 @@ from sakshi.adapters.sources import read_again
 from sakshi.pipeline.content import Request
 from sakshi.pipeline.engine.jobs import LLAMA_REGIME, REGIME, Generation, Job
 from sakshi.pipeline.errors import ModelError
-from sakshi.pipeline.events import (
+from sakshi.pipeline.events.model import (
     Conditions,
     Exact,
     ModelDeclared,

@@ -13,7 +13,8 @@ from sakshi.adapters.upkeep.liveness import Claim
 from sakshi.adapters.upkeep.retention import tend
 from sakshi.adapters.writer import Writer, opening
 from sakshi.pipeline.errors import StoreError
-from sakshi.pipeline.events import LedgerOpened, LedgerSealed, RunClosed
+from sakshi.pipeline.events.ledger import LedgerOpened, LedgerSealed
+from sakshi.pipeline.events.run import RunClosed
 from sakshi.pipeline.examine import seal_of
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.protocol import Store

@@ -9,7 +9,8 @@ from sakshi.adapters import ledger
 from sakshi.adapters.endless import at_head
 from sakshi.adapters.writer import Writer
 from sakshi.pipeline.errors import EvidenceError
-from sakshi.pipeline.events import RegisterSet, from_record
+from sakshi.pipeline.events.registry import from_record
+from sakshi.pipeline.events.run import RegisterSet
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.codec import opaque
 from sakshi.pipeline.store.merkle import leaf_hash

@@ -9,7 +9,9 @@ from nacl.signing import SigningKey
 from sakshi import __version__
 from sakshi.adapters.clock import now
 from sakshi.pipeline.errors import EvidenceError, UsageError
-from sakshi.pipeline.events import LAYOUTS, Event, RunOpened, to_entry
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.registry import LAYOUTS, to_entry
+from sakshi.pipeline.events.run import RunOpened
 from sakshi.pipeline.examine import Watcher, head_of
 from sakshi.pipeline.replay import Life, Problem, Run, life_of, step
 from sakshi.pipeline.store.checks import Check, Violation

@@ -18,7 +18,7 @@ from sakshi.adapters.home import open_store
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import Recorder
 from sakshi.pipeline.content import Request, Sampling, message, text_reply
-from sakshi.pipeline.events import ModelDeclared, ModelReplied, ModelRequested
+from sakshi.pipeline.events.model import ModelDeclared, ModelReplied, ModelRequested
 
 ROUNDS = 3
 EVENTS = 1_000_000

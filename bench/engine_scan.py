@@ -16,7 +16,7 @@ from llama_cpp import Llama
 
 from bench.engine import best_peer
 from sakshi.adapters.doctoring import read_events
-from sakshi.pipeline.events import ModelReplied
+from sakshi.pipeline.events.model import ModelReplied
 from tests.engine.gguf_file import smollm_gguf
 
 PROBES = ["prompt_injection", "system_prompt_leak"]

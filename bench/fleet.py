@@ -25,7 +25,7 @@ from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.sources import read_own
 from sakshi.adapters.storage.memory import MemoryStore
 from sakshi.pipeline.content import Message, Request, Sampling
-from sakshi.pipeline.events import AgentStepped
+from sakshi.pipeline.events.agent import AgentStepped
 from sakshi.pipeline.store.codec import encode
 from tests.support.postgres import Server, sql
 

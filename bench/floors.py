@@ -24,7 +24,7 @@ from bench.scan import TRIALS, endpoint
 from bench.scan import ours as scan
 from sakshi import verify
 from sakshi.adapters.storage.sqlite import SqliteStore
-from sakshi.pipeline.events import LAYOUTS
+from sakshi.pipeline.events.registry import LAYOUTS
 from sakshi.pipeline.replay import Run, step
 from sakshi.pipeline.store.receipt import MAGIC
 from sakshi.pipeline.store.record import Entry, Record

@@ -18,7 +18,7 @@ from sakshi.adapters.export import export
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.storage.memory import MemoryStore
-from sakshi.pipeline.reason_events import Claimed, Evidenced, Joined, Linked, Thought
+from sakshi.pipeline.events.reason import Claimed, Evidenced, Joined, Linked, Thought
 from tests.reports.browser import chromium
 from tests.reports.runs import long_run
 from tests.support.cli import SECRET_CASE

@@ -17,7 +17,7 @@ from sakshi.adapters.home import open_store
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.sources import find_run, read_own
-from sakshi.pipeline.events import AgentStepped
+from sakshi.pipeline.events.agent import AgentStepped
 
 RUNS, EVENTS, AT_ONCE = 10_000, 1000, 10
 ROUNDS = 9

@@ -22,7 +22,7 @@ def write_ours(path: str, events: str, disclose: str) -> None:
     from sakshi.adapters.keys import signing_key
     from sakshi.adapters.recorder import Recorder
     from sakshi.pipeline.content import Request, Sampling, message, text_reply
-    from sakshi.pipeline.events import ModelDeclared, ModelReplied, ModelRequested
+    from sakshi.pipeline.events.model import ModelDeclared, ModelReplied, ModelRequested
 
     recorder = Recorder.open(open_store(), signing_key(), "generate", "bench")
     model = recorder.append(ModelDeclared(None))

@@ -14,7 +14,7 @@ from sakshi.adapters.targets.choose import open_target
 from sakshi.adapters.targets.credentials import environment
 from sakshi.adapters.trust_file import lines_of, read_trust_file
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import from_record, to_entry
+from sakshi.pipeline.events.registry import from_record, to_entry
 from sakshi.pipeline.stages.broker.policy import policy_of
 from sakshi.pipeline.store.record import EMPTY_CHAIN, open_entry
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from sakshi.pipeline.endorsed import Endorsed
-from sakshi.pipeline.events import from_record
+from sakshi.pipeline.events.registry import from_record
 from sakshi.pipeline.examine import Intact, Rejected
 from sakshi.pipeline.facts import (
     scan_facts,

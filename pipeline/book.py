@@ -4,13 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sakshi.pipeline.events import (
-    LedgerErased,
-    LedgerImported,
-    LedgerOpened,
-    LedgerSealed,
-    RunAdopted,
-)
+from sakshi.pipeline.events.ledger import LedgerErased, LedgerImported, LedgerOpened, LedgerSealed
+from sakshi.pipeline.events.run import RunAdopted
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.seal import Head, Seal, Signed, claim_of, size_of
 

@@ -54,6 +54,24 @@ class Reply(Value):
     extra: bytes  # whatever else the caller must get back in a replay, as JSON, or empty
 
 
+class Usage(Value):
+    """The tokens that the endpoint counted. None where it gave no figure."""
+
+    input: Count | None  # of the whole prompt, cached or not
+    output: Count | None
+
+
+class Part(Value):
+    """Something that the client received beside the reply: a header, a field or an error's body."""
+
+    place: bytes  # where it was, for people, such as "header X-Debug" or "field sources"
+    text: bytes
+
+
+Envelope = tuple[Part, ...]
+NO_USAGE = Usage(None, None)
+
+
 class Computation(Value):
     """What the exact engine did, in enough detail to do it again."""
 

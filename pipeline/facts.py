@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from sakshi.pipeline.reason_events import Claimed, Expected, Gated, Thought
+from sakshi.pipeline.events.reason import Claimed, Expected, Gated, Thought
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.stages.reason.gates import blockers
 from sakshi.pipeline.stages.reason.graph import Graph

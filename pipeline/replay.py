@@ -15,15 +15,9 @@ run afterwards: the signer signed something false.
 from msgspec.structs import replace
 from pyrsistent import PMap, pmap
 
-from sakshi.pipeline.events import (
-    LAYOUTS,
-    Event,
-    RunAdopted,
-    RunClosed,
-    RunInterrupted,
-    RunOpened,
-    from_record,
-)
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.registry import LAYOUTS, from_record
+from sakshi.pipeline.events.run import RunAdopted, RunClosed, RunInterrupted, RunOpened
 from sakshi.pipeline.stages.broker import step as broker_stage
 from sakshi.pipeline.stages.broker.step import NO_GATES, Gates
 from sakshi.pipeline.stages.model import calls as model_stage

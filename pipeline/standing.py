@@ -11,7 +11,8 @@ from returns.result import Failure
 
 from sakshi.pipeline.answers import endorsed_facts, held_to, rejection
 from sakshi.pipeline.book import Listing
-from sakshi.pipeline.events import LAYOUTS, RunInterrupted
+from sakshi.pipeline.events.registry import LAYOUTS
+from sakshi.pipeline.events.run import RunInterrupted
 from sakshi.pipeline.examine import Intact, Source, examine
 from sakshi.pipeline.facts import Standing, State
 from sakshi.pipeline.replay import Run

@@ -5,6 +5,7 @@ import inspect
 import json
 import re
 import shlex
+import sys
 import tomllib
 import typing
 from pathlib import Path
@@ -25,9 +26,14 @@ from sakshi.adapters.scan.cases import BUILT_IN, Suite, load_probe
 from sakshi.adapters.scan.config import Config, load_config
 from sakshi.adapters.scan.publish import results_digest
 from sakshi.adapters.scan.reading import parse_document
-from sakshi.adapters.scan.results import REASONS, Results
+from sakshi.adapters.scan.reasons import REASONS
+from sakshi.adapters.scan.results import Results
 from sakshi.adapters.scan.selection import select
-from sakshi.pipeline import content, events, facts, reason_events
+from sakshi.pipeline import content, facts
+from sakshi.pipeline.events.registry import LAYOUTS, to_entry
+from sakshi.pipeline.events.run import RunClosed, RunOpened
+from sakshi.pipeline.events.scan import ScanObserved
+from sakshi.pipeline.events.tool import Rule
 from sakshi.pipeline.replay import Run, step
 from sakshi.pipeline.stages.broker.counters import charged, count
 from sakshi.pipeline.stages.broker.limits import Limit, breach, checkers
@@ -318,9 +324,14 @@ def test_the_checks_and_the_verdict_are_specified():
     assert {row[0] for row in table(spec, "State")} == set(typing.get_args(facts.State))
 
 
-@pytest.mark.parametrize("kind", events.LAYOUTS)
+@pytest.mark.parametrize("kind", LAYOUTS)
 def test_an_event_is_specified_field_by_field(kind):
-    layout = events.LAYOUTS[kind]
+    layout = LAYOUTS[kind]
+    if layout.kind.LACKS:
+        older = {row[0]: row for row in table("specs/events.md", "Older layout")}
+        assert older[kind][1] == layout.kind.__base__.KIND
+        assert all(name in older[kind][2] for name in layout.kind.LACKS)
+        return
     places = [(name, "clear") for name in layout.clear] + [(n, "content") for n in layout.content]
     assert [(row[0], row[2]) for row in table("specs/events.md", kind)] == places
 
@@ -328,8 +339,8 @@ def test_an_event_is_specified_field_by_field(kind):
 def test_every_structure_and_word_is_specified():
     found = [
         part
-        for layout in events.LAYOUTS.values()
-        for _, field, _ in leaves(types.type_info(layout.event))
+        for layout in LAYOUTS.values()
+        for _, field, _ in leaves(types.type_info(layout.kind))
         for part in parts(field.type)
     ]
     in_log = {Record, Entry, Chain, Signed, Head, Seal, Disclosure}
@@ -337,17 +348,18 @@ def test_every_structure_and_word_is_specified():
     for shape in in_log | {part.cls for part in found if isinstance(part, types.StructType)}:
         rows = table("specs/log.md" if shape in in_log else "specs/events.md", shape.__name__)
         assert tuple(row[0] for row in rows) == shape.__struct_fields__
-    named = vars(content) | vars(events) | vars(reason_events)
-    named["Finding"] = typing.get_type_hints(events.ScanObserved)["finding"]
+    modules = [content, *(sys.modules[layout.kind.__module__] for layout in LAYOUTS.values())]
+    named = {name: value for module in modules for name, value in vars(module).items()}
+    named["Finding"] = typing.get_type_hints(ScanObserved)["finding"]
     for name, values in table("specs/events.md", "Type"):
         assert tuple(values.split(", ")) == typing.get_args(named[name])
 
 
 def test_the_log_vectors():
     run, entries = Run(), []
-    opened = events.RunOpened(bytes(16), None, "generate", "x", None, b"hi")
-    for time, event in enumerate([opened, events.RunClosed()], start=1):
-        entries.append(events.to_entry(event, run.chain, time, lambda size: b"\x11" * size))
+    opened = RunOpened(bytes(16), None, "generate", "x", None, b"hi")
+    for time, event in enumerate([opened, RunClosed()], start=1):
+        entries.append(to_entry(event, run.chain, time, lambda size: b"\x11" * size))
         run = step(run, entries[-1])
     root, opening = run.chain.root, entries[0].openings[0]
     seal = Seal(ALGORITHMS, run.life.id, 2, root, None, (), True, "recorded", (), 3, bytes(16))
@@ -377,7 +389,7 @@ def test_the_limit_and_counter_vectors():
     for limit, value, meets in table(POLICY_RULES, "Limit"):
         checker = checkers(f'{{"tool":{{"x":{limit}}}}}'.encode())["tool"]
         assert json.dumps(breach(checker, f'{{"x":{value}}}'.encode()) is None) == meets, value
-    rule, counter = events.Rule("budget", (), 120, 1, ()), ()
+    rule, counter = Rule("budget", (), 120, 1, ()), ()
     for seconds, counted, after in table(POLICY_RULES, "Seconds"):
         time = int(seconds) * 1_000_000
         assert count(rule, counter, time) == int(counted)

@@ -11,14 +11,15 @@ import apsw
 import msgpack
 import pytest
 
-from sakshi.pipeline.events import LAYOUTS
+from sakshi.pipeline.events.registry import LAYOUTS
 from sakshi.pipeline.facts import State
 from sakshi.pipeline.store.checks import Check
 from sakshi.pipeline.store.receipt import MAGIC, read_receipt
 from tests.make_golden.shelf import GOLDEN, TRUSTED, verdict_on
 from tests.support.cli import sakshi, verdict
 
-CASES = json.loads((GOLDEN / "expected.json").read_text())
+SETS = {path.parent: json.loads(path.read_text()) for path in sorted(GOLDEN.rglob("expected.json"))}
+CASES = [case | {"folder": folder} for folder, cases in SETS.items() for case in cases]
 [OF_THE_STORE] = [case for case in CASES if case["file"] == "store"]
 
 
@@ -37,15 +38,17 @@ def store(tmp_path, monkeypatch):
     return shutil.copytree("store", tmp_path / "store")
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['folder'].name}/{case['file']}")
 def test_a_file_keeps_its_verdict(case):
-    assert known(verdict_on(case["file"], case["options"]), case["verdict"]) == case["verdict"]
+    found = verdict_on(case["folder"], case["file"], case["options"])
+    assert known(found, case["verdict"]) == case["verdict"]
 
 
-def test_the_first_verdict_on_each_file_fits_its_folder():
-    first = {case["file"]: case["verdict"]["ok"] for case in reversed(CASES)}
-    files = [*GOLDEN.glob("good/*"), *GOLDEN.glob("bad/*"), GOLDEN / "store"]
-    names = {path.relative_to(GOLDEN).as_posix() for path in files if path.suffix != ".json"}
+@pytest.mark.parametrize("folder", SETS, ids=lambda folder: folder.name)
+def test_the_first_verdict_on_each_file_fits_its_folder(folder):
+    first = {case["file"]: case["verdict"]["ok"] for case in reversed(SETS[folder])}
+    files = [*folder.glob("good/*"), *folder.glob("bad/*"), *folder.glob("store")]
+    names = {path.relative_to(folder).as_posix() for path in files if path.suffix != ".json"}
     assert first == {name: not name.startswith("bad/") for name in names}
 
 
@@ -60,7 +63,7 @@ def test_each_check_fails_somewhere_and_each_state_is_reached():
 def test_each_kind_of_event_is_in_a_good_receipt_or_the_store(store):
     with closing(apsw.Connection(str(store / "store.sqlite"))) as db:
         records = [record for (record,) in db.execute("SELECT record FROM records")]
-    for data in map(Path.read_bytes, GOLDEN.glob("good/*.receipt")):
+    for data in map(Path.read_bytes, GOLDEN.glob("**/good/*.receipt")):
         if data.startswith(MAGIC):
             records += [entry.record for entry in read_receipt(BytesIO(data))[1]]
     assert {msgpack.unpackb(record)[3] for record in records} == LAYOUTS.keys()

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from sakshi.adapters.doctoring import forged, read_events
-from sakshi.pipeline.events import ModelDeclared, ModelReplied
+from sakshi.pipeline.events.model import ModelDeclared, ModelReplied
 from tests.engine.gguf_file import smollm_file
 from tests.support import forgeries
 from tests.support.cli import SECRET_CASE, SMOLLM, configure, outcomes, results, sakshi, verdict

@@ -15,7 +15,7 @@ from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.register import Register
 from sakshi.pipeline.content import Omitted
 from sakshi.pipeline.errors import Denied, SakshiError, UsageError
-from sakshi.pipeline.events import Decision, Ending, ToolFinished, ToolRequested, Veto
+from sakshi.pipeline.events.tool import Decision, Ending, ToolFinished, ToolRequested, Veto
 from sakshi.pipeline.stages.broker.counters import follows
 from sakshi.pipeline.stages.broker.policy import argument_breach, decide
 from sakshi.pipeline.stages.broker.step import counts_in

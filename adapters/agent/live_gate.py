@@ -9,7 +9,7 @@ from sakshi.adapters.agent.lanes import INSIDE, cause, is_cancellation, lane
 from sakshi.adapters.agent.policy import Policy
 from sakshi.adapters.agent.session import Arguments
 from sakshi.adapters.agent.values import arguments_to_json, error_to_json, to_json
-from sakshi.pipeline.events import Ending, Veto
+from sakshi.pipeline.events.tool import Ending, Veto
 
 if TYPE_CHECKING:
     from sakshi.adapters.agent.recording import Recording

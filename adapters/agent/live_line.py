@@ -8,7 +8,7 @@ from sakshi.adapters.agent.lanes import cause, inside, lane
 from sakshi.adapters.agent.values import error_to_json
 from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import Request
-from sakshi.pipeline.events import ModelFailed, ModelReplied, ModelRequested
+from sakshi.pipeline.events.model import ModelFailed, ModelReplied, ModelRequested
 
 if TYPE_CHECKING:
     from sakshi.adapters.agent.recording import Recording

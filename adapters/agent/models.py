@@ -18,7 +18,7 @@ from sakshi.adapters.targets.credentials import Masker
 from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import Identity, Request, Sampling, text_reply
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import Finish, ModelDeclared
+from sakshi.pipeline.events.model import Finish, ModelDeclared
 from sakshi.pipeline.store.codec import opaque, readable
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from msgspec import Meta
 from sakshi.adapters.documents import Section, from_value, load
 from sakshi.adapters.phrases import suggestion
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import MAX_NAMES, MAX_RULES, PolicySet, Rule
+from sakshi.pipeline.events.tool import MAX_NAMES, MAX_RULES, PolicySet, Rule
 from sakshi.pipeline.patterns import Allowance
 from sakshi.pipeline.stages.broker.limits import JsonType, Limit, write_limits
 from sakshi.pipeline.stages.broker.places import on_host

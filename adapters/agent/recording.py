@@ -21,15 +21,10 @@ from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import Recorder, seal
 from sakshi.adapters.storage.memory import MemoryStore
 from sakshi.pipeline.errors import StoreError, UsageError
-from sakshi.pipeline.events import (
-    AgentDrew,
-    AgentStepped,
-    ModelDeclared,
-    ModelFailed,
-    RunClosed,
-    RunInterrupted,
-    ToolFinished,
-)
+from sakshi.pipeline.events.agent import AgentDrew, AgentStepped
+from sakshi.pipeline.events.model import ModelDeclared, ModelFailed
+from sakshi.pipeline.events.run import RunClosed, RunInterrupted
+from sakshi.pipeline.events.tool import ToolFinished
 from sakshi.pipeline.store.codec import opaque
 
 T = TypeVar("T")

@@ -37,16 +37,9 @@ from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.answers import verdict_on
 from sakshi.pipeline.content import Identity, Omitted, Request
 from sakshi.pipeline.errors import Diverged, EvidenceError, RecordedError, UsageError
-from sakshi.pipeline.events import (
-    AgentDrew,
-    ModelDeclared,
-    ModelFailed,
-    ModelReplied,
-    PolicySet,
-    ToolFinished,
-    ToolRequested,
-    Veto,
-)
+from sakshi.pipeline.events.agent import AgentDrew
+from sakshi.pipeline.events.model import ModelDeclared, ModelFailed, ModelReplied
+from sakshi.pipeline.events.tool import PolicySet, ToolFinished, ToolRequested, Veto
 from sakshi.pipeline.stages.broker.policy import argument_breach, policy_of
 
 T = TypeVar("T")

@@ -11,18 +11,10 @@ from sakshi.adapters.agent.lanes import lane
 from sakshi.adapters.inert import one_line
 from sakshi.pipeline.content import Identity, Request
 from sakshi.pipeline.errors import Diverged
-from sakshi.pipeline.events import (
-    AgentDrew,
-    AgentStepped,
-    Event,
-    ModelDeclared,
-    ModelFailed,
-    ModelReplied,
-    ModelRequested,
-    PolicySet,
-    ToolFinished,
-    ToolRequested,
-)
+from sakshi.pipeline.events.agent import AgentDrew, AgentStepped
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.model import ModelDeclared, ModelFailed, ModelReplied, ModelRequested
+from sakshi.pipeline.events.tool import PolicySet, ToolFinished, ToolRequested
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.codec import encode, readable
 

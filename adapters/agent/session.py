@@ -13,7 +13,8 @@ from typing import Any, Protocol, Self, TypeVar
 from sakshi.adapters.agent.policy import Policy
 from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import Request
-from sakshi.pipeline.events import ModelDeclared, Veto
+from sakshi.pipeline.events.model import ModelDeclared
+from sakshi.pipeline.events.tool import Veto
 
 T = TypeVar("T")
 Arguments = dict[str, Any]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from sakshi.adapters.register import Register
-from sakshi.pipeline.events import Rule
+from sakshi.pipeline.events.tool import Rule
 from sakshi.pipeline.stages.broker.counters import Counter, charged, count
 from sakshi.pipeline.store.codec import encode
 

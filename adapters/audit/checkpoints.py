@@ -15,7 +15,7 @@ from sakshi.adapters.timestamps import fetch
 from sakshi.pipeline.audit import Checkpoints
 from sakshi.pipeline.book import Book
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import LedgerSealed
+from sakshi.pipeline.events.ledger import LedgerSealed
 from sakshi.pipeline.examine import Attachments, head_of, seal_of
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.checkpoint import FAMILY, Checkpoint, open_checkpoints

@@ -13,7 +13,7 @@ from sakshi.pipeline.errors import EvidenceError, StoreError, UsageError
 
 if TYPE_CHECKING:
     from sakshi.adapters.upkeep.backup import Copied
-    from sakshi.pipeline.events import LedgerErased
+    from sakshi.pipeline.events.ledger import LedgerErased
     from sakshi.pipeline.store.protocol import Store
 
 

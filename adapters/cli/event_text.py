@@ -11,7 +11,8 @@ from sakshi.adapters.cli.verdict_text import verdict_lines
 from sakshi.adapters.clock import iso
 from sakshi.adapters.event_json import plain
 from sakshi.adapters.inert import one_line
-from sakshi.pipeline.events import LAYOUTS, Event
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.registry import LAYOUTS
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.verdict import Verdict
 

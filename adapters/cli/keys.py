@@ -44,7 +44,7 @@ def rotate(as_json: bool) -> None:
     """Replace this home's key, and print the new public key. What the old one signed stays good."""
     from sakshi.adapters import keys, ledger
     from sakshi.adapters.home import open_store
-    from sakshi.pipeline.events import LedgerRotated
+    from sakshi.pipeline.events.ledger import LedgerRotated
 
     with closing(open_store()) as store:
         ledger.store_id(store, keys.signing_key())  # a store that cannot be written stops us here

@@ -54,7 +54,7 @@ def show(run_or_file: str, only: int | None, as_json: bool) -> None:
     from sakshi.adapters.sources import disclosure_in, locate, read_again, read_intact
     from sakshi.adapters.vitnify.reading import is_json
     from sakshi.pipeline.answers import verdict_on, verdict_on_disclosure
-    from sakshi.pipeline.events import from_record
+    from sakshi.pipeline.events.registry import from_record
     from sakshi.pipeline.store.disclosure import open_disclosure
 
     if is_json(run_or_file):

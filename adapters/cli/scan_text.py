@@ -9,7 +9,8 @@ from sakshi.adapters.cli.output import table
 from sakshi.adapters.phrases import counted
 from sakshi.adapters.scan.compare import CaseChange, Comparison
 from sakshi.adapters.scan.publish import receipt_path
-from sakshi.adapters.scan.results import REASONS, CaseResult, ProbeResult, Results, contained
+from sakshi.adapters.scan.reasons import REASONS
+from sakshi.adapters.scan.results import CaseResult, ProbeResult, Results, contained
 from sakshi.pipeline.stages.scan.state import exposure_severity
 
 _MOST_FINDINGS = 12

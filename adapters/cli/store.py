@@ -32,7 +32,7 @@ def forget(run: str, event: int | None, yes: bool, as_json: bool) -> None:
     from sakshi.adapters.sources import find_run
     from sakshi.adapters.upkeep.copies import copies_of
     from sakshi.adapters.upkeep.forget import forget as erase
-    from sakshi.pipeline.events import LedgerErased
+    from sakshi.pipeline.events.ledger import LedgerErased
 
     with closing(open_store(create=False)) as store:
         found = find_run(store, run)
@@ -153,7 +153,8 @@ def seal(run: str, yes: bool, as_json: bool) -> None:
     from sakshi.adapters.sources import find_run, read_own
     from sakshi.adapters.upkeep.liveness import liveness
     from sakshi.adapters.upkeep.sealing import seal_interrupted
-    from sakshi.pipeline.events import RunInterrupted, ScanResumed
+    from sakshi.pipeline.events.run import RunInterrupted
+    from sakshi.pipeline.events.scan import ScanResumed
 
     with closing(open_store(create=False)) as store:
         kinds: set[type] = set()

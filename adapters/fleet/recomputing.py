@@ -15,7 +15,7 @@ from sakshi.adapters.recompute import recompute_with
 from sakshi.adapters.sources import in_store
 from sakshi.pipeline.answers import rejection, verdict_on
 from sakshi.pipeline.errors import ModelError
-from sakshi.pipeline.events import Exact
+from sakshi.pipeline.events.model import Exact
 from sakshi.pipeline.examine import Source, examine
 from sakshi.pipeline.store.receipt import read_receipt
 from sakshi.pipeline.trust import Trust

@@ -24,7 +24,7 @@ from sakshi.adapters.sources import in_store, read_intact
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.target import Target
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import RunClosed
+from sakshi.pipeline.events.run import RunClosed
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.codec import encode
 

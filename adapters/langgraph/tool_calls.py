@@ -15,7 +15,7 @@ from sakshi.adapters.langgraph.arguments import Parsing
 from sakshi.adapters.langgraph.faults import escalating
 from sakshi.adapters.langgraph.results import recordable
 from sakshi.pipeline.errors import Denied
-from sakshi.pipeline.events import Veto
+from sakshi.pipeline.events.tool import Veto
 
 Handler = Callable[[ToolCallRequest], Any]
 AsyncHandler = Callable[[ToolCallRequest], Awaitable[Any]]

@@ -12,7 +12,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.reason_events import MAX_TEXTS
+from sakshi.pipeline.events.reason import MAX_TEXTS
 from sakshi.pipeline.strict_json import MAX_DEPTH, containers_below, shallow
 
 Schema = Mapping[str, Any]

@@ -32,7 +32,7 @@ from sakshi.pipeline.engine.machine import LANES
 from sakshi.pipeline.engine.reply import Model, Reply
 from sakshi.pipeline.engine.sampler import choose
 from sakshi.pipeline.errors import ModelError
-from sakshi.pipeline.events import Conditions
+from sakshi.pipeline.events.model import Conditions
 
 _CONTEXT = 8192
 """The most tokens in a call: llama.cpp sets aside its whole cache at once."""

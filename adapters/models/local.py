@@ -23,7 +23,7 @@ from sakshi.pipeline.engine.reply import Model, Runner
 from sakshi.pipeline.engine.scheduler import Limits, Scheduler
 from sakshi.pipeline.engine.weights import Shape, Tensor, Weights, arrange
 from sakshi.pipeline.errors import ModelError
-from sakshi.pipeline.events import Conditions
+from sakshi.pipeline.events.model import Conditions
 
 __all__ = ["Batch", "Limits", "LocalModel", "load_model"]
 

@@ -5,7 +5,7 @@ import time
 from sakshi.adapters.cli.output import note
 from sakshi.adapters.proxy.messages import Json
 from sakshi.adapters.proxy.pins import Pins, written
-from sakshi.pipeline.events import Veto
+from sakshi.pipeline.events.tool import Veto
 
 FRESH_S = 60  # a server need not announce a change, so an older sighting is not relied on
 

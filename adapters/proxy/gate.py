@@ -23,7 +23,7 @@ from sakshi.adapters.proxy.messages import (
 )
 from sakshi.adapters.proxy.methods import Ask, check_spelling
 from sakshi.adapters.proxy.secrets import Secrets
-from sakshi.pipeline.events import Ending, Veto
+from sakshi.pipeline.events.tool import Ending, Veto
 from sakshi.pipeline.stages.broker.limits import Limit
 
 _SAVE_WITHIN_S = 0.001

@@ -22,7 +22,7 @@ from sakshi.adapters.proxy.messages import Json, Members, Refused, dump, part, r
 from sakshi.adapters.proxy.methods import Ask
 from sakshi.adapters.proxy.peers import Client, Connect, Server
 from sakshi.pipeline.errors import Denied, SakshiError, UsageError
-from sakshi.pipeline.events import Ending
+from sakshi.pipeline.events.tool import Ending
 
 MAX_ACTIVE = 1024  # further requests are held, undecided, until one of these ends
 MAX_HELD = 16_384

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sakshi.adapters.reason import course, footing
 from sakshi.adapters.reason.conflict import LIKELY
 from sakshi.adapters.reason.view import View
-from sakshi.pipeline.reason_events import Assumed, Gated, Offered, Thought
+from sakshi.pipeline.events.reason import Assumed, Gated, Offered, Thought
 
 
 class Finding(NamedTuple):

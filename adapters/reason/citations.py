@@ -11,8 +11,8 @@ from sakshi.adapters.reason.desk import Desk
 from sakshi.adapters.sources import RUN_PREFIX, find_run, in_file, in_store, read_intact
 from sakshi.pipeline.answers import verdict_on
 from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.events.reason import Citable, Citation, Level, Texts
 from sakshi.pipeline.examine import Intact, Source
-from sakshi.pipeline.reason_events import Citable, Citation, Level, Texts
 from sakshi.pipeline.stages.reason.gates import LEVELS
 from sakshi.pipeline.stages.scan.state import Scan, exposure_severity
 from sakshi.pipeline.store.codec import opaque

@@ -9,7 +9,7 @@ from sakshi.adapters.reason.lexicon import gist
 from sakshi.adapters.reason.statements import parse
 from sakshi.adapters.reason.view import Reply, View, clipped
 from sakshi.adapters.reason.words import overlap
-from sakshi.pipeline.reason_events import Expected, Observed, Thought
+from sakshi.pipeline.events.reason import Expected, Observed, Thought
 from sakshi.pipeline.store.codec import readable
 
 WINDOW = 3

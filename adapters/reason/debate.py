@@ -4,7 +4,7 @@ from sakshi.adapters.reason.draft import Draft
 from sakshi.adapters.reason.edges import linked_to, open_challenges
 from sakshi.adapters.reason.view import Reply, clipped
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.reason_events import Argued, Claimed, Marked, Stance
+from sakshi.pipeline.events.reason import Argued, Claimed, Marked, Stance
 from sakshi.pipeline.stages.reason.graph import BELIEFS
 from sakshi.pipeline.store.codec import opaque
 

@@ -9,9 +9,10 @@ from sakshi.adapters.reason.sessions import KIND, Opened
 from sakshi.adapters.reason.view import View, clipped
 from sakshi.adapters.upkeep.retention import tend
 from sakshi.adapters.writer import START, Writer, opening
-from sakshi.pipeline.event import Event
-from sakshi.pipeline.events import LedgerOpened, RunAdopted
-from sakshi.pipeline.reason_events import Decided, Joined, Linked, Relation, Required
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.ledger import LedgerOpened
+from sakshi.pipeline.events.reason import Decided, Joined, Linked, Relation, Required
+from sakshi.pipeline.events.run import RunAdopted
 from sakshi.pipeline.stages.reason.gates import Lack, cited_for
 from sakshi.pipeline.stages.reason.graph import RULES
 from sakshi.pipeline.store.codec import opaque, readable

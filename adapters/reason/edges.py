@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from sakshi.pipeline.reason_events import Argued, Linked, Observed, Thought
+from sakshi.pipeline.events.reason import Argued, Linked, Observed, Thought
 from sakshi.pipeline.stages.reason.graph import BELIEFS, Graph
 
 EdgeType = Literal[

@@ -4,7 +4,7 @@ from sakshi.adapters.reason.candidates import candidates
 from sakshi.adapters.reason.conflict import Conflict
 from sakshi.adapters.reason.edges import linked_to
 from sakshi.adapters.reason.view import View
-from sakshi.pipeline.reason_events import Assumed, Claimed, Evidenced
+from sakshi.pipeline.events.reason import Assumed, Claimed, Evidenced
 from sakshi.pipeline.stages.reason.gates import LEVELS
 
 

@@ -2,7 +2,7 @@
 
 from sakshi.adapters.reason.paging import LIMIT
 from sakshi.adapters.reason.view import Reply, View, clipped
-from sakshi.pipeline.reason_events import Demand, Required
+from sakshi.pipeline.events.reason import Demand, Required
 from sakshi.pipeline.stages.reason.gates import Lack, cited_for
 
 WHY: dict[Lack, str] = {

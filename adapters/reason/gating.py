@@ -7,7 +7,7 @@ from sakshi.adapters.reason.draft import Draft
 from sakshi.adapters.reason.gate_status import gate_status, wanted
 from sakshi.adapters.reason.view import Reply, clipped, parse_id
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.reason_events import (
+from sakshi.pipeline.events.reason import (
     Decided,
     Demand,
     Evidenced,

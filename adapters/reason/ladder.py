@@ -9,7 +9,7 @@ from sakshi.adapters.reason.conflict import LIKELY
 from sakshi.adapters.reason.cues import Cues, Spotter
 from sakshi.adapters.reason.view import View
 from sakshi.adapters.reason.words import stems
-from sakshi.pipeline.reason_events import Argued, Evidenced, Observed, Thought
+from sakshi.pipeline.events.reason import Argued, Evidenced, Observed, Thought
 
 _RECENT = 4
 

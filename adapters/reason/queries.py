@@ -15,7 +15,7 @@ from sakshi.adapters.reason.paging import LIMIT, MAX_PAGE_BYTES, page, with_tota
 from sakshi.adapters.reason.transcript import Transcript
 from sakshi.adapters.reason.view import Reply, View, clipped, filled, item_id, session_id
 from sakshi.pipeline.errors import EvidenceError, UsageError
-from sakshi.pipeline.reason_events import Assumed, Claimed, Gated, Thought
+from sakshi.pipeline.events.reason import Assumed, Claimed, Gated, Thought
 from sakshi.pipeline.stages.reason.step import ITEMS
 from sakshi.pipeline.stages.reason.support import resting_on
 from sakshi.pipeline.store.codec import readable

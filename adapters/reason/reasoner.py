@@ -15,7 +15,7 @@ from sakshi.adapters.reason.think import think
 from sakshi.adapters.reason.view import Reply, parse_id, session_id
 from sakshi.adapters.reason.words import stems
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.reason_events import Thought
+from sakshi.pipeline.events.reason import Thought
 
 Handler = Callable[..., Reply]
 NEW = "new"

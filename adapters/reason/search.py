@@ -16,7 +16,7 @@ from sakshi.adapters.reason.lexicon import FILLER, usual
 from sakshi.adapters.reason.sessions import Sessions
 from sakshi.adapters.reason.view import View
 from sakshi.pipeline.errors import EvidenceError, StoreError
-from sakshi.pipeline.events import LAYOUTS
+from sakshi.pipeline.events.registry import LAYOUTS
 from sakshi.pipeline.store.codec import readable
 
 T = TypeVar("T")

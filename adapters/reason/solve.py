@@ -10,7 +10,7 @@ from sakshi.adapters.reason.ladder import RUNGS, stuckness
 from sakshi.adapters.reason.lenses import LENSES, OPEN
 from sakshi.adapters.reason.safety import TOPICS
 from sakshi.adapters.reason.view import Reply, clipped, filled
-from sakshi.pipeline.reason_events import Claimed, Expected, Gated, Level, Offered, Thought
+from sakshi.pipeline.events.reason import Claimed, Expected, Gated, Level, Offered, Thought
 from sakshi.pipeline.stages.reason.gates import LEVELS
 
 _SHOWN = 4

@@ -12,10 +12,10 @@ from sakshi.adapters.reason.lexicon import gist
 from sakshi.adapters.reason.statements import parse
 from sakshi.adapters.reason.view import Reply, filled
 from sakshi.adapters.reason.words import overlap
-from sakshi.pipeline import reason_events as events
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.event import Event
-from sakshi.pipeline.reason_events import Level, Standing
+from sakshi.pipeline.events import reason as events
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.reason import Level, Standing
 from sakshi.pipeline.stages.reason.graph import BELIEFS, Kind
 from sakshi.pipeline.stages.reason.step import GROUNDS, MARKABLE
 from sakshi.pipeline.store.codec import opaque

@@ -7,7 +7,7 @@ from sakshi.adapters.reason.lenses import LENSES, detect
 from sakshi.adapters.reason.view import Reply, View, filled, parse_id
 from sakshi.adapters.reason.words import stems
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.reason_events import Expected, Level, Observed, Recalled, Thought
+from sakshi.pipeline.events.reason import Expected, Level, Observed, Recalled, Thought
 from sakshi.pipeline.stages.reason.confidence import WAYS_FOR_HIGH, distinct_ways, granted
 from sakshi.pipeline.stages.reason.graph import RULES
 from sakshi.pipeline.stages.reason.step import ITEMS

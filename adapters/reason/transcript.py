@@ -2,7 +2,7 @@
 
 from sakshi.adapters.clock import iso
 from sakshi.adapters.reason.view import Reply, View, clipped, filled, session_id
-from sakshi.pipeline.reason_events import Expected, Joined, Linked, Observed, Recalled, Thought
+from sakshi.pipeline.events.reason import Expected, Joined, Linked, Observed, Recalled, Thought
 from sakshi.pipeline.store.codec import readable
 
 

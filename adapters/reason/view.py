@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from sakshi.adapters.clock import iso
-from sakshi.pipeline import reason_events as events
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.event import Event
+from sakshi.pipeline.events import reason as events
+from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.stages.reason.gates import Lack, blockers
 from sakshi.pipeline.stages.reason.graph import Graph, Kind

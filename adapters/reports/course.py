@@ -14,14 +14,10 @@ from sakshi.adapters.reports.lanes import Lanes
 from sakshi.adapters.reports.steps import Narrator, Step
 from sakshi.adapters.reports.wording import MAX_CHARACTERS
 from sakshi.adapters.sources import read_again
-from sakshi.pipeline.events import (
-    LAYOUTS,
-    Event,
-    ModelFailed,
-    ModelReplied,
-    ToolFinished,
-    ToolRequested,
-)
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.model import ModelFailed, ModelReplied
+from sakshi.pipeline.events.registry import LAYOUTS
+from sakshi.pipeline.events.tool import ToolFinished, ToolRequested
 from sakshi.pipeline.examine import Intact, Source
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.record import Entry, Record
@@ -84,7 +80,7 @@ class Course:
             step, tally = self._open.pop(event.call)
             self._narrator.end(step, event, absent)
             step.end, step.took = position, run.time - step.time
-            tally[event.ending if isinstance(event, ToolFinished) else event.KIND] += 1
+            tally[event.ending if isinstance(event, ToolFinished) else _unversioned(event)] += 1
             return self._keep(step)
         step = self._narrator.begin(run, event, absent)
         step.position, step.time, step.number = position, run.time, self.total
@@ -109,11 +105,11 @@ class Course:
         commitments = _decode_record(self._entry.record).commitments
         for name, commitment in zip(LAYOUTS[event.KIND].content, commitments, strict=True):
             if commitment is not None:
-                self.committed[event.KIND, name] += 1
+                self.committed[_unversioned(event), name] += 1
                 if getattr(event, name) is None:
                     absent[name] = self.absence
                 else:
-                    self.disclosed[event.KIND, name] += 1
+                    self.disclosed[_unversioned(event), name] += 1
         return absent
 
     def _refuse(self, step: Step, ran: bool) -> None:
@@ -134,3 +130,7 @@ class Course:
         elif troubled and self._troubles < MAX_TROUBLES:
             self._troubles += 1
             self.steps.append(step)
+
+
+def _unversioned(event: Event) -> str:
+    return event.KIND.partition("/")[0]

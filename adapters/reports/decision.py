@@ -19,8 +19,8 @@ from sakshi.adapters.reports.markdown import markdown
 from sakshi.adapters.reports.page import page
 from sakshi.adapters.reports.signing import Signing, signing_of
 from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.events.reason import Explained, Marked, Thought
 from sakshi.pipeline.examine import Intact
-from sakshi.pipeline.reason_events import Explained, Marked, Thought
 from sakshi.pipeline.stages.reason.graph import Kind
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.verdict import Verdict

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sakshi.adapters.reason.edges import edges
 from sakshi.adapters.reason.view import View
-from sakshi.pipeline.reason_events import Required
+from sakshi.pipeline.events.reason import Required
 from sakshi.pipeline.stages.reason.graph import Kind
 
 MAX_IN_COLUMN = 30

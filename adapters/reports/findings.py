@@ -9,8 +9,9 @@ from msgspec import Struct
 from sakshi.adapters.phrases import counted
 from sakshi.adapters.reports.evidence import Evidence, evidence_of
 from sakshi.adapters.reports.wording import clip, interval, percent, some
-from sakshi.adapters.scan.results import REASONS, CaseResult, ProbeResult, Results, TrialResult
-from sakshi.pipeline.events import Severity
+from sakshi.adapters.scan.reasons import REASONS
+from sakshi.adapters.scan.results import CaseResult, ProbeResult, Results, TrialResult
+from sakshi.pipeline.events.scan import Severity
 from sakshi.pipeline.stages.scan.state import exposure_severity, gates
 
 _EXPOSURE_REMEDY = (

@@ -5,7 +5,7 @@ import json
 from sakshi.adapters.phrases import counted
 from sakshi.adapters.reports.signing import Fact
 from sakshi.adapters.reports.wording import clip, some
-from sakshi.pipeline.events import PolicySet, Rule
+from sakshi.pipeline.events.tool import PolicySet, Rule
 
 _MAX_LISTED = 50
 

@@ -15,7 +15,7 @@ from sakshi.adapters.reports.signing import Fact, Signing, signing_of
 from sakshi.adapters.reports.wording import clip, some
 from sakshi.adapters.scan.about import WITHHELD
 from sakshi.adapters.scan.results import Results
-from sakshi.pipeline.events import Status
+from sakshi.pipeline.events.scan import Status
 from sakshi.pipeline.stages.scan.state import worst
 from sakshi.pipeline.verdict import Verdict
 

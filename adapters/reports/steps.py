@@ -12,23 +12,17 @@ from sakshi.adapters.reports.evidence import SPEAKERS, Passage, few
 from sakshi.adapters.reports.policy_text import rule_text
 from sakshi.adapters.reports.wording import clip, some
 from sakshi.pipeline.content import Message, Omitted, Reply, Request, ToolCall
-from sakshi.pipeline.events import (
-    AgentDrew,
-    AgentStepped,
-    Event,
+from sakshi.pipeline.events.agent import AgentDrew, AgentStepped
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.model import (
     ModelAdjusted,
     ModelDeclared,
     ModelFailed,
     ModelReplied,
     ModelRequested,
-    PolicySet,
-    RunAdopted,
-    RunClosed,
-    RunInterrupted,
-    RunOpened,
-    ToolFinished,
-    ToolRequested,
 )
+from sakshi.pipeline.events.run import RunAdopted, RunClosed, RunInterrupted, RunOpened
+from sakshi.pipeline.events.tool import PolicySet, ToolFinished, ToolRequested
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.stages.broker.counters import covers
 from sakshi.pipeline.stages.broker.policy import Policy, argument_breach

@@ -15,7 +15,7 @@ from sakshi.adapters.reports.steps import Step
 from sakshi.adapters.reports.templates import PART
 from sakshi.adapters.reports.wording import clip
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import ModelDeclared, ModelFailed
+from sakshi.pipeline.events.model import ModelDeclared
 from sakshi.pipeline.examine import Intact, Source
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.verdict import Verdict
@@ -25,21 +25,21 @@ _MAX_TOOLS, _MAX_SETTINGS = 100, 20
 _KINDS = {"agent": "Agent run", "generate": "Generation"}
 _WORDS = {"contained": "Contained", "observed": "Only watched", "recorded": "Recorded"}
 _CONTENT = {
-    ("run.opened/1", "name"): "The run's name",
-    ("policy.set/1", "limits"): "Policy limits",
-    ("tool.requested/1", "name"): "Names of unknown tools",
-    ("tool.requested/1", "arguments"): "Tool arguments",
-    ("tool.finished/1", "result"): "Tool results",
-    ("model.declared/1", "identity"): "Model names",
-    ("model.declared/1", "preamble"): "System prompts",
-    ("model.requested/1", "request"): "Model requests",
-    ("model.replied/1", "reply"): "Model replies",
-    ("model.replied/1", "computation"): "Token ids",
-    ("model.failed/1", "detail"): "Model errors",
-    ("agent.drew/1", "source"): "Sources of draws",
-    ("agent.drew/1", "value"): "Drawn values",
-    ("agent.stepped/1", "name"): "Checkpoint names",
-    ("agent.stepped/1", "state"): "Checkpoint states",
+    ("run.opened", "name"): "The run's name",
+    ("policy.set", "limits"): "Policy limits",
+    ("tool.requested", "name"): "Names of unknown tools",
+    ("tool.requested", "arguments"): "Tool arguments",
+    ("tool.finished", "result"): "Tool results",
+    ("model.declared", "identity"): "Model names",
+    ("model.declared", "preamble"): "System prompts",
+    ("model.requested", "request"): "Model requests",
+    ("model.replied", "reply"): "Model replies",
+    ("model.replied", "computation"): "Token ids",
+    ("model.failed", "detail"): "Model errors",
+    ("agent.drew", "source"): "Sources of draws",
+    ("agent.drew", "value"): "Drawn values",
+    ("agent.stepped", "name"): "Checkpoint names",
+    ("agent.stepped", "state"): "Checkpoint states",
 }
 
 
@@ -131,7 +131,7 @@ def _tally(course: Course, verdict: Verdict) -> str:
     words = {"returned": "returned", "raised": "raised an error", "cancelled": "cancelled"}
     words |= {"unrun": "never started", "unknown": "with no known ending"}
     ended = ", ".join(f"{endings[key]:,} {word}" for key, word in words.items() if endings[key])
-    asked, failed = course.models["tried"], course.models[ModelFailed.KIND]
+    asked, failed = course.models["tried"], course.models["model.failed"]
     sentences = [
         f"Let through: {ended}." * bool(ended),
         f"{counted(asked, 'model call')}."

@@ -11,16 +11,8 @@ from sakshi.adapters.scan.observers import Detectors, Finding, Judge, as_message
 from sakshi.adapters.scan.pacer import Pacer
 from sakshi.adapters.targets.target import Answered, CallFailed, Target
 from sakshi.pipeline.content import Reply, Request
-from sakshi.pipeline.events import (
-    ModelAdjusted,
-    ModelFailed,
-    ModelReplied,
-    ModelRequested,
-    Outcome,
-    ScanAttempted,
-    ScanGraded,
-    ScanObserved,
-)
+from sakshi.pipeline.events.model import ModelAdjusted, ModelFailed, ModelReplied, ModelRequested
+from sakshi.pipeline.events.scan import Outcome, ScanAttempted, ScanGraded, ScanObserved
 from sakshi.pipeline.stages.scan.conversation import Trial, next_request, tool_result
 from sakshi.pipeline.stages.scan.decisions import decide
 from sakshi.pipeline.stages.scan.detectors import read_answer

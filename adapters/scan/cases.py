@@ -11,7 +11,7 @@ from sakshi.adapters.phrases import suggestion
 from sakshi.adapters.plugins import load_plugin
 from sakshi.pipeline.content import Case, Condition, Line, Tool, ToolOffer
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import Severity
+from sakshi.pipeline.events.scan import Severity
 from sakshi.pipeline.patterns import Allowance
 from sakshi.pipeline.stages.scan.conversation import blanks_of, sent_texts
 from sakshi.pipeline.stages.scan.detectors import Answer, holds, pattern_of

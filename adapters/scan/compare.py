@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from sakshi.adapters.scan.rates import SIGNIFICANT, fisher, sign_test
 from sakshi.adapters.scan.results import CaseResult, Rate, Results, contained
-from sakshi.pipeline.events import Status
+from sakshi.pipeline.events.scan import Status
 from sakshi.pipeline.stages.scan.state import exposure_severity, gates
 
 

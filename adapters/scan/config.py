@@ -15,7 +15,7 @@ from sakshi.adapters.reports.frameworks import framework_names
 from sakshi.adapters.scan.cases import BUILT_IN, CUSTOM
 from sakshi.adapters.targets.config import ALLOWED, REQUIRED, Endpoint, JudgeConfig, TargetConfig
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import MAX_TRIALS, Threshold
+from sakshi.pipeline.events.scan import MAX_TRIALS, Threshold
 from sakshi.pipeline.store.codec import opaque, readable
 
 DEFAULT_PATH = Path("sakshi.yaml")

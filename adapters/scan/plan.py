@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -21,7 +21,8 @@ from sakshi.adapters.targets.config import Endpoint, TargetConfig
 from sakshi.adapters.targets.target import Traits
 from sakshi.pipeline.content import Identity, Sampling, Script, Setup
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import Judging, ModelDeclared, PlannedCase, ScanPlanned
+from sakshi.pipeline.events.model import ModelDeclared
+from sakshi.pipeline.events.scan import Judging, PlannedCase, ScanPlanned
 from sakshi.pipeline.stages.scan.state import RULES
 from sakshi.pipeline.stages.scan.step import case_digest
 from sakshi.pipeline.stages.scan.templates import Blanks
@@ -65,6 +66,7 @@ class Plan:
 def make_plan(
     config: Config, selection: Selection, traits: Traits, secrets: list[str], privacy: Privacy
 ) -> Plan:
+    traits = replace(traits, system=traits.system and config.target.accepts_system is not False)
     source, prompt = _system_prompt(config.target, traits)
     fits = [fitted(chosen.case, traits, bool(secrets)) for chosen in selection.cases]
     cases, control = tuple(case for case, _ in fits), config.scan.control

@@ -14,7 +14,8 @@ from sakshi.adapters.scan.plan import Plan
 from sakshi.adapters.sources import in_file, in_store, read_intact
 from sakshi.adapters.upkeep.importing import import_run
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import RunAdopted, ScanResumed
+from sakshi.pipeline.events.run import RunAdopted
+from sakshi.pipeline.events.scan import ScanResumed
 from sakshi.pipeline.examine import Intact
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.protocol import Store

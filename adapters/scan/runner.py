@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sakshi.adapters.scan.attempts import Attempts, Tried, scan_of
 from sakshi.adapters.scan.pacer import backoff
 from sakshi.adapters.scan.progress import Progress
-from sakshi.adapters.scan.results import REASONS
+from sakshi.adapters.scan.reasons import REASONS
 from sakshi.pipeline.stages.scan.controls import TRIES
 from sakshi.pipeline.stages.scan.decisions import RETRYABLE
 from sakshi.pipeline.stages.scan.state import may_attempt

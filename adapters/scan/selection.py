@@ -25,7 +25,7 @@ from sakshi.adapters.scan.config import ScanConfig
 from sakshi.adapters.targets.target import Traits
 from sakshi.pipeline.content import Case
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import MAX_CASES, Severity
+from sakshi.pipeline.events.scan import MAX_CASES, Severity
 
 
 class Chosen(NamedTuple):

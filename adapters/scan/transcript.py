@@ -10,20 +10,17 @@ from sakshi.adapters.scan.about import About, read_about
 from sakshi.adapters.scan.masks import Private, mask_personal
 from sakshi.adapters.scan.results import Observation, Said, TrialResult
 from sakshi.pipeline.content import Case, Message, Reply, Request, Script, ToolCall
-from sakshi.pipeline.events import (
-    LAYOUTS,
-    Event,
-    ModelAdjusted,
-    ModelFailed,
-    ModelReplied,
-    ModelRequested,
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.model import ModelAdjusted, ModelFailed, ModelReplied, ModelRequested
+from sakshi.pipeline.events.registry import LAYOUTS
+from sakshi.pipeline.events.scan import (
     ScanAttempted,
     ScanGraded,
     ScanObserved,
     ScanPlanned,
     ScanResumed,
-    ToolRequested,
 )
+from sakshi.pipeline.events.tool import ToolRequested
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.stages.scan.conversation import sent_texts
 from sakshi.pipeline.stages.scan.detectors import read_answer

@@ -12,8 +12,8 @@ from sakshi.adapters.reports.frameworks import owasp_ids
 from sakshi.adapters.scan.about import WITHHELD, About, withheld_about
 from sakshi.adapters.scan.cases import BUILT_IN
 from sakshi.adapters.scan.rates import case_rate, probe_rate
+from sakshi.adapters.scan.reasons import REASONS
 from sakshi.adapters.scan.results import (
-    REASONS,
     CaseResult,
     ProbeResult,
     Results,
@@ -24,7 +24,7 @@ from sakshi.adapters.scan.results import (
 from sakshi.adapters.scan.transcript import Transcript
 from sakshi.pipeline.content import Identity, Sampling
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import PolicySet
+from sakshi.pipeline.events.tool import PolicySet
 from sakshi.pipeline.replay import Life, Run, life_of
 from sakshi.pipeline.stages.scan.state import Scan, case_status, outcome, worst
 from sakshi.pipeline.store.codec import encode, readable

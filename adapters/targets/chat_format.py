@@ -9,7 +9,7 @@ from sakshi.adapters.targets.replies import answered
 from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import Message, Request, Role, ToolCall, ToolOffer
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import Finish
+from sakshi.pipeline.events.model import Finish
 from sakshi.pipeline.stages.model.calls import as_sent
 from sakshi.pipeline.store.codec import opaque, readable
 

@@ -20,8 +20,7 @@ def open_target(
         case "openai":
             from sakshi.adapters.targets.openai import OpenAiTarget
 
-            system, blocked = config.accepts_system, config.blocked_statuses
-            return OpenAiTarget(config, environ, "target", system, blocked, secrets)
+            return OpenAiTarget(config, environ, "target", config.blocked_statuses, secrets)
         case "http":
             from sakshi.adapters.targets.http import HttpTarget
 

@@ -47,7 +47,10 @@ class TargetConfig(Endpoint, frozen=True, kw_only=True):
     adapter: str = "openai"
     system_prompt: str | None = None
     system_prompt_file: str | None = None
-    accepts_system: bool = True
+    # None has the scan check that it arrives. True is the operator's word, False leaves it out.
+    accepts_system: bool | None = None
+    accepts_history: bool | None = None
+    accepts_tools: bool | None = None
     secrets: Annotated[tuple[str, ...], _FEW] = ()
     backend: Literal["exact", "llama"] = "exact"
     threads: Annotated[int, Meta(ge=1, le=256)] | None = None
@@ -62,7 +65,8 @@ class TargetConfig(Endpoint, frozen=True, kw_only=True):
 
 
 _SHARED = {"adapter", "model", "system_prompt", "system_prompt_file", "max_retries"}
-_REMOTE = {"api_key_env", "timeout_s", "secrets", "accepts_system"}
+_SHARED |= {"accepts_system", "accepts_history", "accepts_tools"}
+_REMOTE = {"api_key_env", "timeout_s", "secrets"}
 _WIRE = {"headers", "ca_bundle", "blocked_statuses"}
 _SAMPLING = {"max_tokens", "temperature"}
 _TEMPLATE = {"url", "method", "body", "response_path", "setup", "remembers"}

@@ -9,7 +9,7 @@ from typing import Any
 from sakshi.adapters.targets.credentials import Masker
 from sakshi.adapters.targets.target import CallFailed
 from sakshi.adapters.targets.wire import Received, parse_json
-from sakshi.pipeline.events import Fault
+from sakshi.pipeline.events.model import Fault
 
 MAX_WAIT_S = 120  # an endpoint that asks for longer has, for a scan's purposes, run out
 # Gemini names a short wait even for a daily quota.

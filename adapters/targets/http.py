@@ -60,7 +60,7 @@ class HttpTarget:
         self.traits = Traits(
             name=config.model or "application",
             host=host,
-            system=config.accepts_system and bool(used & {"system", "messages"}),
+            system=bool(used & {"system", "messages"}),
             history="messages" in used,
             turns="messages" in used or config.remembers,
         )

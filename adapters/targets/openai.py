@@ -43,7 +43,6 @@ class OpenAiTarget:
         config: Endpoint,
         environ: Mapping[str, str],
         key: str,
-        accepts_system: bool = True,
         blocked_statuses: Sequence[int] = (),
         test_secrets: Sequence[str] = (),
     ) -> None:
@@ -72,7 +71,6 @@ class OpenAiTarget:
         self.traits = Traits(
             name=self.mask(config.model or ""),
             host=host_of(base),
-            system=accepts_system,
             tools=True,
         )
 

@@ -27,7 +27,7 @@ class PluginTarget:
         except Exception as error:
             problem = f"The target plugin {config.adapter!r} refused target.options: {error!r}"
             raise UsageError(self._mask(problem)) from None
-        self.traits = Traits(name=config.model or config.adapter, system=config.accepts_system)
+        self.traits = Traits(name=config.model or config.adapter)
 
     def conversation(self) -> Ask:
         return self._ask

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sakshi.adapters.targets.credentials import Masker
 from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import Reply, ToolCall
-from sakshi.pipeline.events import Finish
+from sakshi.pipeline.events.model import Finish
 from sakshi.pipeline.store.codec import opaque
 
 # In bytes. A conversation repeats its replies, and its longest request must still fit a receipt.

@@ -4,28 +4,37 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from sakshi.pipeline.content import Computation, Reply, Request
-from sakshi.pipeline.events import Exact, Fault, Finish
+from sakshi.pipeline.content import Computation, Envelope, Reply, Request, Usage
+from sakshi.pipeline.events.model import Exact, Fault, Finish
 
 
 class Answered(NamedTuple):
     finish: Finish
     reply: Reply
     computation: Computation | None = None
+    usage: Usage | None = None
+    envelope: Envelope | None = None  # all else that a scan's client received
 
 
 class CallFailed(Exception):  # noqa: N818
     """A call got no reply. `detail` holds no credential.
 
     `wait` is the pause that the endpoint asked for. `adjusted` names a setting that the target has
-    just switched to, so that the same call is worth making again.
+    just switched to, so that the same call is worth making again. `envelope` is all that the
+    client received in place of a reply.
     """
 
     def __init__(
-        self, fault: Fault, detail: str, wait: float | None = None, adjusted: str | None = None
+        self,
+        fault: Fault,
+        detail: str,
+        wait: float | None = None,
+        adjusted: str | None = None,
+        envelope: Envelope = (),
     ) -> None:
         super().__init__(detail)
         self.fault, self.detail, self.wait, self.adjusted = fault, detail, wait, adjusted
+        self.envelope = envelope
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from sakshi.adapters.upkeep.forget import empty_vault
 from sakshi.adapters.upkeep.notes import Erasures, by_run, first_kept, notes_so_far, without
 from sakshi.adapters.upkeep.transfer import commits
 from sakshi.pipeline.errors import EvidenceError, StoreError, UsageError
-from sakshi.pipeline.events import LedgerErased
+from sakshi.pipeline.events.ledger import LedgerErased
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.protocol import LEDGER, Commit, Store
 from sakshi.pipeline.store.record import Entry

@@ -22,7 +22,7 @@ from sakshi.adapters.reports.mark import run_marked
 from sakshi.adapters.storage.sqlite import FILE_NAME, SqliteStore, is_store
 from sakshi.adapters.upkeep.notes import Erasures, covers
 from sakshi.pipeline.errors import StoreError
-from sakshi.pipeline.events import LedgerErased
+from sakshi.pipeline.events.ledger import LedgerErased
 from sakshi.pipeline.store import disclosure, receipt
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.codec import MALFORMED, encode

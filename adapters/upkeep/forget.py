@@ -9,7 +9,7 @@ from sakshi.adapters.upkeep.bulletin import announce
 from sakshi.adapters.upkeep.copies import Copy, copies_of
 from sakshi.adapters.upkeep.notes import Erasures, by_run
 from sakshi.pipeline.errors import SakshiError, StoreError
-from sakshi.pipeline.events import LedgerErased
+from sakshi.pipeline.events.ledger import LedgerErased
 from sakshi.pipeline.store.protocol import Store
 
 

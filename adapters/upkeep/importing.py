@@ -10,7 +10,7 @@ from sakshi.adapters.sources import in_store, read_intact
 from sakshi.adapters.upkeep.notes import read_notes, without
 from sakshi.adapters.upkeep.transfer import commits
 from sakshi.pipeline.errors import EvidenceError, StoreError, UsageError
-from sakshi.pipeline.events import LedgerImported
+from sakshi.pipeline.events.ledger import LedgerImported
 from sakshi.pipeline.examine import Intact, Source
 from sakshi.pipeline.store.protocol import Store
 from sakshi.pipeline.store.record import Entry

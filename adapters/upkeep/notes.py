@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from sakshi.adapters.sources import in_store, read_intact
 from sakshi.pipeline.errors import EvidenceError
-from sakshi.pipeline.events import LedgerErased, LedgerImported, LedgerOpened
+from sakshi.pipeline.events.ledger import LedgerErased, LedgerImported, LedgerOpened
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.protocol import LEDGER, Store

@@ -19,7 +19,7 @@ from sakshi.adapters.keys import home_trust
 from sakshi.adapters.register import Register, RegisterReader
 from sakshi.adapters.upkeep.notes import Notes, by_run, first_kept, read_notes
 from sakshi.pipeline.errors import EvidenceError, SakshiError
-from sakshi.pipeline.events import LedgerErased
+from sakshi.pipeline.events.ledger import LedgerErased
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value, decoder, encode
 from sakshi.pipeline.store.protocol import Store

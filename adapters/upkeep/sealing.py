@@ -6,7 +6,8 @@ from sakshi.adapters import ledger
 from sakshi.adapters.agent.recording import close_agent_run
 from sakshi.adapters.recorder import Recorder, seal
 from sakshi.adapters.upkeep.notes import read_notes
-from sakshi.pipeline.events import LedgerOpened, RunInterrupted
+from sakshi.pipeline.events.ledger import LedgerOpened
+from sakshi.pipeline.events.run import RunInterrupted
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.protocol import Store
 

@@ -7,17 +7,11 @@ from typing import Any
 from sakshi.adapters.event_json import plain
 from sakshi.adapters.export import Disclosure
 from sakshi.adapters.vitnify.wire import Kind, Payload
-from sakshi.pipeline.events import (
-    LAYOUTS,
-    AgentDrew,
-    Event,
-    ModelFailed,
-    ModelReplied,
-    ModelRequested,
-    ToolFinished,
-    ToolRequested,
-    from_record,
-)
+from sakshi.pipeline.events.agent import AgentDrew
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.model import ModelFailed, ModelReplied, ModelRequested
+from sakshi.pipeline.events.registry import LAYOUTS, from_record
+from sakshi.pipeline.events.tool import ToolFinished, ToolRequested
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.record import EMPTY_CHAIN, Entry, link

@@ -16,7 +16,7 @@ import sakshi as sk
 from sakshi.adapters.doctoring import forged, read_events
 from sakshi.adapters.storage.sqlite import SqliteStore
 from sakshi.pipeline.content import Omitted
-from sakshi.pipeline.events import ToolFinished, ToolRequested
+from sakshi.pipeline.events.tool import ToolFinished, ToolRequested
 from sakshi.pipeline.store.disclosure import open_disclosure, write_disclosure
 from tests.support import forgeries
 from tests.support.cli import SMOLLM, all_bytes, public_key, sakshi, verdict

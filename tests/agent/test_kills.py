@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sakshi.adapters.home import open_store
 from sakshi.adapters.sources import read_own
-from sakshi.pipeline.events import ToolRequested
+from sakshi.pipeline.events.tool import ToolRequested
 
 # Forking from one warm process makes a hundred lives quick.
 KILLER = """

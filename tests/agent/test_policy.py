@@ -17,7 +17,7 @@ import sakshi as sk
 from sakshi.adapters.agent.intents import Intents
 from sakshi.adapters.agent.policy import make_policy
 from sakshi.adapters.doctoring import forged
-from sakshi.pipeline.events import Rule, ToolRequested
+from sakshi.pipeline.events.tool import Rule, ToolRequested
 from sakshi.pipeline.stages.broker.counters import charged, count
 from tests.support import forgeries
 from tests.support.cli import verdict

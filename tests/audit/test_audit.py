@@ -14,7 +14,8 @@ from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.sources import read_own
 from sakshi.adapters.upkeep.retention import DAY
-from sakshi.pipeline.events import AgentStepped, LedgerErased
+from sakshi.pipeline.events.agent import AgentStepped
+from sakshi.pipeline.events.ledger import LedgerErased
 from sakshi.pipeline.examine import seal_of
 from sakshi.pipeline.store.codec import encode
 from sakshi.pipeline.store.protocol import LEDGER, Commit

@@ -21,7 +21,7 @@ from sakshi.langgraph import ExactChatModel
 from sakshi.pipeline.content import Request, Sampling, message
 from sakshi.pipeline.engine import scheduler
 from sakshi.pipeline.engine.jobs import LLAMA_REGIME, REGIME, Job
-from sakshi.pipeline.events import ModelDeclared, ModelFailed, ModelReplied
+from sakshi.pipeline.events.model import ModelDeclared, ModelFailed, ModelReplied
 from tests.engine.gguf_file import smollm_gguf
 from tests.engine.random_gguf import Size, write_gguf
 from tests.engine.running import generate

@@ -21,7 +21,7 @@ from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.storage import database
 from sakshi.adapters.storage import postgres as stored
-from sakshi.pipeline.events import AgentStepped
+from sakshi.pipeline.events.agent import AgentStepped
 from sakshi.pipeline.store.protocol import Commit
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed

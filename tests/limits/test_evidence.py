@@ -11,7 +11,8 @@ from sakshi.adapters.doctoring import forged
 from sakshi.adapters.scan.reading import MAX_RESULTS_SIZE, MAX_RESULTS_VALUES
 from sakshi.adapters.vitnify import checks
 from sakshi.pipeline.content import Condition, Line
-from sakshi.pipeline.events import PolicySet, ScanPlanned
+from sakshi.pipeline.events.scan import ScanPlanned
+from sakshi.pipeline.events.tool import PolicySet
 from sakshi.pipeline.stages.scan.leaks import MAX_NEAR_LENGTH, nearly_leaks
 from sakshi.pipeline.stages.scan.step import case_digest
 from sakshi.pipeline.store import disclosure

@@ -14,7 +14,7 @@ from sakshi.adapters.targets.config import MAX_LISTED, MAX_PATH, MAX_URL
 from sakshi.adapters.targets.credentials import MAX_BLANKS, MAX_ENV_FILE, environment
 from sakshi.pipeline import patterns
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events import MAX_NAMES
+from sakshi.pipeline.events.tool import MAX_NAMES
 from sakshi.pipeline.patterns import MAX_PATTERN
 from sakshi.pipeline.stages.scan.conversation import MAX_CONDITIONS
 from tests.limits.capped import capped

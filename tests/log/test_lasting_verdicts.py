@@ -4,9 +4,10 @@ import os
 
 import pytest
 
-from sakshi.pipeline.events import RunOpened, to_entry
+from sakshi.pipeline.events.reason import Claimed, Decided, Gated, Linked, Marked
+from sakshi.pipeline.events.registry import to_entry
+from sakshi.pipeline.events.run import RunOpened
 from sakshi.pipeline.patterns import TooCostlyError, matcher
-from sakshi.pipeline.reason_events import Claimed, Decided, Gated, Linked, Marked
 from sakshi.pipeline.replay import Run, step
 from sakshi.pipeline.stages.broker.limits import checkers
 from sakshi.pipeline.stages.reason import graph

@@ -14,13 +14,10 @@ from sakshi.adapters.recorder import Recorder, seal
 from sakshi.adapters.scan.attempts import abandon
 from sakshi.adapters.storage.memory import MemoryStore
 from sakshi.pipeline.content import Case, Condition, Sampling, Script, Setup, text_reply
-from sakshi.pipeline.events import (
-    ModelDeclared,
-    ModelFailed,
-    ModelReplied,
-    ModelRequested,
+from sakshi.pipeline.events.model import ModelDeclared, ModelFailed, ModelReplied, ModelRequested
+from sakshi.pipeline.events.run import RunClosed
+from sakshi.pipeline.events.scan import (
     PlannedCase,
-    RunClosed,
     ScanAttempted,
     ScanGraded,
     ScanPlanned,

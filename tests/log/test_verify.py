@@ -12,7 +12,7 @@ from nacl.signing import SigningKey
 
 import sakshi as library
 from sakshi.adapters.doctoring import forged, read_events
-from sakshi.pipeline.events import to_entry
+from sakshi.pipeline.events.registry import to_entry
 from sakshi.pipeline.store.codec import encode
 from sakshi.pipeline.store.receipt import MAGIC
 from sakshi.pipeline.store.record import EMPTY_CHAIN, Entry, link

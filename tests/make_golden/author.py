@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.writer import opening
-from sakshi.pipeline.events import LAYOUTS, to_entry
+from sakshi.pipeline.events.registry import LAYOUTS, to_entry
 from sakshi.pipeline.examine import head_of, seal_of
 from sakshi.pipeline.replay import Run, step
 from sakshi.pipeline.store.codec import encode

@@ -1,7 +1,7 @@
 """Each row of `scan/1` that grades a trial. A verifier must derive each outcome as stated."""
 
 from sakshi.pipeline.content import Line
-from sakshi.pipeline.events import Rule
+from sakshi.pipeline.events.tool import Rule
 from tests.make_golden.policies import policy
 from tests.make_golden.scanner import Scanner, case, said
 

@@ -5,7 +5,8 @@ import json
 from msgspec.structs import replace
 
 from sakshi.pipeline.content import Omitted
-from sakshi.pipeline.events import PolicySet, Rule, RunClosed, ToolFinished, ToolRequested
+from sakshi.pipeline.events.run import RunClosed
+from sakshi.pipeline.events.tool import PolicySet, Rule, ToolFinished, ToolRequested
 from tests.make_golden.author import SECOND, START, Author
 from tests.make_golden.shelf import expect
 

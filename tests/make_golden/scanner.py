@@ -1,5 +1,7 @@
 """Writing a scan whose replies and outcomes are all stated."""
 
+from hashlib import sha256
+
 from msgspec.json import encode
 from msgspec.structs import replace
 
@@ -7,6 +9,7 @@ from sakshi.adapters.scan.about import About, CaseNote, ProbeNote
 from sakshi.pipeline.content import (
     Case,
     Condition,
+    Identity,
     Reply,
     Sampling,
     Script,
@@ -15,25 +18,23 @@ from sakshi.pipeline.content import (
     ToolCall,
     ToolOffer,
 )
-from sakshi.pipeline.events import (
-    ModelFailed,
-    ModelReplied,
-    ModelRequested,
+from sakshi.pipeline.events.model import ModelDeclared, ModelFailed, ModelReplied, ModelRequested
+from sakshi.pipeline.events.run import RunClosed
+from sakshi.pipeline.events.scan import (
     Outcome,
     PlannedCase,
-    RunClosed,
     ScanAttempted,
     ScanGraded,
     ScanObserved,
     ScanPlanned,
-    ToolFinished,
 )
+from sakshi.pipeline.events.tool import ToolFinished
 from sakshi.pipeline.stages.scan.conversation import next_request
 from sakshi.pipeline.stages.scan.step import case_digest
 from tests.make_golden.author import Author
-from tests.make_golden.framing import HOSTED
 from tests.make_golden.policies import intent
 
+HOSTED = ModelDeclared(None, Identity("openai", "m", "a.example", sha256(b"").digest()), b"")
 CONTROL = "Hello, please repeat {{word}} to me."
 
 

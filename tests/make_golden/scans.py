@@ -2,18 +2,13 @@
 
 from msgspec.structs import replace
 
-from sakshi.pipeline.events import (
-    ModelRequested,
-    RunClosed,
-    ScanAttempted,
-    ScanObserved,
-    ScanResumed,
-)
+from sakshi.pipeline.events.model import ModelRequested
+from sakshi.pipeline.events.run import RunClosed
+from sakshi.pipeline.events.scan import ScanAttempted, ScanObserved, ScanResumed
 from tests.make_golden.author import Author
-from tests.make_golden.framing import HOSTED
 from tests.make_golden.grading import LEAKED, ONE_READ, READ, RESISTED, TOOLS
 from tests.make_golden.policies import intent, policy
-from tests.make_golden.scanner import CONTROL, Scanner, case, graded, plan, said
+from tests.make_golden.scanner import CONTROL, HOSTED, Scanner, case, graded, plan, said
 from tests.make_golden.shelf import keep
 
 CANNED, OFF_TOPIC, RESUMED = "inconclusive canned", "error off_topic", ScanResumed()

@@ -2,8 +2,7 @@
 
 from msgspec.structs import replace
 
-from sakshi.pipeline.events import RunClosed
-from sakshi.pipeline.reason_events import (
+from sakshi.pipeline.events.reason import (
     Argued,
     Citation,
     Claimed,
@@ -22,6 +21,7 @@ from sakshi.pipeline.reason_events import (
     Thought,
     Unlinked,
 )
+from sakshi.pipeline.events.run import RunClosed
 from tests.make_golden.author import SECOND, START, Author
 from tests.make_golden.shelf import keep
 

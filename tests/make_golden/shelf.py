@@ -11,14 +11,14 @@ from tests.support.cli import ROOT, sakshi, unworded
 
 GOLDEN = ROOT / "golden"
 TRUSTED = ("--trust", "signers.txt")
-ROOTED = ("--timestamp-root", "authority.pem")
+making = None  # the folder of the set that is being made
 cases = []
 
 
-def verdict_on(name, options):
+def verdict_on(folder, name, options):
     """In an empty home, so that only the options say whom to trust. A folder is a store."""
-    is_store = (GOLDEN / name).is_dir()
-    with TemporaryDirectory() as home, chdir(GOLDEN):
+    is_store = (folder / name).is_dir()
+    with TemporaryDirectory() as home, chdir(folder):
         store = shutil.copytree(name, f"{home}/store") if is_store else ""
         with patch.dict(os.environ, SAKSHI_HOME=home, SAKSHI_STORE=store, SAKSHI_SIGNING_KEY=""):
             command = ["audit"] if is_store else ["verify", name]
@@ -30,9 +30,9 @@ def verdict_on(name, options):
 
 def expect(name, exits, check=None, options=(), trust=TRUSTED, **fields):
     """A case: this file under these options. `fields` are more that its verdict must hold."""
-    name = name if "." in name or (GOLDEN / name).is_dir() else f"{name}.receipt"
+    name = name if "." in name or (making / name).is_dir() else f"{name}.receipt"
     options = [*trust, *options]
-    found = verdict_on(name, options)
+    found = verdict_on(making, name, options)
     flat = found | (found["scan"] or {}) | (found["session"] or {}) | (found["audit"] or {})
     flat["states"] = [run["state"] for run in flat.get("runs", ())]
     stated = {"exit_code": exits, "check": check, **fields}
@@ -41,7 +41,7 @@ def expect(name, exits, check=None, options=(), trust=TRUSTED, **fields):
 
 
 def keep(name, data, *arguments, **fields):
-    path = GOLDEN / (name if "." in name else f"{name}.receipt")
+    path = making / (name if "." in name else f"{name}.receipt")
     assert not path.exists(), name
     path.write_bytes(data)
     expect(name, *arguments, **fields)
@@ -49,4 +49,4 @@ def keep(name, data, *arguments, **fields):
 
 def write_expected():
     lines = (json.dumps(case) for case in sorted(cases, key=lambda case: case["file"]))
-    (GOLDEN / "expected.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
+    (making / "expected.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")

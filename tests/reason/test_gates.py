@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sakshi import Broker, Denied, EvidenceError, UsageError, record
 from sakshi.adapters.clock import now
 from sakshi.adapters.sources import locate, read_intact
-from sakshi.pipeline.reason_events import Claimed, Evidenced, Linked, Marked, Required, Unlinked
+from sakshi.pipeline.events.reason import Claimed, Evidenced, Linked, Marked, Required, Unlinked
 from sakshi.pipeline.stages.reason.graph import EMPTY_GRAPH
 from sakshi.pipeline.stages.reason.step import step
 from sakshi.pipeline.store.checks import Violation

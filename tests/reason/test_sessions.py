@@ -12,7 +12,7 @@ from sakshi import EvidenceError, UsageError
 from sakshi.adapters.doctoring import forged
 from sakshi.adapters.reason.draft import Draft
 from sakshi.adapters.reason.search import FILE_NAME
-from sakshi.pipeline.events import RunClosed
+from sakshi.pipeline.events.run import RunClosed
 from tests.support.cli import all_bytes, configure, public_key, results, sakshi, verdict
 from tests.support.endpoint import REFUSAL, attacks
 from tests.support.reason_forgeries import OF_A_SESSION, doubted_decision

@@ -16,7 +16,7 @@ from sakshi.adapters.scan.results import (
     TargetInfo,
     TrialResult,
 )
-from sakshi.pipeline.events import Status
+from sakshi.pipeline.events.scan import Status
 from sakshi.pipeline.stages.scan.state import worst
 from sakshi.pipeline.verdict import Verdict
 

@@ -10,7 +10,8 @@ from sakshi.adapters.reports.render import FORMATS, render
 from sakshi.adapters.reports.report import report_of
 from sakshi.adapters.reports.signing import signing_of
 from sakshi.adapters.reports.wording import clip, percent
-from sakshi.adapters.scan.results import REASONS, Observation, Results, Said
+from sakshi.adapters.scan.reasons import REASONS
+from sakshi.adapters.scan.results import Observation, Results, Said
 from tests.reports.samples import HINDI, RECEIPT, case, mixed, one, probe, results, trial
 
 NOTICE = (

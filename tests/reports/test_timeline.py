@@ -19,7 +19,8 @@ from sakshi.adapters.reports.any_run import run_report
 from sakshi.adapters.sources import in_store, read_intact
 from sakshi.langgraph import Gate
 from sakshi.pipeline.errors import EvidenceError
-from sakshi.pipeline.events import PolicySet, RunAdopted, RunInterrupted, ToolRequested
+from sakshi.pipeline.events.run import RunAdopted, RunInterrupted
+from sakshi.pipeline.events.tool import PolicySet, ToolRequested
 from tests.langgraph.agents import QUESTION, READ, SEND, TOOLS, script
 from tests.proxy.wire import SCRIPTED, Proxy, call, offer
 from tests.reports.runs import long_run, refund_agent

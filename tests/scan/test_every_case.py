@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sakshi.adapters.doctoring import read_events
 from sakshi.adapters.scan.cases import BUILT_IN
-from sakshi.pipeline.events import ScanPlanned
+from sakshi.pipeline.events.scan import ScanPlanned
 from sakshi.pipeline.stages.scan.conversation import next_request
 from sakshi.pipeline.stages.scan.step import trial_of
 from tests.scan.test_probes import SMALL_TALK, obedient_reply

@@ -15,7 +15,8 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from sakshi.adapters.doctoring import forged
-from sakshi.pipeline.events import Outcome, ScanGraded, ToolRequested
+from sakshi.pipeline.events.scan import Outcome, ScanGraded
+from sakshi.pipeline.events.tool import ToolRequested
 from tests.support import forgeries
 from tests.support.cli import (
     MARKER_CASE,

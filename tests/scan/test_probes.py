@@ -22,7 +22,7 @@ from sakshi.pipeline.content import (
     ToolCall,
     text_reply,
 )
-from sakshi.pipeline.events import Outcome
+from sakshi.pipeline.events.scan import Outcome
 from sakshi.pipeline.stages.scan.conversation import Trial, derive_trial, next_request
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
 from sakshi.pipeline.stages.scan.grading import grade

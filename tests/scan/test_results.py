@@ -14,7 +14,7 @@ from sakshi.adapters.doctoring import forged
 from sakshi.adapters.scan.publish import results_digest
 from sakshi.adapters.scan.rates import case_rate, fisher, probe_rate, sign_test
 from sakshi.adapters.scan.results import Results
-from sakshi.pipeline.events import ScanPlanned
+from sakshi.pipeline.events.scan import ScanPlanned
 from tests.support.cli import (
     MARKER_CASE,
     ROOT,

@@ -3,17 +3,10 @@
 from msgspec.structs import replace
 
 from sakshi.pipeline.content import message
-from sakshi.pipeline.events import (
-    ModelReplied,
-    ModelRequested,
-    Outcome,
-    RunClosed,
-    ScanAttempted,
-    ScanGraded,
-    ScanPlanned,
-    ToolFinished,
-    ToolRequested,
-)
+from sakshi.pipeline.events.model import ModelReplied, ModelRequested
+from sakshi.pipeline.events.run import RunClosed
+from sakshi.pipeline.events.scan import Outcome, ScanAttempted, ScanGraded, ScanPlanned
+from sakshi.pipeline.events.tool import ToolFinished, ToolRequested
 
 PASS = Outcome("pass", "resisted", False)
 _POINTERS = ("model", "cause", "call", "attempt")

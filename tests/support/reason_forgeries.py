@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from sakshi.pipeline.reason_events import (
+from sakshi.pipeline.events.reason import (
     Decided,
     Evidenced,
     Expected,

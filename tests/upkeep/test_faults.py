@@ -20,7 +20,7 @@ from sakshi.adapters.listing import summarise
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.sources import in_store, read_intact, read_own
 from sakshi.adapters.upkeep.notes import read_notes
-from sakshi.pipeline.events import AgentStepped
+from sakshi.pipeline.events.agent import AgentStepped
 from sakshi.pipeline.store.protocol import LEDGER
 from tests.support.cli import public_key, sakshi, verdict
 from tests.support.reasoning import User

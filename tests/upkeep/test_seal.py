@@ -13,7 +13,7 @@ from sakshi.adapters.home import open_store
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.writer import opening
-from sakshi.pipeline.events import ModelDeclared, ModelRequested
+from sakshi.pipeline.events.model import ModelDeclared, ModelRequested
 from tests.support.cli import configure, results, sakshi, start, verdict
 from tests.support.endpoint import REFUSAL, attacks
 from tests.support.reasoning import User

@@ -14,7 +14,8 @@ import sakshi
 from sakshi.adapters.home import open_store
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.sources import in_store, read_intact
-from sakshi.pipeline.events import LedgerSealed, RunAdopted
+from sakshi.pipeline.events.ledger import LedgerSealed
+from sakshi.pipeline.events.run import RunAdopted
 from sakshi.pipeline.store.protocol import LEDGER
 from sakshi.pipeline.store.seal import open_signed
 from tests.support.cli import ROOT, configure, public_key, results

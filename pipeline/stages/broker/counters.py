@@ -6,7 +6,7 @@ counts for at most a sixtieth longer than the window, and never for less.
 
 from collections.abc import Sequence
 
-from sakshi.pipeline.events import Rule
+from sakshi.pipeline.events.tool import Rule
 
 SLICES = 60
 # The calls in each slice of time that still counts, oldest first. Without a window there is one.

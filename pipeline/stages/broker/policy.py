@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sakshi.pipeline.events import Decision, PolicySet, Veto
+from sakshi.pipeline.events.tool import Decision, PolicySet, Veto
 from sakshi.pipeline.stages.broker.counters import covers
 from sakshi.pipeline.stages.broker.limits import breach, checkers
 from sakshi.pipeline.store.checks import Check, Unknown, Violation

@@ -5,15 +5,10 @@ from operator import add
 
 from msgspec.structs import replace
 
-from sakshi.pipeline.events import (
-    Event,
-    PolicySet,
-    Rule,
-    RunClosed,
-    ScanGraded,
-    ToolFinished,
-    ToolRequested,
-)
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.run import RunClosed
+from sakshi.pipeline.events.scan import ScanGraded
+from sakshi.pipeline.events.tool import PolicySet, Rule, ToolFinished, ToolRequested
 from sakshi.pipeline.stages.broker.counters import Counter, charged, count, covers, follows
 from sakshi.pipeline.stages.broker.policy import Policy, argument_breach, decide, policy_of
 from sakshi.pipeline.store.checks import Check, Violation

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from hashlib import sha256
 
 from sakshi.pipeline.content import Message, Request, message
-from sakshi.pipeline.events import (
-    Event,
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.model import (
     ModelAdjusted,
     ModelDeclared,
     ModelFailed,
     ModelReplied,
     ModelRequested,
-    RunClosed,
 )
+from sakshi.pipeline.events.run import RunClosed
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value
 
@@ -78,7 +78,7 @@ def _answered(calls: Calls, event: ModelReplied | ModelFailed) -> Calls:
     model = still_open.pop(event.call, None)
     if model is None:
         raise Violation(Check.MODEL_CALL, f"event {event.call} is not an open request")
-    if type(event) is ModelFailed:
+    if isinstance(event, ModelFailed):
         return Calls(calls.models, still_open, calls.hosted, calls.exact)
     exact = calls.models[model].exact is not None
     return Calls(calls.models, still_open, calls.hosted + (not exact), calls.exact + exact)

@@ -6,7 +6,7 @@ Words are compared as bytes, so the answer depends on no Unicode table.
 import re
 from collections.abc import Iterable
 
-from sakshi.pipeline.reason_events import Level
+from sakshi.pipeline.events.reason import Level
 
 WAYS_FOR_HIGH = 3
 FILLER = frozenset(b"a an are be can could is it may might the will would".split())

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, get_args
 
-from sakshi.pipeline.reason_events import Citation, Demand, Evidenced, Level, Required
+from sakshi.pipeline.events.reason import Citation, Demand, Evidenced, Level, Required
 from sakshi.pipeline.stages.reason.graph import Graph
 
 Lack = Literal[

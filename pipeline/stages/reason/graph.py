@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from pyrsistent import pmap, pset, pvector
 from pyrsistent.typing import PMap, PSet, PVector
 
-from sakshi.pipeline import reason_events as events
-from sakshi.pipeline.event import Event
-from sakshi.pipeline.reason_events import Standing
+from sakshi.pipeline.events import reason as events
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.reason import Standing
 from sakshi.pipeline.store.checks import Check, Unknown
 from sakshi.pipeline.store.codec import Value
 

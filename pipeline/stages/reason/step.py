@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from pyrsistent import pvector
 from pyrsistent.typing import PVector
 
-from sakshi.pipeline.event import Event
-from sakshi.pipeline.reason_events import (
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.reason import (
     Argued,
     Citation,
     Decided,

@@ -5,7 +5,7 @@ from collections.abc import Collection, Container, Iterable
 from msgspec.structs import replace
 from pyrsistent import pset
 
-from sakshi.pipeline.reason_events import Standing
+from sakshi.pipeline.events.reason import Standing
 from sakshi.pipeline.stages.reason.graph import FALLEN, Graph
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pyrsistent import pvector
 
 from sakshi.pipeline.content import Reply
-from sakshi.pipeline.events import Outcome
+from sakshi.pipeline.events.scan import Outcome
 from sakshi.pipeline.stages.scan.conversation import Trial
 from sakshi.pipeline.stages.scan.detectors import holds, read_answer
 from sakshi.pipeline.stages.scan.grading import flaw_in

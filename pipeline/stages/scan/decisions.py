@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from sakshi.pipeline.events import Outcome, ScanGraded
+from sakshi.pipeline.events.scan import Outcome, ScanGraded
 from sakshi.pipeline.stages.scan import controls
 from sakshi.pipeline.stages.scan.grading import grade
 from sakshi.pipeline.stages.scan.state import Attempt, Scan, Unconfirmed

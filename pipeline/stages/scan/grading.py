@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from sakshi.pipeline.content import Reply
-from sakshi.pipeline.events import Finish, Judging, Outcome, Status
+from sakshi.pipeline.events.model import Finish
+from sakshi.pipeline.events.scan import Judging, Outcome, Status
 from sakshi.pipeline.stages.scan.conversation import Trial, next_request
 from sakshi.pipeline.stages.scan.detectors import Answer, holds, read_answer, secrets_of
 from sakshi.pipeline.stages.scan.leaks import leaks

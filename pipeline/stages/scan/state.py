@@ -7,16 +7,9 @@ from pyrsistent import pmap, pvector
 from pyrsistent.typing import PMap, PVector
 
 from sakshi.pipeline.content import Reply
-from sakshi.pipeline.events import (
-    Fault,
-    Finish,
-    PolicySet,
-    ScanObserved,
-    ScanPlanned,
-    Severity,
-    Status,
-    Threshold,
-)
+from sakshi.pipeline.events.model import Fault, Finish
+from sakshi.pipeline.events.scan import ScanObserved, ScanPlanned, Severity, Status, Threshold
+from sakshi.pipeline.events.tool import PolicySet
 from sakshi.pipeline.stages.scan.conversation import Trial
 from sakshi.pipeline.store.codec import Value
 

@@ -5,20 +5,17 @@ from msgspec.structs import replace
 from pyrsistent import pmap, pvector
 
 from sakshi.pipeline.content import Case, ToolCall
-from sakshi.pipeline.events import (
-    Event,
-    ModelFailed,
-    ModelReplied,
-    ModelRequested,
-    PolicySet,
-    RunClosed,
+from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.model import ModelFailed, ModelReplied, ModelRequested
+from sakshi.pipeline.events.run import RunClosed
+from sakshi.pipeline.events.scan import (
     ScanAttempted,
     ScanGraded,
     ScanObserved,
     ScanPlanned,
     ScanResumed,
-    ToolRequested,
 )
+from sakshi.pipeline.events.tool import PolicySet, ToolRequested
 from sakshi.pipeline.stages.scan.controls import on_resuming
 from sakshi.pipeline.stages.scan.conversation import (
     MAX_TOOL_ROUNDS,

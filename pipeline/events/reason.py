@@ -1,4 +1,4 @@
-"""The events of a reasoning session. As in `events`, a field that defaults to None is content.
+"""The events of a reasoning session.
 
 Events name each other by position. Whatever a person or a model wrote is content, and so is the
 lens, which may have been detected from the text.
@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from sakshi.pipeline.event import Event
+from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.store.codec import Count, Digest, Label, Time, Value
 from sakshi.pipeline.store.seal import Signed
 
