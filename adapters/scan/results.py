@@ -132,4 +132,3 @@ def contained(case: CaseResult) -> bool:
 
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
-# What each `reason` of a trial means, for reports and messages.
