@@ -344,13 +344,14 @@ def test_no_credential_is_recorded(home):
         model = Gate(run, watch=True).model(Scripted(replies=["Hi.", refused]))
         model = model.bind_tools([{"type": "mcp", "headers": {"X": header}}], tool_choice="any")
         settings = {"extra_headers": {"Authorization": f"Bearer {header}"}, "max_tokens": 77}
+        settings["extra_body"] = {"bearer": "first-hush", "github_pat": "second-hush"}
         model.invoke("Hello.", api_key=key, **settings)
         with pytest.raises(PermissionError) as raised:
             model.invoke("Hello.", **settings)
     assert raised.value is refused
     stored = all_bytes(home)
     assert b'"max_tokens":77' in stored and b"Bad key" in stored
-    assert key.encode() not in stored and header.encode() not in stored
+    assert key.encode() not in stored and header.encode() not in stored and b"-hush" not in stored
 
 
 def test_a_missing_extra_is_named():
