@@ -31,6 +31,7 @@ from sakshi.pipeline.store.checks import Check, Unknown, Violation
 from sakshi.pipeline.store.codec import Value
 from sakshi.pipeline.store.record import EMPTY_CHAIN, Chain, Entry, link
 from sakshi.pipeline.store.seal import check_covers, open_signed
+from sakshi.pipeline.work import FULL_BUDGET, Budget, Meter
 
 # The families of events that each kind of run may hold, beside `run`.
 FAMILIES = {
@@ -89,6 +90,7 @@ class Run(Value):
     event: Event | None = None
     time: int = 0
     graph: Graph = EMPTY_GRAPH
+    budget: Budget = FULL_BUDGET
 
     @property
     def closed(self) -> bool:
@@ -114,6 +116,7 @@ def step(run: Run, entry: Entry) -> Run:
     if run.halted:
         return replace(run, chain=chain)
     position, life, calls, gates, scan = record.position, run.life, run.calls, run.gates, run.scan
+    graph, meter = run.graph, Meter(run.budget, entry)
     try:
         event = from_record(record, entry.openings)
         family = _FAMILY[record.kind]
@@ -121,19 +124,21 @@ def step(run: Run, entry: Entry) -> Run:
             life = _lifecycle(run, event, chain, record.time)
         kind = life.opened.kind
         if kind == "reasoning":
-            graph = reason_stage.step(run.graph, record.time, event)
-            return Run(chain, life, event=event, time=record.time, graph=graph)
-        if family != "tool":
-            calls = model_stage.step(calls, position, event)
-        if family != "model":
-            gates = broker_stage.step(gates, position, record.time, event, kind == "scan")
+            graph = reason_stage.step(graph, record.time, event)
+        else:
+            if family != "tool":
+                calls = model_stage.step(calls, position, event)
+            if family != "model":
+                gates = broker_stage.step(gates, position, record.time, event, kind == "scan")
         if kind == "scan":
             scan = scan_stage.step(scan, position, event)
             if scan and run.scan is None:
                 scan = _with_planned_policy(scan, calls, gates)
     except Violation as violation:
         return replace(run, chain=chain, life=life, halted=Problem.of(violation, position))
-    return Run(chain, life, calls, gates, scan, None, event, record.time)
+    finally:
+        budget = meter.close()
+    return Run(chain, life, calls, gates, scan, None, event, record.time, graph, budget)
 
 
 def _with_planned_policy(scan: Scan, calls: Calls, gates: Gates) -> Scan:
