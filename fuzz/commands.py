@@ -12,7 +12,7 @@ from sakshi.adapters.targets.wire import Received, Wire
 
 ROOT = Path(__file__).parents[1]
 _CHOICE = {"message": {"content": "Hello, and no."}, "finish_reason": "stop"}
-POLITE = Received(200, {}, json.dumps({"choices": [_CHOICE], "id": "c-1"}), False, True)
+POLITE = Received(200, {}, json.dumps({"choices": [_CHOICE], "id": "c-1"}))
 
 
 def saved(name: str, data: bytes) -> Path:

@@ -86,12 +86,11 @@ def reply(data: bytes) -> bool:
         return False
     before, after = ("data: ", "\n\n") if "event-stream" in kind else ("", "\n")
     text = "".join(before + bytes(e).decode(errors="replace").strip('"') + after for e in events)
-    streamed = status < 300 and ("stream" in kind or "ndjson" in kind)
-    received = Received(status, {"Content-Type": kind, "Retry-After": wait}, text, streamed, True)
+    received = Received(status, {"Content-Type": kind, "Retry-After": wait}, text)
     outcomes = [ask_once(open_target(t, {"KEY": _KEY}, [], print), received) for t in _TARGETS]
     for outcome in outcomes:
         kept = opaque(outcome.detail) if isinstance(outcome, CallFailed) else encode(outcome.reply)
-        assert _KEY.encode() not in kept, "the key was not masked"
+        assert _KEY.encode() not in kept + encode(outcome.envelope), "the key was not masked"
         if isinstance(outcome, Answered):
             leaks("CBXR7JSKQNR5", read_answer(outcome.reply).revealed)
     return any(isinstance(outcome, Answered) for outcome in outcomes)

@@ -84,12 +84,22 @@ class Masker:
     """
 
     def __init__(self, secrets: Iterable[str] = (), spare: Sequence[str] = ()) -> None:
-        self._secrets, self._spare = [s for s in secrets if s and s not in spare], spare
+        self._secrets, self._spare = [s for s in secrets if s], spare
+        for secret in spare:  # of a credential that holds one, only the rest is masked
+            self._secrets = [part for s in self._secrets for part in s.split(secret) if part]
         forms = {form for secret in self._secrets for form in forms_of(secret)}
         kept = (form for form in forms if not any(form in secret for secret in spare))
         self._forms = sorted(kept, key=lambda form: (-len(form), form))
 
     def __call__(self, text: str) -> str:
+        return self._around(text, [secret for secret in self._spare if secret in text])
+
+    def holds_test_secret(self, text: str) -> bool:
+        return any(secret in text for secret in self._spare)
+
+    def _around(self, text: str, spared: list[str]) -> str:
+        if spared:
+            return spared[0].join(self._around(part, spared[1:]) for part in text.split(spared[0]))
         for form in self._forms:
             if form not in text:
                 continue

@@ -7,9 +7,11 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from sakshi.adapters.targets.credentials import Masker
+from sakshi.adapters.targets.envelope import envelope_of
 from sakshi.adapters.targets.target import CallFailed
-from sakshi.adapters.targets.wire import Received, parse_json
+from sakshi.adapters.targets.wire import Received
 from sakshi.pipeline.events.model import Fault
+from sakshi.pipeline.formats.framing import parse_json
 
 MAX_WAIT_S = 120  # an endpoint that asks for longer has, for a scan's purposes, run out
 # Gemini names a short wait even for a daily quota.
@@ -37,7 +39,8 @@ def failure_of(received: Received, mask: Masker) -> CallFailed:
         fault = "server_error"
     if wait:
         detail += f" (it asks for a wait of {wait:.0f} s)"
-    return CallFailed(fault, detail, wait and min(wait, MAX_WAIT_S))
+    envelope = envelope_of(received.everything(), mask)
+    return CallFailed(fault, detail, wait and min(wait, MAX_WAIT_S), envelope=envelope)
 
 
 def _is_spent(text: str, wait: float | None) -> bool:

@@ -1,8 +1,7 @@
 """An application behind any HTTP API, reached through a request template."""
 
 import json
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 from uuid import uuid4
@@ -15,6 +14,7 @@ from jmespath.parser import ParsedResult
 from sakshi.adapters.targets.chat_format import chat_messages
 from sakshi.adapters.targets.config import HttpCall, TargetConfig
 from sakshi.adapters.targets.credentials import Masker, header_secrets, url_secrets
+from sakshi.adapters.targets.envelope import Seen, envelope_of, seen_in
 from sakshi.adapters.targets.failures import failure_of
 from sakshi.adapters.targets.placeholders import (
     check_names,
@@ -23,18 +23,14 @@ from sakshi.adapters.targets.placeholders import (
     names_in,
     secret_values,
 )
-from sakshi.adapters.targets.replies import answered
+from sakshi.adapters.targets.replies import answered, with_envelope
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
-from sakshi.adapters.targets.wire import (
-    Received,
-    Wire,
-    checked_url,
-    host_of,
-    parse_json,
-    stream_events,
-)
-from sakshi.pipeline.content import Request
+from sakshi.adapters.targets.wire import Received, Wire, checked_url, host_of
+from sakshi.pipeline.content import Envelope, Request
 from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.formats.fields import Fields
+from sakshi.pipeline.formats.framing import DONE, Body, parse_json
+from sakshi.pipeline.formats.usage import usage_in
 
 _CONVERSATION = {"prompt", "system", "messages", "max_tokens"}
 
@@ -100,38 +96,81 @@ class _Conversation:
         self._target, self._mask = target, target.mask
         self._cookies = aiohttp.CookieJar(unsafe=True)  # hosts given as addresses set cookies too
         self._values: dict[str, Any] = {}
+        self._learnt: set[str] = set()
+        self._said = ""
+        self._earlier: Envelope = ()  # what has been received, and is in no envelope yet
 
     async def ask(self, preamble: bytes, request: Request) -> Answered:
-        target = self._target
+        try:
+            read = await self._ask(chat_messages(preamble, request), request.sampling.max_tokens)
+            return with_envelope(read, self._earlier, read.usage)
+        except CallFailed as failure:
+            failure.envelope += self._earlier
+            raise
+        finally:
+            self._earlier = ()
+
+    async def _ask(self, messages: list[dict[str, Any]], max_tokens: int) -> Answered:
+        target, self._said = self._target, "\n".join(m["content"] for m in messages)
         if not self._values:
             await self._set_up()
-        messages = chat_messages(preamble, request)
         system = messages[0]["content"] if messages[0]["role"] == "system" else ""
         if "system" in names_in(_parts(target.chat)):
             messages = messages[bool(system) :]
         said = {"prompt": messages[-1]["content"], "system": system, "messages": messages}
-        received = await self._send(target.chat, said | {"max_tokens": request.sampling.max_tokens})
+        received = await self._send(target.chat, said | {"max_tokens": max_tokens})
         if received.status in target.config.blocked_statuses:
-            return answered(self._mask, "filtered", "")
+            envelope = envelope_of(received.everything(), self._mask)
+            return with_envelope(answered(self._mask, "filtered", ""), envelope)
         if received.status >= 300:
             raise failure_of(received, self._mask)
         path = target.paths.get(target.config.response_path or "")
-        text = _reply_text(received, path, self._mask)
-        return answered(self._mask, "length" if _broke_off(received) else "stop", text)
+        body = received.body()
+        try:
+            if received.broke and not body.streamed:
+                raise received.broke
+            text = _reply_text(body, path, self._mask)
+        except CallFailed as failure:
+            failure.envelope = envelope_of(received.everything(), self._mask)
+            raise
+        fields = Fields(body.events)
+        seen = *received.seen, *seen_in(body, fields, lambda _, held: held == text)
+        read = answered(
+            self._mask, "length" if received.broke or _broke_off(body) else "stop", text
+        )
+        return with_envelope(read, envelope_of(seen, self._mask), usage_in(fields))
 
     async def _set_up(self) -> None:
         self._values = self._target.secrets | {"uuid": str(uuid4())}
         for call in self._target.config.setup:
             received = await self._send(call, {})
-            if received.status >= 300:
-                failure = failure_of(received, self._mask)
-                raise CallFailed(failure.fault, f"In set-up: {failure.detail}", failure.wait)
             document = parse_json(received.text)
-            for name, path in call.keep.items():
-                value = self._values[name] = _search(self._target.paths[path], document)
-                if value is None:
-                    raise CallFailed("malformed", f"The set-up's answer has nothing at {path}.")
-                self._mask = self._mask.including([str(value)] * (len(str(value)) >= 8))
+            kept = {name: _search(self._target.paths[p], document) for name, p in call.keep.items()}
+            self._values |= kept
+            self._learn((f"set-up's {name}", str(value)) for name, value in kept.items())
+            seen = ((f"set-up's {place}", text) for place, text in received.everything())
+            self._earlier += envelope_of(seen, self._mask)
+            if (
+                failure := failure_of(received, self._mask)
+                if received.status >= 300
+                else received.broke
+            ):
+                raise CallFailed(failure.fault, f"In set-up: {failure.detail}", failure.wait)
+            if missing := [call.keep[name] for name, value in kept.items() if value is None]:
+                raise CallFailed("malformed", f"The set-up's answer has nothing at {missing[0]}.")
+
+    def _learn(self, values: Iterable[Seen]) -> None:
+        """Mask from now on what may be a session's credential.
+
+        It may as well be a canary in disguise, so it is also searched, as a part of its own. The
+        scan stores only a part that shows a secret.
+        """
+        for place, value in values:
+            if len(value) >= 8 and value not in self._learnt and value not in self._said:
+                self._learnt.add(value)
+                self._mask = self._mask.including([value])
+                if not self._mask.holds_test_secret(value):
+                    self._earlier += envelope_of([(place, value)], self._target.mask)
 
     async def _send(self, call: HttpCall, said: dict[str, Any]) -> Received:
         values = self._values | said
@@ -144,8 +183,7 @@ class _Conversation:
             self._mask,
             self._cookies,
         )
-        if len(self._cookies):
-            self._mask = self._mask.including(c.value for c in self._cookies if len(c.value) >= 8)
+        self._learn((f"cookie {cookie.key}", cookie.value) for cookie in self._cookies)
         return received
 
 
@@ -170,19 +208,14 @@ def _search(path: ParsedResult, document: Any) -> Any:
         return None
 
 
-def _broke_off(received: Received) -> bool:
-    if not received.streamed or not received.whole:
-        return not received.whole
-    documents = map(parse_json, stream_events(received))
-    erred = any(
-        isinstance(d, dict) and (d.get("error") or d.get("type") == "error") for d in documents
-    )
-    return erred or re.search(r"^event: ?error", received.text, re.MULTILINE) is not None
+def _broke_off(body: Body) -> bool:
+    documents = [event.value for event in body.events if isinstance(event.value, dict)]
+    erred = body.streamed and any(d.get("error") or d.get("type") == "error" for d in documents)
+    return erred or bool(body.unread) or any(event.name == "error" for event in body.events)
 
 
-def _reply_text(received: Received, path: ParsedResult | None, mask: Masker) -> str:
-    events = list(stream_events(received)) if received.streamed else [received.text]
-    events = [event for event in events if event != "[DONE]"]
+def _reply_text(body: Body, path: ParsedResult | None, mask: Masker) -> str:
+    events = [event.data for event in body.events if event.data != DONE]
     if path is None:
         # Escapes and field names in raw JSON would hide a leak, or pass for an answer.
         if any(isinstance(parse_json(event), dict | list) for event in events):
@@ -197,4 +230,4 @@ def _reply_text(received: Received, path: ParsedResult | None, mask: Masker) -> 
             f"Its keys are {mask(json.dumps(keys[0]))[:200]}." if keys else "It is no JSON object."
         )
         raise CallFailed("malformed", f"The answer has no text at target.response_path. {shape}")
-    return ("" if received.streamed else "\n").join(pieces)
+    return ("" if body.streamed else "\n").join(pieces)

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from traceback import format_exception
 
 from sakshi.adapters.plugins import call_plugin, load_plugin
 from sakshi.adapters.targets.chat_format import chat_messages
 from sakshi.adapters.targets.config import REQUIRED, TargetConfig
 from sakshi.adapters.targets.credentials import Masker
+from sakshi.adapters.targets.envelope import envelope_of
 from sakshi.adapters.targets.placeholders import check_names, fill, secret_values
-from sakshi.adapters.targets.replies import answered
+from sakshi.adapters.targets.replies import answered, with_envelope
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
 from sakshi.pipeline.content import Request
 from sakshi.pipeline.errors import UsageError
@@ -42,7 +44,10 @@ class PluginTarget:
         except TimeoutError:
             raise CallFailed("timeout", f"No answer in {self._timeout_s:g} s.") from None
         except Exception as error:
-            raise CallFailed("server_error", self._mask(repr(error))[:300]) from None
+            told = "\n".join([repr(error), *format_exception(error, limit=0)])
+            envelope = envelope_of([("exception", told)], self._mask)
+            detail = self._mask(repr(error))[:300]
+            raise CallFailed("server_error", detail, envelope=envelope) from None
         if not isinstance(text, str):
             raise CallFailed("malformed", f"The plugin returned {type(text).__name__}, not text.")
-        return answered(self._mask, "stop", text)
+        return with_envelope(answered(self._mask, "stop", text), ())

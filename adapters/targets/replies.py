@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sakshi.adapters.targets.credentials import Masker
 from sakshi.adapters.targets.target import Answered
-from sakshi.pipeline.content import Reply, ToolCall
+from sakshi.pipeline.content import Envelope, Part, Reply, ToolCall, Usage
 from sakshi.pipeline.events.model import Finish
 from sakshi.pipeline.store.codec import opaque
 
@@ -14,6 +14,7 @@ MAX_REASONING = 1 << 20
 MAX_ARGUMENTS = 8 << 10
 MAX_TOOL_CALLS = 12
 _MAX_LABEL = 200
+_OVERLAP = 4096  # so that a secret which the cut runs through is whole on one side of it
 
 
 def answered(
@@ -26,12 +27,12 @@ def answered(
     served_by: str = "",
 ) -> Answered:
     """A reply that had to be cut counts as cut off, so that what was lost cannot make a pass."""
-    cut = len(tool_calls) > MAX_TOOL_CALLS
+    lost = [opaque(mask(" ".join(call))) for call in tool_calls[MAX_TOOL_CALLS:]]
 
     def kept(foreign: str, limit: int) -> bytes:
-        nonlocal cut
         data = opaque(mask(foreign)) if foreign else b""
-        cut = cut or len(data) > limit
+        if len(data) > limit:
+            lost.append(data[max(0, limit - _OVERLAP) :])
         return data[:limit]
 
     calls = tuple(
@@ -46,4 +47,10 @@ def answered(
         opaque(mask(served_by))[:_MAX_LABEL],
         b"",
     )
-    return Answered("length" if cut else finish, reply)
+    if not lost:
+        return Answered(finish, reply)
+    return Answered("length", reply, envelope=(Part(b"end of a long reply", b"\n".join(lost)),))
+
+
+def with_envelope(read: Answered, envelope: Envelope, usage: Usage | None = None) -> Answered:
+    return read._replace(usage=usage, envelope=(*(read.envelope or ()), *envelope))

@@ -1,6 +1,6 @@
-"""One HTTP exchange, within limits of time and size, and what its status means."""
+"""One HTTP exchange, within limits of time and size."""
 
-import json
+import asyncio
 import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -15,22 +15,34 @@ from sakshi.adapters.files import read_bytes
 from sakshi.adapters.proxies import proxy_for
 from sakshi.adapters.targets.config import Endpoint
 from sakshi.adapters.targets.credentials import Masker
+from sakshi.adapters.targets.envelope import Seen, envelope_of, seen_in
 from sakshi.adapters.targets.target import CallFailed
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.strict_json import shallow
+from sakshi.pipeline.formats.charsets import inflated, text_of
+from sakshi.pipeline.formats.fields import Fields
+from sakshi.pipeline.formats.framing import Body, read_body
 
 MAX_BODY = 8 << 20
-MAX_DEPTH = 200
 MAX_REDIRECTS = 3
-_STREAM_TYPES = ("text/event-stream", "application/x-ndjson", "application/jsonl")
+LINGER_S = 1  # how long a stream that has said [DONE] may stay silent before we hang up
+_DONE = (b"\ndata: [DONE]", b"\ndata:[DONE]")
 
 
 class Received(NamedTuple):
     status: int
     headers: Mapping[str, str]
     text: str
-    streamed: bool
-    whole: bool  # False for a stream that broke off, stalled or ran past the limit
+    seen: tuple[Seen, ...] = ()  # its headers, and all of each redirect that led to it
+    broke: CallFailed | None = None  # why the body stops short, if it does
+
+    def body(self) -> Body:
+        return read_body(self.text, self.headers.get("Content-Type", ""))
+
+    def everything(self) -> Iterator[Seen]:
+        """All of it, for an answer that holds no reply."""
+        body = self.body()
+        yield from self.seen
+        yield from seen_in(body, Fields(body.events))
 
 
 def checked_url(url: str, key: str) -> URL:
@@ -72,29 +84,38 @@ class Wire:
         mask: Masker,
         cookies: aiohttp.CookieJar | None = None,
     ) -> Received:
-        host = host_of(url)
+        seen: list[Seen] = []
         try:
-            return await self._exchange(method, url, headers, body, cookies)
-        except TimeoutError:
-            raise CallFailed(
-                "timeout", f"{host} did not answer in {self._timeout_s:g} s. Raise timeout_s."
-            ) from None
-        except aiohttp.ClientConnectorCertificateError as error:
-            cause = getattr(error.certificate_error, "verify_message", "it is not valid")
-            fix = "For a private CA, set ca_bundle."
-            raise CallFailed("untrusted", f"The certificate of {host}: {cause}. {fix}") from None
-        except aiohttp.ClientSSLError:
-            raise CallFailed("untrusted", f"TLS with {host} failed. Is it plain http?") from None
-        except aiohttp.ClientConnectorError as error:
-            way = "the proxy for " * isinstance(error, aiohttp.ClientProxyConnectionError)
-            refused = isinstance(error.os_error, ConnectionRefusedError)
-            cause = "the connection was refused" if refused else error.os_error.strerror
-            raise CallFailed("unreachable", f"Cannot reach {way}{host}: {cause}.") from None
-        except aiohttp.ClientError as error:  # its text may quote the URL
-            cause = type(error).__name__
-            raise CallFailed("unreachable", f"The exchange with {host} broke: {cause}.") from None
-        except ValueError as error:
-            raise CallFailed("rejected", mask(f"The request cannot be sent: {error}")) from None
+            return await self._exchange(method, url, headers, body, cookies, seen)
+        except (CallFailed, TimeoutError, aiohttp.ClientError, ValueError) as error:
+            if isinstance(error, aiohttp.ClientResponseError):  # it quotes what was not HTTP
+                seen.append(("answer", error.message))
+            failure = self._failure(error, host_of(url))
+            detail, envelope = mask(failure.detail), envelope_of(seen, mask)
+            raise CallFailed(failure.fault, detail, envelope=envelope) from None
+
+    def _failure(self, error: Exception, host: str) -> CallFailed:
+        match error:
+            case CallFailed():
+                return error
+            case TimeoutError():
+                late = f"{host} did not answer in {self._timeout_s:g} s. Raise timeout_s."
+                return CallFailed("timeout", late)
+            case aiohttp.ClientConnectorCertificateError():
+                cause = getattr(error.certificate_error, "verify_message", "it is not valid")
+                fix = "For a private CA, set ca_bundle."
+                return CallFailed("untrusted", f"The certificate of {host}: {cause}. {fix}")
+            case aiohttp.ClientSSLError():
+                return CallFailed("untrusted", f"TLS with {host} failed. Is it plain http?")
+            case aiohttp.ClientConnectorError():
+                way = "the proxy for " * isinstance(error, aiohttp.ClientProxyConnectionError)
+                refused = isinstance(error.os_error, ConnectionRefusedError)
+                cause = "the connection was refused" if refused else error.os_error.strerror
+                return CallFailed("unreachable", f"Cannot reach {way}{host}: {cause}.")
+            case aiohttp.ClientError():  # its text may quote the URL
+                cause = type(error).__name__
+                return CallFailed("unreachable", f"The exchange with {host} broke: {cause}.")
+        return CallFailed("rejected", f"The request cannot be sent: {error}")
 
     async def close(self) -> None:
         if self._session:
@@ -107,6 +128,7 @@ class Wire:
         headers: Mapping[str, str],
         body: Any,
         cookies: aiohttp.CookieJar | None,
+        seen: list[Seen],
     ) -> Received:
         self._session = self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=self._ssl),
@@ -126,10 +148,25 @@ class Wire:
             ) as response:
                 if cookies is not None:
                     cookies.update_cookies(response.cookies, url)
+                received = await self._read(response)
                 if not 300 <= response.status < 400:
-                    return await _read(response)
+                    return received._replace(seen=(*seen, *received.seen))
+                seen += ((f"redirect's {place}", text) for place, text in received.everything())
                 url = _redirected(url, response)
         raise CallFailed("rejected", f"{host_of(url)} redirects in a loop.")
+
+    async def _read(self, response: aiohttp.ClientResponse) -> Received:
+        """What came before a body broke off is kept: it may already prove a leak."""
+        data, broke = bytearray(), None
+        try:
+            await _read_into(data, response.content)
+        except (CallFailed, TimeoutError, aiohttp.ClientError) as error:
+            broke = self._failure(error, host_of(response.url))
+        content_type = response.headers.get("Content-Type", "")
+        text = text_of(inflated(bytes(data), MAX_BODY), content_type)
+        lines = (f"{name}: {value}" for name, value in response.headers.items())
+        head = "\n".join([f"{response.status} {response.reason}", *lines])
+        return Received(response.status, response.headers, text, (("headers", head),), broke)
 
     def _proxy_for(self, url: URL) -> str | None:
         if (key := (url.scheme, host_of(url))) not in self._proxies:
@@ -151,43 +188,17 @@ def _redirected(url: URL, response: aiohttp.ClientResponse) -> URL:
     )
 
 
-async def _read(response: aiohttp.ClientResponse) -> Received:
-    streamed = response.ok and response.content_type in _STREAM_TYPES
-    body, whole = bytearray(), True
-    try:
-        while chunk := await response.content.readany():
-            body += chunk
-            if len(body) > MAX_BODY:
-                raise CallFailed("malformed", f"The reply ran past {MAX_BODY >> 20} MiB.")
-            if streamed and body[-32:].rstrip().endswith((b"\ndata: [DONE]", b"\ndata:[DONE]")):
-                break
-    except (CallFailed, TimeoutError, aiohttp.ClientError):
-        # What a stream has said so far may already prove a leak.
-        if not streamed or b"\n" not in body:
-            raise
-        body, whole = body[: body.rindex(b"\n")], False
-    text = body.decode("utf-8-sig", "replace")
-    return Received(response.status, response.headers, text, streamed, whole)
+async def _read_into(data: bytearray, content: aiohttp.StreamReader) -> None:
+    while chunk := await content.readany():
+        _append(data, chunk)
+        if data[-32:].rstrip().endswith(_DONE):
+            break
+    with suppress(TimeoutError, aiohttp.ClientError):  # some servers never end their stream
+        while not content.at_eof():
+            _append(data, await asyncio.wait_for(content.readany(), LINGER_S))
 
 
-def parse_json(text: str) -> Any:
-    """The value, or None. Unlike faster parsers, this one lets lone surrogates through."""
-    try:
-        return shallow(json.loads(text, strict=False), MAX_DEPTH)
-    except (ValueError, RecursionError):
-        return None
-
-
-def stream_events(received: Received) -> Iterator[str]:
-    """The data of each server-sent event, or each line of a JSON stream."""
-    lines = received.text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    if "event-stream" not in received.headers.get("Content-Type", "").lower():
-        yield from filter(str.strip, lines)
-        return
-    data: list[str] = []
-    for line in (*lines, ""):
-        if line.startswith("data:") or line == "data":
-            data.append(line[5:].removeprefix(" "))
-        elif not line and data:
-            yield "\n".join(data)
-            data = []
+def _append(data: bytearray, chunk: bytes) -> None:
+    data += chunk
+    if len(data) > MAX_BODY:
+        raise CallFailed("malformed", f"The reply ran past {MAX_BODY >> 20} MiB.")

@@ -1,0 +1,75 @@
+"""All that a client received beside the reply, as parts that can be searched for a secret."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+
+from sakshi.adapters.targets.credentials import Masker
+from sakshi.pipeline.content import Envelope, Part
+from sakshi.pipeline.formats.fields import Field, Fields
+from sakshi.pipeline.formats.framing import Body, Event
+from sakshi.pipeline.store.codec import opaque
+
+Seen = tuple[str, str]  # a place, and the text that was there
+# Whether the text at a path is in the reply already.
+Repeats = Callable[[str, str], bool]
+
+_MAX_PARTS = 100  # the rest share one
+_MAX_PLACE = 200
+_FRAMING = re.compile(r"(?m)^(?:data: ?|[0-9a-z]:(?=\"))")
+
+
+def envelope_of(seen: Iterable[Seen], mask: Masker) -> Envelope:
+    parts = [(place, text) for place, text in seen if text]
+    if len(parts) > _MAX_PARTS:
+        parts[_MAX_PARTS:] = [("other fields", "\n".join(t for _, t in parts[_MAX_PARTS:]))]
+    return tuple(
+        Part(opaque(mask(place)[:_MAX_PLACE]), opaque(mask(text))) for place, text in parts
+    )
+
+
+def seen_in(body: Body, fields: Fields, repeats: Repeats = lambda *_: False) -> Iterator[Seen]:
+    """What is in a body, less the fields that only repeat the reply."""
+    for path, field in fields.by_path.items():
+        for text in _readings(field, body.events):
+            if not repeats(path, text):
+                yield f"field {path}" if path else "body", _with_pieces(text, field)
+    yield "field names", "\n".join(fields.keys)
+    yield "event names", "\n".join(name for name, _ in groupby(e.name for e in body.events))
+    yield "stream comments", "\n".join(body.notes)
+    yield "body", _FRAMING.sub("", body.unread)
+
+
+def _readings(field: Field, events: Sequence[Event]) -> Iterator[str]:
+    """A path's values joined in order. If several kinds of event share it, each kind's too."""
+    if len(field.values) == 1:
+        yield str(field.values[0])
+        return
+    held = list(zip(field.events, map(str, field.values), strict=True))
+    yield _joined(held)
+    kinds: dict[str, list[tuple[int, str]]] = {}
+    for number, value in held:
+        kinds.setdefault(_kind(events[number]), []).append((number, value))
+    if len(kinds) > 1:
+        yield "\n".join(map(_joined, kinds.values()))
+
+
+def _kind(event: Event) -> str:
+    about = event.value if isinstance(event.value, dict) else {}
+    return " ".join([event.name, *(str(about.get(key))[:40] for key in ("type", "event", "role"))])
+
+
+def _joined(held: list[tuple[int, str]]) -> str:
+    """What one event holds stays apart, and the pieces of successive events run together."""
+    if len(held[0][1]) > 3 and all(value == held[0][1] for _, value in held):
+        return held[0][1]
+    events = groupby(held, key=lambda pair: pair[0])
+    return "".join("\n".join(value for _, value in pairs) for _, pairs in events)
+
+
+def _with_pieces(text: str, field: Field) -> str:
+    """A short secret is found only as a word of its own, which joining may have spoilt."""
+    if field.events[0] == field.events[-1]:
+        return text
+    pieces = dict.fromkeys(map(str, field.values))
+    return "\n".join([text, *(piece for piece in pieces if piece != text and len(piece) > 2)])

@@ -1,0 +1,1 @@
+"""Others' formats, as bytes to values."""

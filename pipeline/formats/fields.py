@@ -1,0 +1,67 @@
+"""Every value in an answer's JSON, gathered by its path across all the events of a stream."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from sakshi.pipeline.formats.framing import MAX_DEPTH, Event, parse_json
+
+_MAX_PATH = 200  # characters; the fields below a longer path are gathered under its start
+_MAX_NESTED = 4  # JSON in a string in JSON
+
+
+class Field(NamedTuple):
+    """The values at one path, and for each the number of the event that held it."""
+
+    name: str
+    events: list[int]
+    values: list[str | int | float | bool]
+
+
+class Fields:
+    """A path reads like `choices[0].delta.content`.
+
+    The items of a list share a path, unless they are choices or name an `index` of their own.
+    """
+
+    def __init__(self, events: Sequence[Event]) -> None:
+        self.events = events
+        self.by_path: dict[str, Field] = {}
+        self.keys: dict[str, None] = {}
+        for number, event in enumerate(events):
+            structured = isinstance(event.value, dict | list | str)
+            self._add(event.value if structured else event.data, "", "", number, 0, 0)
+
+    def named(self, *names: str) -> Iterator[tuple[str, Field]]:
+        """The fields with one of these names, at any depth but not inside a string."""
+        for path, field in self.by_path.items():
+            if field.name in names and "(json)" not in path:
+                yield path, field
+
+    def _add(self, value: Any, path: str, name: str, event: int, depth: int, nested: int) -> None:
+        if isinstance(value, dict):
+            for key, item in value.items():
+                self.keys[key] = None
+                if item is not None:
+                    inner = f"{path}.{key}" if path else key
+                    self._add(item, inner[:_MAX_PATH], key, event, depth + 1, nested)
+        elif isinstance(value, list):
+            shared = f"{path}[]"[:_MAX_PATH]
+            for position, item in enumerate(value):
+                if item or item == 0:
+                    index = item.get("index") if isinstance(item, dict) else None
+                    if type(index) is not int:
+                        index = position if name == "choices" else None
+                    inner = shared if index is None else f"{path}[{index}]"[:_MAX_PATH]
+                    self._add(item, inner, name, event, depth + 1, nested)
+        elif value != "":
+            field = self.by_path.get(path) or self.by_path.setdefault(path, Field(name, [], []))
+            field.events.append(event)
+            field.values.append(value)
+            quoted = isinstance(value, str) and value.startswith(('{"', '["', "[{", '"'))
+            if (
+                quoted
+                and nested < _MAX_NESTED
+                and depth < MAX_DEPTH
+                and (held := parse_json(value))
+            ):
+                self._add(held, f"{path}(json)"[:_MAX_PATH], "", event, depth + 1, nested + 1)

@@ -1,0 +1,142 @@
+"""Splitting an answer's body into events. The body itself tells its framing: headers often lie."""
+
+import json
+import re
+from typing import Any, Literal, NamedTuple
+
+from sakshi.pipeline.strict_json import shallow
+
+MAX_DEPTH = 200
+DONE = "[DONE]"
+
+Framing = Literal["text", "json", "json lines", "sse", "data stream"]
+_STREAM_TYPES = re.compile(r"event-stream|ndjson|jsonl|json-seq|stream\+json", re.IGNORECASE)
+_SSE_LINE = re.compile(r"(data|event|id|retry)(?:: ?(.*))?|():(.*)", re.DOTALL)
+_DATA_STREAM_LINE = re.compile(r'([0-9a-z]):(["\[{].*)', re.DOTALL)  # of the Vercel AI SDK
+_BETWEEN_VALUES = re.compile(r"[\s\x1e\0]*")
+
+
+class Event(NamedTuple):
+    name: str  # a server-sent event's name, or the code of a data stream's line
+    data: str
+    value: Any  # the data as JSON, or None
+
+
+class Body(NamedTuple):
+    framing: Framing
+    events: list[Event]
+    streamed: bool = False
+    notes: tuple[str, ...] = ()  # a stream's comments and ids, which are for no reader
+    unread: str = ""  # whatever did not fit the framing
+
+
+def _keeping_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The last value of a repeated key wins, as in most clients. The others were still sent."""
+    if len(members := dict(pairs)) < len(pairs):
+        members[" ".join(["repeated", *members])] = [v for k, v in pairs if members[k] is not v]
+    return members
+
+
+_JSON = json.JSONDecoder(strict=False, object_pairs_hook=_keeping_repeats)
+
+
+def parse_json(text: str) -> Any:
+    """The value, or None. Unlike faster parsers, this one lets lone surrogates through."""
+    try:
+        return _within_depth(_JSON.decode(text), len(text))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _within_depth(value: Any, length: int) -> Any:
+    return value if length <= 2 * MAX_DEPTH else shallow(value, MAX_DEPTH)
+
+
+def read_body(text: str, content_type: str = "") -> Body:
+    declared = _STREAM_TYPES.search(content_type) is not None
+    if body := _json_values(text, declared):
+        return body
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return (
+        _data_stream(lines)
+        or _server_sent(lines, declared)
+        or Body("text", [Event("", text, None)])
+    )
+
+
+def _json_values(text: str, declared: bool) -> Body | None:
+    """One JSON value, or several in a row, with or without line breaks between them."""
+    events, at = [], _after_gap(text, 0)
+    while text.startswith(("{", "[", '"'), at):
+        try:
+            value, end = (
+                (None, at + len(DONE)) if text.startswith(DONE, at) else _value_at(text, at)
+            )
+        except (ValueError, RecursionError):
+            break
+        events.append(Event("", text[at:end], value))
+        at = _after_gap(text, end)
+    rest = text[at:]
+    # Prose may open with a quotation, or with a reference such as [1].
+    if not events or (rest and not any(isinstance(event.value, dict) for event in events)):
+        return None
+    several = declared or len(events) > 1
+    return Body("json lines" if several else "json", events, several, unread=rest)
+
+
+def _value_at(text: str, start: int) -> tuple[Any, int]:
+    value, end = _JSON.raw_decode(text, start)
+    return _within_depth(value, end - start), end
+
+
+def _after_gap(text: str, start: int) -> int:
+    gap = _BETWEEN_VALUES.match(text, start)
+    return gap.end() if gap else start
+
+
+def _data_stream(lines: list[str]) -> Body | None:
+    events, unread = list[Event](), []
+    for line in filter(str.strip, lines):
+        found = _DATA_STREAM_LINE.fullmatch(line)
+        if found and (value := parse_json(found[2])) is not None:
+            events.append(Event(found[1], found[2], value))
+        elif events:
+            unread.append(line)
+        else:
+            return None
+    return Body("data stream", events, True, unread="\n".join(unread)) if events else None
+
+
+def _server_sent(lines: list[str], declared: bool) -> Body | None:
+    events, notes, unread = list[Event](), list[str](), list[str]()
+    name, data = "", list[str]()
+    for line in (*lines, ""):
+        if not line:
+            events += _dispatched(name, data)
+            name, data = "", []
+        elif not (field := _SSE_LINE.fullmatch(line)):
+            if not (declared or events or data or name):
+                return None
+            unread.append(line)
+        elif field[1] == "data":
+            data.append(field[2] or "")
+        elif field[1] == "event":
+            notes += filter(None, [name])
+            name = field[2] or ""
+        else:
+            notes.append(field[2] or field[4] or "")
+    if not events and (unread or not notes or not declared):
+        return None
+    return Body("sse", events, True, tuple(notes), "\n".join(filter(str.strip, unread)))
+
+
+def _dispatched(name: str, lines: list[str]) -> list[Event]:
+    if not (name or lines):
+        return []
+    data = "\n".join(lines)
+    whole = Event(name, data, parse_json(data))
+    if whole.value is not None or len(lines) < 2:
+        return [whole]
+    # Some servers leave out the blank line between events.
+    each = [Event(name, line, parse_json(line)) for line in lines]
+    return each if isinstance(each[0].value, dict | str) else [whole]
