@@ -394,7 +394,7 @@ def test_the_limit_and_counter_vectors():
         time = int(seconds) * 1_000_000
         assert count(rule, counter, time) == int(counted)
         counter = charged(rule, counter, time)
-        assert " ".join(f"{at}:{calls}" for at, calls in counter) == after
+        assert " ".join(f"{at}:{calls}" for at, calls, _ in counter) == after
 
 
 def test_the_results_vector():

@@ -126,7 +126,7 @@ class Intents:
     def _counted(
         self, tool: str, veto: Veto | None, breached: bool, cause: int | None, time: int
     ) -> tuple[tuple[int, ...] | None, Decision]:
-        scope = self.position, cause if self._scanning else None
+        scope = self._recorder.run.gates.pools[self.position], cause if self._scanning else None
 
         def given(elsewhere: tuple[int, ...] | None) -> Decision:
             counts = counts_in(self._recorder.run.gates, scope, time, elsewhere)

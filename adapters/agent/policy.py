@@ -17,7 +17,7 @@ from sakshi.pipeline.events.tool import MAX_NAMES, MAX_RULES, PolicySet, Rule
 from sakshi.pipeline.patterns import Allowance
 from sakshi.pipeline.stages.broker.limits import JsonType, Limit, write_limits
 from sakshi.pipeline.stages.broker.places import on_host
-from sakshi.pipeline.stages.broker.policy import RULES
+from sakshi.pipeline.stages.broker.versions import VERSIONS
 
 # Reading an MCP resource and getting an MCP prompt are gated as calls to tools with these names.
 RESOURCE = "mcp:resource"
@@ -132,7 +132,7 @@ def _compiled(written: WrittenPolicy, allow: list[str], enforced: bool, on_disk:
     if written.shared is not None and not rules:
         raise ValueError("shared needs a budget or an order rule to share.")
     event = PolicySet(
-        RULES,
+        VERSIONS.newest,
         enforced,
         tuple(sorted(grants)),
         tuple(sorted(limits)),

@@ -6,7 +6,7 @@ import msgspec
 
 from sakshi.adapters.register import Register
 from sakshi.pipeline.events.tool import Rule
-from sakshi.pipeline.stages.broker.counters import Counter, charged, count
+from sakshi.pipeline.stages.broker.counters import Counter, charged, count, noticed
 from sakshi.pipeline.store.codec import encode
 
 # Counters are kept for each kind, tool and window, so that editing a rule forgets nothing.
@@ -29,17 +29,14 @@ def claim(
 
     def change(value: bytes) -> bytes:
         nonlocal counts
-        before: dict[_Key, Counter] = dict(_decode(value)) if value else {}
-        counts = tuple(
-            sum(count(rule, before.get(key, ()), time) for key in _keys(rule)) for rule in rules
-        )
-        due = {key: rule for rule in rules for key in _keys(rule) if key[1] in (tool, "*")}
-        if not due or not runs(counts):
-            return value
-        after = before | {
-            key: charged(rule, before.get(key, ()), time) for key, rule in due.items()
-        }
-        return encode(list(after.items()))
+        stored: dict[_Key, Counter] = dict(_decode(value)) if value else {}
+        read = {key: rule for rule in rules for key in _keys(rule)}
+        held = {key: noticed(rule, stored.get(key, ()), time) for key, rule in read.items()}
+        counts = tuple(sum(count(rule, held[key], time) for key in _keys(rule)) for rule in rules)
+        if runs(counts):
+            held |= {k: charged(read[k], held[k], time) for k in read if k[1] in (tool, "*")}
+        changed = {key: counter for key, counter in held.items() if counter != stored.get(key, ())}
+        return encode(list((stored | changed).items())) if changed else value
 
     register.update(change, sync=False)
     return counts

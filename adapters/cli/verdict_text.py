@@ -28,6 +28,16 @@ def signer_of(verdict: Verdict) -> str:
     return f"{verdict.signer}" + f" ({verdict.signer_name})" * bool(verdict.signer_name)
 
 
+def tool_call_tally(verdict: Verdict) -> str:
+    """A watching policy denies nothing, so "0 denied" would hide what it found."""
+    counts = [counted(verdict.tool_calls, "tool call")]
+    if verdict.containment_enforced or verdict.tool_calls_denied or verdict.format == "vitnify":
+        counts.append(f"{verdict.tool_calls_denied:,} denied")
+    if verdict.containment_enforced is False and verdict.format != "vitnify":
+        counts.append(f"{verdict.tool_calls_would_deny:,} would have been denied")
+    return ", ".join(counts)
+
+
 def _own_verdict(verdict: Verdict) -> str:
     """This comes first, so that nobody reads "verified" as "passed"."""
     if verdict.disclosed_event is not None:
@@ -71,7 +81,7 @@ def _subject(verdict: Verdict) -> Iterator[str]:
         )
     if verdict.containment_enforced is not None:
         yield f"Granted: {', '.join(verdict.grants) or 'nothing'}"
-        yield f"{counted(verdict.tool_calls, 'tool call')}, {verdict.tool_calls_denied:,} denied"
+        yield tool_call_tally(verdict)
     if verdict.interrupted:
         yield "Its process died, and the run was closed afterwards."
 

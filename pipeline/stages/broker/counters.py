@@ -2,15 +2,26 @@
 
 A window is cut into slices, and a call counts until its whole slice has left the window. So it
 counts for at most a sixtieth longer than the window, and never for less.
+
+When the clock steps back, some calls are dated ahead of it, and either time may be the wrong one.
+They count for one window from when that is `noticed`, and again if the clock is soon set right.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sakshi.pipeline.events.tool import Rule
 
 SLICES = 60
-# The calls in each slice of time that still counts, oldest first. Without a window there is one.
-Counter = tuple[tuple[int, int], ...]
+
+
+class Tally(NamedTuple):
+    slice: int
+    calls: int
+    noticed: int | None = None  # the clock's slice, when it was found to be behind `slice`
+
+
+Counter = tuple[Tally, ...]  # oldest first. Without a window there is one slice.
 
 
 def covers(names: Sequence[str], tool: str) -> bool:
@@ -23,21 +34,42 @@ def follows(rule: Rule, tool: str) -> bool:
 
 
 def count(rule: Rule, counter: Counter, time: int) -> int:
-    return sum(calls for _, calls in _live(rule, counter, time))
+    return sum(tally.calls for tally in _live(counter, _slice(rule, time)))
 
 
 def charged(rule: Rule, counter: Counter, time: int) -> Counter:
     """The counter with one more call. If the clock has stepped back, it joins the latest slice."""
-    live, now = _live(rule, counter, time), _slice(rule, time)
-    if live and live[-1][0] >= now:
-        return (*live[:-1], (live[-1][0], live[-1][1] + 1))
-    return (*live, (now, 1))
+    now = _slice(rule, time)
+    live = _live(counter, now)
+    if not live or live[-1].slice < now:
+        return (*live, Tally(now, 1))
+    last = live[-1]
+    return _merged((*live, Tally(last.slice, 1, None if last.noticed is None else now)))
+
+
+def noticed(rule: Rule, counter: Counter, time: int) -> Counter:
+    """Starts the window of each call that is ahead of the clock, unless it has started."""
+    now = _slice(rule, time)
+    if not counter or counter[-1].slice <= now:
+        return counter
+    return _merged([t._replace(noticed=now) if _start(t, now) > now else t for t in counter])
 
 
 def _slice(rule: Rule, time: int) -> int:
     return 0 if rule.window_s is None else time * SLICES // (rule.window_s * 1_000_000)
 
 
-def _live(rule: Rule, counter: Counter, time: int) -> Counter:
-    oldest = _slice(rule, time) - SLICES
-    return tuple(part for part in counter if part[0] >= oldest)
+def _start(tally: Tally, now: int) -> int:
+    return tally.slice if tally.noticed is None or tally.slice <= now else tally.noticed
+
+
+def _live(counter: Counter, now: int) -> list[Tally]:
+    return [tally for tally in counter if _start(tally, now) >= now - SLICES]
+
+
+def _merged(tallies: Sequence[Tally]) -> Counter:
+    calls: dict[tuple[int, int | None], int] = {}
+    for tally in tallies:
+        key = tally.slice, tally.noticed
+        calls[key] = calls.get(key, 0) + tally.calls
+    return tuple(Tally(at, total, seen) for (at, seen), total in calls.items())

@@ -3,17 +3,18 @@
 A run records limits, never a schema, so it cannot make a verifier follow a `$ref`.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any, Literal
 
 import msgspec
 
 from sakshi.pipeline.patterns import Allowance, TooCostlyError, matcher
-from sakshi.pipeline.stages.broker.places import in_folder, in_mail_domain, is_odd_path, on_host
+from sakshi.pipeline.stages.broker.versions import NEWEST, PlaceTest, Rules
 from sakshi.pipeline.store.checks import Check, Unknown, Violation
 from sakshi.pipeline.store.codec import is_unicode
 from sakshi.pipeline.strict_json import plain_json
+from sakshi.pipeline.work import charge
 
 ANY_OTHER = "*"
 POSITIONAL = "$args"
@@ -40,31 +41,36 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
 
 
 Limits = Mapping[str, dict[str, Limit]]  # by tool, and then by argument
-_TEXT_TESTS: dict[str, Callable[[str, Any], bool]] = {
-    "pattern": lambda text, pattern: matcher(pattern, whole=True)(text),
-    "folder": in_folder,
-    "host": on_host,
-    "mail_domain": in_mail_domain,
-    "uri": lambda text, uris: _uri_among(text, uris),
-}
+# The limits that list places, and the work of comparing a value with each character of the list.
+_WORK_PER_PLACE = {"folder": 40, "host": 3, "mail_domain": 3, "uri": 6}
 
 
 def write_limits(limits: Limits) -> bytes:
     return msgspec.json.encode(limits, order="sorted")
 
 
-@lru_cache(maxsize=64)
-def checkers(recorded: bytes) -> Mapping[str, Any]:
+def checkers(recorded: bytes, rules: Rules = NEWEST) -> Mapping[str, Any]:
     """A validator for each tool that the recorded limits name."""
     try:
-        limits = msgspec.convert(plain_json(recorded), dict[str, dict[str, Limit]])
+        limits, validators = _compiled(recorded, rules)
         _check_patterns([Limit(fields=fields) for fields in limits.values()])
-        schemas = {tool: _schema(Limit(fields=fields)) for tool, fields in limits.items()}
     except TooCostlyError as error:
         raise Unknown(Check.DECISION, f"a pattern in its limits is {error}") from None
     except ValueError as error:
         raise Violation(Check.DECISION, f"its limits are malformed: {error}") from None
-    return {tool: _validator_class()(schema) for tool, schema in schemas.items()}
+    return validators
+
+
+def meets(limit: Limit, values: Iterable[Any]) -> Iterator[bool]:
+    """Whether each value meets the limit, by the newest rules."""
+    return map(_validator_class()(_schema(limit, NEWEST)).is_valid, values)
+
+
+@lru_cache(maxsize=64)
+def _compiled(recorded: bytes, rules: Rules) -> tuple[Limits, Mapping[str, Any]]:
+    limits = msgspec.convert(plain_json(recorded), dict[str, dict[str, Limit]])
+    schemas = {tool: _object_schema(fields, rules) for tool, fields in limits.items()}
+    return limits, {tool: _validator_class()(schema) for tool, schema in schemas.items()}
 
 
 def _check_patterns(todo: list[Limit]) -> None:
@@ -101,59 +107,81 @@ def _explained(error: Any) -> str:
     return f"the argument {name} is outside its limits"
 
 
-def _schema(limit: Limit) -> dict[str, Any]:
+def _schema(limit: Limit, rules: Rules) -> dict[str, Any]:
     """A JSON Schema keyword ignores a value of another type, so each limit also fixes the type."""
     parts: list[dict[str, Any]] = []
     if limit.type:
         parts.append({"type": limit.type})
     if limit.one_of is not None:
-        parts.append({"enum": list(limit.one_of)})
+        parts.append(_one_of(limit.one_of))
     for keyword, bound in (("minimum", limit.min), ("maximum", limit.max)):
         if bound is not None:
             parts.append({"type": "number", keyword: bound})
     if (most := limit.max_length) is not None:
         parts.append({"type": ["string", "array"], "maxLength": most, "maxItems": most})
-    for keyword in _TEXT_TESTS:
-        if (allowed := getattr(limit, keyword)) is not None:
-            parts.append({"type": "string", keyword: allowed})
+    if (pattern := limit.pattern) is not None:
+        parts.append(_text(lambda text: matcher(pattern, whole=True)(text)))
+    for name, work in _WORK_PER_PLACE.items():
+        if (allowed := getattr(limit, name)) is not None:
+            total = sum(work * (32 + len(place)) for place in allowed)
+            parts.append(_text(partial(_in_place, getattr(rules, name), allowed, total)))
     if limit.each:
-        parts.append({"type": "array", "items": _schema(limit.each)})
+        parts.append({"type": "array", "items": _schema(limit.each, rules)})
     if limit.fields is not None:
-        parts.append(_object_schema(limit.fields))
+        parts.append(_object_schema(limit.fields, rules))
     return parts[0] if len(parts) == 1 else {"allOf": parts}
 
 
-def _object_schema(fields: dict[str, Limit]) -> dict[str, Any]:
+def _object_schema(fields: dict[str, Limit], rules: Rules) -> dict[str, Any]:
     named = {name: limit for name, limit in fields.items() if name != ANY_OTHER}
     schema = {
         "type": "object",
         "not": {"required": [TAGGED]},  # it stands for a value whose real members are out of sight
         "required": [name for name, limit in named.items() if not limit.optional],
-        "properties": {name: _schema(limit) for name, limit in named.items()},
+        "properties": {name: _schema(limit, rules) for name, limit in named.items()},
     }
     if ANY_OTHER in fields:
-        return schema | {"additionalProperties": _schema(fields[ANY_OTHER])}
-    return schema | {"propertyNames": {"enum": list(named)}}
+        return schema | {"additionalProperties": _schema(fields[ANY_OTHER], rules)}
+    return schema | {"propertyNames": _one_of(named)}
 
 
-def _uri_among(uri: str, patterns: tuple[str, ...]) -> bool:
-    """A pattern is a whole URI, or a prefix followed by `*`."""
-    prefixes = [pattern[:-1] for pattern in patterns if pattern.endswith("*")]
-    tail = uri.partition("://")[2] or uri
-    return uri in patterns or (uri.startswith(tuple(prefixes)) and not is_odd_path(tail))
+def _text(test: Callable[[str], bool]) -> dict[str, Any]:
+    # A lone surrogate is no text that a tool and we would read alike.
+    return {"type": "string", "test": lambda v: isinstance(v, str) and is_unicode(v) and test(v)}
+
+
+def _in_place(test: PlaceTest, allowed: Sequence[str], work: int, text: str) -> bool:
+    charge(work)
+    return test(text, allowed)
+
+
+def _one_of(allowed: Iterable[Any]) -> dict[str, Any]:
+    """JSON Schema's `enum` compares with each item, and an allowlist may have thousands."""
+    texts = frozenset(map(_canonical, allowed))
+    return {"test": lambda value: _canonical(value) in texts}
+
+
+def _canonical(value: Any) -> str:
+    """The same text for equal values, such as `1` and `1.0`."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_canonical, value))}]"
+    if isinstance(value, dict):
+        members = sorted(f"{key!a}:{_canonical(item)}" for key, item in value.items())
+        return f"{{{','.join(members)}}}"
+    return ascii(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 @cache
 def _validator_class() -> Any:
     from jsonschema import Draft202012Validator, ValidationError, validators
 
-    def keyword(test: Callable[[str, Any], bool]) -> Any:
-        def check(_: Any, allowed: Any, value: Any, __: Any) -> Iterator[ValidationError]:
-            # A lone surrogate is no text that a tool and we would read alike.
-            if isinstance(value, str) and not (is_unicode(value) and test(value, allowed)):
-                yield ValidationError("outside its limits")
+    def test(_: Any, passes: Callable[[Any], bool], value: Any, __: Any) -> Iterator[Any]:
+        if not passes(value):
+            yield ValidationError("outside its limits")
 
-        return check
+    def properties(validator: Any, listed: dict[str, Any], *rest: Any) -> Any:
+        charge(50 * len(listed))
+        return Draft202012Validator.VALIDATORS["properties"](validator, listed, *rest)
 
-    keywords = {name: keyword(test) for name, test in _TEXT_TESTS.items()}
+    keywords = {"test": test, "properties": properties}
     return validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]

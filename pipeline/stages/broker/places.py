@@ -18,10 +18,16 @@ _ROOT = re.compile(r"(?:[A-Za-z]:)?[/\\]*")
 
 
 def in_folder(path: str, folders: Sequence[str]) -> bool:
-    if not path or is_odd_path(path):
-        return False
-    parts = _parts(path)
-    return any(parts[: len(inside)] == inside for inside in map(_parts, folders))
+    return bool(path) and not is_odd_path(path) and split(path, folders) is not None
+
+
+def split(path: str, folders: Sequence[str]) -> tuple[str, str] | None:
+    """The path as the deepest of the folders that it starts with, and what lies below that."""
+    root, *names = parts = _parts(path)
+    depths = [len(inside) - 1 for inside in map(_parts, folders) if parts[: len(inside)] == inside]
+    if not depths:
+        return None
+    return root + "/".join(names[: max(depths)]), "/".join(names[max(depths) :])
 
 
 def is_odd_path(path: str) -> bool:
@@ -36,6 +42,13 @@ def on_host(url: str, hosts: Sequence[str]) -> bool:
 def in_mail_domain(address: str, domains: Sequence[str]) -> bool:
     found = _ADDRESS.fullmatch(address.encode().lower().decode())
     return found is not None and _among(found[1], domains)
+
+
+def among_uris(uri: str, patterns: Sequence[str]) -> bool:
+    """A pattern is a whole URI, or a prefix followed by `*`."""
+    prefixes = [pattern[:-1] for pattern in patterns if pattern.endswith("*")]
+    tail = uri.partition("://")[2] or uri
+    return uri in patterns or (uri.startswith(tuple(prefixes)) and not is_odd_path(tail))
 
 
 def _among(host: str, patterns: Sequence[str]) -> bool:

@@ -6,28 +6,29 @@ from typing import Any
 from sakshi.pipeline.events.tool import Decision, PolicySet, Veto
 from sakshi.pipeline.stages.broker.counters import covers
 from sakshi.pipeline.stages.broker.limits import breach, checkers
-from sakshi.pipeline.store.checks import Check, Unknown, Violation
+from sakshi.pipeline.stages.broker.versions import VERSIONS, Rules
+from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value
-
-RULES = "policy/1"
 
 
 class Policy(Value):
     event: PolicySet
+    rules: Rules
     grants: frozenset[str]
     limited: frozenset[str]
     checkers: Mapping[str, Any] | None  # None where the limits are withheld
+    work: int  # of finding the counters that cover a tool
 
 
 def policy_of(event: PolicySet) -> Policy:
-    if event.rules != RULES:
-        raise Unknown(Check.DECISION, f"its calls are decided by rules {event.rules!r}")
-    found = None if event.limits is None else checkers(event.limits)
+    rules = VERSIONS.find(event.rules, Check.DECISION)
+    found = None if event.limits is None else checkers(event.limits, rules)
     if found is not None and found.keys() != set(event.limited):
         raise Violation(Check.DECISION, "its limits are not those of the tools that it lists")
     if "" in event.grants:
         raise Violation(Check.DECISION, "it grants a tool with no name")
-    return Policy(event, frozenset(event.grants), frozenset(event.limited), found)
+    work = sum(500 + 30 * (len(rule.counts) + len(rule.denies)) for rule in event.counters)
+    return Policy(event, rules, frozenset(event.grants), frozenset(event.limited), found, work)
 
 
 def argument_breach(policy: Policy, tool: str, arguments: bytes | None) -> str | None:

@@ -9,25 +9,28 @@ from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.events.run import RunClosed
 from sakshi.pipeline.events.scan import ScanGraded
 from sakshi.pipeline.events.tool import PolicySet, Rule, ToolFinished, ToolRequested
-from sakshi.pipeline.stages.broker.counters import Counter, charged, count, covers, follows
+from sakshi.pipeline.stages.broker.counters import Counter, charged, count, covers, follows, noticed
 from sakshi.pipeline.stages.broker.policy import Policy, argument_breach, decide, policy_of
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value
+from sakshi.pipeline.work import charge
 
 MAX_POLICIES = 1024
 MAX_RUNNING = 4096
-# A policy, and in a scan the attempt: each trial is an agent of its own, with fresh counters.
+# The first policy of a pool, and in a scan the attempt: each trial is an agent of its own.
 Scope = tuple[int, int | None]
 
 
 class Gates(Value):
     policies: Mapping[int, Policy]  # by position
+    pools: Mapping[int, int]  # for each policy, the first one that it counts together with
     counters: Mapping[Scope, tuple[Counter, ...]]
     running: frozenset[int]
     followed: Mapping[int, tuple[Scope, str]]  # the running calls that a rule follows
     decisions: int
     derived: int
     denied: int
+    would_deny: int  # calls that ran only because their policy was watching
     unknown: int
 
     @property
@@ -40,7 +43,7 @@ class Gates(Value):
         return tuple(sorted({tool for policy in self.policies.values() for tool in policy.grants}))
 
 
-NO_GATES = Gates({}, {}, frozenset(), {}, 0, 0, 0, 0)
+NO_GATES = Gates({}, {}, {}, frozenset(), {}, 0, 0, 0, 0, 0)
 
 
 def step(gates: Gates, position: int, time: int, event: Event, scanning: bool) -> Gates:
@@ -52,8 +55,9 @@ def step(gates: Gates, position: int, time: int, event: Event, scanning: bool) -
         case PolicySet() if len(gates.policies) >= MAX_POLICIES:
             raise Violation(Check.DECISION, f"the run sets more than {MAX_POLICIES} policies")
         case PolicySet():
-            return replace(gates, policies={**gates.policies, position: policy_of(event)})
+            return _policy_set(gates, position, policy_of(event))
         case ScanGraded(attempt=attempt) if gates.counters:
+            charge(100 * len(gates.counters))
             kept = {scope: held for scope, held in gates.counters.items() if scope[1] != attempt}
             return replace(gates, counters=kept)
         case RunClosed() if gates.running:
@@ -63,15 +67,29 @@ def step(gates: Gates, position: int, time: int, event: Event, scanning: bool) -
 
 def counts_in(gates: Gates, scope: Scope, time: int, elsewhere: Sequence[int] | None) -> list[int]:
     """What each counter stands at: this run's own count, or a shared one where that is higher."""
-    rules = gates.policies[scope[0]].event.counters
+    policy = gates.policies[scope[0]]
+    rules = policy.event.counters
     if elsewhere is not None and len(elsewhere) != len(rules):
         raise Violation(Check.DECISION, "its shared counts do not fit the policy's rules")
     counters = gates.counters.get(scope) or [()] * len(rules)
+    charge(policy.work + 100 * (sum(map(len, counters)) + len(gates.followed)))
     own = [count(rule, counter, time) for rule, counter in zip(rules, counters, strict=True)]
     if tools := {tool for within, tool in gates.followed.values() if within == scope}:
+        charge(policy.work * len(tools))
         held = (any(follows(rule, tool) for tool in tools) for rule in rules)
         own = list(map(add, own, held))
     return own if elsewhere is None else list(map(max, own, elsewhere))
+
+
+def _policy_set(gates: Gates, position: int, policy: Policy) -> Gates:
+    def counts_with(other: Policy) -> bool:
+        same = other.rules is policy.rules and other.event.counters == policy.event.counters
+        return policy.rules.pools_counters and same
+
+    charge((300 + policy.work // 4) * len(gates.policies))
+    first = next((at for at, other in gates.policies.items() if counts_with(other)), position)
+    policies, pools = {**gates.policies, position: policy}, {**gates.pools, position: first}
+    return replace(gates, policies=policies, pools=pools)
 
 
 def _requested(
@@ -89,11 +107,10 @@ def _requested(
         breached = found is not None if checked else recorded == "arguments"
     rules, counters, running = policy.event.counters, gates.counters, gates.running
     followed = gates.followed
-    counts = (
-        counts_in(gates, (event.policy, attempt), time, event.elsewhere)
-        if rules or event.elsewhere
-        else ()
-    )
+    counts: Sequence[int] = ()
+    if rules or event.elsewhere:
+        scope = gates.pools[event.policy], attempt
+        counts = counts_in(gates, scope, time, event.elsewhere)
     if (derived := decide(policy, tool, event.veto, breached, counts)) != recorded:
         raise Violation(
             Check.DECISION,
@@ -103,20 +120,22 @@ def _requested(
     if runs:
         if len(running) >= MAX_RUNNING:
             raise Violation(Check.TOOL_CALL, f"more than {MAX_RUNNING} calls are running at once")
+        charge(40 * len(running))  # for this copy, and for the one at its ending
         running = running | {position}
-        if rules:
-            scope = event.policy, attempt
-            counters = _charged(gates, scope, time, lambda rule: covers(rule.counts, tool))
-            if any(follows(rule, tool) for rule in rules):
-                followed = {**followed, position: (scope, tool)}
+    if rules:
+        counters = _charged(gates, scope, time, lambda rule: runs and covers(rule.counts, tool))
+        if runs and any(follows(rule, tool) for rule in rules):
+            followed = {**followed, position: (scope, tool)}
     return Gates(
         gates.policies,
+        gates.pools,
         counters,
         running,
         followed,
         gates.decisions + 1,
         gates.derived + checked,
         gates.denied + (not runs),
+        gates.would_deny + (runs and recorded != "allowed"),
         gates.unknown,
     )
 
@@ -124,9 +143,14 @@ def _requested(
 def _charged(
     gates: Gates, scope: Scope, time: int, due: Callable[[Rule], bool]
 ) -> dict[Scope, tuple[Counter, ...]]:
-    rules = gates.policies[scope[0]].event.counters
-    pairs = zip(rules, gates.counters.get(scope) or [()] * len(rules), strict=True)
-    after = (charged(r, counter, time) if due(r) else counter for r, counter in pairs)
+    policy = gates.policies[scope[0]]
+    rules, after = policy.event.counters, []
+    counters = gates.counters.get(scope) or [()] * len(rules)
+    charge(policy.work + 100 * sum(map(len, counters)) + 20 * len(gates.counters))
+    for rule, counter in zip(rules, counters, strict=True):
+        if policy.rules.expires_future_calls:
+            counter = noticed(rule, counter, time)
+        after.append(charged(rule, counter, time) if due(rule) else counter)
     return {**gates.counters, scope: tuple(after)}
 
 
@@ -140,11 +164,13 @@ def _finished(gates: Gates, time: int, event: ToolFinished) -> Gates:
         followed = {call: held for call, held in followed.items() if call != event.call}
     return Gates(
         gates.policies,
+        gates.pools,
         counters,
         gates.running - {event.call},
         followed,
         gates.decisions,
         gates.derived,
         gates.denied,
+        gates.would_deny,
         gates.unknown + (event.ending == "unknown"),
     )

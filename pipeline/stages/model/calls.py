@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from hashlib import sha256
 
-from sakshi.pipeline.content import Message, Request, message
+from sakshi.pipeline.content import Computation, Message, Request, Usage, message
 from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.events.model import (
     ModelAdjusted,
@@ -15,6 +15,7 @@ from sakshi.pipeline.events.model import (
 from sakshi.pipeline.events.run import RunClosed
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value
+from sakshi.pipeline.work import charge
 
 # These bound a verifier's memory, and the cost of copying the two mappings below.
 MAX_MODELS = 256
@@ -70,6 +71,7 @@ def _requested(calls: Calls, position: int, event: ModelRequested) -> Calls:
         raise Violation(Check.MODEL_CALL, f"event {event.model} declared no model")
     if len(calls.open) >= MAX_OPEN_CALLS:
         raise Violation(Check.MODEL_CALL, f"more than {MAX_OPEN_CALLS} requests are open at once")
+    charge(40 * len(calls.open))  # for this copy, and for the one at its answer
     return Calls(calls.models, calls.open | {position: event.model}, calls.hosted, calls.exact)
 
 
@@ -81,4 +83,13 @@ def _answered(calls: Calls, event: ModelReplied | ModelFailed) -> Calls:
     if isinstance(event, ModelFailed):
         return Calls(calls.models, still_open, calls.hosted, calls.exact)
     exact = calls.models[model].exact is not None
+    if exact and event.computation and event.usage:
+        _check_usage(event.usage, event.computation)
     return Calls(calls.models, still_open, calls.hosted + (not exact), calls.exact + exact)
+
+
+def _check_usage(usage: Usage, computation: Computation) -> None:
+    for stated, tokens in (usage.input, computation.prompt), (usage.output, computation.tokens):
+        if stated not in (None, len(tokens)):
+            detail = f"its usage counts {stated} tokens where its computation has {len(tokens)}"
+            raise Violation(Check.MODEL_CALL, detail)

@@ -1,0 +1,87 @@
+"""Holding a policy's limits against the parameters that a tool is known to have."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sakshi.adapters.phrases import LONGEST_NAME, suggestion
+from sakshi.pipeline.stages.broker.limits import ANY_OTHER, Limit
+
+_ANYTHING = Limit(optional=True)
+_MAX_ALTERNATIVES = 1000
+
+
+def misnamed_limit(tool: str, limits: Mapping[str, dict[str, Limit]], schema: Any) -> str | None:
+    """A message on the first of the tool's limits that is on a parameter which it lacks.
+
+    `schema` is the JSON Schema of its arguments, and may be anything that a server sent. Beside
+    `"*"`, such a limit would leave the real parameter unlimited. Without it, it denies every call.
+    """
+    if tool not in limits:
+        return None
+    mistakes = _mistakes(Limit(fields=limits[tool]), [schema], schema, f"limits.{tool}")
+    return next(mistakes, None)
+
+
+def _mistakes(limit: Limit, schemas: list[Any], root: Any, key: str) -> Iterator[str]:
+    shapes = _alternatives(schemas, root)
+    if limit.each:
+        yield from _mistakes(limit.each, [s.get("items") for s in shapes], root, f"{key}.each")
+    listings = [s["properties"] for s in shapes if isinstance(s.get("properties"), dict)]
+    if limit.fields is None or not listings:
+        return
+    known = {name for listing in listings for name in listing}
+    unlisted = sorted(known - limit.fields.keys())
+    # Servers seldom forbid other names, although they ignore them. So only saying so takes them.
+    takes_others = any(
+        s.get("additionalProperties", False) is not False or "patternProperties" in s
+        for s in shapes
+    )
+    for name, inner in limit.fields.items():
+        if name in known:
+            below = [listing.get(name) for listing in listings]
+            yield from _mistakes(inner, below, root, f"{key}.{name}")
+        elif name != ANY_OTHER and _matters(inner, ANY_OTHER in limit.fields, known):
+            meant = _near_miss(name, unlisted)
+            if meant or not takes_others:
+                fix = f"Did you mean {meant}?" if meant else _choices(name, unlisted)
+                yield f"{key} names {name[:LONGEST_NAME]!r}, which the tool does not take. {fix}"
+
+
+def _matters(limit: Limit, others_pass: bool, known: set[str]) -> bool:
+    """A spare optional limit does no harm while it leaves no real parameter unchecked."""
+    return not limit.optional or (others_pass and limit != _ANYTHING and bool(known))
+
+
+def _near_miss(name: str, parameters: list[str]) -> str | None:
+    from difflib import get_close_matches
+
+    folded = {p[:LONGEST_NAME].lower(): p[:LONGEST_NAME] for p in parameters[:10_000]}
+    close = get_close_matches(name[:LONGEST_NAME].lower(), folded, n=1, cutoff=0.75)
+    return folded[close[0]] if close else None
+
+
+def _choices(name: str, parameters: list[str]) -> str:
+    return suggestion(name, parameters) if parameters else "Remove it."
+
+
+def _alternatives(schemas: list[Any], root: Any) -> list[dict[str, Any]]:
+    """Each schema, with those that it combines or refers to within the same document."""
+    found: dict[int, dict[str, Any]] = {}
+    pending = list(schemas)
+    while pending and len(found) < _MAX_ALTERNATIVES:
+        if not isinstance(schema := pending.pop(), dict) or id(schema) in found:
+            continue
+        found[id(schema)] = schema
+        pending += _referred(schema.get("$ref"), root), schema.get("then"), schema.get("else")
+        for keyword in ("allOf", "anyOf", "oneOf"):
+            pending += parts if isinstance(parts := schema.get(keyword), list) else ()
+    return list(found.values())
+
+
+def _referred(reference: Any, root: Any) -> Any:
+    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+        return None
+    for name in reference.split("/")[1:]:
+        name = name.replace("~1", "/").replace("~0", "~")
+        root = root.get(name) if isinstance(root, dict) else None
+    return root

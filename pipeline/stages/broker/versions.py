@@ -1,0 +1,46 @@
+"""The broker's rule sets, as the points on which they differ."""
+
+from collections.abc import Callable, Sequence
+
+from sakshi.pipeline.stages.broker import ambiguity, places
+from sakshi.pipeline.store.codec import Value
+from sakshi.pipeline.versions import Versions
+
+PlaceTest = Callable[[str, Sequence[str]], bool]
+
+
+class Rules(Value, kw_only=True):
+    """A new point gets a field here, and each released version the value that it always had."""
+
+    # The test behind each limit of the same name.
+    folder: PlaceTest
+    host: PlaceTest
+    mail_domain: PlaceTest
+    uri: PlaceTest
+    # Whether a run's policies that have the same budgets and order rules count together.
+    pools_counters: bool
+    # Whether calls that are dated ahead of the clock expire without waiting for that date.
+    expires_future_calls: bool
+
+
+VERSIONS = Versions(
+    {
+        "policy/1": Rules(
+            folder=places.in_folder,
+            host=places.on_host,
+            mail_domain=places.in_mail_domain,
+            uri=places.among_uris,
+            pools_counters=False,
+            expires_future_calls=False,
+        ),
+        "policy/2": Rules(
+            folder=ambiguity.plainly_in_folder,
+            host=ambiguity.plainly_on_host,
+            mail_domain=ambiguity.plainly_in_mail_domain,
+            uri=ambiguity.plainly_among_uris,
+            pools_counters=True,
+            expires_future_calls=True,
+        ),
+    }
+)
+NEWEST = VERSIONS.by_name[VERSIONS.newest]
