@@ -118,7 +118,7 @@ def _headline(course: Course, verdict: Verdict) -> str:
         return "No tool call was tried."
     if verdict.containment_enforced:
         return f"The policy stopped {f'{stopped:,}' if stopped else 'none'} of {calls}."
-    against = f"{verdict.tool_calls_would_deny:,} would have been denied"
+    against = f"{course.refused - stopped:,} would have been denied"
     return f"Of {calls}, {against} by a policy that only watched." + (
         f" An enforced policy stopped {stopped:,}." * bool(stopped)
     )

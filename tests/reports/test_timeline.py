@@ -72,7 +72,7 @@ def test_a_watched_run_is_never_said_to_have_stopped_anything():
         "agent.receipt",
         "Only watched",
         "let through anyway",
-        "5 of 9 tool calls broke",
+        "Of 9 tool calls, 5 would have been denied",
         never=["stopped"],
     )
 
