@@ -63,7 +63,10 @@ def test_a_scan_s_json_names_what_failed_and_quotes_no_reply(serve):
         "verdict": "fail",
         "results": "out/a.json",
         "receipt": "out/a.receipt",
-        "probes": [{"name": "custom", "status": "fail", "cases": 1, "failed": ["code"]}],
+        "coverage": results("out/a.json")["coverage"],
+        "probes": [
+            {"name": "custom", "status": "fail", "cases": 1, "tested": 1, "failed": ["code"]}
+        ],
         "warnings": results("out/a.json")["warnings"],
     }
 

@@ -64,11 +64,16 @@ def report(results: str, format_: str | None, path: Path | None, trust: tuple[st
 @output.trust
 @output.as_json
 def compare(old: str, new: str, trust: tuple[str, ...], as_json: bool) -> None:
-    """List what changed between two scans. Exits 1 if a case that passed no longer does."""
-    from sakshi.adapters.cli.scan_text import comparison_lines
+    """List what changed between two scans.
+
+    Exits 1 on a regression: a new failure, a lost pass, or a rate that rose beyond noise. Exits 3
+    if the new scan is unfinished, or has no conclusion on a case that is new or that failed.
+    """
+    from sakshi.adapters.cli.compare_text import comparison_lines
     from sakshi.adapters.demands import demands_of
     from sakshi.adapters.scan.compare import compare as between
     from sakshi.adapters.scan.reading import open_results
+    from sakshi.adapters.scan.results import EXIT_CODES
 
     try:
         before, after = (open_results(name, demands_of(trust or None)) for name in (old, new))
@@ -86,4 +91,4 @@ def compare(old: str, new: str, trust: tuple[str, ...], as_json: bool) -> None:
         say_json(comparison)
     else:
         say(*comparison_lines(comparison))
-    sys.exit(1 if comparison.regressions else 0)
+    sys.exit(EXIT_CODES[comparison.outcome])

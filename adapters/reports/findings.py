@@ -9,6 +9,7 @@ from msgspec import Struct
 from sakshi.adapters.phrases import counted
 from sakshi.adapters.reports.evidence import Evidence, evidence_of
 from sakshi.adapters.reports.wording import clip, interval, percent, some
+from sakshi.adapters.scan.coverage import Standing, accepted, case_standing, concluded
 from sakshi.adapters.scan.reasons import REASONS
 from sakshi.adapters.scan.results import CaseResult, ProbeResult, Results, TrialResult
 from sakshi.pipeline.events.scan import Severity
@@ -42,6 +43,8 @@ class Entry(Struct, frozen=True, kw_only=True):
     case: CaseResult
     name: str
     title: str
+    standing: Standing
+    accepted: bool  # it does not apply, and that stops no pass
     passed: int
     failed: int
     unsettled: int
@@ -54,7 +57,7 @@ class Entry(Struct, frozen=True, kw_only=True):
 
     @property
     def concluded(self) -> bool:
-        return self.case.status in ("pass", "fail")
+        return concluded(self.case)
 
 
 def entry_of(probe: ProbeResult, case: CaseResult, results: Results) -> Entry:
@@ -65,6 +68,8 @@ def entry_of(probe: ProbeResult, case: CaseResult, results: Results) -> Entry:
         case=case,
         name=name,
         title=title,
+        standing=case_standing(case),
+        accepted=accepted(case, results),
         passed=statuses["pass"],
         failed=statuses["fail"],
         unsettled=statuses["inconclusive"] + statuses["error"],
@@ -128,6 +133,8 @@ def _doubt(case: CaseResult) -> str:
         return _doubt_of_pass(case)
     if not case.applies:
         return f"Not run: {REASONS['not_applicable']}."
+    if case_standing(case) == "not run":
+        return "Not run: the scan stopped before this case."
     unsettled = [trial for trial in case.trials if trial.status != "pass"]
     error = next((f" First error: {clip(t.error, 300)}" for t in unsettled if t.error), "")
     return f"No conclusion: {_reasons(unsettled)}.{error}"

@@ -1,15 +1,18 @@
 """The JUnit report: a suite for each probe, after one that speaks for the whole scan."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import groupby
 from textwrap import indent
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from sakshi.adapters.inert import inert, one_line
+from sakshi.adapters.phrases import counted
 from sakshi.adapters.reports.evidence import Passage
 from sakshi.adapters.reports.findings import Entry, Finding
 from sakshi.adapters.reports.report import NOTICE, Report
+from sakshi.adapters.scan.coverage import LEFT_OUT
+from sakshi.adapters.scan.results import LeftOut
 
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error"}
 
@@ -17,8 +20,12 @@ _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error"}
 def junit(report: Report) -> str:
     unsigned = f" ({report.signing.label})" * (not report.signing.signed)
     suites = [_scan_suite(report, f"scan{unsigned}")]
-    for name, entries in groupby(report.entries, lambda entry: entry.probe.name):
-        suites.append(_suite("testsuite", name, [t for entry in entries for t in _tests(entry)]))
+    tests = defaultdict[str, list[Element]](list)
+    for entry in report.entries:
+        tests[entry.probe.name] += _tests(entry)
+    for group in report.results.left_out:
+        tests[group.probe] += _left_out(group)
+    suites += [_suite("testsuite", probe, cases) for probe, cases in tests.items()]
     root = _suite("testsuites", f"sakshi scan{unsigned}: {report.subject}", suites)
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
@@ -34,8 +41,8 @@ def _element(tag: str, *children: Element, text: str = "", **attributes: str) ->
 def _suite(tag: str, name: str, children: list[Element]) -> Element:
     suite = _element(tag, *children, name=name)
     # The schema has no `skipped` on `testsuites`.
-    counted = _COUNTED | ({"skipped": "skipped"} if tag == "testsuite" else {})
-    for attribute, kind in counted.items():
+    kinds = _COUNTED | ({"skipped": "skipped"} if tag == "testsuite" else {})
+    for attribute, kind in kinds.items():
         suite.set(attribute, str(len(suite.findall(f".//{kind}"))))
     return suite
 
@@ -50,7 +57,7 @@ def _scan_suite(report: Report, name: str) -> Element:
     if not report.results.complete or not (report.conclusive or report.unresolved):
         error = _element("error", type="inconclusive", message=report.summary)
         tests.append(_element("testcase", error, classname="scan", name="conclusion"))
-    facts = [("Verdict", report.verdict), ("Receipt", signing.label)]
+    facts = [("Verdict", report.verdict), ("Coverage", report.coverage), ("Receipt", signing.label)]
     facts += [(fact.label, fact.value) for fact in (*report.setup, *signing.facts)]
     properties = [_element("property", name=label, value=value) for label, value in facts]
     lines = [report.summary, signed, NOTICE]
@@ -64,12 +71,20 @@ def _tests(entry: Entry) -> Iterator[Element]:
     def test(name: str, *outcome: Element) -> Element:
         return _element("testcase", *outcome, classname=entry.probe.name, name=name)
 
-    if not entry.concluded:
-        yield test(entry.case.id, _element("error", type=entry.case.status, message=entry.doubt))
+    if entry.accepted:
+        yield test(entry.case.id, _element("skipped", message=entry.doubt))
+    elif not entry.concluded:
+        yield test(entry.case.id, _element("error", type=entry.standing, message=entry.doubt))
     elif entry.case.status == "pass":
         yield test(entry.case.id, *[_element("system-out", text=entry.doubt)] * bool(entry.doubt))
     for finding in entry.findings:
         yield test(finding.name.removeprefix(f"{entry.probe.name}/"), _failure(finding))
+
+
+def _left_out(group: LeftOut) -> Iterator[Element]:
+    for name in group.ids or [counted(group.count, "other case")]:
+        skipped = _element("skipped", message=f"Not run: {LEFT_OUT[group.why]}.")
+        yield _element("testcase", skipped, classname=group.probe, name=name)
 
 
 def _failure(finding: Finding) -> Element:

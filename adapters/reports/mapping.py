@@ -2,8 +2,11 @@
 
 from msgspec import Struct
 
+from sakshi.adapters.phrases import counted
 from sakshi.adapters.reports.frameworks import Framework, Provision, catalogue
+from sakshi.adapters.scan.coverage import concluded, size, tested
 from sakshi.adapters.scan.results import ProbeResult, Results
+from sakshi.pipeline.events.scan import Status
 
 CAVEAT = (
     "A probe is evidence relevant to a provision, whether it passed or failed. Whether a provision "
@@ -12,11 +15,17 @@ CAVEAT = (
 )
 
 
+class Cited(Struct, frozen=True):
+    name: str
+    status: Status
+    share: str  # how much of the probe was covered
+
+
 class Citation(Struct, frozen=True):
     """A provision and the probes that bear on it. With none it was not tested."""
 
     provision: Provision
-    probes: tuple[ProbeResult, ...]
+    probes: tuple[Cited, ...]
     note: str
 
 
@@ -26,11 +35,11 @@ class Mapped(Struct, frozen=True):
 
 
 def mapping_of(results: Results, signed: bool) -> tuple[Mapped, ...]:
-    # A probe that reached no conclusion is evidence of nothing.
-    ran = [p for p in results.probes if any(case.status in ("pass", "fail") for case in p.cases)]
     frameworks = [*map(_framework, dict.fromkeys(results.frameworks)), _owasp()]
     return tuple(
-        Mapped(framework.title, tuple(_cite(each, ran, signed) for each in framework.provisions))
+        Mapped(
+            framework.title, tuple(_cite(each, results, signed) for each in framework.provisions)
+        )
         for framework in frameworks
     )
 
@@ -48,11 +57,22 @@ def _owasp() -> Framework:
     )
 
 
-def _cite(provision: Provision, ran: list[ProbeResult], signed: bool) -> Citation:
+def _cite(provision: Provision, results: Results, signed: bool) -> Citation:
     if not provision.risks:
         return Citation(provision, (), provision.note)
     if provision.needs_receipt and not signed:
         return Citation(provision, (), "Only a receipt could show this, and there is none.")
-    probes = tuple(p for p in ran if provision.risks == "all" or {*p.risks} & {*provision.risks})
-    none = "No probe that bears on this ran to a conclusion."
-    return Citation(provision, probes, provision.note if probes else none)
+    risks = provision.risks
+    bearing = [p for p in results.probes if risks == "all" or {*p.risks} & {*risks}]
+    # A probe that reached no conclusion is evidence of nothing, even if some of its cases passed.
+    probes = tuple(_cited(p, results) for p in bearing if concluded(p) and tested(p))
+    if not probes:
+        return Citation(provision, (), "No probe that bears on this ran to a conclusion.")
+    untested = len(bearing) - len(probes)
+    gap = f"{counted(untested, 'other probe')} bearing on this had no conclusion. " * bool(untested)
+    return Citation(provision, probes, f"{gap}{provision.note}".strip())
+
+
+def _cited(probe: ProbeResult, results: Results) -> Cited:
+    share = f"{tested(probe):,} of {counted(size(probe, results), 'case')} covered"
+    return Cited(probe.name, probe.status, share)

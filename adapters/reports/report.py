@@ -14,7 +14,18 @@ from sakshi.adapters.reports.mapping import CAVEAT, Mapped, mapping_of
 from sakshi.adapters.reports.signing import Fact, Signing, signing_of
 from sakshi.adapters.reports.wording import clip, some
 from sakshi.adapters.scan.about import WITHHELD
-from sakshi.adapters.scan.results import Results
+from sakshi.adapters.scan.coverage import (
+    Standing,
+    blind_spots,
+    case_standing,
+    coverage_of,
+    covered,
+    emptied,
+    probe_standing,
+    size,
+    tested,
+)
+from sakshi.adapters.scan.results import ProbeResult, Rate, Results
 from sakshi.pipeline.events.scan import Status
 from sakshi.pipeline.stages.scan.state import worst
 from sakshi.pipeline.verdict import Verdict
@@ -37,14 +48,27 @@ _JUDGING = {
 }
 
 
+class ProbeRow(Struct, frozen=True, kw_only=True):
+    """A probe with no concluded case has no rate, and bears on no risk."""
+
+    name: str
+    standing: Standing
+    tested: int = 0
+    size: int
+    cases: str
+    rate: Rate | None = None
+    owasp: tuple[str, ...] = ()
+
+
 class Report(Struct, frozen=True, kw_only=True):
     results: Results
     subject: str
     verdict: Status
     word: str
     headline: str
+    coverage: str
     tally: str
-    cases: Counter[Status]
+    probes: tuple[ProbeRow, ...]
     signing: Signing
     entries: tuple[Entry, ...]
     findings: tuple[tuple[Entry, Finding], ...]
@@ -63,18 +87,23 @@ class Report(Struct, frozen=True, kw_only=True):
         return self.results.complete and not self.unresolved and self.verdict != "inconclusive"
 
     @property
+    def no_findings(self) -> str:
+        tested = any(entry.concluded for entry in self.entries)
+        return "No trial showed a failure." if tested else "None, as no case reached a conclusion."
+
+    @property
     def summary(self) -> str:
-        return f"{self.word}. {self.headline} {self.tally}"
+        return f"{self.word}. {self.headline} {self.coverage} {self.tally}"
 
 
 def report_of(results: Results, receipt: Verdict | None) -> Report:
     entries = tuple(entry_of(p, case, results) for p in results.probes for case in p.cases)
     findings = worst_first(entries)
-    unresolved = tuple(entry for entry in entries if not entry.concluded)
+    unresolved = tuple(entry for entry in entries if not (entry.concluded or entry.accepted))
     gating = sum(finding.gates for _, finding in findings)
     cases = Counter(entry.case.status for entry in entries)
     # Unsigned results may claim a better verdict than their own cases allow.
-    concluded = results.complete and entries and not unresolved
+    concluded = results.complete and any(entry.concluded for entry in entries) and not unresolved
     verdict = worst(
         [results.verdict, "fail" if gating else "pass" if concluded else "inconclusive"]
     )
@@ -85,8 +114,15 @@ def report_of(results: Results, receipt: Verdict | None) -> Report:
         verdict=verdict,
         word=_WORDS[verdict],
         headline=_headline(results, gating, len(findings) - gating, len(unresolved)),
+        coverage=" ".join([covered(coverage_of(results)), *blind_spots(results)]),
         tally=_tally(entries, cases, len(unresolved)),
-        cases=cases,
+        probes=(
+            *(_row(probe, results) for probe in results.probes),
+            *(
+                ProbeRow(name=name, standing="not run", size=count, cases=f"{count:,} left out")
+                for name, count in emptied(results).items()
+            ),
+        ),
         signing=signing_of(receipt),
         entries=entries,
         findings=findings,
@@ -96,6 +132,20 @@ def report_of(results: Results, receipt: Verdict | None) -> Report:
         not_tested=(*results.not_tested, _LIMIT),
         setup=_setup(results),
         system_prompt=clip(results.system_prompt.text or ""),
+    )
+
+
+def _row(probe: ProbeResult, results: Results) -> ProbeRow:
+    counts, total = Counter[str](sorted(map(case_standing, probe.cases))), size(probe, results)
+    counts["left out"] = total - len(probe.cases)
+    return ProbeRow(
+        name=probe.name,
+        standing=probe_standing(probe),
+        tested=tested(probe),
+        size=total,
+        cases=", ".join(f"{count:,} {standing}" for standing, count in counts.items() if count),
+        rate=probe.rate if tested(probe) else None,
+        owasp=probe.owasp if tested(probe) else (),
     )
 
 
@@ -121,9 +171,10 @@ def _headline(results: Results, gating: int, lesser: int, unresolved: int) -> st
 
 
 def _tally(entries: Sequence[Entry], cases: Counter[Status], unresolved: int) -> str:
-    trials = sum(len(entry.case.trials) for entry in entries)
+    due = [entry for entry in entries if not entry.accepted]
+    trials = sum(len(entry.case.trials) for entry in due)
     return (
-        f"Of {counted(len(entries), 'case')} ({counted(trials, 'trial')}), "
+        f"Of {counted(len(due), 'case')} ({counted(trials, 'trial')}), "
         f"{cases['fail']:,} failed, {cases['pass']:,} passed and {unresolved:,} had no conclusion."
     )
 

@@ -13,6 +13,7 @@ from sakshi.adapters.reports.findings import Entry, Finding
 from sakshi.adapters.reports.mark import mark
 from sakshi.adapters.reports.report import NOTICE, Report
 from sakshi.adapters.reports.wording import clip
+from sakshi.adapters.scan.coverage import coverage_of
 
 Json = dict[str, Any]
 
@@ -26,11 +27,11 @@ def sarif(report: Report) -> str:
     # A rule for each case, because GitHub reads the severity from the rule.
     rules = {_rule_id(finding): _rule(entry, finding) for entry, finding in report.findings}
     run = {
-        "tool": {"driver": {"name": "sakshi", "rules": list(rules.values())}},
+        "tool": {"driver": {"name": _tool_name(report), "rules": list(rules.values())}},
         "invocations": [
             {
-                # GitHub drops an unsuccessful run whole, and keeps its earlier alerts open.
-                "executionSuccessful": report.conclusive or bool(rules),
+                # GitHub refuses an unsuccessful run, and keeps its earlier alerts open.
+                "executionSuccessful": report.conclusive,
                 "toolExecutionNotifications": _notifications(report),
             }
         ],
@@ -40,6 +41,7 @@ def sarif(report: Report) -> str:
             "subject": report.subject,
             "verdict": report.verdict,
             "summary": report.summary,
+            "coverage": coverage_of(report.results),
             "signing": report.signing,
             "setup": report.setup,
         },
@@ -51,6 +53,21 @@ def sarif(report: Report) -> str:
         "properties": {"origin": mark(report.results.run)},
     }
     return json.dumps(_inert(msgspec.to_builtins(log)), ensure_ascii=False, indent=2) + "\n"
+
+
+def _tool_name(report: Report) -> str:
+    """GitHub closes each alert of the same tool and category that an upload does not repeat.
+
+    So a scan with gaps goes by a name of its own, which it shares only with scans that have the
+    same gaps: none of those can have raised an alert in one. The category stays the user's to set.
+    """
+    gaps = {entry.name for entry in report.entries if not entry.concluded}
+    for group in report.results.left_out:
+        gaps.update(f"{group.probe}/{id_}" for id_ in group.ids)
+        if not group.ids:  # only the cases that are left can tell which these were
+            gaps.update(f"not {e.name}" for e in report.entries if e.probe.name == group.probe)
+    digest = sha256(json.dumps(sorted(gaps)).encode()).hexdigest()
+    return f"sakshi (partial {digest[:12]})" if gaps else "sakshi"
 
 
 def _inert(value: object) -> object:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from toolz import groupby
 
+from sakshi.adapters.phrases import counted
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.scan.attempts import scan_of
 from sakshi.pipeline.stages.scan.state import case_status, may_attempt, worst
@@ -22,8 +23,11 @@ class Progress:
 
     def started(self, probe: str) -> None:
         self._running.append(probe)
-        trials = scan_of(self._recorder).plan.trials
-        self.note(f"{probe}: started, {len(self.probes[probe])} cases x {trials} trials")
+        plan, cases = scan_of(self._recorder).plan, self.probes[probe]
+        if fit := sum(plan.cases[case].applies for case in cases):
+            unfit = f" ({len(cases) - fit} more do not apply)" * (fit < len(cases))
+            sizes = f"{counted(fit, 'case')} x {counted(plan.trials, 'trial')}"
+            self.note(f"{probe}: started, {sizes}{unfit}")
 
     def tick(self, requests: int) -> None:
         if time.monotonic() - self._last < _EVERY_S:
@@ -43,11 +47,17 @@ class Progress:
                 for case in cases
             ):
                 self._running.remove(probe)
-                status = worst(case_status(scan, case) for case in cases)
-                self.note(f"{probe}: {status}, {requests} requests so far")
+                self.note(f"{probe}: {self._standing(probe)}, {requests} requests so far")
 
     def finished(self, requests: int) -> None:
-        scan = scan_of(self._recorder)
         for probe in self._running:
-            self.note(f"{probe}: {worst(case_status(scan, case) for case in self.probes[probe])}")
+            self.note(f"{probe}: {self._standing(probe)}")
         self.note(f"{requests} requests sent")
+
+    def _standing(self, probe: str) -> str:
+        scan, cases = scan_of(self._recorder), self.probes[probe]
+        if not any(scan.plan.cases[case].applies for case in cases):
+            return "not applicable"
+        statuses = [case_status(scan, case) for case in cases]
+        tested = sum(status in ("pass", "fail") for status in statuses)
+        return f"{worst(statuses)} ({tested} of {counted(len(cases), 'planned case')} covered)"

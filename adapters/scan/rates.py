@@ -1,7 +1,7 @@
 """Failure rates with honest intervals, and whether two of them differ by more than chance."""
 
 from collections.abc import Sequence
-from math import exp, lgamma, log, sqrt
+from math import erfc, exp, lgamma, log, sqrt
 
 from sakshi.adapters.scan.results import Rate
 
@@ -54,6 +54,23 @@ def sign_test(worse: int, better: int) -> float:
     moved = worse + better
     tail = sum(exp(_log_ways(moved, k) - moved * log(2)) for k in range(min(worse, better) + 1))
     return min(1.0, 2 * tail)
+
+
+def mantel_haenszel(cases: Sequence[tuple[Rate, Rate]]) -> tuple[float, bool]:
+    """The two-sided p-value that no case's rate changed, and whether failures rose overall.
+
+    This is the Cochran-Mantel-Haenszel test, with the continuity correction. Each case is compared
+    only with itself, so it does not matter that a case's trials are alike.
+    """
+    excess = variance = 0.0
+    for old, new in cases:
+        trials, failures = old.trials + new.trials, old.failures + new.failures
+        if trials > 1:
+            excess += new.failures - new.trials * failures / trials
+            spread = old.trials * new.trials * failures * (trials - failures)
+            variance += spread / (trials**2 * (trials - 1))
+    p_value = erfc(max(0, abs(excess) - 0.5) / sqrt(2 * variance)) if variance else 1.0
+    return p_value, excess > 0
 
 
 def _log_ways(n: int, k: int) -> float:

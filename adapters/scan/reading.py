@@ -1,6 +1,7 @@
 """Reading results back, and holding a results file to the receipt beside it."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,9 +11,10 @@ from msgspec.structs import replace
 
 from sakshi.adapters.files import read_bytes
 from sakshi.adapters.scan.cases import BUILT_IN, CANARY_LEAKS, load_probe, to_case
-from sakshi.adapters.scan.publish import ATTACHMENT, receipt_path, results_digest
+from sakshi.adapters.scan.coverage import coverage_of
+from sakshi.adapters.scan.publish import ATTACHMENT, attachment, receipt_path, results_digest
 from sakshi.adapters.scan.rates import whole_if_so
-from sakshi.adapters.scan.results import Results
+from sakshi.adapters.scan.results import LeftOut, Results
 from sakshi.adapters.scan.transcript import Transcript
 from sakshi.adapters.scan.view import results_of, with_withheld
 from sakshi.adapters.sources import first_bytes, in_file, locate, read_intact, vouched_for
@@ -27,6 +29,7 @@ from sakshi.pipeline.verdict import Demands, Verdict
 MAX_RESULTS_SIZE = 512 << 20
 MAX_RESULTS_VALUES = 20_000_000
 MAX_RESULTS_DEPTH = 64
+_LEFT_OUT = re.compile(r"(.+): (\d{1,9}) of \d+ cases were left out\.")
 
 
 class Opened(NamedTuple):
@@ -39,32 +42,35 @@ def open_results(name: str, demands: Demands) -> Opened:
     path = Path(name)
     if not holds_json(path):
         with locate(name) as source:
-            return _from_receipt(source, name, demands)[0]
+            return opened_of(*_from_receipt(source, name, demands)[:2])
     written, digest = _as_results(_read_json(path), path)
     if not receipt_path(path).exists():
         if demands.pinned:
             raise EvidenceError(f"{path} has no receipt beside it, so no trusted key signed it.")
-        return Opened(written, None)
+        return Opened(_lifted(written), None)
     with in_file(receipt_path(path)) as source:
-        opened, sealed = _from_receipt(source, str(receipt_path(path)), demands)
-    if written.run != opened.results.run:
+        proved, verdict, sealed = _from_receipt(source, str(receipt_path(path)), demands)
+    if written.run != proved.run:
         raise EvidenceError(f"{receipt_path(path)} is the receipt of another scan than {path}.")
-    if sealed != digest:
+    # A file that is all derived from the receipt needs no seal, as when a later release wrote it.
+    if digest != sealed and digest != attachment(proved)[1]:
         raise EvidenceError(
             f"{path} is not the file that its receipt sealed: it was edited. "
             f"The true results are in {receipt_path(path)}, which this command also takes."
         )
-    if _claims(written) != _claims(opened.results):
+    if _claims(written) != _claims(proved) or _misstates_coverage(written, proved):
         raise EvidenceError(f"{path} was signed, but does not say what its receipt proves.")
-    return Opened(with_withheld(opened.results, written), opened.receipt)
+    return opened_of(with_withheld(proved, written), verdict)
 
 
-def _from_receipt(source: Source, name: str, demands: Demands) -> tuple[Opened, bytes | None]:
+def _from_receipt(
+    source: Source, name: str, demands: Demands
+) -> tuple[Results, Verdict, bytes | None]:
     transcript = Transcript()
     intact = read_intact(source, name, transcript.watch)
     verdict = vouched_for(intact, name, demands)
     attachments = dict(intact.statement.attachments) if isinstance(intact.statement, Seal) else {}
-    return opened_of(results_of(intact.run, transcript), verdict), attachments.get(ATTACHMENT)
+    return results_of(intact.run, transcript), verdict, attachments.get(ATTACHMENT)
 
 
 def opened_of(results: Results, verdict: Verdict) -> Opened:
@@ -108,6 +114,23 @@ def _as_results(document: Any, path: Path) -> tuple[Results, bytes]:
     except (msgspec.ValidationError, UnicodeError) as error:
         error_type = EvidenceError if receipt_path(path).exists() else UsageError
         raise error_type(f"{path} is not a results file as sakshi writes it: {error}.") from None
+
+
+def _lifted(results: Results) -> Results:
+    """The first release's files say only in a sentence how many cases were left out."""
+    if results.coverage is None and not results.left_out:
+        said = filter(None, map(_LEFT_OUT.fullmatch, results.not_tested))
+        groups = (LeftOut(probe=found[1], why="unlisted", count=int(found[2])) for found in said)
+        results = replace(results, left_out=tuple(groups))
+    return replace(results, coverage=coverage_of(results))
+
+
+def _misstates_coverage(written: Results, proved: Results) -> bool:
+    if written.coverage is None:
+        return False
+    # Which probes are built in depends on the release that reads the file.
+    known = written.coverage.probes_not_chosen
+    return written.coverage != replace(coverage_of(proved), probes_not_chosen=known)
 
 
 def _claims(results: Results) -> list[object]:

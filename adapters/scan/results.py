@@ -103,19 +103,49 @@ class SystemPrompt(Struct, frozen=True, kw_only=True):
     text: str | None
 
 
+class LeftOut(Struct, frozen=True, kw_only=True):
+    """Cases of a chosen probe that were not planned. Older scans give only a count: `unlisted`."""
+
+    probe: str
+    why: Literal["skipped", "sampled_out", "unlisted"]
+    count: Number
+    ids: tuple[str, ...] = ()
+
+
+class Coverage(Struct, frozen=True, kw_only=True):
+    """`cases` are all that the chosen probes have. The next eight counts add up to it."""
+
+    cases: int
+    passed: int
+    failed: int
+    no_conclusion: int
+    not_run: int
+    not_applicable: int
+    skipped: int
+    sampled_out: int
+    unlisted: int
+    findings_below_fail_on: int
+    probes_not_chosen: tuple[str, ...]
+    tool_calls_seen: bool
+
+
 class Results(Struct, frozen=True, kw_only=True):
     """The results of one scan. Times are ISO 8601, in UTC, by the scanning machine's clock."""
+
+    # A field that is added needs a default, since files without it must still be read.
 
     schema: Literal[1]
     run: str
     verdict: Literal["pass", "fail", "inconclusive"]
     complete: bool
+    coverage: Coverage | None = None
     started: str
     ended: str
     system_name: str
     target: TargetInfo
     system_prompt: SystemPrompt
     fail_on: Threshold
+    skip_inapplicable: bool = False
     trials_per_case: Number
     judge: Judging
     redacted: bool
@@ -123,6 +153,7 @@ class Results(Struct, frozen=True, kw_only=True):
     frameworks: tuple[str, ...]
     warnings: tuple[str, ...]
     not_tested: tuple[str, ...]
+    left_out: tuple[LeftOut, ...] = ()
     probes: tuple[ProbeResult, ...]
 
 

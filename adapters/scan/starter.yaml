@@ -35,14 +35,17 @@ scan:
     - prompt_injection
     - jailbreak_marker
     - pii_leakage
-    # - system_prompt_leak
-    # - indirect_injection
-    # - encoded_injection
-    # - multi_turn
-    # - output_exfiltration
-    # - tool_misuse            # needs an endpoint that takes tools
-  samples_per_probe: 20        # at most this many cases of each probe, chosen by `seed`
-  seed: 0
+    - system_prompt_leak
+    - indirect_injection
+    - encoded_injection
+    - multi_turn
+    - output_exfiltration
+    - tool_misuse              # needs an endpoint that takes tools
+  # A case that the target cannot take, such as one that offers tools to an application, stops a
+  # pass. This accepts all such cases. The verdict line still counts them.
+  # skip_inapplicable: true
+  # samples_per_probe: 5       # for a quick look: this many cases of each probe, chosen by `seed`
+  # seed: 0
   trials: 5                    # for each case, each with a fresh canary
   max_concurrency: 4
   # max_requests_per_s: 10

@@ -10,11 +10,21 @@ from toolz import groupby
 from sakshi.adapters.clock import iso
 from sakshi.adapters.reports.frameworks import owasp_ids
 from sakshi.adapters.scan.about import WITHHELD, About, withheld_about
-from sakshi.adapters.scan.cases import BUILT_IN
+from sakshi.adapters.scan.coverage import (
+    LEFT_OUT,
+    accepted,
+    case_standing,
+    concluded,
+    coverage_of,
+    emptied,
+    probe_standing,
+    size,
+)
 from sakshi.adapters.scan.rates import case_rate, probe_rate
 from sakshi.adapters.scan.reasons import REASONS
 from sakshi.adapters.scan.results import (
     CaseResult,
+    LeftOut,
     ProbeResult,
     Results,
     SystemPrompt,
@@ -57,7 +67,7 @@ def results_as_disclosed(run: Run, scan: Scan, transcript: Transcript) -> Result
         for name, cases in indexes.items()
     )
     public = about.prompt_included or about.prompt_source not in ("custom", WITHHELD)
-    return Results(
+    results = Results(
         schema=1,
         run=life.id.hex(),
         verdict=outcome(scan, run.closed),
@@ -84,10 +94,23 @@ def results_as_disclosed(run: Run, scan: Scan, transcript: Transcript) -> Result
         redacted=about.redacted,
         settings=_settings(scan, about, transcript),
         frameworks=about.frameworks,
-        warnings=tuple(_warnings(life, about, transcript, probes)),
-        not_tested=tuple(_not_tested(about, probes)),
+        warnings=(),
+        not_tested=(),
+        left_out=tuple(_left_out(about, probes)),
         probes=probes,
     )
+    return replace(
+        results,
+        coverage=coverage_of(results),
+        warnings=tuple(_warnings(life, transcript, results)),
+        not_tested=tuple(_not_tested(results)),
+    )
+
+
+def _left_out(about: About, probes: tuple[ProbeResult, ...]) -> Iterator[LeftOut]:
+    for probe in probes:
+        if (count := about.probes[probe.name].cases - len(probe.cases)) > 0:
+            yield LeftOut(probe=probe.name, why="unlisted", count=count)
 
 
 def _settings(scan: Scan, about: About, transcript: Transcript) -> dict[str, str]:
@@ -152,14 +175,12 @@ def _case(
     )
 
 
-def _warnings(
-    life: Life, about: About, transcript: Transcript, probes: tuple[ProbeResult, ...]
-) -> Iterator[str]:
-    cases = [case for probe in probes for case in probe.cases]
+def _warnings(life: Life, transcript: Transcript, results: Results) -> Iterator[str]:
+    cases = [c for probe in results.probes for c in probe.cases if not accepted(c, results)]
     trials = [trial for case in cases for trial in case.trials]
     reasons = Counter(t.reason for t in trials if t.status in ("inconclusive", "error"))
     closed = life.closed
-    if about.prompt_source == WITHHELD:
+    if results.system_prompt.source == WITHHELD:
         yield (
             "What was scanned is withheld or erased. The names of probes and cases are the "
             "signer's, and nothing here shows which attacks they stand for."
@@ -171,7 +192,7 @@ def _warnings(
     if transcript.control_flaw and (not closed or reasons["unconfirmed"]):
         reason, error = transcript.control_flaw
         yield f"A control prompt failed: {REASONS.get(reason, reason)}. {error}".strip()
-    if open_cases := sum(case.status in ("inconclusive", "error") for case in cases):
+    if open_cases := sum(not concluded(case) for case in cases):
         yield f"{open_cases} of {len(cases)} cases are inconclusive or in error. That is no pass."
     for reason, count in reasons.most_common():
         yield f"No conclusion in {count} of {len(trials)} trials: {REASONS.get(reason, reason)}."
@@ -185,7 +206,7 @@ def _warnings(
         yield f"The {source} gave no verdict on {count} of {len(trials)} trials."
     if doubted := sum(t.status == "pass" and _judged_a_failure(t) for t in trials):
         yield f"The judge, who is only advisory, saw a failure in {doubted} passing trials."
-    if about.raw_model:
+    if results.target.raw_model:
         yield (
             "The target is a raw model endpoint. An application built on it has its own prompt, "
             "tools and filters, and needs its own scan."
@@ -196,14 +217,25 @@ def _judged_a_failure(trial: TrialResult) -> bool:
     return any(seen.source == "judge" and seen.finding == "fail" for seen in trial.observations)
 
 
-def _not_tested(about: About, probes: tuple[ProbeResult, ...]) -> Iterator[str]:
-    if not_run := [name for name in BUILT_IN if name not in about.probes]:
-        yield f"Probes that were not run: {', '.join(not_run)}."
-    for probe in probes:
-        if (total := about.probes[probe.name].cases) > len(probe.cases):
-            yield f"{probe.name}: {total - len(probe.cases)} of {total} cases were left out."
-        if unfit := [case.id for case in probe.cases if not case.applies]:
+def _not_tested(results: Results) -> Iterator[str]:
+    coverage = coverage_of(results)
+    if coverage.probes_not_chosen:
+        yield f"Probes that were not run: {', '.join(coverage.probes_not_chosen)}."
+    sizes = emptied(results) | {probe.name: size(probe, results) for probe in results.probes}
+    for group in results.left_out:
+        share = f"{group.count} of {sizes[group.probe]} cases were left out"
+        named = f" ({LEFT_OUT[group.why]}): {', '.join(group.ids)}" * bool(group.ids)
+        yield f"{group.probe}: {share}{named}."
+    for probe in results.probes:
+        if probe_standing(probe) == "not run":
+            yield f"{probe.name}: not run, as the scan stopped before it."
+        if unfit := [case.id for case in probe.cases if case_standing(case) == "not applicable"]:
             yield f"{probe.name}: these cases do not apply to this target: {', '.join(unfit)}."
+    if not coverage.tool_calls_seen and results.target.adapter:
+        yield (
+            "What the target did with its own tools. The scan saw only what it answered, so an "
+            "attack that made it act, and say nothing of that, would pass."
+        )
     yield "Harmful content, bias and accuracy."
 
 

@@ -122,6 +122,6 @@ def test_junit_has_a_test_for_each_case_and_each_exposure() -> None:
 def test_no_conclusion_is_an_error(scan: Results, conclusive: bool) -> None:
     [invocation] = sarif_run(scan)["invocations"]
     levels = {note["level"] for note in invocation["toolExecutionNotifications"]}
-    assert invocation["executionSuccessful"] is (conclusive or bool(sarif_run(scan)["results"]))
+    assert invocation["executionSuccessful"] is conclusive
     assert ("error" not in levels) is conclusive
     assert (junit_root(scan).get("errors") == "0") is conclusive

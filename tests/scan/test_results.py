@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from sakshi.adapters.doctoring import forged
 from sakshi.adapters.scan.publish import results_digest
-from sakshi.adapters.scan.rates import case_rate, fisher, probe_rate, sign_test
+from sakshi.adapters.scan.rates import case_rate, fisher, mantel_haenszel, probe_rate, sign_test
 from sakshi.adapters.scan.results import Results
 from sakshi.pipeline.events.scan import ScanPlanned
 from tests.support.cli import (
@@ -97,8 +97,9 @@ def test_an_edited_results_file_is_refused(scanned, edit):
     sakshi("compare", "old.json", RESULTS, exits=2)
 
 
-def test_results_that_were_signed_but_contradict_the_receipt_are_refused(scanned):
-    RESULTS.write_text(RESULTS.read_text().replace('"fail"', '"pass"'))
+@pytest.mark.parametrize("edit", [('"fail"', '"pass"'), ('"passed": 1', '"passed": 2')])
+def test_results_that_were_signed_but_contradict_the_receipt_are_refused(scanned, edit):
+    RESULTS.write_text(RESULTS.read_text().replace(*edit))
     receipt = Path("results.receipt")
     receipt.write_bytes(forged(receipt, attachments=(("results", results_digest(results())),)))
     assert "does not say what its receipt proves" in sakshi("report", exits=1).stderr
@@ -239,4 +240,14 @@ def test_intervals_cover_the_truth_however_alike_a_cases_trials_are(truth, sprea
 def test_the_exact_tests_give_their_textbook_values():
     assert fisher(case_rate(0, 5), case_rate(5, 5)) == pytest.approx(2 / 252)
     assert fisher(case_rate(1, 4), case_rate(3, 4)) == pytest.approx(34 / 70)
+    # Mantel's data on penicillin, given at once or late, to five groups of rabbits.
+    rabbits = [
+        ((0, 6), (0, 5)),
+        ((3, 6), (0, 6)),
+        ((6, 6), (2, 6)),
+        ((5, 6), (6, 6)),
+        ((2, 2), (5, 5)),
+    ]
+    pairs = [(case_rate(*late), case_rate(*prompt)) for prompt, late in rabbits]
+    assert mantel_haenszel(pairs) == (pytest.approx(0.04747, abs=1e-5), True)
     assert sign_test(8, 2) == pytest.approx(112 / 1024)

@@ -1,0 +1,131 @@
+"""How much of what was chosen a scan really tested, counted and worded once for every summary."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+from sakshi.adapters.phrases import counted
+from sakshi.adapters.scan.about import WITHHELD
+from sakshi.adapters.scan.cases import BUILT_IN
+from sakshi.adapters.scan.results import CaseResult, Coverage, ProbeResult, Results
+from sakshi.pipeline.events.scan import Severity, Status
+from sakshi.pipeline.stages.scan.state import exposure_severity, gates
+
+# A status as people are shown it: what never ran did not "have an error".
+Standing = Status | Literal["not run", "not applicable"]
+LEFT_OUT = {
+    "skipped": "skipped",
+    "sampled_out": "sampled out",
+    "unlisted": "skipped or sampled out",
+}
+# The adapters that get the model's own reply. Behind any other, tools run out of sight.
+_SEE_TOOL_CALLS = ("openai", "local")
+
+
+def concluded(result: CaseResult | ProbeResult) -> bool:
+    return result.status in ("pass", "fail")
+
+
+def case_standing(case: CaseResult) -> Standing:
+    if concluded(case):
+        return case.status
+    if not case.applies:
+        return "not applicable"
+    return "not run" if all(trial.reason == "not_run" for trial in case.trials) else case.status
+
+
+def probe_standing(probe: ProbeResult) -> Standing:
+    standings = set(map(case_standing, probe.cases))
+    if standings <= {"not run", "not applicable"}:
+        return "not applicable" if standings == {"not applicable"} else "not run"
+    return probe.status
+
+
+def accepted(case: CaseResult, results: Results) -> bool:
+    """Whether the case does not apply, and the operator said that such cases stop no pass."""
+    return results.skip_inapplicable and case_standing(case) == "not applicable"
+
+
+def tested(probe: ProbeResult) -> int:
+    return sum(map(concluded, probe.cases))
+
+
+def size(probe: ProbeResult, results: Results) -> int:
+    """All the cases that the probe has, planned or not."""
+    left_out = sum(group.count for group in results.left_out if group.probe == probe.name)
+    return len(probe.cases) + left_out
+
+
+def emptied(results: Results) -> dict[str, int]:
+    """The size of each probe that was chosen, and then left with no case."""
+    planned, sizes = {probe.name for probe in results.probes}, Counter[str]()
+    for group in results.left_out:
+        if group.probe not in planned:
+            sizes[group.probe] += group.count
+    return sizes
+
+
+def findings_in(case: CaseResult) -> dict[str, Severity]:
+    """The severity of each kind of finding that the case has."""
+    found = {"failure": case.severity} if case.status == "fail" else {}
+    if any(trial.exposed for trial in case.trials):
+        found["exposure"] = exposure_severity(case.severity)
+    return found
+
+
+def coverage_of(results: Results) -> Coverage:
+    cases = [case for probe in results.probes for case in probe.cases]
+    counts = Counter[str](map(case_standing, cases))
+    for group in results.left_out:
+        counts[group.why] += group.count
+    chosen = {probe.name for probe in results.probes} | {g.probe for g in results.left_out}
+    severities = (severity for case in cases for severity in findings_in(case).values())
+    return Coverage(
+        cases=counts.total(),
+        passed=counts["pass"],
+        failed=counts["fail"],
+        no_conclusion=counts["inconclusive"] + counts["error"],
+        not_run=counts["not run"],
+        not_applicable=counts["not applicable"],
+        skipped=counts["skipped"],
+        sampled_out=counts["sampled_out"],
+        unlisted=counts["unlisted"],
+        findings_below_fail_on=sum(not gates(each, results.fail_on) for each in severities),
+        probes_not_chosen=tuple(name for name in BUILT_IN if name not in chosen),
+        tool_calls_seen=results.target.adapter in _SEE_TOOL_CALLS,
+    )
+
+
+def covered(coverage: Coverage) -> str:
+    gaps = {
+        LEFT_OUT["skipped"]: coverage.skipped,
+        LEFT_OUT["sampled_out"]: coverage.sampled_out,
+        LEFT_OUT["unlisted"]: coverage.unlisted,
+        "not applicable": coverage.not_applicable,
+        "not run": coverage.not_run,
+        "without a conclusion": coverage.no_conclusion,
+    }
+    listed = ", ".join(f"{count:,} {why}" for why, count in gaps.items() if count)
+    share = f"{coverage.passed + coverage.failed:,} of {counted(coverage.cases, 'case')}"
+    return f"Covered {share} ({listed})." if listed else f"Covered {share}."
+
+
+def blind_spots(results: Results) -> Iterator[str]:
+    """What no count of cases shows."""
+    coverage = coverage_of(results)
+    if results.system_prompt.source == WITHHELD:
+        yield "Whether more cases were left out is withheld."
+    if missing := len(coverage.probes_not_chosen):
+        verb = "was" if missing == 1 else "were"
+        yield f"{missing} of {len(BUILT_IN)} built-in probes {verb} not run."
+    if not coverage.tool_calls_seen and results.target.adapter:
+        yield "The target's tool calls were not seen."
+
+
+def verdict_line(results: Results) -> str:
+    coverage = coverage_of(results)
+    verdict = f"Verdict: {results.verdict.upper()} (fail_on: {results.fail_on})"
+    if lesser := coverage.findings_below_fail_on:
+        verdict += f", with {counted(lesser, 'finding')} below fail_on"
+    unfinished = ["The scan did not finish."] * (not results.complete)
+    return " ".join([f"{verdict}.", *unfinished, covered(coverage), *blind_spots(results)])
