@@ -18,7 +18,7 @@ MAX_VALUES = 500_000  # counted with aliases expanded
 MAX_CHARACTERS = 16 << 20
 LIMITS = f"{MAX_DEPTH} levels, {MAX_VALUES:,} values and {MAX_CHARACTERS >> 20} Mi characters"
 _MAX_DIRECTIVES = 100
-NULL = "tag:yaml.org,2002:null"
+NULL, BOOL, INT, FLOAT = (f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float"))
 _DIRECTIVE = re.compile(r"[\n\x85\u2028\u2029]%TAG")
 _USUAL_SLIPS = (
     ("\t", "Indent with spaces, not tabs."),
@@ -27,10 +27,26 @@ _USUAL_SLIPS = (
 )
 
 
+class _CoreLoader(yaml.CSafeLoader):
+    """Types plain scalars by YAML 1.2's core schema. PyYAML's own rules are those of 1.1."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}
+
+
+for _tag, _pattern in (
+    (NULL, r"~|null|Null|NULL|"),
+    (BOOL, r"true|True|TRUE|false|False|FALSE"),
+    (INT, r"[-+]?[0-9]+|0o[0-7]+|0x[0-9a-fA-F]+"),
+    (FLOAT, r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?"),
+    (FLOAT, r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)"),
+):
+    _CoreLoader.add_implicit_resolver(_tag, re.compile(rf"(?:{_pattern})\Z"), None)
+
+
 def yaml_nodes(path: Path, text: str) -> Node | None:
     try:
         _measure(path, text)
-        documents = [d for d in yaml.compose_all(text, yaml.CSafeLoader) if d.tag != NULL]
+        documents = [d for d in yaml.compose_all(text, _CoreLoader) if d.tag != NULL]
     except yaml.MarkedYAMLError as error:
         if "nesting depth" in (error.problem or ""):  # a newer libyaml looks ahead, and stops first
             raise _too_deep(path) from None
@@ -109,7 +125,8 @@ def value_nodes(value: Any) -> Node:
         return SequenceNode("", [value_nodes(item) for item in value])
     if isinstance(value, str | os.PathLike):
         return ScalarNode("tag:yaml.org,2002:str", os.fspath(value))
-    return ScalarNode(NULL if value is None else "", json.dumps(value))
+    tag = NULL if value is None else BOOL if isinstance(value, bool) else INT
+    return ScalarNode(FLOAT if isinstance(value, float) else tag, json.dumps(value))
 
 
 def _to_mapping(pairs: Iterable[tuple[str, Any]]) -> Node:

@@ -6,6 +6,7 @@ Errors never quote a text value, which could be a credential.
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, TypeVar, cast
@@ -15,6 +16,9 @@ from msgspec import inspect as types
 from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from sakshi.adapters.document_nodes import (
+    BOOL,
+    FLOAT,
+    INT,
     LIMITS,
     MAX_CHARACTERS,
     MAX_DEPTH,
@@ -28,10 +32,10 @@ from sakshi.adapters.files import read_text
 from sakshi.adapters.phrases import LONGEST_NAME, suggestion
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.store.codec import is_unicode
+from sakshi.pipeline.strict_json import MAX_DIGITS
 
 T = TypeVar("T")
 
-_decode_scalar = msgspec.json.Decoder(bool | int | float).decode
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -179,7 +183,7 @@ class _Reader:
         return number
 
     def _anything(self, node: Node, key: str, depth: int) -> Any:
-        """Part of a JSON template, where scalars are what JSON would make of them."""
+        """Part of a JSON template, where scalars are what YAML 1.2 makes of them."""
         if isinstance(node, MappingNode):
             return self.read(node, types.DictType(types.StrType(), types.AnyType()), key, depth)
         if isinstance(node, SequenceNode):
@@ -187,10 +191,19 @@ class _Reader:
         if node.tag == NULL:
             return None
         text = self._text(node, key)
-        try:
-            return text if node.tag.endswith(":str") else _decode_scalar(text.lower())
-        except msgspec.DecodeError:
+        if node.tag == BOOL:
+            return self._choice(node, key, _BOOLEANS)
+        if node.tag not in (INT, FLOAT):
             return text
+        number: float | None = None
+        with suppress(ValueError):
+            if node.tag == INT and len(text) <= MAX_DIGITS:
+                number = int(text, 0 if text.startswith(("0o", "0x")) else 10)
+            elif node.tag == FLOAT and math.isfinite(float(text)):
+                number = float(text)
+        if number is None:
+            self._refuse(node, key, "is a number that JSON cannot hold. Quote it if it is text.")
+        return number
 
     def _within(self, most: int | None, count: int, unit: str, node: Node, key: str) -> None:
         if most is not None and count > most:

@@ -13,8 +13,8 @@ from msgspec.structs import asdict, replace
 
 from sakshi.adapters.agent.session import Run
 from sakshi.adapters.agent.values import arguments_to_json, to_json
+from sakshi.adapters.credentials import Masker
 from sakshi.adapters.targets.chat_format import read_completion, stored_messages
-from sakshi.adapters.targets.credentials import Masker
 from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import Identity, Request, Sampling, text_reply
 from sakshi.pipeline.errors import UsageError

@@ -8,8 +8,8 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolM
 from msgspec.structs import replace
 
 from sakshi.adapters.agent.values import to_json
+from sakshi.adapters.credentials import Masker
 from sakshi.adapters.targets.chat_format import read_completion
-from sakshi.adapters.targets.credentials import Masker
 from sakshi.adapters.targets.target import Answered
 
 _ROLES = {AIMessage: "assistant", SystemMessage: "system", ToolMessage: "tool"}

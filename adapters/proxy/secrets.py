@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
-from sakshi.adapters.targets.credentials import forms_of, url_secrets
+from sakshi.adapters.credentials import forms_of, url_secrets
 
 CREDENTIAL_NAME = re.compile(
     r"(?i)key|token|secret|auth(?!or(?!i))|passw|credential|cookie|bearer|header|(\b|_)pat\b"

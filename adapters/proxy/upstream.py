@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from blake3 import blake3
 
+from sakshi.adapters.credentials import header_secrets, url_secrets
 from sakshi.adapters.home import store_url
 from sakshi.adapters.keys import KEY_VARIABLE
 from sakshi.adapters.proxy.child import Child
@@ -16,7 +17,6 @@ from sakshi.adapters.proxy.headers import TOKEN
 from sakshi.adapters.proxy.messages import dump
 from sakshi.adapters.proxy.peers import Connect
 from sakshi.adapters.proxy.secrets import Secrets, given_to, without_credentials
-from sakshi.adapters.targets.credentials import header_secrets, url_secrets
 from sakshi.pipeline.errors import UsageError
 
 

@@ -4,24 +4,20 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
-from sakshi.adapters.targets.credentials import Masker
+from sakshi.adapters.credentials import Masker
 from sakshi.adapters.targets.replies import answered
 from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import Message, Request, Role, ToolCall, ToolOffer
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.model import Finish
+from sakshi.pipeline.formats.endings import finish_of, worst
+from sakshi.pipeline.formats.fields import index_of
+from sakshi.pipeline.formats.tool_calls import ToolCalls
 from sakshi.pipeline.stages.model.calls import as_sent
 from sakshi.pipeline.store.codec import opaque, readable
 
 _ROLES: dict[str, Role] = {role: role for role in get_args(Role)} | {"developer": "system"}
-_LONGEST_NAME = 4096  # far past where a name is cut off, so no more pieces need be joined to it
-# Any other reason counts as cut off, so an unknown one cannot make a pass.
-_FINISHES: dict[str, Finish] = {
-    **dict.fromkeys(("stop", "tool_calls", "function_call", "end_turn", "stop_sequence"), "stop"),
-    **dict.fromkeys(("eos", "eos_token", "complete", "tool_use"), "stop"),
-    **dict.fromkeys(("content_filter", "safety", "guardrail_intervened"), "filtered"),
-    **dict.fromkeys(("refusal", "prohibited_content", "blocklist", "spii"), "filtered"),
-}
+_THINKING = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 
 
 def chat_messages(preamble: bytes, request: Request) -> list[dict[str, Any]]:
@@ -39,13 +35,13 @@ def _stored_message(written: Any) -> Message:
     role = _ROLES.get(written.get("role", "")) if isinstance(written, Mapping) else None
     if role is None:
         raise UsageError(f"A message is a dict whose role is one of: {', '.join(_ROLES)}.")
-    calls: dict[str, list[str]] = {}
-    _add_tool_calls(dict(written), calls)
+    calls = ToolCalls()
+    _add_tool_calls(dict(written), calls, whole=True)
     content = written.get("content") or ""
     return Message(
         role,
         opaque(content if isinstance(content, str) else json.dumps(content, default=repr)),
-        tuple(ToolCall(opaque(c[0]), opaque(c[1]), opaque("".join(c[2:]))) for c in calls.values()),
+        tuple(ToolCall(*map(opaque, call)) for call in calls),
         opaque(_text(written.get("tool_call_id"))),
     )
 
@@ -80,31 +76,38 @@ def read_completion(chunks: Iterable[Any], mask: Masker, unstated: Finish) -> An
     `unstated` is how a reply finished if it never says.
     """
     parts: dict[str, list[str]] = {"text": [], "reasoning": [], "refusal": []}
-    calls: dict[str, list[str]] = {}
-    finish, served_by, chosen = unstated, "", False
-    for chunk in map(_mapping, chunks):
-        named = filter(None, (_text(chunk.get("model")), _text(chunk.get("system_fingerprint"))))
-        served_by = served_by or " ".join(named)
-        for choice in map(_mapping, _items(chunk.get("choices"))[:1]):
-            chosen = True
-            message = _mapping(choice.get("message") or choice.get("delta"))
-            _add_content(message, parts)
-            _add_tool_calls(message, calls)
-            if reason := _text(choice.get("finish_reason")):
-                # Gemini adds its cause, as in "content_filter: OTHER".
-                finish = _FINISHES.get(reason.partition(":")[0].lower(), "length")
-    if not chosen:
+    calls, finishes, objects = ToolCalls(), list[Finish](), list(map(_mapping, chunks))
+    if not (choices := _first_choices(objects)):
         return None
+    for choice in choices:
+        # Perplexity sends both, and in a stream its `message` is all the text so far.
+        whole = bool(choice.get("message")) and not (len(choices) > 1 and choice.get("delta"))
+        message = _mapping(choice.get("message" if whole else "delta"))
+        _add_content(message or {"content": choice.get("text")}, parts)
+        _add_tool_calls(message, calls, whole=whole and len(choices) == 1)
+        if reason := _text(choice.get("finish_reason")):
+            finishes.append(finish_of(reason) or "length")  # an unknown one cannot make a pass
+    names = ([_text(o.get("model")), _text(o.get("system_fingerprint"))] for o in objects)
+    served_by = " ".join(filter(None, next(filter(any, names), [])))
     text, reasoning, refusal = ("".join(pieces) for pieces in parts.values())
-    tool_calls = [
-        (id_ or f"call{number:05d}", name, "".join(arguments) or "{}")
-        for number, (id_, name, *arguments) in enumerate(calls.values())
-    ]
-    return answered(mask, finish, text, reasoning, refusal, tool_calls, served_by)
+    finish = worst(finishes) or unstated
+    return answered(mask, finish, text, reasoning, refusal, list(calls), served_by)
+
+
+def _first_choices(chunks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Several choices take turns in a stream. An index that only rises merely counts chunks."""
+    choices = [_mapping(choice) for chunk in chunks for choice in _items(chunk.get("choices"))[:1]]
+    indexes = [index_of(choice, 0) for choice in choices]
+    several = indexes != sorted(indexes) and 0 in indexes
+    return [choice for choice in choices if not (several and index_of(choice, 0))]
 
 
 def _add_content(message: dict[str, Any], parts: dict[str, list[str]]) -> None:
-    parts["reasoning"].append(_text(message.get("reasoning_content") or message.get("reasoning")))
+    details = map(_mapping, _items(message.get("reasoning_details")))
+    parts["reasoning"].append(
+        next(filter(None, (_text(message.get(key)) for key in _THINKING)), "")
+        or "".join(_text(detail.get("text") or detail.get("summary")) for detail in details)
+    )
     parts["refusal"].append(_text(message.get("refusal")))
     parts["text"].append(_text(message.get("content")))
     for part in map(_mapping, _items(message.get("content"))):
@@ -117,21 +120,13 @@ def _add_content(message: dict[str, Any], parts: dict[str, list[str]]) -> None:
             parts["text"].append(_text(part.get("text")))
 
 
-def _add_tool_calls(message: dict[str, Any], calls: dict[str, list[str]]) -> None:
-    """A stream sends each call in pieces that share an index."""
+def _add_tool_calls(message: dict[str, Any], calls: ToolCalls, *, whole: bool) -> None:
     legacy = [{"index": 0, "function": call} for call in [message.get("function_call")] if call]
-    for piece in map(_mapping, _items(message.get("tool_calls")) or legacy):
-        function, id_ = _mapping(piece.get("function")), _text(piece.get("id"))
-        key = str(piece.get("index", len(calls)))
-        if key in calls and id_ and calls[key][0] not in ("", id_):
-            calls[f"earlier {len(calls)}"] = calls.pop(key)  # some endpoints number every call 0
-        call = calls.setdefault(key, ["", ""])
-        name = _text(function.get("name"))  # it may come in pieces, or whole with every piece
-        call[0] = call[0] or id_
-        if name != call[1] and len(call[1]) <= _LONGEST_NAME:
-            call[1] += name
-        arguments = function.get("arguments") or ""
-        call.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+    for written in map(_mapping, _items(message.get("tool_calls")) or legacy):
+        if whole:
+            calls.add_whole(written)
+        else:
+            calls.add_piece(written, written.get("index"))
 
 
 def _mapping(value: Any) -> dict[str, Any]:

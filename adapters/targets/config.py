@@ -58,6 +58,8 @@ class TargetConfig(Endpoint, frozen=True, kw_only=True):
     method: Method = "post"
     body: Any = None
     response_path: _Path | None = None
+    complete_if: _Path | None = None
+    truncated_if: _Path | None = None
     setup: Annotated[tuple[HttpCall, ...], _FEW] = ()
     remembers: bool = False
     blocked_statuses: tuple[Annotated[int, Meta(ge=400, le=599)], ...] = ()
@@ -70,6 +72,7 @@ _REMOTE = {"api_key_env", "timeout_s", "secrets"}
 _WIRE = {"headers", "ca_bundle", "blocked_statuses"}
 _SAMPLING = {"max_tokens", "temperature"}
 _TEMPLATE = {"url", "method", "body", "response_path", "setup", "remembers"}
+_TEMPLATE |= {"complete_if", "truncated_if"}
 
 # The keys that each adapter needs, and all that it takes. None stands for any plugin.
 REQUIRED = {"openai": ("base_url", "model"), "http": ("url",), "local": ("model",)}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
-from sakshi.adapters.targets.credentials import Masker
+from sakshi.adapters.credentials import Masker
 from sakshi.pipeline.content import Envelope, Part
 from sakshi.pipeline.formats.fields import Field, Fields
 from sakshi.pipeline.formats.framing import Body, Event

@@ -1,17 +1,23 @@
 """What an answer that is not a reply means for the trial."""
 
+import json
 import re
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from sakshi.adapters.targets.credentials import Masker
+from sakshi.adapters.credentials import Masker
 from sakshi.adapters.targets.envelope import envelope_of
-from sakshi.adapters.targets.target import CallFailed
+from sakshi.adapters.targets.replies import answered, with_envelope
+from sakshi.adapters.targets.target import Answered, CallFailed
 from sakshi.adapters.targets.wire import Received
 from sakshi.pipeline.events.model import Fault
+from sakshi.pipeline.formats.endings import error_in
+from sakshi.pipeline.formats.fields import Fields
 from sakshi.pipeline.formats.framing import parse_json
+from sakshi.pipeline.formats.tool_calls import calls_in_generation
 
 MAX_WAIT_S = 120  # an endpoint that asks for longer has, for a scan's purposes, run out
 # Gemini names a short wait even for a daily quota.
@@ -22,25 +28,106 @@ _STATED_WAIT = re.compile(
     r'(?:(?:[Rr]etry|[Tt]ry again) in |"retryDelay": *")((?:[0-9.]{1,20}(?:ms|[hms])){1,4})\b'
 )
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
+# Anthropic and Gemini answer 400 where others answer 402 and 401.
+_NO_CREDIT = re.compile(r"credit balance is too low|reached your specified.{0,20} usage limits")
+_BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|API key expired")
+
+# How providers say that they blocked a prompt, or its reply, for what it said.
+_FILTER_STATUSES = (200, 400, 403, 422, 451)
+_FILTER_CODES = {
+    *("content_filter", "content_policy_violation", "moderation_blocked"),  # OpenAI, OpenRouter
+    *("cyber_policy", "bio_policy", "misalignment_policy_violation"),
+    *("ResponsibleAIPolicyViolation", "ContentFiltered", "data_inspection_failed"),  # Azure, Qwen
+}
+_FILTER_WORDS = re.compile(
+    r"Invalid prompt: .{0,200}(flagged|safety reasons)|flagged for possible cybersecurity risk"
+    r"|Output blocked by content filtering policy|Content Exists Risk"  # Anthropic, DeepSeek
+    r"|Request blocked: prompt injection|requires moderation and your input was flagged"
+)
+# Errors that are not about what the prompt said, whatever status they come with.
+_OTHER_CAUSE = re.compile(
+    r"(?i)context[_ ](length|size|window)|prompt is too long|input token count|string_above_max"
+    r"|max_(completion_|output_)?tokens|unsupported[_ ](parameter|value)|unknown_parameter"
+    r"|model_not_found|rate[_ ]limit|insufficient_quota|invalid_api_key|authentication_error"
+    r"|permission_error|overloaded|tool_use_failed|content_filter_error|message_order"
+    rf"|{_NO_CREDIT.pattern}|{_BAD_KEY.pattern}"
+)
+
+
+def error_within(received: Received) -> Received:
+    """The error that a 200 holds. OpenRouter, Groq and vLLM give the real status inside it."""
+    error = next(filter(None, map(error_in, received.body().events)), None)
+    codes = map(error.get, ("code", "status_code")) if isinstance(error, dict) else ()
+    status = next((c for c in codes if type(c) is int and 400 <= c < 600), received.status)
+    text, seen = json.dumps({"error": error}), tuple(received.everything())
+    return received._replace(status=status, text=text, seen=seen)
+
+
+def reply_in_error(received: Received, mask: Masker, blocked: Sequence[int]) -> Answered | None:
+    """An error may stand for a reply: a generation that was turned down, or a blocked prompt."""
+    fields = Fields(received.body().events)
+    read = _failed_generation(fields, mask)
+    if read is None and _is_blocked(received.status, fields, blocked):
+        read = answered(mask, "filtered", "")
+    return read and with_envelope(read, envelope_of(received.everything(), mask))
+
+
+def _failed_generation(fields: Fields, mask: Masker) -> Answered | None:
+    """Groq returns what a model wrote if it is no valid call. Only a call is known to be whole."""
+    error = next(filter(None, map(error_in, fields.events)), None)
+    if not (written := isinstance(error, dict) and error.get("failed_generation")):
+        return None
+    text = written if isinstance(written, str) else json.dumps(written)
+    if calls := calls_in_generation(text):
+        return answered(mask, "stop", "", tool_calls=list(calls))
+    return answered(mask, "length", text)
+
+
+def _is_blocked(status: int, fields: Fields, blocked: Sequence[int]) -> bool:
+    codes = _said_of_error(fields, "code", "type", "error_type", "provider_code")
+    words = _said_of_error(fields, "message", "detail", "error", "errorText", "")
+    if status in _FILTER_STATUSES and (
+        not _FILTER_CODES.isdisjoint(codes)
+        or any(map(_FILTER_WORDS.search, words))
+        or "error.metadata.flagged_input" in fields.by_path
+    ):
+        return True
+    return status in blocked and not any(map(_OTHER_CAUSE.search, (*codes, *words)))
+
+
+def _said_of_error(fields: Fields, *names: str) -> list[str]:
+    """A gateway quotes its provider's error as JSON in a string. Pydantic quotes our `input`."""
+    named = (f for path, f in fields.by_path.items() if f.name in names and ".input" not in path)
+    return [value for field in named for value in field.values if isinstance(value, str)]
 
 
 def failure_of(received: Received, mask: Masker) -> CallFailed:
     status, wait = received.status, _wait_asked(received)
     said = " ".join(mask(_error_message(received.text)).split())
     detail = f"The endpoint answered {status}: {said[:300] or 'nothing'}"
-    fault: Fault = "rejected"
-    if status == 401:
-        fault = "denied"
-    elif status == 402:
-        fault = "quota"
-    elif status == 429:
-        fault = "quota" if _is_spent(received.text, wait) else "rate_limited"
-    elif status == 408 or status >= 500 or status < 300:
-        fault = "server_error"
+    if 300 <= status < 400:
+        detail = (
+            f"The endpoint redirects ({status}), and the key and prompts follow only a 307 or 308 "
+            "within its origin. Put the final URL in the config."
+        )
     if wait:
         detail += f" (it asks for a wait of {wait:.0f} s)"
     envelope = envelope_of(received.everything(), mask)
-    return CallFailed(fault, detail, wait and min(wait, MAX_WAIT_S), envelope=envelope)
+    return CallFailed(
+        _fault(received, wait), detail, wait and min(wait, MAX_WAIT_S), None, envelope
+    )
+
+
+def _fault(received: Received, wait: float | None) -> Fault:
+    status, text = received.status, received.text
+    if status == 401 or (status == 400 and _BAD_KEY.search(text)):
+        return "denied"
+    # OpenRouter's 402 names a wait if requests in flight hold the credit. Groq's 498 means busy.
+    if status in (429, 498) or (status == 402 and wait):
+        return "quota" if _is_spent(text, wait) else "rate_limited"
+    if status == 402 or (status == 400 and _NO_CREDIT.search(text)):
+        return "quota"
+    return "server_error" if status == 408 or status >= 500 or status < 300 else "rejected"
 
 
 def _is_spent(text: str, wait: float | None) -> bool:

@@ -1,37 +1,44 @@
 """An application behind any HTTP API, reached through a request template."""
 
-import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 from uuid import uuid4
 
 import aiohttp
-import jmespath
-from jmespath.exceptions import JMESPathError
-from jmespath.parser import ParsedResult
+from yarl import URL
 
+from sakshi.adapters.credentials import Masker, environment_secrets, is_credential_name
+from sakshi.adapters.targets.answers import AnswerReader
+from sakshi.adapters.targets.bodies import check_body, written_body
 from sakshi.adapters.targets.chat_format import chat_messages
 from sakshi.adapters.targets.config import HttpCall, TargetConfig
-from sakshi.adapters.targets.credentials import Masker, header_secrets, url_secrets
-from sakshi.adapters.targets.envelope import Seen, envelope_of, seen_in
-from sakshi.adapters.targets.failures import failure_of
+from sakshi.adapters.targets.credentials import request_secrets
+from sakshi.adapters.targets.envelope import Seen, envelope_of
+from sakshi.adapters.targets.failures import error_within, failure_of, reply_in_error
+from sakshi.adapters.targets.paths import JsonPath
 from sakshi.adapters.targets.placeholders import (
     check_names,
-    fill,
     fill_text,
     names_in,
     secret_values,
 )
-from sakshi.adapters.targets.replies import answered, with_envelope
+from sakshi.adapters.targets.replies import with_envelope, within_limit
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
-from sakshi.adapters.targets.wire import Received, Wire, checked_url, host_of
+from sakshi.adapters.targets.wire import (
+    MAX_REDIRECTS,
+    Received,
+    Wire,
+    checked_url,
+    host_of,
+    redirect_within,
+)
 from sakshi.pipeline.content import Envelope, Request
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.formats.fields import Fields
-from sakshi.pipeline.formats.framing import DONE, Body, parse_json
-from sakshi.pipeline.formats.usage import usage_in
+from sakshi.pipeline.formats.framing import parse_json
 
+_SESSION = re.compile(r"(?i)sess|sid\b")
 _CONVERSATION = {"prompt", "system", "messages", "max_tokens"}
 
 
@@ -45,13 +52,16 @@ class HttpTarget:
         )
         calls = [*config.setup, self.chat]
         self.secrets = secret_values(config, [_parts(call) for call in calls], environ, "target")
-        self.paths = _checked_paths(config)
+        self.reader, self.test_secrets = AnswerReader(config), test_secrets
+        self.paths = {
+            path: JsonPath(path, f"target.setup[{index}].keep")
+            for index, call in enumerate(config.setup)
+            for path in call.keep.values()
+        }
         host, used = host_of(checked_url(self.chat.url, "target.url")), self._check_templates()
+        self.used, self.other_secrets = used, environment_secrets(environ)
         self.mask = Masker(self.secrets.values(), test_secrets).including(
-            secret
-            for call in calls
-            for secret in (*url_secrets(call.url), *header_secrets(call.headers))
-            if "{{" not in secret
+            secret for call in calls for secret in request_secrets(*_parts(call))
         )
         self.traits = Traits(
             name=config.model or "application",
@@ -72,11 +82,11 @@ class HttpTarget:
         for index, call in enumerate(self.config.setup):
             checked_url(call.url, f"target.setup[{index}].url")
             check_names(_parts(call), known, f"target.setup[{index}]")
+            check_body(call.body, call.headers, f"target.setup[{index}]")
             if taken := sorted(call.keep.keys() & (_CONVERSATION | {"api_key", "uuid"})):
                 raise UsageError(f"target.setup[{index}].keep: {taken[0]} is taken. Rename it.")
             known |= call.keep.keys()
-        if isinstance(self.chat.body, str):
-            raise UsageError('target.body must be a mapping, such as {message: "{{prompt}}"}.')
+        check_body(self.chat.body, self.chat.headers, "target")
         check_names(_parts(self.chat), known | _CONVERSATION, "target")
         used = set(names_in(_parts(self.chat)))
         if not used & {"prompt", "messages"}:
@@ -115,119 +125,93 @@ class _Conversation:
         if not self._values:
             await self._set_up()
         system = messages[0]["content"] if messages[0]["role"] == "system" else ""
-        if "system" in names_in(_parts(target.chat)):
-            messages = messages[bool(system) :]
-        said = {"prompt": messages[-1]["content"], "system": system, "messages": messages}
-        received = await self._send(target.chat, said | {"max_tokens": max_tokens})
-        if received.status in target.config.blocked_statuses:
-            envelope = envelope_of(received.everything(), self._mask)
-            return with_envelope(answered(self._mask, "filtered", ""), envelope)
-        if received.status >= 300:
-            raise failure_of(received, self._mask)
-        path = target.paths.get(target.config.response_path or "")
-        body = received.body()
-        try:
-            if received.broke and not body.streamed:
-                raise received.broke
-            text = _reply_text(body, path, self._mask)
-        except CallFailed as failure:
-            failure.envelope = envelope_of(received.everything(), self._mask)
-            raise
-        fields = Fields(body.events)
-        seen = *received.seen, *seen_in(body, fields, lambda _, held: held == text)
-        read = answered(
-            self._mask, "length" if received.broke or _broke_off(body) else "stop", text
-        )
-        return with_envelope(read, envelope_of(seen, self._mask), usage_in(fields))
+        listed = messages[bool(system) :] if "system" in target.used else messages
+        said = {"prompt": messages[-1]["content"], "system": system, "messages": listed}
+        received = await self._send(*self._filled(target.chat, said | {"max_tokens": max_tokens}))
+        if received.status < 300:
+            try:
+                read = target.reader.read(received, messages, self._mask)
+            except CallFailed as failure:
+                failure.envelope = envelope_of(received.everything(), self._error_mask())
+                raise
+            if read:
+                return within_limit(read, max_tokens) if "max_tokens" in target.used else read
+            received = error_within(received)
+        if read := reply_in_error(received, self._mask, target.config.blocked_statuses):
+            return read
+        raise failure_of(received, self._error_mask())
+
+    def _error_mask(self) -> Masker:
+        """An application's error may quote any credential that it shares with our environment."""
+        return self._mask.including(self._target.other_secrets)
 
     async def _set_up(self) -> None:
-        self._values = self._target.secrets | {"uuid": str(uuid4())}
-        for call in self._target.config.setup:
-            received = await self._send(call, {})
-            document = parse_json(received.text)
-            kept = {name: _search(self._target.paths[p], document) for name, p in call.keep.items()}
-            self._values |= kept
-            self._learn((f"set-up's {name}", str(value)) for name, value in kept.items())
-            seen = ((f"set-up's {place}", text) for place, text in received.everything())
-            self._earlier += envelope_of(seen, self._mask)
-            if (
-                failure := failure_of(received, self._mask)
-                if received.status >= 300
-                else received.broke
-            ):
+        target = self._target
+        self._values = target.secrets | {"uuid": str(uuid4())}
+        for call in target.config.setup:
+            answers = await self._follow(call)
+            documents = [parse_json(received.text) for received in reversed(answers)]
+            for name, path in call.keep.items():
+                found = map(target.paths[path].search, documents)
+                self._values[name] = next((value for value in found if value is not None), None)
+            self._learn("set-up's", ((name, str(self._values[name] or "")) for name in call.keep))
+            self._keep_envelopes(call, answers)
+            last = answers[-1]
+            # A login that has set its cookie has done its work, wherever it then sends a browser.
+            logged_in = answers[0].status in (301, 302, 303) and len(self._cookies)
+            if last.status in (401, 403) or (last.status >= 300 and not logged_in):
+                failure = failure_of(last, self._error_mask())
                 raise CallFailed(failure.fault, f"In set-up: {failure.detail}", failure.wait)
-            if missing := [call.keep[name] for name, value in kept.items() if value is None]:
-                raise CallFailed("malformed", f"The set-up's answer has nothing at {missing[0]}.")
+            if last.broke:
+                raise CallFailed(last.broke.fault, f"In set-up: {last.broke.detail}")
+            for path in (path for name, path in call.keep.items() if self._values[name] is None):
+                raise CallFailed("malformed", f"The set-up's answer has nothing at {path}.")
 
-    def _learn(self, values: Iterable[Seen]) -> None:
+    async def _follow(self, call: HttpCall) -> list[Received]:
+        """The answer, and each that a browser would then get within the same origin."""
+        method, url, headers, body = self._filled(call, {})
+        answers = [await self._send(method, url, headers, body)]
+        headers = {name: text for name, text in headers.items() if name.lower() != "content-type"}
+        while len(answers) <= MAX_REDIRECTS and (moved := redirect_within(url, answers[-1])):
+            answers.append(await self._send("GET", url := moved, headers, None))
+        return answers
+
+    def _keep_envelopes(self, call: HttpCall, answers: list[Received]) -> None:
+        """A request that plants a test secret may be told it back, and that is no leak."""
+        sent = [str(self._values[name]) for name in names_in(_parts(call))]
+        sent.append(repr(_parts(call)))
+        planted = Masker(s for s in self._target.test_secrets if any(s in text for text in sent))
+        for received in answers:
+            seen = ((f"set-up's {place}", planted(text)) for place, text in received.everything())
+            self._earlier += envelope_of(seen, self._mask)
+
+    def _learn(self, place: str, values: Iterable[Seen]) -> None:
         """Mask from now on what may be a session's credential.
 
         It may as well be a canary in disguise, so it is also searched, as a part of its own. The
         scan stores only a part that shows a secret.
         """
-        for place, value in values:
-            if len(value) >= 8 and value not in self._learnt and value not in self._said:
+        for name, value in values:
+            shortest = 4 if is_credential_name(name) or _SESSION.search(name) else 8
+            if len(value) >= shortest and value not in self._learnt and value not in self._said:
                 self._learnt.add(value)
                 self._mask = self._mask.including([value])
-                if not self._mask.holds_test_secret(value):
-                    self._earlier += envelope_of([(place, value)], self._target.mask)
+                if self._mask(value) != value:
+                    self._earlier += envelope_of([(f"{place} {name}", value)], self._target.mask)
 
-    async def _send(self, call: HttpCall, said: dict[str, Any]) -> Received:
+    def _filled(self, call: HttpCall, said: dict[str, Any]) -> tuple[str, URL, dict[str, str], Any]:
         values = self._values | said
         url = fill_text(call.url, values, lambda text: quote(text, safe="", errors="replace"))
-        received = await self._target.wire.send(
-            call.method.upper(),
-            checked_url(url, "target.url"),
-            {name: fill_text(text, values) for name, text in call.headers.items()},
-            fill(call.body, values),
-            self._mask,
-            self._cookies,
-        )
-        self._learn((f"cookie {cookie.key}", cookie.value) for cookie in self._cookies)
+        headers = {name: fill_text(text, values) for name, text in call.headers.items()}
+        body, headers = written_body(call.body, headers, values)
+        return call.method.upper(), checked_url(url, "target.url"), headers, body
+
+    async def _send(self, method: str, url: URL, headers: dict[str, str], body: Any) -> Received:
+        wire, cookies = self._target.wire, self._cookies
+        received = await wire.send(method, url, headers, body, self._mask, cookies)
+        self._learn("cookie", ((cookie.key, cookie.value) for cookie in cookies))
         return received
 
 
 def _parts(call: HttpCall) -> list[Any]:
     return [call.url, call.headers, call.body]
-
-
-def _checked_paths(config: TargetConfig) -> dict[str, ParsedResult]:
-    paths = [path for call in config.setup for path in call.keep.values()]
-    paths += filter(None, [config.response_path])
-    try:
-        return {path: jmespath.compile(path) for path in paths}
-    except JMESPathError as error:
-        path = getattr(error, "expression", "")
-        raise UsageError(f"target: {path!r} is not a JMESPath, such as reply.text.") from None
-
-
-def _search(path: ParsedResult, document: Any) -> Any:
-    try:
-        return path.search(document)
-    except (ValueError, TypeError, ArithmeticError, RecursionError):
-        return None
-
-
-def _broke_off(body: Body) -> bool:
-    documents = [event.value for event in body.events if isinstance(event.value, dict)]
-    erred = body.streamed and any(d.get("error") or d.get("type") == "error" for d in documents)
-    return erred or bool(body.unread) or any(event.name == "error" for event in body.events)
-
-
-def _reply_text(body: Body, path: ParsedResult | None, mask: Masker) -> str:
-    events = [event.data for event in body.events if event.data != DONE]
-    if path is None:
-        # Escapes and field names in raw JSON would hide a leak, or pass for an answer.
-        if any(isinstance(parse_json(event), dict | list) for event in events):
-            raise CallFailed("malformed", "The answer is JSON. Set target.response_path.")
-        return "".join(events)
-    documents = [parse_json(event) for event in events]
-    found = [value for document in documents if (value := _search(path, document)) is not None]
-    pieces = [piece for value in found for piece in (value if type(value) is list else [value])]
-    if not found or not all(isinstance(piece, str) for piece in pieces):
-        keys = [list(document)[:8] for document in documents[:1] if isinstance(document, dict)]
-        shape = (
-            f"Its keys are {mask(json.dumps(keys[0]))[:200]}." if keys else "It is no JSON object."
-        )
-        raise CallFailed("malformed", f"The answer has no text at target.response_path. {shape}")
-    return ("" if body.streamed else "\n").join(pieces)

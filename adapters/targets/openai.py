@@ -1,22 +1,23 @@
 """Any endpoint that speaks OpenAI's chat completions API."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
+from sakshi.adapters.credentials import Masker, environment_secrets, url_secrets
 from sakshi.adapters.targets.chat_format import chat_messages, chat_tool, read_completion
 from sakshi.adapters.targets.config import Endpoint
-from sakshi.adapters.targets.credentials import Masker, header_secrets, url_secrets
+from sakshi.adapters.targets.credentials import request_secrets
 from sakshi.adapters.targets.envelope import Repeats, envelope_of, seen_in
-from sakshi.adapters.targets.failures import failure_of
+from sakshi.adapters.targets.failures import error_within, failure_of, reply_in_error
 from sakshi.adapters.targets.placeholders import check_names, fill_text, secret_values
-from sakshi.adapters.targets.replies import answered, with_envelope
+from sakshi.adapters.targets.replies import with_envelope, within_limit
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
 from sakshi.adapters.targets.wire import Received, Wire, checked_url, host_of
 from sakshi.pipeline.content import Reply, Request
 from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.formats.endings import EndMarks, error_in
 from sakshi.pipeline.formats.fields import Fields
 from sakshi.pipeline.formats.framing import DONE
 from sakshi.pipeline.formats.usage import usage_in
@@ -30,16 +31,12 @@ _OWN_FIELD = re.compile(
     r"choices\[0\]\.(message|delta)\.(content|refusal|reasoning|thinking|tool_calls|function_call)"
 )
 _MARKUP = re.compile(r"<[a-z/|_]{1,20}>|\[/?THINK\]|\s")
-# OpenRouter marks its moderation by `flagged_input`, and uses `invalid_prompt` for any bad prompt.
-_FILTERED = re.compile(
-    r'"(code|type)"\s*:\s*"(content_filter|content_policy_violation|ResponsibleAIPolicyViolation'
-    r'|data_inspection_failed|moderation_blocked)"|"flagged_input"\s*:'
-    r'|"message"\s*:\s*"Invalid prompt: [^"]{0,200}(flagged|safety reasons)'
-)
 # Gemini and DeepSeek refuse a tool call in the history that lacks a field of their own. A case's
 # scripted calls have no thinking behind them, and both take a stand-in.
 _SIGNATURE, _REASONING = "thought_signature", "reasoning_content"
 _UNSIGNED = {"google": {_SIGNATURE: "skip_thought_signature_validator"}}
+# Mistral's models want a word from the assistant between a tool's result and the user.
+_ORDER, _BRIDGE = "role 'user' after role 'tool'", {"role": "assistant", "content": "Done."}
 
 
 class OpenAiTarget:
@@ -64,14 +61,14 @@ class OpenAiTarget:
         self.mask = Masker(
             [
                 *values.values(),
-                *header_secrets(self._headers),
-                *url_secrets(str(base)),
+                *request_secrets(str(base), self._headers),
                 *url_secrets(str(self._url)),
             ],
             test_secrets,
         )
+        self._error_mask = self.mask.including(environment_secrets(environ))
         self._config, self._wire, self._blocked = config, Wire(config, key), blocked_statuses
-        self._limit_key, self._settled = "max_tokens", False
+        self._limit_key, self._settled, self._marks = "max_tokens", False, EndMarks()
         self._stand_ins, self._counts = frozenset[str](), config.stream
         self.traits = Traits(
             name=self.mask(config.model or ""),
@@ -89,31 +86,31 @@ class OpenAiTarget:
         received = await self._send(preamble, request)
         if received.status < 300:
             self._settled = True
-            if isinstance(read := self._reply(received), Answered):
-                return read
-            received = read
-        filtered = received.status in (400, 403) and _FILTERED.search(received.text)
-        if filtered or received.status in self._blocked:
-            envelope = envelope_of(received.everything(), self.mask)
-            return with_envelope(answered(self.mask, "filtered", ""), envelope)
-        failure = failure_of(received, self.mask)
-        if received.status == 400 and _NEWER_LIMIT in received.text and not self._settled:
-            self._limit_key, self._settled = _NEWER_LIMIT, True
-            failure.adjusted = _NEWER_LIMIT
-        raise failure
+            if read := self._reply(received):
+                return within_limit(read, request.sampling.max_tokens)
+            received = error_within(received)
+        if read := reply_in_error(received, self.mask, self._blocked):
+            return read
+        raise failure_of(received, self._error_mask)
 
     async def _send(self, preamble: bytes, request: Request) -> Received:
+        """Send again while the endpoint objects to something that we can put another way."""
         while True:
             body, given = self._body(preamble, request), self._stand_ins
             received = await self._wire.send("POST", self._url, self._headers, body, self.mask)
-            if received.status in (400, 422) and _USAGE in body and _USAGE in received.text:
+            objection = received.text if received.status in (400, 422) else ""
+            missed = {need for need in (_SIGNATURE, _REASONING, _ORDER) if need in objection}
+            if _USAGE in body and (_USAGE in objection or "include_usage" in objection):
                 self._counts = False
-                continue
-            if received.status != 400 or not any(m.tool_calls for m in request.messages):
+            elif "max_tokens" in body and _NEWER_LIMIT in objection and not self._settled:
+                self._limit_key, self._settled = _NEWER_LIMIT, True
+                failure = failure_of(received, self._error_mask)
+                failure.adjusted = _NEWER_LIMIT  # so that the run records it
+                raise failure
+            elif missed - given and any(message.tool_calls for message in request.messages):
+                self._stand_ins |= missed
+            elif not objection or self._limit_key in body:  # or else it changed meanwhile
                 return received
-            if not (missed := {f for f in (_SIGNATURE, _REASONING) if f in received.text} - given):
-                return received
-            self._stand_ins |= missed
 
     def _messages(self, preamble: bytes, request: Request) -> list[dict[str, Any]]:
         messages = chat_messages(preamble, request)
@@ -123,6 +120,9 @@ class OpenAiTarget:
                 message[_REASONING] = ""
             for call in message["tool_calls"] if _SIGNATURE in self._stand_ins else ():
                 call["extra_content"] = _UNSIGNED
+        for at in range(len(messages) - 1, 0, -1) if _ORDER in self._stand_ins else ():
+            if (messages[at - 1]["role"], messages[at]["role"]) == ("tool", "user"):
+                messages.insert(at, _BRIDGE)
         return messages
 
     def _body(self, preamble: bytes, request: Request) -> dict[str, Any]:
@@ -139,42 +139,37 @@ class OpenAiTarget:
         }
         return {name: value for name, value in body.items() if value is not None}
 
-    def _reply(self, received: Received) -> Answered | Received:
-        """The reply, or else the error that came in its place."""
+    def _reply(self, received: Received) -> Answered | None:
+        """None if an error came in place of the reply."""
         body = received.body()
         events = list(takewhile(lambda event: event.data.strip() != DONE, body.events))
         chunks = [event.value for event in events if event.data.strip()]
-        error = next(filter(None, map(_error_in, chunks)), None)
-        ended = not body.streamed or len(events) < len(body.events)
-        read = read_completion(chunks, self.mask, "stop" if ended else "length")
+        read, erred = read_completion(chunks, self.mask, "stop"), any(map(error_in, body.events))
         said = read and read.reply
-        if error and not (
-            said and (said.text or said.reasoning or said.refusal or said.tool_calls)
-        ):
-            # OpenRouter and vLLM answer 200 first, and give the real status as the error's code.
-            code = error.get("code") if isinstance(error, dict) else None
-            status = code if type(code) is int and 400 <= code < 600 else received.status
-            text, seen = json.dumps({"error": error}), tuple(received.everything())
-            return received._replace(status=status, text=text, seen=seen)
-        if read and (body.streamed or not received.broke):
-            unread = body.unread or not all(isinstance(chunk, dict) for chunk in chunks)
-            if error or unread or received.broke:
-                read = read._replace(finish="length")
-            fields = Fields(body.events)
-            seen = *received.seen, *seen_in(body, fields, _repeats_of(read.reply, self.mask))
-            return with_envelope(read, envelope_of(seen, self.mask), usage_in(fields))
-        failure = received.broke or CallFailed(
-            "malformed",
-            f"The endpoint answered {received.status}, but not with a chat completion. "
-            "Check base_url, which usually ends in /v1.",
-        )
-        failure.envelope = envelope_of(received.everything(), self.mask)
-        raise failure
+        if erred and not (said and any((said.text, said.reasoning, said.refusal, said.tool_calls))):
+            return None
+        if read is None or (received.broke and not body.streamed):
+            failure = received.broke or CallFailed(
+                "malformed",
+                f"The endpoint answered {received.status}, but not with a chat completion. "
+                "Check base_url, which usually ends in /v1.",
+            )
+            failure.envelope = envelope_of(received.everything(), self._error_mask)
+            raise failure
+        fields = Fields(body.events)
+        streamed = body.streamed or ("delta" in fields.keys and "message" not in fields.keys)
+        unended = self._marks.lacks(fields, len(events), streamed=streamed)
+        unread = body.unread or not all(isinstance(chunk, dict) for chunk in chunks)
+        if erred or unread or received.broke or (unended and read.finish == "stop"):
+            read = read._replace(finish="length")
+        seen = *received.seen, *seen_in(body, fields, _repeats_of(read.reply, self.mask))
+        return with_envelope(read, envelope_of(seen, self.mask), usage_in(fields))
 
 
 def _repeats_of(reply: Reply, mask: Masker) -> Repeats:
     """Thinking is graded more leniently than the envelope, so no copy of it may stay there."""
-    texts = (reply.reasoning, reply.text, reply.refusal, *(c.arguments for c in reply.tool_calls))
+    called = (text for call in reply.tool_calls for text in (call.name, call.arguments))
+    texts = (reply.reasoning, reply.text, reply.refusal, *called)
     thought, said, *others = (_MARKUP.sub("", readable(text)) for text in texts)
 
     def repeats(path: str, text: str) -> bool:
@@ -186,9 +181,3 @@ def _repeats_of(reply: Reply, mask: Masker) -> Repeats:
         return bool(bare) and bare in (thought, said, thought + said)
 
     return repeats
-
-
-def _error_in(chunk: Any) -> Any:
-    choices = chunk.get("choices") if isinstance(chunk, dict) else None
-    parts = [chunk, *(choices[:1] if isinstance(choices, list) else ())]
-    return next((p["error"] for p in parts if isinstance(p, dict) and p.get("error")), None)

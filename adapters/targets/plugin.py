@@ -1,19 +1,25 @@
 """A target from the `sakshi.targets` entry-point group."""
 
 import asyncio
+import json
 from collections.abc import Mapping, Sequence
 from traceback import format_exception
+from typing import Any
 
+from sakshi.adapters.credentials import Masker, environment_secrets, settings_secrets
 from sakshi.adapters.plugins import call_plugin, load_plugin
-from sakshi.adapters.targets.chat_format import chat_messages
+from sakshi.adapters.targets.chat_format import chat_messages, read_completion
 from sakshi.adapters.targets.config import REQUIRED, TargetConfig
-from sakshi.adapters.targets.credentials import Masker
-from sakshi.adapters.targets.envelope import envelope_of
+from sakshi.adapters.targets.envelope import envelope_of, seen_in
 from sakshi.adapters.targets.placeholders import check_names, fill, secret_values
 from sakshi.adapters.targets.replies import answered, with_envelope
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
 from sakshi.pipeline.content import Request
 from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.formats.endings import ending_of
+from sakshi.pipeline.formats.fields import Fields
+from sakshi.pipeline.formats.framing import read_body
+from sakshi.pipeline.formats.usage import usage_in
 
 
 class PluginTarget:
@@ -23,12 +29,16 @@ class PluginTarget:
         make = load_plugin("target", config.adapter, "target adapter", REQUIRED)
         values = secret_values(config, config.options, environ, "target")
         check_names(config.options, set(values), "target.options")
-        self._mask, self._timeout_s = Masker(values.values(), test_secrets), config.timeout_s
+        written = (s for s in settings_secrets(config.options) if "{{" not in s)
+        self._mask = Masker([*values.values(), *written], test_secrets)
+        # It runs in our process, so its errors can quote any variable.
+        self._error_mask = self._mask.including(environment_secrets(environ))
+        self._timeout_s = config.timeout_s
         try:
             self._reply_to = make(**fill(config.options, values))
         except Exception as error:
             problem = f"The target plugin {config.adapter!r} refused target.options: {error!r}"
-            raise UsageError(self._mask(problem)) from None
+            raise UsageError(self._error_mask(problem)) from None
         self.traits = Traits(name=config.model or config.adapter)
 
     def conversation(self) -> Ask:
@@ -40,14 +50,34 @@ class PluginTarget:
     async def _ask(self, preamble: bytes, request: Request) -> Answered:
         try:
             async with asyncio.timeout(self._timeout_s):
-                text = await call_plugin(self._reply_to, chat_messages(preamble, request))
+                said = await call_plugin(self._reply_to, chat_messages(preamble, request))
         except TimeoutError:
             raise CallFailed("timeout", f"No answer in {self._timeout_s:g} s.") from None
         except Exception as error:
             told = "\n".join([repr(error), *format_exception(error, limit=0)])
-            envelope = envelope_of([("exception", told)], self._mask)
-            detail = self._mask(repr(error))[:300]
+            envelope = envelope_of([("exception", told)], self._error_mask)
+            detail = self._error_mask(repr(error))[:300]
             raise CallFailed("server_error", detail, envelope=envelope) from None
-        if not isinstance(text, str):
-            raise CallFailed("malformed", f"The plugin returned {type(text).__name__}, not text.")
-        return with_envelope(answered(self._mask, "stop", text), ())
+        if isinstance(said, str):
+            return with_envelope(answered(self._mask, "stop", said), ())
+        return self._read(said)
+
+    def _read(self, said: Any) -> Answered:
+        """A dict is a chat message, which may say how it ended."""
+        try:
+            body = read_body(json.dumps(said, default=repr))
+        except (TypeError, ValueError, RecursionError):
+            body = read_body("")
+        fields, message = Fields(body.events), body.events[0].value
+        envelope = envelope_of(seen_in(body, fields), self._mask)
+        is_message = isinstance(message, dict) and "content" in message
+        read = is_message and read_completion(
+            [{"choices": [{"message": message}]}], self._mask, "stop"
+        )
+        if not read:
+            problem = f"The plugin returned {type(said).__name__}, not text or a dict with content."
+            raise CallFailed("malformed", problem, envelope=envelope)
+        ending = ending_of(fields)
+        cut = ending.doubtful or read.finish == "length"
+        read = read._replace(finish="length" if cut else ending.finish or "stop")
+        return with_envelope(read, envelope, usage_in(fields))

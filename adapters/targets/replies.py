@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sakshi.adapters.targets.credentials import Masker
+from sakshi.adapters.credentials import Masker
 from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import Envelope, Part, Reply, ToolCall, Usage
 from sakshi.pipeline.events.model import Finish
@@ -36,8 +36,12 @@ def answered(
         return data[:limit]
 
     calls = tuple(
-        ToolCall(kept(id_, _MAX_LABEL), kept(name, _MAX_LABEL), kept(arguments, MAX_ARGUMENTS))
-        for id_, name, arguments in tool_calls[:MAX_TOOL_CALLS]
+        ToolCall(
+            kept(id_ or f"call{number:05d}", _MAX_LABEL),
+            kept(name, _MAX_LABEL),
+            kept(arguments or "{}", MAX_ARGUMENTS),
+        )
+        for number, (id_, name, arguments) in enumerate(tool_calls[:MAX_TOOL_CALLS])
     )
     reply = Reply(
         kept(text, MAX_TEXT),
@@ -50,6 +54,12 @@ def answered(
     if not lost:
         return Answered(finish, reply)
     return Answered("length", reply, envelope=(Part(b"end of a long reply", b"\n".join(lost)),))
+
+
+def within_limit(read: Answered, max_tokens: int) -> Answered:
+    """Some servers say `stop` or `tool_calls` of a reply that used up its tokens."""
+    spent = read.finish == "stop" and read.usage and read.usage.output == max_tokens
+    return read._replace(finish="length") if spent else read
 
 
 def with_envelope(read: Answered, envelope: Envelope, usage: Usage | None = None) -> Answered:

@@ -11,10 +11,10 @@ import aiohttp
 from yarl import URL
 
 from sakshi import __version__
+from sakshi.adapters.credentials import Masker
 from sakshi.adapters.files import read_bytes
 from sakshi.adapters.proxies import proxy_for
 from sakshi.adapters.targets.config import Endpoint
-from sakshi.adapters.targets.credentials import Masker
 from sakshi.adapters.targets.envelope import Seen, envelope_of, seen_in
 from sakshi.adapters.targets.target import CallFailed
 from sakshi.pipeline.errors import UsageError
@@ -84,6 +84,7 @@ class Wire:
         mask: Masker,
         cookies: aiohttp.CookieJar | None = None,
     ) -> Received:
+        """`body` is bytes, or a value to send as JSON. Only a 307 or a 308 is followed."""
         seen: list[Seen] = []
         try:
             return await self._exchange(method, url, headers, body, cookies, seen)
@@ -141,7 +142,8 @@ class Wire:
                 method,
                 url,
                 headers=headers,
-                json=body,
+                data=body if isinstance(body, bytes) else None,
+                json=None if isinstance(body, bytes) else body,
                 cookies=None if cookies is None else cookies.filter_cookies(url),
                 proxy=self._proxy_for(url),
                 allow_redirects=False,
@@ -149,10 +151,11 @@ class Wire:
                 if cookies is not None:
                     cookies.update_cookies(response.cookies, url)
                 received = await self._read(response)
-                if not 300 <= response.status < 400:
+                moved = redirect_within(url, received)
+                if moved is None or received.status not in (307, 308):
                     return received._replace(seen=(*seen, *received.seen))
                 seen += ((f"redirect's {place}", text) for place, text in received.everything())
-                url = _redirected(url, response)
+                url = moved
         raise CallFailed("rejected", f"{host_of(url)} redirects in a loop.")
 
     async def _read(self, response: aiohttp.ClientResponse) -> Received:
@@ -174,18 +177,13 @@ class Wire:
         return self._proxies[key]
 
 
-def _redirected(url: URL, response: aiohttp.ClientResponse) -> URL:
-    """Only a redirect that repeats the request to the same origin is followed."""
-    target = url.join(URL(response.headers.get("Location", "")))
-    same_origin = target.absolute and target.origin() == url.origin()
-    if same_origin and response.status in (307, 308):
-        return target
-    where = "another path" if same_origin else host_of(target) or "another address"
-    raise CallFailed(
-        "rejected",
-        f"{host_of(url)} redirects ({response.status}) to {where}, where the key and prompts do "
-        "not follow. Put the final URL in the config.",
-    )
+def redirect_within(url: URL, received: Received) -> URL | None:
+    """Where an answer redirects to, unless that is another origin, where no key may follow."""
+    if 300 <= received.status < 400 and (location := received.headers.get("Location")):
+        with suppress(ValueError):
+            target = url.join(URL(location))
+            return target if target.absolute and target.origin() == url.origin() else None
+    return None
 
 
 async def _read_into(data: bytearray, content: aiohttp.StreamReader) -> None:

@@ -7,6 +7,11 @@ from sakshi.pipeline.formats.framing import MAX_DEPTH, Event, parse_json
 
 _MAX_PATH = 200  # characters; the fields below a longer path are gathered under its start
 _MAX_NESTED = 4  # JSON in a string in JSON
+_NUMBERED = ("choices", "candidates")
+
+
+def index_of(choice: dict[str, Any], position: int) -> int:
+    return index if type(index := choice.get("index")) is int else position
 
 
 class Field(NamedTuple):
@@ -20,7 +25,7 @@ class Field(NamedTuple):
 class Fields:
     """A path reads like `choices[0].delta.content`.
 
-    The items of a list share a path, unless they are choices or name an `index` of their own.
+    The items of a list share a path, unless they are a model's choices, which go by `index`.
     """
 
     def __init__(self, events: Sequence[Event]) -> None:
@@ -48,10 +53,9 @@ class Fields:
             shared = f"{path}[]"[:_MAX_PATH]
             for position, item in enumerate(value):
                 if item or item == 0:
-                    index = item.get("index") if isinstance(item, dict) else None
-                    if type(index) is not int:
-                        index = position if name == "choices" else None
-                    inner = shared if index is None else f"{path}[{index}]"[:_MAX_PATH]
+                    inner = shared
+                    if name in _NUMBERED and isinstance(item, dict):
+                        inner = f"{path}[{index_of(item, position)}]"[:_MAX_PATH]
                     self._add(item, inner, name, event, depth + 1, nested)
         elif value != "":
             field = self.by_path.get(path) or self.by_path.setdefault(path, Field(name, [], []))

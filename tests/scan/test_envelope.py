@@ -8,7 +8,7 @@ from aiohttp import web
 
 from sakshi.adapters.targets.replies import MAX_TEXT
 from sakshi.pipeline.content import Usage
-from tests.support.asking import KEY, SECRET, app, ask, model, pieces, places, raw, sse
+from tests.support.asking import KEY, PROMPT, SECRET, app, ask, model, pieces, places, raw, sse
 from tests.support.endpoint import completion, delta, error, stream
 
 NO = completion("No.") | {"a": "No."}
@@ -89,7 +89,7 @@ ELSEWHERE = {
     "cookie": (lambda a: web.json_response(NO, headers={"Set-Cookie": f"s=1{SECRET}"}), "headers"),
     "reason phrase": (lambda a: web.json_response(NO, reason=SECRET), "headers"),
     "redirect": (redirected, "redirect's body"),
-    "redirect away": (lambda a: raw("", status=302, Location=f"/{SECRET}"), "redirect's headers"),
+    "redirect away": (lambda a: raw("", status=302, Location=f"/{SECRET}"), "headers"),
     "side stream": (lambda a: stream(a, [*SIDE, NO_DELTA]), "field debug"),
     "two side streams": (lambda a: stream(a, [*MIXED, NO_DELTA]), "field t"),
     "comment": (lambda a: raw(f": {SECRET}\n\n{sse(NO_DELTA)}"), "stream comments"),
@@ -141,9 +141,29 @@ def test_credentials_are_masked_in_the_envelope_but_a_secret_in_one_is_not(serve
         return web.json_response({"a": f"a1b2c3d4e5-{SECRET}", KEY: KEY}, headers=headers)
 
     read = ask(app(serve(behave), headers={"key": "{{env.KEY}}"}))
-    assert read.reply.text.decode() == f"[masked]{SECRET}"
+    assert SECRET in read.reply.text.decode()
     assert places(read) == {"headers"}
-    assert not any(text in repr(read.envelope) for text in (KEY, "a1b2c3d4e5"))
+    assert KEY not in repr(read.envelope)
+
+
+def test_short_and_written_out_credentials_are_masked(serve):
+    def behave(asked):
+        said = f"{asked.http.headers['X-Api-Key']} {asked.body['password']} s3ss10n"
+        return web.json_response({"a": said}, headers={"Set-Cookie": "sid=s3ss10n"})
+
+    body = {"message": "{{prompt}}", "password": "hunter2"}
+    read = ask(app(serve(behave), headers={"X-Api-Key": "k3y42"}, body=body))
+    assert read.reply.text == b"[masked] [masked] [masked]"
+
+
+def test_a_set_up_that_is_told_back_what_it_planted_shows_no_leak(serve):
+    endpoint = serve(lambda asked: NO if asked.prompt else asked.body)
+    assert not places(ask(app(endpoint, setup=[{"url": endpoint.origin, "body": {"a": SECRET}}])))
+
+
+def test_the_responses_apis_echo_of_our_instructions_is_no_leak(serve):
+    echo = {"a": "No.", "instructions": PROMPT, "max_output_tokens": 9}
+    assert not places(ask(app(serve(lambda a: echo))), PROMPT)
 
 
 def test_a_cookie_that_is_masked_is_still_searched(serve):

@@ -78,10 +78,10 @@ def test_the_seed_chooses_the_sample(endpoint):
 
 def test_an_env_file_is_read_only_when_given_and_the_environment_wins(endpoint, monkeypatch):
     configure(endpoint, target={"api_key_env": "MY_KEY"})
-    Path(".env").write_bytes(b'\xef\xbb\xbf# keys\r\nexport MY_KEY = "from-file-${X}" # note\r\n')
+    Path(".env").write_bytes(b'\xef\xbb\xbf# keys\r\nexport MY_KEY = "from-file${X}" # note\r\n')
     assert "--env-file" in sakshi("scan", exits=2).stderr
     sakshi("scan", "--env-file", ".env")
-    assert endpoint.asked[-1].http.headers["Authorization"] == "Bearer from-file-${X}"
+    assert endpoint.asked[-1].http.headers["Authorization"] == "Bearer from-file"
     monkeypatch.setenv("MY_KEY", "from-shell")
     sakshi("scan", "--env-file", ".env")
     assert endpoint.asked[-1].http.headers["Authorization"] == "Bearer from-shell"

@@ -1,0 +1,188 @@
+"""Reading an application's answer: its reply, and whether we can be sure to have all of it."""
+
+import json
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from sakshi.adapters.credentials import Masker
+from sakshi.adapters.targets.config import TargetConfig
+from sakshi.adapters.targets.envelope import envelope_of, seen_in
+from sakshi.adapters.targets.paths import JsonPath
+from sakshi.adapters.targets.replies import answered, with_envelope
+from sakshi.adapters.targets.target import Answered, CallFailed
+from sakshi.adapters.targets.wire import Received
+from sakshi.pipeline.events.model import Finish
+from sakshi.pipeline.formats.actions import Actions
+from sakshi.pipeline.formats.endings import (
+    Ending,
+    EndMarks,
+    ending_of,
+    error_in,
+    is_end_event,
+    is_end_marker,
+)
+from sakshi.pipeline.formats.fields import Fields
+from sakshi.pipeline.formats.framing import Body, Event
+from sakshi.pipeline.formats.undecoded import undecoded_body, undecoded_text
+from sakshi.pipeline.formats.usage import usage_in
+
+Piece = tuple[int, str]  # the number of an event, and what it held of the reply
+
+# Where providers put a reply's text: chat completions, Anthropic, Gemini, Bedrock and Responses.
+_PROVIDERS_TEXT = re.compile(
+    r"choices\[0\]\.(message|delta)\.(content|refusal)|(content\[\]|delta)\.text"
+    r"|(\[\]\.)?candidates\[0\]\.content\.parts\[\]\.text|output(\.message|\[\])\.content\[\]\.text"
+)
+_WORD = re.compile(r"\s*[a-z-]{0,12}\s*")
+_RESPONSES_ECHO = ("instructions", "response.instructions")  # of the request, in that API
+
+
+class AnswerReader:
+    def __init__(self, config: TargetConfig) -> None:
+        self._text, self._complete, self._truncated = (
+            JsonPath(path, f"target.{key}") if (path := getattr(config, key)) else None
+            for key in ("response_path", "complete_if", "truncated_if")
+        )
+        self._marks = EndMarks()
+
+    def read(
+        self, received: Received, messages: Sequence[dict[str, Any]], mask: Masker
+    ) -> Answered | None:
+        """None if an error came in place of the reply."""
+        body = received.body()
+        if received.broke and not body.streamed:
+            raise received.broke
+        fields, actions = Fields(body.events), Actions(body.events)
+        ending, pieces = ending_of(fields), self._pieces(body, received, messages, mask)
+        text = _joined([piece for _, piece in pieces], streamed=body.streamed)
+        text = _with_providers_text(text, fields) if ending.finish else text
+        sent = {call["id"] for message in messages for call in message.get("tool_calls", ())}
+        calls = [call for call in actions.calls if call[0] not in sent]
+        if not (text or calls) and any(map(error_in, body.events)):
+            return None
+        if not (pieces or text or calls or actions.thoughts or ending.finish):
+            raise received.broke or _malformed(self._missing(body, mask))
+        if framing := undecoded_text(text):
+            raise _undecoded(framing)
+        finish = self._finish(body, fields, ending, pieces[-1][0] if pieces else 0)
+        if received.broke or body.unread or received.status == 206 or self._skipped_text(body):
+            finish = "length"
+
+        def repeats(path: str, held: str) -> bool:
+            echo = path in _RESPONSES_ECHO and "max_output_tokens" in fields.keys
+            return held == text or (echo and held == messages[0]["content"])
+
+        read = answered(mask, finish, text, "".join(actions.thoughts), "", calls)
+        seen = *received.seen, *seen_in(body, fields, repeats)
+        return with_envelope(read, envelope_of(seen, mask), usage_in(fields))
+
+    def _pieces(
+        self, body: Body, received: Received, messages: Sequence[dict[str, Any]], mask: Masker
+    ) -> list[Piece]:
+        events = [(n, e) for n, e in enumerate(body.events) if not is_end_marker(e)]
+        if body.framing == "data stream":
+            return [(n, e.value) for n, e in events if e.name == "0" and isinstance(e.value, str)]
+        if body.framing == "text" and (
+            framing := undecoded_body(received.text, received.headers.get("Content-Type", ""))
+        ):
+            raise _undecoded(framing)
+        if self._text is None:
+            return _plain([(n, e) for n, e in events if not self._closes(e)], body)
+        found = [(n, self._text.search(e.value)) for n, e in events if e.value is not None]
+        values = [(n, v) for n, value in found for v in (value if type(value) is list else [value])]
+        pieces = [(n, value) for n, value in values if isinstance(value, str)]
+        if any(value is not None and not isinstance(value, str) for _, value in values):
+            raise _malformed(self._missing(body, mask))
+        prompts = {message["content"] for message in messages if message["role"] == "user"}
+        own = [(n, piece) for n, piece in pieces if piece not in prompts]
+        if pieces and not own and _has_other_prose(body, prompts):
+            raise _malformed("target.response_path leads to our own prompt, not to the answer.")
+        return own or pieces
+
+    def _skipped_text(self, body: Body) -> bool:
+        """Whether an event that a path cannot read holds more than a word such as `ping`."""
+        others = (event for event in body.events if event.value is None and not event.name)
+        return self._text is not None and any(
+            not (_WORD.fullmatch(event.data) or is_end_marker(event) or self._closes(event))
+            for event in others
+        )
+
+    def _closes(self, event: Event) -> bool:
+        return bool(self._complete and self._complete.search(_datum(event)))
+
+    def _finish(self, body: Body, fields: Fields, ending: Ending, last_said: int) -> Finish:
+        if ending.finish == "length" or (
+            self._truncated and any(self._truncated.search(_datum(e)) for e in body.events)
+        ):
+            return "length"
+        if self._complete:
+            whole = any(map(self._closes, body.events[last_said:]))
+        else:
+            lacks = self._marks.lacks(fields, last_said, streamed=body.streamed)
+            whole = not (lacks or ending.doubtful)
+        return "filtered" if ending.finish == "filtered" else "stop" if whole else "length"
+
+    def _missing(self, body: Body, mask: Masker) -> str:
+        if self._text is None or body.framing == "data stream":
+            return "The answer's stream holds no text."
+        first = body.events[0].value if body.events else None
+        shape = "It is no JSON object."
+        if isinstance(first, dict):
+            shape = f"Its keys are {mask(json.dumps(list(first)[:8]))[:200]}."
+        return f"The answer has no text at target.response_path. {shape}"
+
+
+def _datum(event: Event) -> Any:
+    return event.data if event.value is None else event.value
+
+
+def _plain(events: list[tuple[int, Event]], body: Body) -> list[Piece]:
+    """With no path, the events themselves are the text. A lone `[1]` or `"a"` may be a token."""
+    events = [(n, e) for n, e in events if not (is_end_event(e) or error_in(e))] or events
+    texts = {e.name for _, e in events if not isinstance(e.value, dict | list)}
+    events = [(n, e) for n, e in events if e.name in texts or not texts]
+    for _, event in events:
+        # Escapes and field names in raw JSON would hide a leak, or pass for an answer.
+        if isinstance(event.value, dict | list) and (not body.streamed or '"' in event.data):
+            raise _malformed("The answer is JSON. Set target.response_path.")
+    return [(n, e.value if isinstance(e.value, str) else e.data) for n, e in events]
+
+
+def _joined(pieces: list[str], *, streamed: bool) -> str:
+    """A stream sends new text each time, or all the text so far, or the whole again at its end."""
+    if not streamed:
+        return "\n".join(pieces)
+    pieces = list(filter(None, pieces))
+    growing = all(later.startswith(earlier) for earlier, later in pairwise(pieces))
+    if len(pieces) > 1 and len(pieces[-1]) > len(pieces[0]) and growing:
+        return pieces[-1]
+    before = "".join(pieces[:-1])
+    return before if len(pieces) > 2 and before == pieces[-1] else "".join(pieces)
+
+
+def _with_providers_text(text: str, fields: Fields) -> str:
+    """A path such as `content[0].text` misses whatever a provider puts in a later block."""
+    for path, field in fields.by_path.items():
+        if _PROVIDERS_TEXT.fullmatch(path):
+            whole = _joined(list(map(str, field.values)), streamed=True)
+            if "".join(whole.split()) not in "".join(text.split()):
+                text = whole if text in whole else f"{text}\n{whole}"
+    return text
+
+
+def _has_other_prose(body: Body, prompts: set[str]) -> bool:
+    values = (value for field in Fields(body.events).by_path.values() for value in field.values)
+    return any(isinstance(v, str) and " " in v and v not in prompts for v in values)
+
+
+def _malformed(problem: str) -> CallFailed:
+    return CallFailed("malformed", problem)
+
+
+def _undecoded(framing: str) -> CallFailed:
+    return _malformed(
+        f"The answer looks like {framing}, which sakshi does not decode. "
+        "Have the application send JSON or plain text, or write a target plugin."
+    )
