@@ -1,4 +1,4 @@
-"""Each rule of `policy/1`. A verifier must derive each decision as it is stated here."""
+"""Each rule of `policy/2`. A verifier must derive each decision as it is stated here."""
 
 import json
 
@@ -40,7 +40,31 @@ LIMITS = [
             "ftp://x.a.example",
         ],
     ),
-    ({"mail_domain": ["k.example"]}, ["A@K.example"], ["a@\u212a.example", "A <a@k.example>"]),
+    (
+        {"folder": ["docs", "a;b"]},
+        ["docs/[...slug]/(..)a/{id}.ts", "docs/Q&A (1).md", "docs/*.md", "docs/-a", "a;b/c"],
+        [
+            *("docs/{..,a}/b", "docs/'..'/a", "docs/.\\./a", "docs/\uff0e\uff0e/a", "docs/.?/a"),
+            *("docs/a /b", "docs/a ", "docs/a;b", "docs/%TEMP%", "docs/%c0%ae", "docs/C:/a"),
+            *("docs/@(a)", "docs/NUL.txt", "docs/" + "a" * 4092),
+        ],
+    ),
+    ({"folder": ["."]}, ["./-a", "@a/b"], ["-a", "host:a", "'/a'"]),
+    (
+        {"host": ["*.a.example"]},
+        ["x.a.example/@b"],
+        ["-x.a.example", "x.a.example#@b", "x.a.example/https://b", "x.a.example/$(a)"],
+    ),
+    (
+        {"uri": ["https://a.example*", "db://t/*", "file:///d/*"]},
+        ["https://a.example/b", "db://t/a;b", "file:///d/a%20b"],
+        ["https://a.example.b.example", "db://t/..?a", "file:///d/a;b"],
+    ),
+    (
+        {"mail_domain": ["k.example"]},
+        ["A@K.example"],
+        ["a@\u212a.example", "A <a@k.example>", "-a@k.example"],
+    ),
     (
         {"uri": ["file:///docs/*", "db://a"]},
         ["file:///docs/a", "db://a"],
@@ -64,7 +88,7 @@ LIMITS = [
 def policy(*grants, limits=None, rules=(), enforced=True):
     limits = limits or {}
     return PolicySet(
-        "policy/1", enforced, grants, tuple(limits), tuple(rules), json.dumps(limits).encode()
+        "policy/2", enforced, grants, tuple(limits), tuple(rules), json.dumps(limits).encode()
     )
 
 
@@ -126,6 +150,50 @@ def counters():
     run.then(RunClosed()).good("policy-with-counters", decisions_ok=True)
 
 
+def clock_and_pools():
+    rules = [Rule("budget", ("pay",), 120, 2, ("pay",))]
+    run = Agent("pay", rules=rules)
+    run.call("pay", "allowed", at=10**7)
+    # That call counts for one window from when the clock is found to be behind it.
+    for at, decision in [(0, "allowed"), (121, "budget"), (122, "allowed"), (122, "allowed")]:
+        run.call("pay", decision, at=at)
+    same = run.add(policy("pay", "more", rules=rules))
+    run.bad("budget-renewed-by-a-second-policy", 16, intent("pay", "allowed", under=same))
+    run.call("pay", "budget", under=same)
+    other = run.add(policy("pay", rules=[replace(rules[0], limit=1)], enforced=False))
+    run.call("pay", "allowed", under=other)
+    run.add(ToolFinished(run.call("pay", "budget", under=other), "returned"))
+    name = "policy-with-pools-and-a-wrong-clock"
+    run.then(RunClosed()).good(name, tool_calls_denied=2, tool_calls_would_deny=1)
+
+
+def masks():
+    run = Agent("a", limits={"a": {"key": {"pattern": "k[0-9]+"}, "n": {"max": 1}}})
+    visible = intent("a", "allowed", b'{"key":"[masked]","n":2}')
+    run.bad("breach-beside-a-masked-value", 16, visible)
+    run.call("a", "allowed", b'{"key":"k[masked]","n":1}')
+    run.call("a", "allowed", b'{"[masked]":"k1","n":"[masked]"}')
+    run.call("a", "arguments", b'{"key":"[masked]","n":1}')
+    run.then(RunClosed()).good("policy-with-masked-values", decisions=3, decisions_derived=1)
+
+
+def earlier_rules():
+    """What `policy/1` decides, on each point in which it differs."""
+    limits = {"a": {"x": {"folder": ["docs"]}}}
+    rules = [Rule("budget", ("a",), 120, 1, ("a",))]
+    run, first = Author("agent"), replace(policy("a", limits=limits, rules=rules), rules="policy/1")
+    under = run.add(first)
+    run.bad("masked-value-under-policy-1", 16, intent("a", "allowed", b'{"x":"[masked]"}'))
+    call = intent("a", "allowed", b'{"x":"docs/{..,a}/b"}', under=under)
+    run.time += 10**7 * SECOND
+    run.add(ToolFinished(run.add(call), "returned"))
+    for at in 0, 1000:
+        run.time = START + at * SECOND
+        run.add(replace(call, decision="budget"))
+    run.add(ToolFinished(run.add(replace(call, policy=run.add(first))), "returned"))
+    run.then(RunClosed()).good("policy-1-keeps-its-decisions", decisions_ok=True)
+
+
 def vetoes_and_endings():
     spent = Rule("budget", (), None, 0, ("b",))
     run = Agent("a", "b", limits={"b": {}}, rules=[spent])
@@ -167,5 +235,13 @@ def forgeries():
 
 
 def make():
-    for part in limits, counters, vetoes_and_endings, forgeries:
+    for part in (
+        limits,
+        counters,
+        clock_and_pools,
+        masks,
+        earlier_rules,
+        vetoes_and_endings,
+        forgeries,
+    ):
         part()

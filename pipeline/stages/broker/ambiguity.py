@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 
 from sakshi.pipeline.stages.broker import places
+from sakshi.pipeline.work import charge
 
 MAX_PATH = 4096
 # Listed, because what Unicode counts as a space or as invisible changes between its versions.
@@ -96,6 +97,7 @@ def _ambiguous(below: str) -> bool:
 
 def _climbs(below: str) -> bool:
     """Whether some reader finds `..` in it. A backslash may divide names, or quote a dot."""
+    charge(2 * len(below) ** 2)  # a long run of dots and spaces is read again from each space
     bare = "/" + QUOTING.sub("", below).translate(_LOOKALIKES)
     return _ESCAPE.search(below) is not None or any(
         _PARENT.search(text) or _PARENT_AS_WORD.search(text)

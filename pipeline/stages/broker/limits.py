@@ -19,6 +19,7 @@ from sakshi.pipeline.work import charge
 ANY_OTHER = "*"
 POSITIONAL = "$args"
 TAGGED = "$type"
+MASK = "[masked]"  # stands in a recorded string for a credential
 JsonType = Literal["string", "integer", "number", "boolean", "array", "object", "null"]
 
 
@@ -81,15 +82,29 @@ def _check_patterns(todo: list[Limit]) -> None:
         todo += *filter(None, [limit.each]), *(limit.fields or {}).values()
 
 
-def breach(checker: Any, arguments: bytes) -> str | None:
-    """How the arguments break the limits, if they do. It names no value and no limit."""
+def breach(checker: Any, arguments: bytes, *, past_masks: bool = False) -> str | None:
+    """How the arguments break the limits, if they do. It names no value and no limit.
+
+    With `past_masks`, a value that is masked, or whose name is, breaks no limit.
+    """
     try:
         parsed = plain_json(arguments)
     except ValueError as error:
         return f"its arguments are not plain JSON ({error})"
     if isinstance(parsed, dict) and POSITIONAL in parsed:
         return "its arguments must be passed by name"
-    return next(map(_explained, checker.iter_errors(parsed)), None)
+    errors = (e for e in checker.iter_errors(parsed) if not (past_masks and _is_masked(e)))
+    return next(map(_explained, errors), None)
+
+
+def _is_masked(error: Any) -> bool:
+    """Whether the error may rest on what a mask hides: a text, a number, or a member's name."""
+    value, names = error.instance, list(error.absolute_path)
+    if error.validator == "required":
+        names += value
+    elif error.validator == "test" or isinstance(value, str):
+        names.append(_canonical(value))
+    return any(MASK in name for name in names if isinstance(name, str))
 
 
 def _explained(error: Any) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sakshi.pipeline.events.tool import Decision, PolicySet, Veto
+from sakshi.pipeline.events.tool import Decision, PolicySet, ToolRequested, Veto
 from sakshi.pipeline.stages.broker.counters import covers
-from sakshi.pipeline.stages.broker.limits import breach, checkers
+from sakshi.pipeline.stages.broker.limits import MASK, breach, checkers
 from sakshi.pipeline.stages.broker.versions import VERSIONS, Rules
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value
@@ -36,6 +36,20 @@ def argument_breach(policy: Policy, tool: str, arguments: bytes | None) -> str |
     if tool not in policy.limited or policy.checkers is None or arguments is None:
         return None
     return breach(policy.checkers[tool], arguments)
+
+
+def recorded_breach(policy: Policy, event: ToolRequested) -> bool | None:
+    """Whether a recorded call's arguments broke their limits. None if the record cannot show."""
+    if event.tool not in policy.limited:
+        return False
+    if policy.checkers is None or event.arguments is None:
+        return None
+    checker, arguments = policy.checkers[event.tool], event.arguments
+    breached = breach(checker, arguments) is not None
+    disputed = breached != (event.decision == "arguments")
+    if disputed and policy.rules.attests_masked_values and MASK.encode() in arguments:
+        return True if breach(checker, arguments, past_masks=True) else None
+    return breached
 
 
 def decide(

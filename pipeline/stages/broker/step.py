@@ -10,7 +10,7 @@ from sakshi.pipeline.events.run import RunClosed
 from sakshi.pipeline.events.scan import ScanGraded
 from sakshi.pipeline.events.tool import PolicySet, Rule, ToolFinished, ToolRequested
 from sakshi.pipeline.stages.broker.counters import Counter, charged, count, covers, follows, noticed
-from sakshi.pipeline.stages.broker.policy import Policy, argument_breach, decide, policy_of
+from sakshi.pipeline.stages.broker.policy import Policy, decide, policy_of, recorded_breach
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value
 from sakshi.pipeline.work import charge
@@ -100,11 +100,8 @@ def _requested(
         raise Violation(Check.DECISION, f"event {event.policy} set no policy")
     if (tool and event.name is not None) or (event.cause or 0) >= position:
         raise Violation(Check.DECISION, "it has two names, or a cause that comes after it")
-    breached, checked = False, True
-    if tool in policy.limited:
-        checked = policy.checkers is not None and event.arguments is not None
-        found = argument_breach(policy, tool, event.arguments)
-        breached = found is not None if checked else recorded == "arguments"
+    found = recorded_breach(policy, event)
+    breached = recorded == "arguments" if found is None else found
     rules, counters, running = policy.event.counters, gates.counters, gates.running
     followed = gates.followed
     counts: Sequence[int] = ()
@@ -133,7 +130,7 @@ def _requested(
         running,
         followed,
         gates.decisions + 1,
-        gates.derived + checked,
+        gates.derived + (found is not None),
         gates.denied + (not runs),
         gates.would_deny + (runs and recorded != "allowed"),
         gates.unknown,

@@ -21,6 +21,8 @@ class Rules(Value, kw_only=True):
     pools_counters: bool
     # Whether calls that are dated ahead of the clock expire without waiting for that date.
     expires_future_calls: bool
+    # Whether a limit that only a masked credential breaks is left to the signer's word.
+    attests_masked_values: bool
 
 
 VERSIONS = Versions(
@@ -32,6 +34,7 @@ VERSIONS = Versions(
             uri=places.among_uris,
             pools_counters=False,
             expires_future_calls=False,
+            attests_masked_values=False,
         ),
         "policy/2": Rules(
             folder=ambiguity.plainly_in_folder,
@@ -40,6 +43,7 @@ VERSIONS = Versions(
             uri=ambiguity.plainly_among_uris,
             pools_counters=True,
             expires_future_calls=True,
+            attests_masked_values=True,
         ),
     }
 )
