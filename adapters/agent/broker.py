@@ -1,15 +1,14 @@
 """The broker: an agent's only way to its tools."""
 
-import inspect
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
-from contextlib import aclosing, closing
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from itertools import islice
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
+from sakshi.adapters.agent.lazy import afinished, finished
+from sakshi.adapters.agent.parameters import misnamed_limit
 from sakshi.adapters.agent.policy import PolicySource, make_policy
 from sakshi.adapters.agent.session import Arguments, Run
+from sakshi.adapters.agent.signatures import Caller, Signature
 from sakshi.adapters.phrases import suggestion
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.stages.broker.limits import POSITIONAL
@@ -45,33 +44,40 @@ class Broker:
                 raise UsageError(f"{name!r} is granted, but is not a function in tools. {fix}")
         # With no reference to an ungranted tool, no fault of ours can reach one.
         self._tools = {n: tool for n, tool in given.items() if watch or n in made.event.grants}
+        self._signatures: dict[str, Signature] = {}
+        for name in () if run.replaying else sorted(made.limits.keys() & given.keys()):
+            self._signatures[name] = Signature(given[name], made.limits[name])
+            if mistake := misnamed_limit(name, made.limits, self._signatures[name].schema):
+                raise UsageError(f"The policy: {mistake}")
         self._gate = run.gate(made, cleartext=allow_cleartext)
 
     def call(self, tool: str, /, *args: Any, **kwargs: Any) -> Any:
         """Call a tool, and get its own value or exception, or `Denied` if the policy says no."""
-        tool, arguments = _named(tool, args, kwargs)
-        return self._gate.call(tool, arguments, partial(self._run, tool))
+        tool = _plain_name(tool)
+        arguments, invoke = self._bound(tool, args, kwargs)
+        return self._gate.call(
+            tool, arguments, lambda checked: finished(tool, invoke(checked), checked, MAX_YIELDS)
+        )
 
     async def acall(self, tool: str, /, *args: Any, **kwargs: Any) -> Any:
         """The same, for async tools. A sync one is run as it is, on the event loop."""
-        tool, arguments = _named(tool, args, kwargs)
+        tool = _plain_name(tool)
+        arguments, invoke = self._bound(tool, args, kwargs)
+        return await self._gate.acall(
+            tool, arguments, lambda checked: afinished(invoke(checked), checked, MAX_YIELDS)
+        )
 
-        async def execute(checked: Arguments) -> Any:
-            result = self._invoke(tool, checked)
-            result = await result if inspect.isawaitable(result) else result
-            if isinstance(result, AsyncGeneratorType):
-                return await _gathered(result)
-            return _finished(result)
-
-        return await self._gate.acall(tool, arguments, execute)
-
-    def _run(self, tool: str, checked: Arguments) -> Any:
-        result = self._invoke(tool, checked)
-        if isinstance(result, CoroutineType):
-            result.close()  # or it would run later, outside the record
-        if isinstance(result, CoroutineType | AsyncGeneratorType):
-            raise UsageError(f"{tool!r} is async, so it did not run. Use `await broker.acall`.")
-        return _finished(result)
+    def _bound(
+        self, tool: str, args: tuple[Any, ...], kwargs: Arguments
+    ) -> tuple[Arguments, Caller]:
+        """Limits go by name, so a limited tool's positional arguments get their names."""
+        if (
+            args
+            and tool in self._signatures
+            and (bound := self._signatures[tool].bind(args, kwargs))
+        ):
+            return bound
+        return {**kwargs, POSITIONAL: list(args)} if args else kwargs, partial(self._invoke, tool)
 
     def _invoke(self, tool: str, checked: Arguments) -> Any:
         if tool not in self._tools:
@@ -82,30 +88,6 @@ class Broker:
         return self._tools[tool](*named.pop(POSITIONAL), **named)
 
 
-def _finished(result: Any) -> Any:
-    """A generator does its work as it is read, so that must happen before the call ends."""
-    if not isinstance(result, GeneratorType):
-        return result
-    with closing(result):
-        return _within_limit(list(islice(result, MAX_YIELDS + 1)))
-
-
-async def _gathered(result: AsyncGenerator[Any, Any]) -> list[Any]:
-    items = []
-    async with aclosing(result):
-        async for item in result:
-            items.append(item)
-            _within_limit(items)
-    return items
-
-
-def _within_limit(items: list[Any]) -> list[Any]:
-    if len(items) > MAX_YIELDS:
-        raise UsageError(f"The tool yields over {MAX_YIELDS:,} items, and was stopped.")
-    return items
-
-
-def _named(tool: str, args: tuple[Any, ...], kwargs: Arguments) -> tuple[str, Arguments]:
-    if type(tool) is not str:  # a subclass could compare as one name and be recorded as another
-        tool = str.__str__(tool) if isinstance(tool, str) else repr(tool)
-    return tool, {**kwargs, POSITIONAL: list(args)} if args else kwargs
+def _plain_name(tool: object) -> str:
+    """A subclass of `str` could compare as one name and be recorded as another."""
+    return str.__str__(tool) if isinstance(tool, str) else repr(tool)

@@ -6,17 +6,19 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from blake3 import blake3
+from msgspec.structs import replace
 
 from sakshi.adapters.agent.links import escapes
 from sakshi.adapters.agent.policy import TOOL_NAME, Policy
 from sakshi.adapters.agent.shared_counts import claim
 from sakshi.adapters.clock import now
+from sakshi.adapters.credentials import Masker
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.register import Register
 from sakshi.pipeline.content import Omitted
 from sakshi.pipeline.errors import Denied, SakshiError, UsageError
-from sakshi.pipeline.events.tool import Decision, Ending, ToolFinished, ToolRequested, Veto
-from sakshi.pipeline.stages.broker.counters import follows
+from sakshi.pipeline.events.tool import Decision, Ending, Rule, ToolFinished, ToolRequested, Veto
+from sakshi.pipeline.stages.broker.counters import charged, count, covers, follows
 from sakshi.pipeline.stages.broker.policy import argument_breach, decide
 from sakshi.pipeline.stages.broker.step import counts_in
 from sakshi.pipeline.store.codec import opaque
@@ -28,7 +30,7 @@ _WHY = {
     "budget": "its budget of calls is spent",
     "order": "an earlier call rules it out",
     "changed": "its definition has changed. Review it with `sakshi accept`",
-    "link": "a symbolic link leads out of the allowed folder",
+    "link": "a path leads out of the allowed folder, as through a symbolic link",
     "unknown": "there is no such tool",
 }
 
@@ -56,15 +58,20 @@ class Intents:
         policy: Policy,
         known: Container[str] = (),
         position: int | None = None,
+        *,
+        mask: Masker | None = None,
     ) -> None:
         """With `position`, the policy is already in the run.
 
         A model can put anything in a name, so only granted and `known` ones are clear fields.
+        Calls are decided on their real arguments, and recorded under `mask`.
         """
         self._recorder, self.policy, self._known = recorder, policy, known
         self.position = recorder.append(policy.event) if position is None else position
         self._rules = recorder.run.gates.policies[self.position]
         self._scanning = recorder.life.opened.kind == "scan"
+        self._masked = (mask or Masker()).data
+        self._started: dict[int, tuple[str, int]] = {}  # the tool and time of running calls
         self._shared = None
         if policy.shared is not None and policy.event.enforced and not self._scanning:
             self._shared = Register(recorder.store, recorder.key, f"counters/{policy.shared}")
@@ -91,17 +98,22 @@ class Intents:
             breach = argument_breach(rules, tool, arguments)
             if not (breach or veto or self._scanning):
                 veto = "link" if escapes(self.policy.limits[tool], json.loads(arguments)) else None
+        kept, unfit = (
+            kept and self._masked(kept),
+            None if tool else self._masked(opaque(name[:10_000])),
+        )
         with recorder.lock:
             time, elsewhere = now(), None
             if rules.event.counters:
                 elsewhere, decision = self._counted(tool, veto, bool(breach), cause, time)
             else:
                 decision = decide(rules, tool, veto, bool(breach), ())
-            unfit = None if tool else opaque(name[:10_000])
             event = ToolRequested(
                 self.position, cause, lane, tool, veto, elsewhere, decision, kept, unfit
             )
             position = recorder.append(event, time)
+            if decision == "allowed" and rules.event.counters and not self._scanning:
+                self._started[position] = tool, time
         runs = decision == "allowed" or not rules.event.enforced
         return Intent(position, None if runs else denial(event, name, breach))
 
@@ -109,11 +121,13 @@ class Intents:
         self, call: int, ending: Ending, result: bytes | None, keep: int = MAX_CONTENT
     ) -> int | None:
         """Append how a call ended, unless the run has closed over it. `result` is JSON."""
+        result = result and self._masked(result)
         kept: bytes | Omitted | None = result
         if result is not None and len(result) > keep:
             kept = Omitted(len(result), blake3(result).digest())
         with self._recorder.lock:
             gates = self._recorder.run.gates
+            self._started.pop(call, None)
             if call not in gates.running:
                 return None
             if self._shared and call in gates.followed:
@@ -122,6 +136,27 @@ class Intents:
                 with suppress(SakshiError):  # the tool has run, so its ending must be recorded
                     claim(self._shared, rules, tool, now(), lambda _: True)
             return self._recorder.append(ToolFinished(call, ending, kept))
+
+    def rules_out(self, call: int, tool: str) -> bool:
+        """Whether calls other than the running `call` now make an order rule deny `tool`."""
+        rules = self._rules.event.counters
+        if not self._rules.event.enforced or not any(rule.kind == "order" for rule in rules):
+            return False
+        with self._recorder.lock:
+            gates, time = self._recorder.run.gates, now()
+            others = replace(gates, followed={c: f for c, f in gates.followed.items() if c != call})
+            seen = claim(self._shared, rules, tool, time, lambda _: False) if self._shared else None
+            counts = counts_in(others, (gates.pools[self.position], None), time, seen)
+            own, started = self._started.get(call, (None, 0))
+
+        def its_share(rule: Rule) -> int:
+            counted = own is not None and covers(rule.counts, own)
+            return count(rule, charged(rule, (), started), time) if counted else 0
+
+        return any(
+            rule.kind == "order" and covers(rule.denies, tool) and n - its_share(rule) >= rule.limit
+            for rule, n in zip(rules, counts, strict=True)
+        )
 
     def _counted(
         self, tool: str, veto: Veto | None, breached: bool, cause: int | None, time: int

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from sakshi.adapters.agent.intents import Intents
 from sakshi.adapters.agent.lanes import INSIDE, cause, is_cancellation, lane
-from sakshi.adapters.agent.policy import Policy
 from sakshi.adapters.agent.session import Arguments
 from sakshi.adapters.agent.values import arguments_to_json, error_to_json, to_json
 from sakshi.pipeline.events.tool import Ending, Veto
@@ -18,9 +17,8 @@ T = TypeVar("T")
 
 
 class LiveGate:
-    def __init__(self, run: "Recording", policy: Policy, cleartext: bool) -> None:
-        self._run, self._limits = run, policy.limits
-        self._intents = Intents(run.recorder, policy, run.tool_names)
+    def __init__(self, run: "Recording", intents: Intents, cleartext: bool) -> None:
+        self._run, self._intents, self._limits = run, intents, intents.policy.limits
         self._shown = run.cleartext if cleartext else None
         self._show(self._intents.position)
 

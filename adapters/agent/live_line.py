@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from sakshi.adapters.agent.lanes import cause, inside, lane
 from sakshi.adapters.agent.values import error_to_json
+from sakshi.adapters.credentials import Masker
 from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import Request
 from sakshi.pipeline.events.model import ModelFailed, ModelReplied, ModelRequested
@@ -15,8 +16,9 @@ if TYPE_CHECKING:
 
 
 class LiveLine:
-    def __init__(self, run: "Recording", model: int) -> None:
+    def __init__(self, run: "Recording", model: int, *, exact: bool) -> None:
         self._run, self._model = run, model
+        self._mask = Masker() if exact else run.mask  # or its replies could not be recomputed
 
     def call(self, request: Request, execute: Callable[[], Answered]) -> Answered:
         with self._requested(request) as call:
@@ -34,7 +36,8 @@ class LiveLine:
     def _requested(self, request: Request) -> Iterator[int]:
         run = self._run
         run.check_open()
-        call = run.recorder.append(ModelRequested(self._model, cause(run), lane(), request))
+        kept = self._mask.content(request)
+        call = run.recorder.append(ModelRequested(self._model, cause(run), lane(), kept))
         run.save()
         try:
             with inside(run, call):
@@ -47,7 +50,7 @@ class LiveLine:
             raise
 
     def _end(self, event: ModelReplied | ModelFailed) -> None:
-        recorder = self._run.recorder
+        recorder, event = self._run.recorder, self._mask.content(event)
         with recorder.lock:
             if event.call in recorder.run.calls.open:
                 recorder.append(event)

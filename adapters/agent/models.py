@@ -2,23 +2,28 @@
 
 import asyncio
 import inspect
+import json
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
+from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
+from sakshi.adapters.agent.policy import make_policy
 from sakshi.adapters.agent.session import Run
-from sakshi.adapters.agent.values import arguments_to_json, to_json
-from sakshi.adapters.credentials import Masker
-from sakshi.adapters.targets.chat_format import read_completion, stored_messages
+from sakshi.adapters.agent.values import arguments_to_json
+from sakshi.adapters.credentials import MASK, is_credential_name
+from sakshi.adapters.targets.chat_format import stored_messages
 from sakshi.adapters.targets.target import Answered
-from sakshi.pipeline.content import Identity, Request, Sampling, text_reply
+from sakshi.pipeline.content import NO_USAGE, Identity, Request, Sampling, text_reply
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.model import Finish, ModelDeclared
+from sakshi.pipeline.formats.whole_reply import read_whole_reply
 from sakshi.pipeline.store.codec import opaque, readable
 
 if TYPE_CHECKING:
@@ -31,13 +36,19 @@ NO_SAMPLING = Sampling(0, None, None)
 
 @dataclass(frozen=True)
 class Reply:
-    """What a model said. `tool_calls` holds dicts with `id`, `name` and JSON `arguments`."""
+    """What a model said. `tool_calls` holds dicts with `id`, `name` and JSON `arguments`.
+
+    `raw` is a hosted model's whole reply as plain JSON values, unless that was only text.
+    """
 
     text: str
     finish: Finish
     tool_calls: tuple[dict[str, str], ...] = ()
     reasoning: str = ""
     refusal: str = ""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    raw: dict[str, Any] | None = field(default=None, compare=False, repr=False)
 
 
 def declared(adapter: str, name: str, provider: str = "") -> ModelDeclared:
@@ -45,11 +56,18 @@ def declared(adapter: str, name: str, provider: str = "") -> ModelDeclared:
     return ModelDeclared(None, Identity(adapter, name, provider, sha256().digest()), b"")
 
 
+def note_provider_tools(run: Run, names: Iterable[str]) -> None:
+    """They ran with no gate, so the run can no longer claim containment."""
+    for name in names:
+        run.tool_names.add(f"provider:{name}")
+        run.gate(make_policy(enforced=False)).call(f"provider:{name}", {}, lambda _: None)
+
+
 class HostedModel:
     """Records each call to `ask(messages, **options)`, which may be sync or async.
 
-    `ask` returns text, a chat message or a chat completion, as a dict or an SDK's object. Its
-    replies rest on the signer's word: nobody can recompute them. A replay never calls it.
+    `ask` returns text, a chat message or completion, an Anthropic message or an OpenAI response, as
+    a dict or an SDK's object. Its replies rest on the signer's word. A replay never calls it.
     """
 
     def __init__(
@@ -58,11 +76,11 @@ class HostedModel:
         if ask is None and not run.replaying:
             raise UsageError("A hosted model needs the function that asks it.")
         self._ask: Any = ask
-        self._line = run.line(declared("hosted", name, provider))
+        self._run, self._line = run, run.line(declared("hosted", name, provider))
 
     def chat(self, messages: Messages, **options: Any) -> Reply:
         listed = _listed(messages)
-        return _reply(
+        return self._noted(
             self._line.call(
                 _request(listed, options), lambda: _answered(self._ask(listed, **options))
             )
@@ -75,7 +93,14 @@ class HostedModel:
             said = self._ask(listed, **options)
             return _answered(await said if inspect.isawaitable(said) else said)
 
-        return _reply(await self._line.acall(_request(listed, options), execute))
+        return self._noted(await self._line.acall(_request(listed, options), execute))
+
+    def _noted(self, answered: Answered) -> Reply:
+        reply, ran = _reply(answered), tuple[str, ...]()
+        with suppress(ValueError):  # the record has only text
+            ran = read_whole_reply(reply.raw).provider_tools
+        note_provider_tools(self._run, ran)
+        return reply
 
 
 class LocalModel:
@@ -127,8 +152,27 @@ def _listed(messages: Messages) -> list[Mapping[str, Any]]:
 
 
 def _request(messages: list[Mapping[str, Any]], options: dict[str, Any]) -> Request:
-    written = arguments_to_json(dict(sorted(options.items()))) if options else b""
-    return Request(stored_messages(messages), (), NO_SAMPLING, 0, written)
+    written = arguments_to_json(_without_keys(dict(sorted(options.items())))) if options else b""
+    return Request(stored_messages(map(_with_role, messages)), (), NO_SAMPLING, 0, written)
+
+
+def _with_role(item: Any) -> Any:
+    """In the Responses format, a tool's call or result has a `type` and no role."""
+    plain = item if isinstance(item, Mapping) or not hasattr(item, "model_dump") else _plain(item)
+    if not isinstance(plain, Mapping) or "role" in plain or "type" not in plain:
+        return item
+    role = "tool" if str(plain["type"]).endswith(("_output", "_response")) else "assistant"
+    return {"role": role, "content": [plain], "tool_call_id": plain.get("call_id")}
+
+
+def _without_keys(option: Any, name: str = "") -> Any:
+    """Only text is masked, so a tool's schema may still describe a parameter called `token`."""
+    if isinstance(option, str):
+        return MASK if is_credential_name(name) else option
+    if type(option) is dict:
+        headers = name.lower().endswith("headers")
+        return {k: _without_keys(v, name if headers else str(k)) for k, v in option.items()}
+    return list(map(_without_keys, option)) if type(option) is list else option
 
 
 def _exact_request(messages: Messages, max_tokens: int, temperature: float, seed: int) -> Request:
@@ -143,25 +187,30 @@ def _exact_request(messages: Messages, max_tokens: int, temperature: float, seed
 def _answered(said: Any) -> Answered:
     if isinstance(said, str):
         return Answered("stop", text_reply(opaque(said)))
-    body = said.model_dump() if hasattr(said, "model_dump") else said
-    if (
-        isinstance(body, Mapping)
-        and "choices" not in body
-        and ("content" in body or "tool_calls" in body)
-    ):
-        body = {"choices": [{"message": dict(body)}]}
-    answered = read_completion([body], Masker(), "stop")
-    if answered is None:
+    try:
+        read = read_whole_reply(_plain(said))
+    except (ValueError, TypeError, RecursionError) as error:
         raise UsageError(
-            f"A hosted model's function returned {type(said).__name__}. "
-            "Return text, a chat message or a chat completion."
-        )
-    extra = to_json({"id": body["id"]}) if "id" in body else b""
-    return answered._replace(reply=replace(answered.reply, extra=extra))
+            f"A hosted model's function returned a {type(said).__name__} that cannot be recorded "
+            f"whole: {error}. Return text, a chat message, a chat completion, an Anthropic "
+            "message or an OpenAI response."
+        ) from None
+    return Answered(read.finish, read.reply, usage=read.usage)
+
+
+def _plain(value: Any) -> Any:
+    """JSON's types, in place of an SDK's objects at any depth."""
+
+    def dumped(part: Any) -> Any:
+        if hasattr(part, "model_dump"):  # the providers' own `to_dict` keeps the API's names
+            return getattr(part, "to_dict", part.model_dump)()
+        return dict(part) if isinstance(part, Mapping) else to_builtins(part)
+
+    return json.loads(json.dumps(value, default=dumped))
 
 
 def _reply(answered: Answered) -> Reply:
-    reply = answered.reply
+    reply, usage = answered.reply, answered.usage or NO_USAGE
     calls = (
         {name: readable(part) for name, part in asdict(call).items()} for call in reply.tool_calls
     )
@@ -171,4 +220,7 @@ def _reply(answered: Answered) -> Reply:
         tuple(calls),
         readable(reply.reasoning),
         readable(reply.refusal),
+        usage.input,
+        usage.output,
+        json.loads(reply.extra) if reply.extra else None,
     )

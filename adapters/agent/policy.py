@@ -1,21 +1,22 @@
 """Policies as people write them, in a file or in Python, checked for mistakes before any call."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
-from msgspec import Meta
+from msgspec import Meta, json
 
 from sakshi.adapters.documents import Section, from_value, load
 from sakshi.adapters.phrases import suggestion
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.tool import MAX_NAMES, MAX_RULES, PolicySet, Rule
 from sakshi.pipeline.patterns import Allowance
-from sakshi.pipeline.stages.broker.limits import JsonType, Limit, write_limits
+from sakshi.pipeline.stages.broker.limits import JsonType, Limit, meets, write_limits
 from sakshi.pipeline.stages.broker.places import on_host
 from sakshi.pipeline.stages.broker.versions import VERSIONS
 
@@ -31,6 +32,13 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 MAX_FOLDER = 4096
 _Folder = Annotated[str, Meta(max_length=MAX_FOLDER)]
 _Number = Annotated[float, Meta(ge=-1e300, le=1e300)]
+_TYPES = {
+    ("pattern", "folder", "host", "mail_domain"): {"string"},
+    ("min", "max"): {"integer", "number"},
+    ("max_length",): {"string", "array"},
+    ("each",): {"array"},
+    ("fields",): {"object"},
+}
 
 PolicySource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -126,7 +134,8 @@ def _compiled(written: WrittenPolicy, allow: list[str], enforced: bool, on_disk:
             raise ValueError("resources: a * may only end a URI.")
         grants.add(RESOURCE)
         limits[RESOURCE] = {"uri": Limit(uri=written.resources)}
-    rules = tuple(_rules(written, grants))
+    # Policies with equal rules count together, however they list them. Order rules decide first.
+    rules = tuple(sorted(set(_rules(written, grants)), key=lambda r: (r.kind != "order", repr(r))))
     if len(rules) > MAX_RULES or len(grants) > MAX_NAMES:
         raise ValueError(f"a policy has at most {MAX_RULES} rules and {MAX_NAMES:,} grants.")
     if written.shared is not None and not rules:
@@ -190,7 +199,7 @@ class _Compiler:
         for mistake in _mistakes(written, self._patterns):
             raise ValueError(f"{key}{mistake}")
         folders = (found for name in written.folder or () for found in self._spellings(name))
-        return Limit(
+        limit = Limit(
             optional=written.optional,
             type=written.type,
             one_of=written.one_of,
@@ -204,6 +213,9 @@ class _Compiler:
             each=None if written.each is None else self._limit(written.each, f"{key}.each"),
             fields=None if written.fields is None else self.fields(written.fields, f"{key}.fields"),
         )
+        for mistake in _unmeetable(limit):
+            raise ValueError(f"{key}{mistake}, so nothing could meet it.")
+        return limit
 
 
 def _spellings(folder: str) -> list[str]:
@@ -213,14 +225,36 @@ def _spellings(folder: str) -> list[str]:
     return [*relative, os.path.abspath(path), os.path.realpath(path)]  # noqa: PTH100
 
 
+def _types(limit: WrittenLimit) -> set[str]:
+    """The JSON types of which a value could meet every key of the limit."""
+    types = set(get_args(JsonType))
+    for names, allowed in _TYPES.items():
+        if any(getattr(limit, name) is not None for name in names):
+            types &= allowed
+    return types & {limit.type} if limit.type else types
+
+
+def _unmeetable(limit: Limit) -> Iterator[str]:
+    if limit.one_of and not any(meets(limit, json.decode(json.encode(limit.one_of)))):
+        yield ".one_of has no value within its other limits"
+    low, high = limit.min, limit.max
+    if limit.type == "integer" and low is not None and high is not None and math.ceil(low) > high:
+        yield " has no integer from its min to its max"
+    if limit.mail_domain and (limit.host or limit.folder):
+        yield " asks for an address that is also a path or a URL"
+    shortest = {
+        "folder": limit.folder,
+        "host": [host.replace("*", "a") for host in limit.host or ()],
+        "mail_domain": [f"a@{domain}".replace("*", "a") for domain in limit.mail_domain or ()],
+    }
+    for name, values in shortest.items():
+        alone = Limit(max_length=limit.max_length, **{name: getattr(limit, name)})
+        if values and not any(meets(alone, values)):
+            yield f".{name} is longer than its max_length, or is itself refused as ambiguous"
+
+
 def _mistakes(limit: WrittenLimit, patterns: Allowance) -> Iterator[str]:
-    texts = [
-        n for n in ("pattern", "folder", "host", "mail_domain") if getattr(limit, n) is not None
-    ]
-    numeric = limit.min is not None or limit.max is not None
-    kinds = {"string": texts, "number": numeric, "array": limit.each, "object": limit.fields}
-    implied = {kind for kind, present in kinds.items() if present}
-    if len(implied | ({"number" if limit.type == "integer" else limit.type} - {None})) > 1:
+    if not _types(limit):
         yield " has limits for different types, so nothing could meet them. For a list, use each."
     if limit.min is not None and limit.max is not None and limit.min > limit.max:
         yield " has a min above its max."

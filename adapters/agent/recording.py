@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from sakshi.adapters.agent.intents import Intents
 from sakshi.adapters.agent.lanes import cause, inside, lane
 from sakshi.adapters.agent.live_gate import LiveGate
 from sakshi.adapters.agent.live_line import LiveLine
@@ -65,7 +66,9 @@ class Recording(Run):
         self.durable = not isinstance(recorder.store, MemoryStore)
         self.cleartext: set[int] = set()  # the events that `export` discloses unasked
         self._process, self._sealed, self._closing = os.getpid(), False, threading.Lock()
-        self._gates: dict[object, LiveGate] = {}
+        # A run holds only so many policies and models, so equal ones are recorded once.
+        self._intents: dict[object, Intents] = {}
+        self._models: dict[ModelDeclared, int] = {}
 
     @property
     def public_key(self) -> str:
@@ -74,28 +77,32 @@ class Recording(Run):
 
     def gate(self, policy: Policy, *, cleartext: bool = False) -> Gate:
         self.check_open()
-        # Brokers with the same policy share its counters, so making another does not reset them.
         with self.recorder.lock:
-            if (key := (policy.event, policy.shared, cleartext)) not in self._gates:
-                self._gates[key] = LiveGate(self, policy, cleartext)
+            if (key := (policy.event, policy.shared)) not in self._intents:
+                self._intents[key] = Intents(self.recorder, policy, self.tool_names, mask=self.mask)
         self.save()
-        return self._gates[key]
+        return LiveGate(self, self._intents[key], cleartext)
 
     def line(self, declared: ModelDeclared) -> Line:
         self.check_open()
-        return LiveLine(self, self.recorder.append(declared))
+        with self.recorder.lock:
+            if declared not in self._models:
+                self._models[declared] = self.recorder.append(declared)
+        return LiveLine(self, self._models[declared], exact=declared.exact is not None)
 
     def entropy(self, source: str, draw: Callable[[], T]) -> T:
         self.check_open()
         with inside(self, 0):  # a draw has no event yet, so what it does is put down to the opening
             value = draw()
-        self.recorder.append(AgentDrew(cause(self), lane(), opaque(str(source)), to_json(value)))
-        self.save()
+        self._note(AgentDrew(cause(self), lane(), opaque(str(source)), to_json(value)))
         return value
 
     def step(self, name: str, state: Any = None) -> None:
         self.check_open()
-        self.recorder.append(AgentStepped(cause(self), lane(), opaque(str(name)), to_json(state)))
+        self._note(AgentStepped(cause(self), lane(), opaque(str(name)), to_json(state)))
+
+    def _note(self, event: AgentDrew | AgentStepped) -> None:
+        self.recorder.append(self.mask.content(event))
         self.save()
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ from sakshi.adapters.agent.intents import denial
 from sakshi.adapters.agent.policy import Policy
 from sakshi.adapters.agent.program import Name
 from sakshi.adapters.agent.script import (
+    Act,
     Cue,
     Script,
     draw_act,
@@ -23,6 +24,7 @@ from sakshi.adapters.agent.script import (
     untaken,
 )
 from sakshi.adapters.agent.session import Arguments, Gate, Line, Run
+from sakshi.adapters.agent.signatures import bindings
 from sakshi.adapters.agent.turns import Turns
 from sakshi.adapters.agent.values import (
     arguments_to_json,
@@ -31,6 +33,7 @@ from sakshi.adapters.agent.values import (
     from_json,
     to_json,
 )
+from sakshi.adapters.credentials import environment_masker
 from sakshi.adapters.demands import demands_of
 from sakshi.adapters.sources import locate, read_intact
 from sakshi.adapters.targets.target import Answered
@@ -40,6 +43,7 @@ from sakshi.pipeline.errors import Diverged, EvidenceError, RecordedError, Usage
 from sakshi.pipeline.events.agent import AgentDrew
 from sakshi.pipeline.events.model import ModelDeclared, ModelFailed, ModelReplied
 from sakshi.pipeline.events.tool import PolicySet, ToolFinished, ToolRequested, Veto
+from sakshi.pipeline.stages.broker.limits import POSITIONAL
 from sakshi.pipeline.stages.broker.policy import argument_breach, policy_of
 
 T = TypeVar("T")
@@ -55,7 +59,7 @@ def replay(
     differently raises `Diverged`, and so does leaving the `with` block with events left over.
     `types` are your own classes among the results and exceptions.
     """
-    script, demands = Script(), demands_of(trust)
+    script, demands = Script(environment_masker()), demands_of(trust)
     with locate(run_or_file) as source:
         intact = read_intact(source, str(run_or_file), script.watch)
     verdict = verdict_on(intact, demands)
@@ -174,7 +178,7 @@ class _Gate:
 
     def _take(self, tool: str, arguments: Arguments) -> Cue:
         script = self._run.script
-        cue = script.take(tool_act(tool, arguments_to_json(arguments)))
+        cue = script.take(self._act(tool, arguments))
         event = cue.event
         assert isinstance(event, ToolRequested)
         recorded = script.policies[event.policy]
@@ -182,6 +186,15 @@ class _Gate:
             message = f"The policy is not the one that event {event.policy} recorded."
             raise script.diverge(message, event.policy)
         return cue
+
+    def _act(self, tool: str, arguments: Arguments) -> Act:
+        """A limited tool's positional arguments were recorded by name, where they had one."""
+        script, forms = self._run.script, [arguments]
+        if isinstance(arguments.get(POSITIONAL), list):
+            recorded = script.argument_names.get(tool, ())
+            forms += (form for names in recorded for form in bindings(arguments, names))
+        acts = [tool_act(tool, arguments_to_json(form)) for form in forms]
+        return next(filter(script.expects, acts), acts[1]) if acts[1:] else acts[0]
 
     def _result(self, tool: str, cue: Cue) -> Any:
         event = cue.event
@@ -198,14 +211,18 @@ class _Gate:
 
 @lru_cache(maxsize=64)
 def _portable(policy: PolicySet) -> object:
-    """The policy without the full paths of its folders, which differ from machine to machine."""
+    """The policy without the full paths of its folders, which differ from machine to machine.
+
+    Decisions come from the log, so the version of the rules does not matter either.
+    """
 
     def relative(members: dict[str, Any]) -> dict[str, Any]:
         if isinstance(folders := members.get("folder"), list):
             members["folder"] = [name for name in folders if not Path(name).is_absolute()]
         return members
 
-    return replace(policy, limits=None), json.loads(policy.limits or b"{}", object_hook=relative)
+    limits = json.loads(policy.limits or b"{}", object_hook=relative)
+    return replace(policy, rules="", counters=(), limits=None), set(policy.counters), limits
 
 
 class _Line:
@@ -228,4 +245,4 @@ class _Line:
         assert isinstance(ending, ModelReplied)
         if ending.reply is None:
             raise _withheld(cue.ended_at)
-        return Answered(ending.finish, ending.reply, ending.computation)
+        return Answered(ending.finish, ending.reply, ending.computation, ending.usage)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from sakshi.adapters.agent.lanes import lane
+from sakshi.adapters.credentials import MASK, Masker, could_be
 from sakshi.adapters.inert import one_line
 from sakshi.pipeline.content import Identity, Request
 from sakshi.pipeline.errors import Diverged
@@ -16,7 +17,7 @@ from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.events.model import ModelDeclared, ModelFailed, ModelReplied, ModelRequested
 from sakshi.pipeline.events.tool import PolicySet, ToolFinished, ToolRequested
 from sakshi.pipeline.replay import Run
-from sakshi.pipeline.store.codec import encode, readable
+from sakshi.pipeline.store.codec import encode, opaque, readable
 
 _EXCERPT = 160
 
@@ -28,6 +29,14 @@ class Act:
     what: str
     detail: str
     exactly: bytes = b""  # for a detail that does not show everything
+
+    @property
+    def is_masked(self) -> bool:
+        return MASK in self.what or MASK in self.detail
+
+    def could_be(self, other: "Act") -> bool:
+        """Whether this is the other with its credentials masked."""
+        return could_be(self.what, other.what) and could_be(self.detail, other.detail)
 
 
 @dataclass(eq=False)
@@ -71,6 +80,13 @@ def step_act(name: str, state: bytes) -> Act:
     return Act(f"the step {name!r}", _sorted(state))
 
 
+def _names(arguments: bytes) -> tuple[str, ...]:
+    try:
+        return tuple(map(str, json.loads(arguments)))
+    except (ValueError, TypeError, RecursionError):
+        return ()
+
+
 def _sorted(data: bytes) -> str:
     try:
         return json.dumps(json.loads(data), sort_keys=True, ensure_ascii=False)
@@ -81,13 +97,16 @@ def _sorted(data: bytes) -> str:
 class Script:
     """A watcher for `examine`, and then the replay's source of answers."""
 
-    def __init__(self) -> None:
+    def __init__(self, mask: Masker) -> None:
+        self._mask = mask
+        self.argument_names: dict[str, dict[tuple[str, ...], None]] = defaultdict(dict)  # by tool
         self.policies: dict[int, PolicySet] = {}
         self.start = 0
         self.withheld: int | None = None  # the first event whose content a replay would need
         self.divergence: Diverged | None = None
         self._cues: dict[int, Cue] = {}
         self._by_act: dict[Act, dict[int, deque[Cue]]] = defaultdict(dict)
+        self._with_masks: list[Act] = []
         self._by_lane: dict[int, deque[Cue]] = defaultdict(deque)
         self._latest: dict[int, Cue] = {}  # by the replay's lane
         self._followed: set[int] = set()  # the recorded lanes that some lane is following
@@ -112,6 +131,14 @@ class Script:
                 if (act := _act_of(event, run)) is None:
                     self.withheld = self.withheld or position
                     return
+                act = self._masked(act)
+                if act.is_masked and act not in self._by_act:
+                    self._with_masks.append(act)
+                if (
+                    isinstance(event, ToolRequested)
+                    and event.tool in self.policies[event.policy].limited
+                ):
+                    self.argument_names[event.tool][_names(event.arguments or b"")] = None
                 cue = self._cues[position] = Cue(position, act, event.lane, event, run.time)
                 cue.ended_at = position * (
                     position not in run.gates.running and position not in run.calls.open
@@ -123,11 +150,15 @@ class Script:
         """The cue for what the agent now does. After one divergence, everything diverges."""
         with self._lock:
             if self.divergence is None:
-                found = self._match(act, lane())
+                found = self._match(self._as_recorded(act), lane())
                 if isinstance(found, Cue):
                     return found
                 self.divergence = found
             raise self.divergence
+
+    def expects(self, act: Act) -> bool:
+        with self._lock:
+            return bool(self._by_act.get(self._as_recorded(act)))
 
     def diverge(self, message: str, event: int | None) -> Diverged:
         self.divergence = self.divergence or Diverged(message, event)
@@ -135,6 +166,17 @@ class Script:
 
     def first_untaken(self) -> Cue | None:
         return next((cue for cue in self._cues.values() if not cue.taken), None)
+
+    def _masked(self, act: Act) -> Act:
+        what, detail = (_text(self._mask.data(opaque(text))) for text in (act.what, act.detail))
+        return masked if (masked := Act(what, detail)).is_masked else act
+
+    def _as_recorded(self, act: Act) -> Act:
+        """The machine that recorded and this one may each know credentials that the other lacks."""
+        if self._by_act.get(act := self._masked(act)):
+            return act
+        pending = filter(self._by_act.get, self._by_act if act.is_masked else self._with_masks)
+        return next((other for other in pending if act.could_be(other) or other.could_be(act)), act)
 
     def _match(self, act: Act, here: int) -> Cue | Diverged:
         """Lanes need not pair up as they did, but one that follows another must keep its order."""

@@ -11,6 +11,7 @@ from types import TracebackType
 from typing import Any, Protocol, Self, TypeVar
 
 from sakshi.adapters.agent.policy import Policy
+from sakshi.adapters.credentials import environment_masker
 from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import Request
 from sakshi.pipeline.events.model import ModelDeclared
@@ -58,6 +59,7 @@ class Run(ABC):
 
     def __init__(self) -> None:
         self.types: dict[str, type] = {}  # the classes that a replay may rebuild, by name
+        self.mask = environment_masker()  # keeps credentials out of all that is recorded
         self.tool_names: set[str] = set()  # real tools, whose names may be recorded in clear
 
     @abstractmethod

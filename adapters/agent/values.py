@@ -251,14 +251,14 @@ def _rebuilt_error(recorded: Any, known: Mapping[str, type]) -> BaseException:
         except UsageError:
             return otherwise
 
-    kind = _exception_class(name, known)
-    if kind is None:
+    kind, arguments, error = _exception_class(name, known), part("args", [text]), None
+    with suppress(TypeError):  # some, such as pydantic's, need arguments of their own
+        error = kind and _with_args(kind, arguments)
+    if kind is None or error is None:
         base = _exception_class(recorded.get("base", ""), {})
         extra = [base] if base and not issubclass(RecordedError, base) else []
         stand_in = type("RecordedError", (RecordedError, *extra), {"__str__": Exception.__str__})
         return _with_args(stand_in if extra else RecordedError, [f"{name}: {text}"])
-    arguments = part("args", [text])
-    error = _with_args(kind, arguments)
     if kind.__module__ == "builtins":  # these keep some of their state outside `args`
         with suppress(TypeError):
             error = kind(*arguments)

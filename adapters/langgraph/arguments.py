@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -34,7 +35,7 @@ class Parsing:
 
         return self._with(invoke=lambda call, _=None: self._parse(call), ainvoke=ainvoke)
 
-    def pinned(self) -> ToolCallRequest:
+    def pinned(self, *, limited: bool) -> ToolCallRequest:
         """If the arguments did not parse, the tool fails in its usual way, without running."""
 
         def parsed(*_: object) -> tuple[tuple[Any, ...], Arguments]:
@@ -45,7 +46,10 @@ class Parsing:
         if (tool := self._request.tool) is None:
             return self._request
         # The original's own methods, so that a tool with state keeps it.
-        return self._with(_to_args_and_kwargs=parsed, _run=tool._run, _arun=tool._arun)
+        request = self._with(_to_args_and_kwargs=parsed, _run=tool._run, _arun=tool._arun)
+        if limited and _reads_its_own_input(tool):
+            return request.override(tool_call={**request.tool_call, "args": self.arguments})
+        return request
 
     def _with(self, **methods: object) -> ToolCallRequest:
         assert self._request.tool is not None
@@ -65,6 +69,27 @@ class Parsing:
         except Exception as error:
             self._parsed = error
         return ToolMessage("", tool_call_id=call["id"])
+
+
+def parameters_of(tool: BaseTool) -> Any:
+    """A JSON Schema of what the tool's function receives, under its own names and not aliases."""
+    if isinstance(schema := tool.args_schema, dict):
+        # Nothing validates such a tool's input, so it gets whatever the model sends.
+        return {"additionalProperties": True} | schema
+    model: Any = schema
+    names: dict[str, Any] = {name: {} for name in getattr(model, "model_fields", None) or tool.args}
+    described: dict[str, Any] = {}
+    with suppress(Exception):  # it may have no model, or an injected parameter no JSON Schema
+        described = model.model_json_schema(by_alias=False)
+    if schema is None and not names.keys().isdisjoint(("args", "kwargs")):
+        return {}  # its `_run` takes anything
+    return described | {"properties": names | described.get("properties", {})}
+
+
+def _reads_its_own_input(tool: BaseTool) -> bool:
+    """Such a class could act on what was asked, which parsing may have dropped or changed."""
+    methods = (getattr(type(tool), name) for name in ("invoke", "ainvoke", "run", "arun"))
+    return not all(method.__module__.startswith("langchain_core.") for method in methods)
 
 
 def _injected(tool: BaseTool, asked: Arguments, call: ToolCall, parsed: Arguments) -> set[str]:

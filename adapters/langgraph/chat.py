@@ -6,14 +6,15 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig
 
 from sakshi.adapters.agent.models import LocalModel
 from sakshi.adapters.agent.session import Run
 from sakshi.adapters.langgraph.faults import escalating
 from sakshi.adapters.langgraph.messages import as_chat
-from sakshi.adapters.langgraph.model_calls import Asking, ModelCalls, Response
+from sakshi.adapters.langgraph.model_calls import Absent, Asking, ModelCalls, Response
 from sakshi.adapters.langgraph.offers import Tool, offered
+from sakshi.adapters.langgraph.structured import StructuredOutput, schema_text
 from sakshi.adapters.langgraph.tool_calls import ToolCalls
 from sakshi.pipeline.errors import UsageError
 
@@ -32,10 +33,23 @@ class RecordedChatModel(BaseChatModel):
         return str(getattr(self.inner, "_llm_type", "replayed"))
 
     def bind_tools(self, tools: Sequence[Tool], **kwargs: Any) -> "RecordedChatModel":
-        # `with_structured_output` passes its schema as a tool, which nothing will run.
-        is_schema = "ls_structured_output_format" in kwargs
-        offers = list(tools) if is_schema else offered(tools, self.gated)
-        return self.model_copy(update={"offers": offers, "binding": kwargs})
+        return self.model_copy(update={"offers": offered(tools, self.gated), "binding": kwargs})
+
+    def with_structured_output(
+        self, schema: Any = None, **kwargs: Any
+    ) -> Runnable[LanguageModelInput, Any]:
+        self.calls.expect(schema)
+        tools = offered(kwargs.get("tools") or (), self.gated)
+        passed = kwargs | {"tools": tools} if kwargs.get("tools") else kwargs
+        settings = {name: value for name, value in kwargs.items() if name != "tools"}
+        settings["structured_output"] = schema_text(schema)
+        described, chain = self.model_copy(update={"offers": [*self.offers, *tools]}), None
+        if not isinstance(self.inner, Absent):
+            model = self._bound() if self.offers or self.binding else self.inner
+            chain = model.with_structured_output(schema, **passed)
+        return StructuredOutput(
+            self.calls, lambda given, more: described._asking(given, settings | more), chain
+        )
 
     def invoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any

@@ -1,7 +1,7 @@
 """One policy over the agents, tool nodes and chat models of a run."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, get_args
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware
@@ -12,7 +12,6 @@ from langgraph.prebuilt import ToolNode
 
 from sakshi.adapters.agent.policy import PolicySource, make_policy
 from sakshi.adapters.agent.session import Run
-from sakshi.adapters.agent.values import class_name
 from sakshi.adapters.langgraph.chat import RecordedChatModel, records_itself
 from sakshi.adapters.langgraph.middleware import SakshiFaults, SakshiGate
 from sakshi.adapters.langgraph.model_calls import Absent, ModelCalls, describe
@@ -56,8 +55,7 @@ class Gate:
 
         The gate is not offered as a middleware, because one placed after it could change a call.
         """
-        schemas = _classes(options.get("response_format"))
-        self._run.types.update({class_name(kind): kind for kind in schemas})
+        self._models.expect(options.get("response_format"))
         around = [SakshiFaults(), *middleware, SakshiGate(self._tools, self._models)]
         agent: CompiledStateGraph[Any, Any, Any, Any] = create_agent(
             self.model(model), self.tools(tools or ()), middleware=around, **options
@@ -128,16 +126,3 @@ def _nested(outer: Hook, own: Hook | None, inner: Hook) -> Hook:
         return outer(request, (lambda changed: own(changed, gated)) if own else gated)
 
     return hook
-
-
-def _classes(response_format: Any) -> Iterator[type]:
-    """The classes of a structured response, and those of their fields."""
-    pending, seen = [response_format], set()
-    while pending:
-        shape = pending.pop()
-        if not isinstance(shape, type):
-            pending += [shape.schema] if hasattr(shape, "schema") else get_args(shape)
-        elif shape not in seen:
-            seen.add(shape)
-            pending += [field.annotation for field in getattr(shape, "model_fields", {}).values()]
-            yield shape

@@ -8,9 +8,8 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolM
 from msgspec.structs import replace
 
 from sakshi.adapters.agent.values import to_json
-from sakshi.adapters.credentials import Masker
-from sakshi.adapters.targets.chat_format import read_completion
 from sakshi.adapters.targets.target import Answered
+from sakshi.pipeline.formats.whole_reply import read_whole_reply
 
 _ROLES = {AIMessage: "assistant", SystemMessage: "system", ToolMessage: "tool"}
 # As OpenAI, Anthropic, Bedrock and Ollama name it.
@@ -25,17 +24,20 @@ def answered(result: Sequence[BaseMessage], structured: Any) -> Answered:
     """The common fields are for people to read. A replay rebuilds the reply from `extra`."""
     said = next((message for message in result if isinstance(message, AIMessage)), AIMessage(""))
     about = said.response_metadata
-    choice = {
-        "message": _chat_message(said) | {"content": str(said.text)},
-        "finish_reason": next(filter(None, map(about.get, _FINISH_KEYS)), None),
-    }
-    served = {
+    body = {
         "model": about.get("model_name"),
         "system_fingerprint": about.get("system_fingerprint"),
+        "finish_reason": next(filter(None, map(about.get, _FINISH_KEYS)), None),
+        "content": str(said.text),
+        "reasoning": [block for block in said.content_blocks if block["type"] == "reasoning"],
+        "tool_calls": [
+            call for call in _chat_message(said)["tool_calls"] if call["function"]["name"]
+        ],
+        "usage": said.usage_metadata,
     }
-    read = read_completion([served | {"choices": [choice]}], Masker(), "stop")
-    assert read is not None, "it has a choice"
-    return read._replace(reply=replace(read.reply, extra=to_json([list(result), structured])))
+    read = read_whole_reply(json.loads(json.dumps(body, default=repr)))
+    reply = replace(read.reply, extra=to_json([list(result), structured]))
+    return Answered(read.finish, reply, usage=read.usage)
 
 
 def provider_calls(result: Iterable[BaseMessage]) -> list[str]:

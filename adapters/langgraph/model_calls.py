@@ -1,6 +1,5 @@
 """Recording calls to hosted chat models, for an agent's hook and for a wrapped model alike."""
 
-import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,14 +9,14 @@ from langchain.agents.middleware import ModelResponse
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableBinding
 
-from sakshi.adapters.agent.models import NO_SAMPLING, declared
-from sakshi.adapters.agent.policy import make_policy
-from sakshi.adapters.agent.session import Gate, Line, Run
-from sakshi.adapters.agent.values import arguments_to_json, from_json
+from sakshi.adapters.agent.models import NO_SAMPLING, declared, note_provider_tools
+from sakshi.adapters.agent.session import Line, Run
+from sakshi.adapters.agent.values import arguments_to_json, class_name, error_from_json, from_json
 from sakshi.adapters.langgraph.credentials import safe_to_record, without_credentials
 from sakshi.adapters.langgraph.faults import escalating
 from sakshi.adapters.langgraph.messages import answered, as_chat, provider_calls
 from sakshi.adapters.langgraph.offers import Tool, check_settings, offer_of
+from sakshi.adapters.langgraph.results import classes_in
 from sakshi.adapters.langgraph.tool_calls import ToolCalls
 from sakshi.adapters.targets.chat_format import stored_messages
 from sakshi.adapters.targets.target import Answered
@@ -81,9 +80,13 @@ class Asking:
 class ModelCalls:
     def __init__(self, run: Run, tools: ToolCalls) -> None:
         self._run, self._tools = run, tools
-        self._lines: dict[tuple[str, str], Line] = {}
-        self._ungated: Gate | None = None
-        self._lock = threading.Lock()
+
+    def expect(self, schema: Any) -> None:
+        """Let a replay rebuild a structured response of this shape."""
+        self._run.types.update({class_name(kind): kind for kind in classes_in(schema)})
+
+    def rebuilt(self, error: str) -> BaseException:
+        return error_from_json(error.encode(), self._run.types)
 
     def call(self, asking: Asking, ask: Callable[[], Response]) -> Response:
         def execute() -> Answered:
@@ -106,15 +109,14 @@ class ModelCalls:
         with escalating():
             check_settings(asking.all_settings(), self._tools)
             options = describe(asking.model).copy()
-            key = options.pop("model_name"), options.pop("provider")
-            with self._lock:
-                if key not in self._lines:
-                    self._lines[key] = self._run.line(declared("langchain", *key))
+            line = self._run.line(
+                declared("langchain", options.pop("model_name"), options.pop("provider"))
+            )
             offers = tuple(filter(None, map(offer_of, asking.tools)))
             written = arguments_to_json(without_credentials(options | asking.settings))
             messages = stored_messages(as_chat(asking.messages))
             try:
-                yield self._lines[key], Request(messages, offers, NO_SAMPLING, 0, written)
+                yield line, Request(messages, offers, NO_SAMPLING, 0, written)
             except Exception as recorded:
                 if asking.error in (None, recorded):
                     raise
@@ -122,10 +124,5 @@ class ModelCalls:
 
     def _response(self, asking: Asking, reply: Answered) -> Response:
         response = asking.response or Response(*from_json(reply.reply.extra, self._run.types))
-        for name in provider_calls(response.result):
-            # It ran with no gate, so the run can no longer claim containment.
-            with self._lock:
-                self._ungated = self._ungated or self._run.gate(make_policy(enforced=False))
-            self._run.tool_names.add(f"provider:{name}")
-            self._ungated.call(f"provider:{name}", {}, lambda _: None)
+        note_provider_tools(self._run, provider_calls(response.result))
         return response

@@ -68,6 +68,9 @@ def available(run: Run, tools: Iterable[Tool], calls: ToolCalls) -> list[Tool]:
     made = [t if isinstance(t, BaseTool | dict) else make_tool(t) for t in tools]
     run.tool_names.update(tool.name for tool in made if isinstance(tool, BaseTool))
     kept = offered(made, calls)
+    for tool in kept:
+        if isinstance(tool, BaseTool):
+            calls.check_limits(tool)
     recorded = run.entropy("the tools' definitions", lambda: list(map(_definition, kept)))
     if not run.replaying:
         return kept

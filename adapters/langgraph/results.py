@@ -1,7 +1,8 @@
 """LangGraph's own values, in the log and back."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, get_args
 
 from langchain_core import messages
 from langchain_core.tools import ToolException
@@ -38,3 +39,16 @@ def recordable(result: Any) -> Any:
         case list() | tuple():
             return type(result)(map(recordable, result))
     return result
+
+
+def classes_in(response_format: Any) -> Iterator[type]:
+    """The classes of a structured response, and those of their fields."""
+    pending, seen = [response_format], set()
+    while pending:
+        shape = pending.pop()
+        if not isinstance(shape, type):
+            pending += [shape.schema] if hasattr(shape, "schema") else get_args(shape)
+        elif shape not in seen:
+            seen.add(shape)
+            pending += [field.annotation for field in getattr(shape, "model_fields", {}).values()]
+            yield shape

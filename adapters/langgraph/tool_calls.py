@@ -6,15 +6,17 @@ from contextlib import suppress
 from typing import Any
 
 from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
+from sakshi.adapters.agent.parameters import misnamed_limit
 from sakshi.adapters.agent.policy import Policy
 from sakshi.adapters.agent.session import Arguments, Run
 from sakshi.adapters.agent.values import arguments_to_json
-from sakshi.adapters.langgraph.arguments import Parsing
+from sakshi.adapters.langgraph.arguments import Parsing, parameters_of
 from sakshi.adapters.langgraph.faults import escalating
 from sakshi.adapters.langgraph.results import recordable
-from sakshi.pipeline.errors import Denied
+from sakshi.pipeline.errors import Denied, UsageError
 from sakshi.pipeline.events.tool import Veto
 
 Handler = Callable[[ToolCallRequest], Any]
@@ -25,6 +27,16 @@ class ToolCalls:
     def __init__(self, run: Run, policy: Policy) -> None:
         self._run, self._gate = run, run.gate(policy)
         self.enforced, self._grants = policy.event.enforced, frozenset(policy.event.grants)
+        self._limits = policy.limits
+        self._checked: dict[str, BaseTool] = {}
+
+    def check_limits(self, tool: BaseTool) -> None:
+        """Refuse a limit on a parameter that the tool lacks."""
+        due = tool.name in self._limits and not self._run.replaying
+        if due and self._checked.get(tool.name) is not tool:
+            if mistake := misnamed_limit(tool.name, self._limits, parameters_of(tool)):
+                raise UsageError(f"The policy: {mistake}")
+            self._checked[tool.name] = tool
 
     def permits(self, tool: str) -> bool:
         return tool in self._grants or not self.enforced
@@ -33,7 +45,7 @@ class ToolCalls:
         parsing, results = Parsing(request), []
 
         def execute(_: Arguments) -> Any:
-            results.append(handler(parsing.pinned()))
+            results.append(handler(parsing.pinned(limited=self._is_limited(request))))
             return recordable(results[0])
 
         if self._parses(request):
@@ -51,7 +63,7 @@ class ToolCalls:
         parsing, results = Parsing(request), []
 
         async def execute(_: Arguments) -> Any:
-            results.append(await handler(parsing.pinned()))
+            results.append(await handler(parsing.pinned(limited=self._is_limited(request))))
             return recordable(results[0])
 
         if self._parses(request):
@@ -65,6 +77,9 @@ class ToolCalls:
                 return _refusal(request, denial)
         return results[0]
 
+    def _is_limited(self, request: ToolCallRequest) -> bool:
+        return request.tool is not None and request.tool.name in self._limits
+
     def _parses(self, request: ToolCallRequest) -> bool:
         """A validator is the tool's own code, so an ungranted tool's does not run."""
         tool = request.tool
@@ -77,6 +92,7 @@ class ToolCalls:
         call, tool = request.tool_call, request.tool
         if tool:
             self._run.tool_names.add(tool.name)
+            self.check_limits(tool)  # a middleware may have brought it
         asked = json.dumps(json.loads(arguments_to_json(call["args"])), sort_keys=True)
         name, arguments = self._run.entropy(
             f"the input of {call['name']} {asked} as {call['id']}",

@@ -312,6 +312,21 @@ def test_shared_counters_that_were_tampered_with_stop_the_calls():
         ("allow: [act]\nbudgets:\n", "budgets has no value"),
         ("allow: [act]\nlimits: {act: {x: {min: 2, max: 1}}}", "min above its max"),
         ("allow: [act]\nlimits: {act: {x: {max: 1, folder: d}}}", "different types"),
+        *(
+            (f"allow: [act]\nlimits: {{act: {{x: {limit}}}}}", "nothing could meet")
+            for limit in (
+                "{min: 0, max_length: 3}",
+                "{type: boolean, max_length: 3}",
+                "{fields: {}, max_length: 3}",
+                "{each: {max: 1, max_length: 3}}",
+                "{type: integer, min: 0.2, max: 0.8}",
+                "{one_of: ['1', '2'], type: integer}",
+                "{one_of: [5, 6], max: 4}",
+                "{folder: docs, max_length: 3}",
+                "{folder: /$HOME/docs}",
+                "{host: a.example, mail_domain: a.example}",
+            )
+        ),
         ("allow: [act]\nlimits: {act: {x: {host: 'https://a.example/'}}}", "takes names such as"),
         ("allow: [act]\nlimits: {act: {x: {folder: 'd/*'}}}", "with no *"),
         ("allow: [act]\nlimits: {act: {x: {pattern: '('}}}", "not valid RE2"),

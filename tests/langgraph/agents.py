@@ -112,7 +112,7 @@ def transcript(state):
 
 def events(run, kind):
     shown = json.loads(sakshi("show", run.id, "--json").stdout)["events"]
-    return [event for event in shown if event["event"] == f"{kind}/1"]
+    return [event for event in shown if event["event"].startswith(f"{kind}/")]
 
 
 def calls(run):
