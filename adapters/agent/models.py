@@ -211,6 +211,9 @@ def _plain(value: Any) -> Any:
 
 def _reply(answered: Answered) -> Reply:
     reply, usage = answered.reply, answered.usage or NO_USAGE
+    raw = None
+    with suppress(ValueError, RecursionError):  # a reply that was only text has no more
+        raw = json.loads(reply.extra)
     calls = (
         {name: readable(part) for name, part in asdict(call).items()} for call in reply.tool_calls
     )
@@ -222,5 +225,5 @@ def _reply(answered: Answered) -> Reply:
         readable(reply.refusal),
         usage.input,
         usage.output,
-        json.loads(reply.extra) if reply.extra else None,
+        raw,
     )

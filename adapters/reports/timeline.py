@@ -35,6 +35,7 @@ _CONTENT = {
     ("model.requested", "request"): "Model requests",
     ("model.replied", "reply"): "Model replies",
     ("model.replied", "computation"): "Token ids",
+    ("model.replied", "usage"): "Token counts",
     ("model.failed", "detail"): "Model errors",
     ("agent.drew", "source"): "Sources of draws",
     ("agent.drew", "value"): "Drawn values",

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from sakshi.pipeline.content import Reply, ToolCall, Usage
 from sakshi.pipeline.events.model import Finish
+from sakshi.pipeline.formats.endings import finish_of
 from sakshi.pipeline.formats.fields import Fields
 from sakshi.pipeline.formats.framing import Event
 from sakshi.pipeline.formats.usage import usage_in
@@ -30,14 +31,6 @@ _SILENT = (
     *("mcp_list_tools", "additional_tools", "image_url", "image", "reference"),
     *("reasoning_deadline", "current_time_reminder", "configuration_update"),
 )
-
-
-def finish_of(reason: str) -> Finish:
-    reason = reason.partition(":")[0].lower()
-    if reason in ("content_filter", "refusal", "safety", "guardrail_intervened"):
-        return "filtered"
-    whole = "stop", "tool_calls", "function_call", "end_turn", "stop_sequence", "tool_use", "eos"
-    return "stop" if reason in whole else "length"
 
 
 class WholeReply(NamedTuple):
@@ -70,7 +63,7 @@ def read_whole_reply(body: Any) -> WholeReply:
         json.dumps(body).encode(),
     )
     usage = usage_in(Fields([Event("", "", body.get("usage") or {})]))
-    finish = finish_of(reason) if reason and isinstance(reason, str) else "stop"
+    finish = (finish_of(reason) or "length") if reason and isinstance(reason, str) else "stop"
     return WholeReply(finish, reply, usage, tuple(parts.provider_tools))
 
 

@@ -6,6 +6,7 @@ forms on which they all agree can pass.
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 _NAME = r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*"
 _URL = re.compile(rf"(?:https?://)?({_NAME}(?::[0-9]{{1,5}})?)(?:[/?#][^\x00-\x20\x7f\\]*)?")
@@ -24,7 +25,8 @@ def in_folder(path: str, folders: Sequence[str]) -> bool:
 def split(path: str, folders: Sequence[str]) -> tuple[str, str] | None:
     """The path as the deepest of the folders that it starts with, and what lies below that."""
     root, *names = parts = _parts(path)
-    depths = [len(inside) - 1 for inside in map(_parts, folders) if parts[: len(inside)] == inside]
+    known = map(_folder_parts, folders)
+    depths = [len(inside) - 1 for inside in known if parts[: len(inside)] == inside]
     if not depths:
         return None
     return root + "/".join(names[: max(depths)]), "/".join(names[max(depths) :])
@@ -66,3 +68,6 @@ def _parts(path: str) -> list[str]:
     if ":" in prefix:
         prefix, names = prefix.replace("\\", "/"), names.replace("\\", "/")
     return [prefix, *(name for name in names.split("/") if name not in ("", "."))]
+
+
+_folder_parts = lru_cache(maxsize=256)(_parts)
