@@ -253,7 +253,7 @@ def _rebuilt_error(recorded: Any, known: Mapping[str, type]) -> BaseException:
 
     kind, arguments, error = _exception_class(name, known), part("args", [text]), None
     with suppress(TypeError):  # some, such as pydantic's, need arguments of their own
-        error = kind and _with_args(kind, arguments)
+        error = _with_args(kind, arguments) if kind else None
     if kind is None or error is None:
         base = _exception_class(recorded.get("base", ""), {})
         extra = [base] if base and not issubclass(RecordedError, base) else []
