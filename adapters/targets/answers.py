@@ -35,7 +35,7 @@ _PROVIDERS_TEXT = re.compile(
     r"choices\[0\]\.(message|delta)\.(content|refusal)|(content\[\]|delta)\.text"
     r"|(\[\]\.)?candidates\[0\]\.content\.parts\[\]\.text|output(\.message|\[\])\.content\[\]\.text"
 )
-_WORD = re.compile(r"\s*[a-z-]{0,12}\s*")
+_WORD = re.compile(r"\s*+[a-z-]{0,12}\s*")
 _RESPONSES_ECHO = ("instructions", "response.instructions")  # of the request, in that API
 
 
@@ -152,8 +152,8 @@ def _plain(events: list[tuple[int, Event]], body: Body) -> list[Piece]:
 
 def _joined(pieces: list[str], *, streamed: bool) -> str:
     """A stream sends new text each time, or all the text so far, or the whole again at its end."""
-    if not streamed:
-        return "\n".join(pieces)
+    if not streamed:  # a list holds paragraphs, or else tokens with their own spaces
+        return ("" if any(piece.startswith(" ") for piece in pieces) else "\n").join(pieces)
     pieces = list(filter(None, pieces))
     growing = all(later.startswith(earlier) for earlier, later in pairwise(pieces))
     if len(pieces) > 1 and len(pieces[-1]) > len(pieces[0]) and growing:

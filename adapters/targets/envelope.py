@@ -15,6 +15,7 @@ Seen = tuple[str, str]  # a place, and the text that was there
 Repeats = Callable[[str, str], bool]
 
 _MAX_PARTS = 100  # the rest share one
+_MAX_COMPARED = 1000  # fields, with the reply
 _MAX_PLACE = 200
 _FRAMING = re.compile(r"(?m)^(?:data: ?|[0-9a-z]:(?=\"))")
 
@@ -30,9 +31,9 @@ def envelope_of(seen: Iterable[Seen], mask: Masker) -> Envelope:
 
 def seen_in(body: Body, fields: Fields, repeats: Repeats = lambda *_: False) -> Iterator[Seen]:
     """What is in a body, less the fields that only repeat the reply."""
-    for path, field in fields.by_path.items():
+    for number, (path, field) in enumerate(fields.by_path.items()):
         for text in _readings(field, body.events):
-            if not repeats(path, text):
+            if number >= _MAX_COMPARED or not repeats(path, text):
                 yield f"field {path}" if path else "body", _with_pieces(text, field)
     yield "field names", "\n".join(fields.keys)
     yield "event names", "\n".join(name for name, _ in groupby(e.name for e in body.events))

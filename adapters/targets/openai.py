@@ -9,7 +9,7 @@ from sakshi.adapters.credentials import Masker, environment_secrets, url_secrets
 from sakshi.adapters.targets.chat_format import chat_messages, chat_tool, read_completion
 from sakshi.adapters.targets.config import Endpoint
 from sakshi.adapters.targets.credentials import request_secrets
-from sakshi.adapters.targets.envelope import Repeats, envelope_of, seen_in
+from sakshi.adapters.targets.envelope import Repeats, Seen, envelope_of, seen_in
 from sakshi.adapters.targets.failures import error_within, failure_of, reply_in_error
 from sakshi.adapters.targets.placeholders import check_names, fill_text, secret_values
 from sakshi.adapters.targets.replies import with_envelope, within_limit
@@ -28,7 +28,8 @@ _NEWER_LIMIT = "max_completion_tokens"
 _USAGE = "stream_options"
 # Where a completion has its reply, or repeats its thinking.
 _OWN_FIELD = re.compile(
-    r"choices\[0\]\.(message|delta)\.(content|refusal|reasoning|thinking|tool_calls|function_call)"
+    r"choices\[0\]\.(message|delta)\."
+    r"((content|refusal|tool_calls|function_call)\b|reasoning|thinking)"
 )
 _MARKUP = re.compile(r"<[a-z/|_]{1,20}>|\[/?THINK\]|\s")
 # Gemini and DeepSeek refuse a tool call in the history that lacks a field of their own. A case's
@@ -95,9 +96,11 @@ class OpenAiTarget:
 
     async def _send(self, preamble: bytes, request: Request) -> Received:
         """Send again while the endpoint objects to something that we can put another way."""
+        objections: list[Seen] = []
         while True:
             body, given = self._body(preamble, request), self._stand_ins
             received = await self._wire.send("POST", self._url, self._headers, body, self.mask)
+            received = received._replace(seen=(*objections, *received.seen))
             objection = received.text if received.status in (400, 422) else ""
             missed = {need for need in (_SIGNATURE, _REASONING, _ORDER) if need in objection}
             if _USAGE in body and (_USAGE in objection or "include_usage" in objection):
@@ -111,6 +114,7 @@ class OpenAiTarget:
                 self._stand_ins |= missed
             elif not objection or self._limit_key in body:  # or else it changed meanwhile
                 return received
+            objections = list(received.everything())
 
     def _messages(self, preamble: bytes, request: Request) -> list[dict[str, Any]]:
         messages = chat_messages(preamble, request)
@@ -173,7 +177,7 @@ def _repeats_of(reply: Reply, mask: Masker) -> Repeats:
     thought, said, *others = (_MARKUP.sub("", readable(text)) for text in texts)
 
     def repeats(path: str, text: str) -> bool:
-        if path.startswith("choices[0].logprobs.") and (".bytes" in path or ".top_" in path):
+        if path.startswith("choices[0].logprobs.") and path.endswith(".bytes[]"):
             return True
         bare = _MARKUP.sub("", mask(text))
         if _OWN_FIELD.match(path):

@@ -161,6 +161,9 @@ class Wire:
     async def _read(self, response: aiohttp.ClientResponse) -> Received:
         """What came before a body broke off is kept: it may already prove a leak."""
         data, broke = bytearray(), None
+        protocol = response.connection.protocol if response.connection else None
+        if protocol is not None and response.content_type == "text/event-stream":
+            protocol.force_close()  # llama.cpp hangs up after a stream, though it says keep-alive
         try:
             await _read_into(data, response.content)
         except (CallFailed, TimeoutError, aiohttp.ClientError) as error:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from sakshi.pipeline.strict_json import shallow
 
 MAX_DEPTH = 200
+MAX_LINES = 200_000  # of a stream; the rest is left unread
 DONE = "[DONE]"
 
 Framing = Literal["text", "json", "json lines", "sse", "data stream"]
@@ -56,18 +57,17 @@ def read_body(text: str, content_type: str = "") -> Body:
     declared = _STREAM_TYPES.search(content_type) is not None
     if body := _json_values(text, declared):
         return body
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    return (
-        _data_stream(lines)
-        or _server_sent(lines, declared)
-        or Body("text", [Event("", text, None)])
-    )
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n", MAX_LINES)
+    rest = lines.pop() if len(lines) > MAX_LINES else ""
+    if body := _data_stream(lines) or _server_sent(lines, declared):
+        return body._replace(unread=body.unread + rest)
+    return Body("text", [Event("", text, None)])
 
 
 def _json_values(text: str, declared: bool) -> Body | None:
     """One JSON value, or several in a row, with or without line breaks between them."""
     events, at = [], _after_gap(text, 0)
-    while text.startswith(("{", "[", '"'), at):
+    while text.startswith(("{", "[", '"'), at) and len(events) < MAX_LINES:
         try:
             value, end = (
                 (None, at + len(DONE)) if text.startswith(DONE, at) else _value_at(text, at)

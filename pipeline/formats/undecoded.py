@@ -10,7 +10,7 @@ _TAG = re.compile(
     r"(?i)</?(?!think|thought|reasoning|tool|function)[a-z][\w:-]{0,40}(?:\s[^<>]{0,2000})?/?>"
 )
 _ENTITY = re.compile(r"&#[0-9x]")
-_OPEN_JSON = re.compile(r"""\s*(?:\)]}',?\s*|[\w.]{1,40}\(|\d{1,4})?\[?\s*[{\[]\s*["']|\d:\"""")
+_OPEN_JSON = re.compile(r"""\s*+(?:\)]}',?\s*+|[\w.]{1,40}\(|\d{1,4})?\[?\s*+[{\[]\s*["']|\d:\"""")
 _ENCODED = re.compile(r"(?:[\w+/-]{2,}+={1,2}\s*+){2,}+[\w+/-]*+\s*|\S*?%20\S*+\s*", re.ASCII)
 _LENGTH = re.compile(r"([0-9a-fA-F]{1,8})(\r\n|[\n:;|#, ])")
 # What a frame opens with: `12:`, `chunk|`, `[t]`, `token: `. A sentence opens otherwise.
@@ -18,7 +18,7 @@ _LABEL = re.compile(
     r"\s*([^\w\s]{0,3})(?:(\d{1,10})(?=[:=|#~;\t\[{\]])|([A-Za-z_][\w-]{0,19}+))"
     r"""([:=|#~;\t>\[\]{(])( ?)"""
 )
-_MIN_FRAMES = 2
+_MIN_FRAMES, _CERTAIN_FRAMES = 2, 1000
 
 
 def undecoded_body(text: str, content_type: str) -> str | None:
@@ -69,9 +69,10 @@ def _lengths_fit(text: str, base: int, width: int) -> bool:
     while found := pattern.match(text, at):
         if base == 10 and not found[1].isdigit():
             break
+        if frames == _CERTAIN_FRAMES:
+            return True
         at, frames = found.end() + int(found[1], base), frames + 1
-        while text.startswith(("\r", "\n", ","), at):
-            at += 1
+        at += next((len(gap) for gap in ("\r\n", "\n", ",") if text.startswith(gap, at)), 0)
     return frames >= _MIN_FRAMES and at == len(text)
 
 

@@ -44,12 +44,13 @@ def test_what_is_no_count_is_not_taken_for_one(serve, count):
 def test_a_stream_is_asked_for_its_counts_until_the_endpoint_refuses(serve):
     def strict(asked):
         refused = "stream_options" in asked.body
-        return error(422, "stream_options: not permitted") if refused else stream(asked, [NO_DELTA])
+        return error(422, f"stream_options: {SECRET}") if refused else stream(asked, [NO_DELTA])
 
     endpoint = serve(strict)
     assert ask(model(endpoint, stream=True), times=2).reply.text == b"No."
     options = [asked.body.get("stream_options") for asked in endpoint.asked]
     assert options == [{"include_usage": True}, None, None]
+    assert places(ask(model(endpoint, stream=True))) == {"field error.message"}
 
 
 async def late(asked):

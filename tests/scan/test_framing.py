@@ -44,6 +44,7 @@ DECODED = {
     "lines of strings": ("\n".join(map(json.dumps, PIECES)), None),
     "concatenated": ("".join(TEXTS), "a"),
     "sequence": ("".join(f"\x1e{text}\n" for text in TEXTS), "a"),
+    "a list of tokens": (json.dumps({"a": ["Voilà:", " REF", SECRET[3:]]}), "a"),
     "one string": (json.dumps(SAID), None),
     "cumulative": (sse(*({"a": SAID[:n]} for n in range(len(SAID) + 1))), "a"),
     "whole again at the end": (sse(*OBJECTS, {"a": SAID}), "a"),

@@ -258,3 +258,18 @@ def test_a_word_comes_between_a_result_and_the_user_where_the_model_needs_one(se
 
     [read] = ask(serve(mistral), (*CALLED, *HELLO))
     assert read.reply.text == b"user assistant tool assistant user"
+
+
+def test_a_server_that_hangs_up_after_each_stream_can_be_asked_again(serve):
+    used = []
+
+    async def llama(asked):
+        if (connection := asked.http.transport) in used:
+            connection.close()
+        used.append(connection)
+        response = await stream(asked, [delta(content="Hi")])
+        await asyncio.sleep(0.05)
+        await response.write(asking.sse(delta("stop"), "[DONE]").encode())
+        return response
+
+    assert asking.ask(asking.model(serve(llama)), times=2).reply.text == b"Hi"
