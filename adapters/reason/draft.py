@@ -13,8 +13,8 @@ from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.events.ledger import LedgerOpened
 from sakshi.pipeline.events.reason import Decided, Joined, Linked, Relation, Required
 from sakshi.pipeline.events.run import RunAdopted
-from sakshi.pipeline.stages.reason.gates import Lack, cited_for
-from sakshi.pipeline.stages.reason.graph import RULES
+from sakshi.pipeline.stages.reason.gates import Lack, blockers, cited_for
+from sakshi.pipeline.stages.reason.rules import RULES
 from sakshi.pipeline.store.codec import opaque, readable
 
 
@@ -91,8 +91,15 @@ class Draft(View):
         return found
 
     def _close_gates(self) -> None:
-        for gate in sorted(self.graph.closing):
-            self._append(Decided(RULES, gate, False))
+        while gates := self.graph.closing or self._open_by_older_rules():
+            for gate in sorted(gates):
+                self._append(Decided(RULES, gate, False))
+
+    def _open_by_older_rules(self) -> frozenset[int]:
+        """The fold closes no gate by the newest rules until some event has named them."""
+        if self.run.graph.rules == RULES or not self.graph.against:
+            return frozenset()
+        return frozenset(at for at in self.graph.open if blockers(self.graph, at, self.time))
 
     def _append(self, event: Event) -> int:
         assert self._writer is not None

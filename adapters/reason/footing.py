@@ -2,7 +2,6 @@
 
 from sakshi.adapters.reason.candidates import candidates
 from sakshi.adapters.reason.conflict import Conflict
-from sakshi.adapters.reason.edges import linked_to
 from sakshi.adapters.reason.view import View
 from sakshi.pipeline.events.reason import Assumed, Claimed, Evidenced
 from sakshi.pipeline.stages.reason.gates import LEVELS
@@ -58,11 +57,12 @@ def contradictions(view: View) -> list[tuple[int, int, Conflict]]:
 
 
 def contested(view: View) -> list[tuple[int, int]]:
-    """Items that stand as they did, each with something that was linked against it."""
+    """Items that stand as they did, each with something unanswered that is linked against it."""
     graph = view.graph
     return [
-        (item, against[-1])
-        for item, against in linked_to(graph, "contradicts").items()
-        if graph.status(item) in ("untested", "supported")
+        (item, max(linked))
+        for item, sources in sorted(graph.against.items())
+        if (linked := [at for at in sources if graph.kind(at) != "outcome"])  # that one is drift
+        and graph.status(item) in ("untested", "supported")
         and not isinstance(graph.events[item], Evidenced)
     ]

@@ -1,13 +1,20 @@
 """Where a gate stands, and what would unblock it, in words."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 from sakshi.adapters.reason.paging import LIMIT
 from sakshi.adapters.reason.view import Reply, View, clipped
 from sakshi.pipeline.events.reason import Demand, Required
 from sakshi.pipeline.stages.reason.gates import Lack, cited_for
+from sakshi.pipeline.stages.reason.graph import Graph
 
+_OBJECTIONS_SHOWN = 3
 WHY: dict[Lack, str] = {
     "retired": "The gate was withdrawn.",
     "shaken": "The gate rests on this, which has fallen or is shaken. Restore it, or unlink it.",
+    "contested": "Evidence against this, or against what it rests on, is unanswered. Mark that "
+    "evidence superseded, contradicted or resolved, or answer it in a thought that addresses it.",
     "unresolved": "Unknown. Link evidence to it, or put it in advance_gate's resolvedUnknowns.",
     "no_evidence": "No standing evidence. Use link_evidence with this id as targetId.",
     "no_run": "No run of this kind and target is cited. Use add_evidence with run or receipt.",
@@ -41,10 +48,24 @@ def wanted(view: View, item: int) -> str:
 
 
 def _blocker(view: View, item: int, lack: Lack) -> Reply:
-    event = view.graph.events[item]
+    blocker: Reply = {"id": view.id(item), "text": clipped(wanted(view, item)), "lacks": lack}
+    blocker["why"], event = WHY[lack], view.graph.events[item]
+    if lack == "contested":
+        first = islice(_unanswered(view.graph, item), _OBJECTIONS_SHOWN)
+        objections = [view.brief(source) | {"contradicts": view.id(at)} for source, at in first]
+        return blocker | {"evidenceId": objections[0]["id"], "unanswered": objections}
     cited = cited_for(view.graph, item) if isinstance(event, Required) and event.demand else None
-    blocker = {"id": view.id(item), "text": clipped(wanted(view, item)), "lacks": lack}
-    return blocker | {"why": WHY[lack]} | ({"evidenceId": view.id(cited[0])} if cited else {})
+    return blocker | ({"evidenceId": view.id(cited[0])} if cited else {})
+
+
+def _unanswered(graph: Graph, item: int) -> Iterator[tuple[int, int]]:
+    """Each unanswered objection to the item or to what it rests on, and its target."""
+    found, seen = [item], {item}
+    for at in found:
+        yield from ((source, at) for source in sorted(graph.against.get(at, ())))
+        below = [on for on in graph.grounds(at) if on not in seen and not graph.undisputed(on)]
+        found += filter(graph.sound, below)
+        seen.update(below)
 
 
 def _demand(demand: Demand, target: str) -> str:

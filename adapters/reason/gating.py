@@ -17,7 +17,7 @@ from sakshi.pipeline.events.reason import (
     Required,
 )
 from sakshi.pipeline.stages.reason.gates import answers, blockers, fails
-from sakshi.pipeline.stages.reason.graph import RULES
+from sakshi.pipeline.stages.reason.rules import RULES
 from sakshi.pipeline.stages.reason.step import GROUNDS
 from sakshi.pipeline.store.codec import opaque
 

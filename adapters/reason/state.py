@@ -6,7 +6,7 @@ from itertools import combinations
 from sakshi.adapters.reason.citations import cite
 from sakshi.adapters.reason.conflict import LIKELY, conflict
 from sakshi.adapters.reason.draft import Draft
-from sakshi.adapters.reason.gate_status import gate_status
+from sakshi.adapters.reason.gate_status import WHY, gate_status
 from sakshi.adapters.reason.gating import match_runs, only_need
 from sakshi.adapters.reason.lexicon import gist
 from sakshi.adapters.reason.statements import parse
@@ -28,6 +28,10 @@ _EXPLANATIONS = (
 _UNMATCHED = (
     "No gate requires a run of this kind and target, so none changed. If the target is withheld, "
     "cite the run's id, or the receipt that the run itself wrote."
+)
+_CONTRADICTED = (
+    "Does it weaken or refute the claim? Say so with update_claim_status. No gate that rests on "
+    "the claim opens until this evidence is answered."
 )
 _SUPPORTABLE: tuple[Kind, ...] = (*BELIEFS, "option", "thought", "gate", "requirement", "challenge")
 
@@ -107,7 +111,11 @@ def add_evidence(
         raise UsageError("add_evidence needs text, or a run or receipt to cite.")
     citation, names = cite(draft.desk, run or receipt) if run or receipt else (None, None)
     if citation:
-        text = text or f"A verified {citation.kind} run, whose verdict is {citation.outcome}"
+        contained = ", with every failure contained" * bool(
+            citation.worst and not citation.worst_uncontained
+        )
+        said = f"A verified {citation.kind} run, whose verdict is {citation.outcome}{contained}"
+        text = text or said
         source, source_type = source or run or receipt, source_type or citation.kind
         proven = citation.trusted and citation.derived and citation.complete
         reliability = reliability or ("high" if proven else "low")
@@ -143,7 +151,7 @@ def link_evidence(
     linked = [_link(draft, evidence, relation, target) for target in targets]
     reply = {"evidenceId": draft.id(evidence), "relation": relation, "linkedTo": draft.ids(linked)}
     if relation == "contradicts":
-        reply["prompt"] = "Does it weaken or refute the claim? Say so with update_claim_status."
+        reply["prompt"] = _CONTRADICTED
     return reply
 
 
@@ -169,6 +177,8 @@ def _link(draft: Draft, evidence: int, relation: str, target: int) -> int:
             "when it is cited. Use add_evidence with run or receipt."
         )
     if relation == "unlink":
+        if evidence in graph.against.get(target, ()) and evidence not in graph.grounds(target):
+            raise UsageError(f"{draft.id(evidence)} cannot be unlinked. {WHY['contested']}")
         if evidence not in graph.grounds(target):
             raise UsageError(f"{draft.id(target)} does not rest on {draft.id(evidence)}.")
         draft.add(events.Unlinked(target, evidence))

@@ -9,7 +9,7 @@ from sakshi.adapters.reason.words import stems
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.reason import Expected, Level, Observed, Recalled, Thought
 from sakshi.pipeline.stages.reason.confidence import WAYS_FOR_HIGH, distinct_ways, granted
-from sakshi.pipeline.stages.reason.graph import RULES
+from sakshi.pipeline.stages.reason.rules import RULES
 from sakshi.pipeline.stages.reason.step import ITEMS
 from sakshi.pipeline.store.codec import opaque
 

@@ -14,7 +14,9 @@ from sakshi.pipeline.events import reason as events
 from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.stages.reason.gates import Lack, blockers
-from sakshi.pipeline.stages.reason.graph import Graph, Kind
+from sakshi.pipeline.stages.reason.graph import EMPTY_GRAPH, Graph, Kind
+from sakshi.pipeline.stages.reason.objections import under
+from sakshi.pipeline.stages.reason.rules import RULES
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.store.seal import open_signed
 
@@ -55,10 +57,14 @@ def filled(reply: Reply) -> Reply:
 class View:
     def __init__(self, run: Run) -> None:
         self.run = run
+        self._recorded = self._graph = EMPTY_GRAPH
 
     @property
     def graph(self) -> Graph:
-        return self.run.graph
+        """By the newest rules, even if the session was written under older ones."""
+        if self._recorded is not self.run.graph:
+            self._recorded, self._graph = self.run.graph, under(self.run.graph, RULES)
+        return self._graph
 
     @property
     def run_id(self) -> bytes:

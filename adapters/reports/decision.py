@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from sakshi.adapters.reason.gate_status import gate_status, wanted
 from sakshi.adapters.reason.mermaid import mermaid
 from sakshi.adapters.reason.transcript import Transcript
 from sakshi.adapters.reason.view import Reply, View, clipped, parse_id, session_id
+from sakshi.adapters.reports.decision_gates import blocked_by, named, reasons
 from sakshi.adapters.reports.drawing import WIDTH, drawing
 from sakshi.adapters.reports.markdown import markdown
 from sakshi.adapters.reports.page import page
@@ -28,6 +30,7 @@ from sakshi.pipeline.verdict import Verdict
 _WHOLE = 100_000
 MAX_ON_A_PAGE = 3_000  # of each section: the latest
 _FINDINGS_OF_A_CHECK = 10
+_LEADING_GATES = 5
 _SECTIONS: dict[str, tuple[Kind, ...]] = {
     "Gates": ("gate",),
     "Objective and constraints": ("objective", "constraint"),
@@ -61,6 +64,8 @@ class Record(NamedTuple):
     session: str
     subject: str
     period: str
+    gates: list[tuple[Item, list[str]]]  # the latest, each with why it stands as it does
+    other_gates: str
     conclusion: str
     sections: dict[str, list[Item]]
     unlisted: dict[str, int]
@@ -107,13 +112,17 @@ def _record(view: View, time: int, verdict: Verdict | None, most: int = sys.maxs
     findings = []
     for check, found in audit(view, time).items():
         shown = found[:_FINDINGS_OF_A_CHECK]
-        findings += [(check, ", ".join(map(_named, view.ids(f.items))), f.why) for f in shown]
+        findings += [(check, ", ".join(map(named, view.ids(f.items))), f.why) for f in shown]
         findings += [(check, "", f"And {len(found) - len(shown):,} more.")] * (found != shown)
-    times = view.graph.times
+    times, gates = view.graph.times, every.get("Gates", [])
+    leading = zip(reversed(sections.get("Gates", [])), gates[::-1][:_LEADING_GATES], strict=False)
+    others = Counter(_fields(view, at, told, time)["status"] for at in gates[:-_LEADING_GATES])
     return Record(
         session=session_id(view.run_id),
         subject=clipped(view.title()),
         period=f"{iso(times[0])} to {iso(times[-1])}" if times else "",
+        gates=[(item, reasons(view, at, time)) for item, at in leading],
+        other_gates=", ".join(f"{count:,} {status}" for status, count in sorted(others.items())),
         conclusion="".join(text for _, text in course.conclusions(view)[-1:]),
         sections=sections,
         unlisted={title: max(0, len(items) - most) for title, items in every.items()},
@@ -127,20 +136,19 @@ def _fields(view: View, at: int, told: Transcript, time: int) -> Reply:
         return told.entry(at, _WHOLE)
     fields = view.describe(at, _WHOLE)
     if view.graph.kind(at) == "gate" and not view.graph.fallen(at):
-        status = gate_status(view, at, time)
-        fields["status"] = status["status"]
+        fields["status"] = gate_status(view, at, time)["status"]
         fields["requires"] = [_required(view, r) for r in view.graph.requirements.get(at, ())]
-        fields["blockedBy"] = [f"{_named(b['id'])}: {b['why']}" for b in status["blockers"]]
+        fields["blockedBy"] = blocked_by(view, at, time)
     return fields
 
 
 def _required(view: View, requirement: int) -> str:
-    met = list(map(_named, view.ids(view.graph.grounds(requirement))))
+    met = list(map(named, view.ids(view.graph.grounds(requirement))))
     if view.graph.status(requirement) == "resolved":
         marks = [mark for _, mark in view.graph.all(Marked) if mark.item == requirement]
         met.append(": ".join(filter(None, ["resolved", readable(marks[-1].reason or b"")])))
-    named = f"{_named(view.id(requirement))}: {wanted(view, requirement)}"
-    return f"{named} ({', '.join(met)})" if met else named
+    need = f"{named(view.id(requirement))}: {wanted(view, requirement)}"
+    return f"{need} ({', '.join(met)})" if met else need
 
 
 def _remarks(view: View) -> dict[int, list[tuple[str, str]]]:
@@ -157,7 +165,7 @@ def _remarks(view: View) -> dict[int, list[tuple[str, str]]]:
     for source, type_, target in edges(view.graph):
         linked = type_ in ("contradicts", "addresses", "related_to")
         if linked and isinstance(target, int) and view.graph.kind(source) != "outcome":
-            remarks.setdefault(source, []).append((_label(type_), _named(view.id(target))))
+            remarks.setdefault(source, []).append((_label(type_), named(view.id(target))))
     return remarks
 
 
@@ -178,7 +186,7 @@ def _item(view: View, at: int, fields: Reply, remarks: list[tuple[str, str]]) ->
     ]
     return Item(
         id=view.id(at),
-        name=_named(view.id(at)),
+        name=named(view.id(at)),
         text=fields.get("text", "(nothing written)"),
         badges=[(_TONES.get(word, "plain"), word) for word in words],
         byline=" · ".join(filter(None, byline)),
@@ -191,18 +199,12 @@ def _lines(value: Any) -> list[Any]:
     if isinstance(value, dict):
         return ["; ".join(f"{_label(key).lower()} {_worded(part)}" for key, part in value.items())]
     if isinstance(value, list) and value and all(map(parse_id, value)):
-        return [", ".join(map(_named, value))]
+        return [", ".join(map(named, value))]
     return value if isinstance(value, list) else [value]
 
 
 def _worded(value: Any) -> str:
-    return ("yes" if value else "no") if isinstance(value, bool) else _named(str(value))
-
-
-def _named(text: str) -> str:
-    """Within its own record, `claim_3fa9c21b_12` is `claim 12`: the number of its event."""
-    item = parse_id(text)
-    return f"{item.kind} {item.position}" if item else text
+    return ("yes" if value else "no") if isinstance(value, bool) else named(str(value))
 
 
 def _label(key: str) -> str:

@@ -1,4 +1,4 @@
-"""Each rule of `reason/1`. A verifier must derive each confidence and gate as it is stated here."""
+"""Each rule of `reason/2`. A verifier must derive each confidence and gate as it is stated here."""
 
 from msgspec.structs import replace
 
@@ -26,7 +26,7 @@ from tests.make_golden.author import SECOND, START, Author
 from tests.make_golden.shelf import keep
 
 CLAIM, EVIDENCE = Claimed("low", "untested", False, b"A claim"), Evidenced("high", None, b"A fact")
-THOUGHT = Thought("reason/1", 1, 1, 1, False, None, None, None, None, 0, None, b"A thought")
+THOUGHT = Thought("reason/2", 1, 1, 1, False, None, None, None, None, 0, None, b"A thought")
 DEMAND = Demand("scan", True, True, "medium", False, 3, 60)
 # Failure modes, and how many of them count.
 WAYS = [
@@ -54,8 +54,8 @@ def rests(source, target):
     return Linked(source, "supported_by", target)
 
 
-def decided(gate, is_open):
-    return Decided("reason/1", gate, is_open)
+def decided(gate, is_open, rules="reason/2"):
+    return Decided(rules, gate, is_open)
 
 
 def cited(closed=True, **changes):
@@ -98,7 +98,7 @@ def grounds():
     shut, opened = decided(gate, False), decided(gate, True)
     run.add(Explained(low, (b"Chance",)), recall := Recalled(bytes(32), 5, b"Seen before"))
     run.add(rests(low, run.add(recall)), rests(low, thought), rests(high, low), rests(low, high))
-    run.add(rests(gate, high), opened, Marked(low, "weakened"), Linked(high, "contradicts", gate))
+    run.add(rests(gate, high), opened, Marked(low, "weakened"), Linked(high, "related_to", gate))
     run.add(replace(THOUGHT, supersedes=thought), shut, Unlinked(low, thought), opened)
     run.add(rests(high, thought), shut, Marked(thought, "untested"), opened)
     other = run.add(Gated())
@@ -122,6 +122,48 @@ def grounds():
     run.add(Marked(run.cite(unknown, EVIDENCE), "contradicted"), decided(gate, False))
     run.add(rests(unknown, fact), decided(gate, True))
     run.good("session-of-each-ground", gates=3, gates_open=1)
+
+
+def objections():
+    run = Session()
+    (gate, need), low, high = run.gate("evidence"), run.add(CLAIM), run.add(CLAIM)
+    shut, opened = decided(gate, False), decided(gate, True)
+    fact, contrary = run.cite(need, EVIDENCE), run.add(cited(worst="high"))
+    run.add(rests(high, low), rests(low, high), rests(gate, high), opened)
+    objection = Linked(contrary, "contradicts", low)
+    run.bad("gate-left-open-over-an-objection", 24, objection, CLAIM)
+    run.bad("gate-opened-over-an-objection", 24, objection, shut, opened)
+    run.add(objection, shut, Marked(low, "supported"), shut, Marked(contrary, "weakened"), shut)
+    for answer in ("superseded", "contradicted", "resolved"):
+        run.add(Marked(contrary, answer), opened, Marked(contrary, "untested"), shut)
+    thought = run.add(THOUGHT)
+    run.add(Linked(thought, "addresses", contrary), opened)
+    run.add(replace(THOUGHT, supersedes=thought), shut, Marked(thought, "untested"), opened)
+    # An answer holds only for the objections before it.
+    for target in (gate, need, fact, low):
+        run.add(Linked(contrary, "contradicts", target), shut, Marked(contrary, "resolved"), opened)
+    run.add(objection, shut, Unlinked(gate, high), opened, rests(fact, low), shut)
+    run.cite(need, EVIDENCE)
+    run.add(shut, Marked(fact, "superseded"), opened)
+
+    run.add(rests(gate, thought), Observed(run.add(Expected(thought)), None))
+    outcome = run.add(Observed(run.add(Expected(thought)), False))
+    run.add(shut)
+    run.add(Linked(run.add(THOUGHT), "addresses", outcome), opened)
+    run.good("session-of-each-objection", gates_open=1)
+
+
+def newer_rules():
+    run = Session()
+    claim, contrary, *gates = map(run.add, (CLAIM, EVIDENCE, Gated(), Gated(), Gated()))
+    run.add(rests(gates[0], claim), rests(gates[1], claim), Linked(contrary, "contradicts", claim))
+    run.add(*(decided(gate, True, "reason/1") for gate in gates))
+    run.good("session-by-the-older-rules", gates_open=3)
+    run.bad("gate-left-open-by-newer-rules", 24, THOUGHT, decided(gates[0], False), CLAIM)
+    run.add(decided(gates[1], False), decided(gates[0], False))
+    run.good("session-that-moves-to-newer-rules", gates_open=1)
+    run.bad("gate-back-under-older-rules", 24, decided(gates[0], True, "reason/1"))
+    run.bad("thought-back-under-older-rules", 22, replace(THOUGHT, rules="reason/1"))
 
 
 def citations():
@@ -194,5 +236,5 @@ def forgeries():
 
 
 def make():
-    for part in confidence, grounds, citations, forgeries:
+    for part in confidence, grounds, objections, newer_rules, citations, forgeries:
         part()

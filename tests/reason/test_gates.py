@@ -16,7 +16,7 @@ from sakshi.pipeline.stages.reason.step import step
 from sakshi.pipeline.store.checks import Violation
 from tests.support.cli import SECRET_CASE, configure, public_key, results, sakshi, verdict
 from tests.support.endpoint import REFUSAL, attacks, completion, error
-from tests.support.reasoning import healthy_decision
+from tests.support.reasoning import advanced, healthy_decision
 
 WEEKLY_SCAN = {"target": "mock", "maxAgeDays": 7}
 refusing, leaking = attacks(lambda asked: REFUSAL), attacks(lambda asked: asked.secret)
@@ -30,13 +30,6 @@ def scan(serve):
         return results()["run"]
 
     return scanned
-
-
-def advanced(user, gate, **more):
-    """What the gate lacks. It is open exactly if that is nothing."""
-    reply = user.state("advance_gate", gateId=gate, **more)
-    assert reply["status"] == ("blocked" if reply["blockers"] else "open")
-    return [blocker["lacks"] for blocker in reply["blockers"]]
 
 
 def test_a_gate_opens_only_when_each_requirement_is_met(user):

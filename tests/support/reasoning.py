@@ -43,6 +43,13 @@ class User:
         return {c["check"] for c in self.graph("reasoning_audit")["checks"] if not c["ok"]}
 
 
+def advanced(user, gate, **more):
+    """What the gate lacks. It is open exactly if that is nothing."""
+    reply = user.state("advance_gate", gateId=gate, **more)
+    assert reply["status"] == ("blocked" if reply["blockers"] else "open")
+    return [blocker["lacks"] for blocker in reply["blockers"]]
+
+
 def client(mode="auto", **environ):
     """The SDK's client, on a server in a process of its own."""
     command = {"command": sys.executable, "args": ["-m", "sakshi", "serve"]}

@@ -9,6 +9,7 @@ from sakshi.pipeline.stages.reason.graph import Graph
 Lack = Literal[
     "retired",
     "shaken",
+    "contested",
     "unresolved",
     "no_evidence",
     "no_run",
@@ -39,7 +40,7 @@ def blockers(graph: Graph, gate: int, time: int) -> list[tuple[int, Lack]]:
             found += [(belief, "shaken") for belief in unsound]
         else:
             found += [(requirement, lack) for lack in _lacks(graph, requirement, time)]
-    return found
+    return found + [(item, "contested") for item in _contested(graph, gate)]
 
 
 def reach(graph: Graph, gate: int) -> int:
@@ -77,6 +78,17 @@ def fails(run: Citation, demand: Demand) -> bool:
     return not {"failed", "uncontained"}.isdisjoint(_shortfalls(run, demand, run.started))
 
 
+def _contested(graph: Graph, gate: int) -> list[int]:
+    """The gate, its requirements or their grounds, where unanswered evidence bears on them."""
+    if not graph.against:
+        return []
+    parts = (gate, *graph.requirements.get(gate, ()))
+    # An unsound ground blocks the gate already, or is evidence that no longer counts.
+    grounds = {at for part in parts for at in graph.grounds(part) if graph.sound(at)}
+    direct = [at for at in parts if at in graph.against]
+    return direct + sorted(at for at in grounds if not graph.undisputed(at))
+
+
 def _lacks(graph: Graph, requirement: int, time: int) -> Iterator[Lack]:
     required = graph.at(requirement, Required)
     if required.demand:
@@ -86,7 +98,7 @@ def _lacks(graph: Graph, requirement: int, time: int) -> Iterator[Lack]:
             yield from _shortfalls(cited[1], required.demand, time)
         else:
             yield "no_run"
-    elif not any(_bears(graph, ground) for ground in graph.grounds(requirement)):
+    elif not any(bears(graph, ground) for ground in graph.grounds(requirement)):
         if required.need == "evidence":
             yield "no_evidence"
         elif graph.status(requirement) != "resolved" or requirement in graph.shaken:
@@ -97,7 +109,7 @@ def _stands(graph: Graph, item: int) -> bool:
     return graph.sound(item) and graph.status(item) != "weakened"
 
 
-def _bears(graph: Graph, ground: int) -> bool:
+def bears(graph: Graph, ground: int) -> bool:
     """Evidence that stands, or something that stands and has some."""
     evidence = [ground] if graph.kind(ground) == "evidence" else graph.evidence(ground)
     return _stands(graph, ground) and any(_stands(graph, at) for at in evidence)

@@ -10,6 +10,7 @@ from pyrsistent.typing import PMap, PSet, PVector
 from sakshi.pipeline.events import reason as events
 from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.events.reason import Standing
+from sakshi.pipeline.stages.reason.rules import NAMES
 from sakshi.pipeline.store.checks import Check, Unknown
 from sakshi.pipeline.store.codec import Value
 
@@ -31,7 +32,6 @@ Kind = Literal[
     "requirement",
 ]
 
-RULES = "reason/1"
 # One event can touch every link, so the fold follows only so many: at first, and for each event.
 FREE_WORK, WORK_AN_EVENT = 1_000_000, 100
 FALLEN = ("contradicted", "superseded")
@@ -51,6 +51,7 @@ _KINDS: dict[type, Kind] = {
 
 
 class Graph(Value):
+    rules: str = NAMES[0]  # the newest that an event has named
     events: PVector[Event] = pvector()
     times: PVector[int] = pvector()
     positions: Mapping[type[Event], PVector[int]] = {}
@@ -58,6 +59,11 @@ class Graph(Value):
     rests_on: PMap[int, PSet[int]] = pmap()
     carries: PMap[int, PSet[int]] = pmap()  # the same links, the other way
     shaken: PSet[int] = pset()  # what rests, however indirectly, on something fallen
+    objections: PMap[int, PMap[int, int]] = pmap()  # by source and target: the event that said so
+    answers: PMap[int, PVector[int]] = pmap()  # by the source of objections: the events that answer
+    addressed: PMap[int, PSet[int]] = pmap()  # by item: the sources of objections that it answers
+    against: PMap[int, PSet[int]] = pmap()  # by item: the sources of its unanswered objections
+    disputed: PSet[int] = pset()  # what rests, however indirectly, on an item in `against`
     outcomes: PMap[int, int] = pmap()  # by expectation
     requirements: PMap[int, tuple[int, ...]] = pmap()  # by gate
     open: frozenset[int] = frozenset()
@@ -107,6 +113,9 @@ class Graph(Value):
 
     def sound(self, position: int) -> bool:
         return not self.fallen(position) and position not in self.shaken
+
+    def undisputed(self, position: int) -> bool:
+        return position not in self.against and position not in self.disputed
 
     def grounds(self, position: int) -> list[int]:
         return sorted(self.rests_on.get(position, ()))

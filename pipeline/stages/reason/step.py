@@ -20,13 +20,15 @@ from sakshi.pipeline.events.reason import (
     Marked,
     Observed,
     Required,
+    Standing,
     Thought,
     Unlinked,
 )
-from sakshi.pipeline.stages.reason import gates, support
+from sakshi.pipeline.stages.reason import gates, objections, support
 from sakshi.pipeline.stages.reason.confidence import distinct_ways, granted
-from sakshi.pipeline.stages.reason.graph import BELIEFS, RULES, Graph, Kind
-from sakshi.pipeline.store.checks import Check, Unknown, Violation
+from sakshi.pipeline.stages.reason.graph import BELIEFS, Graph, Kind
+from sakshi.pipeline.stages.reason.rules import NAMES, VERSIONS
+from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.seal import Head, open_signed
 
 MAX_REQUIREMENTS = 256
@@ -57,14 +59,19 @@ def step(graph: Graph, time: int, event: Event) -> Graph:
     )
     match event:
         case Thought():
-            graph = _thought(graph, position, event)
-            return graph if event.supersedes is None else _closing(graph, time, graph.open)
+            graph = _thought(_under(graph, event.rules, Check.CONFIDENCE), position, event)
+            if event.supersedes is not None or graph.rules != before.rules:
+                return _closing(graph, time, graph.open)
         case Expected(thought=thought):
             _check_is(before, thought, ["thought"])
-        case Observed(expectation=expectation):
+        case Observed(expectation=expectation, held=held):
             if before.kind(expectation) != "expectation" or expectation in graph.outcomes:
                 raise Violation(Check.EXPECTATION, f"event {expectation} is no open expectation")
-            return replace(graph, outcomes=graph.outcomes.set(expectation, position))
+            graph = replace(graph, outcomes=graph.outcomes.set(expectation, position))
+            if held is False:
+                graph = objections.raised(graph, position, graph.at(expectation, Expected).thought)
+            if graph.against is not before.against:
+                return _closing(graph, time, graph.open)
         case Argued(target=target):
             _check_is(before, target, ITEMS)
         case Explained(claim=claim):
@@ -73,11 +80,14 @@ def step(graph: Graph, time: int, event: Event) -> Graph:
             _check_citation(citation)
         case Marked(item=item, status=status):
             _check_is(before, item, MARKABLE)
-            return _closing(support.marked(graph, item, status), time, graph.open)
+            return _closing(_marked(graph, item, status), time, graph.open)
         case Linked():
             graph = _linked(graph, event)
-            # A new ground that is sound can block only a gate that requires a run.
-            harmless = event.relation != "supported_by" or graph.sound(event.target)
+            # A link that spreads no doubt can block only a gate that requires a run.
+            if event.relation == "supported_by":
+                harmless = graph.sound(event.target) and graph.undisputed(event.target)
+            else:
+                harmless = graph.against is before.against
             return _closing(graph, time, graph.timed if harmless else graph.open)
         case Unlinked(source=source, target=target):
             return _closing(_unlinked(graph, source, target), time, graph.open)
@@ -85,7 +95,9 @@ def step(graph: Graph, time: int, event: Event) -> Graph:
             doubted = graph.timed | (graph.open & {gate})
             return _closing(_required(graph, position, event), time, doubted)
         case Decided():
-            return _decided(graph, time, event)
+            graph = _decided(_under(graph, event.rules, Check.GATE), time, event)
+            if graph.rules != before.rules:
+                return _closing(graph, time, graph.open)
     return graph
 
 
@@ -95,13 +107,20 @@ def _check_is(graph: Graph, position: int, kinds: Collection[Kind]) -> None:
         raise Violation(Check.REFERENCE, f"event {position} is no earlier {wanted}")
 
 
-def _check_rules(rules: str, check: Check) -> None:
-    if rules != RULES:
-        raise Unknown(check, f"it was decided by the rules {rules!r}")
+def _under(graph: Graph, rules: str, check: Check) -> Graph:
+    """A session may move on to newer rules, and never back."""
+    VERSIONS.find(rules, check)
+    if NAMES.index(rules) < NAMES.index(graph.rules):
+        raise Violation(check, f"it goes back to the rules {rules} after {graph.rules}")
+    return objections.under(graph, rules)
+
+
+def _marked(graph: Graph, item: int, status: Standing) -> Graph:
+    graph = objections.marked(support.marked(graph, item, status), item)
+    return objections.answered(graph, item) if status == "resolved" else graph
 
 
 def _thought(graph: Graph, position: int, event: Thought) -> Graph:
-    _check_rules(event.rules, Check.CONFIDENCE)
     if event.joined >= position or not isinstance(graph.events[event.joined], Joined):
         raise Violation(Check.REFERENCE, f"nobody joined at event {event.joined}")
     for earlier in (event.revises, event.supersedes, event.branches_from):
@@ -116,7 +135,7 @@ def _thought(graph: Graph, position: int, event: Thought) -> Graph:
         graph = _counted(graph, checked=modes is not None)
     if event.supersedes is None:
         return graph
-    return support.marked(graph, event.supersedes, "superseded")
+    return _marked(graph, event.supersedes, "superseded")
 
 
 def _check_citation(citation: Citation) -> None:
@@ -135,6 +154,10 @@ def _linked(graph: Graph, event: Linked) -> Graph:
     _check_is(graph, event.target, GROUNDS if resting else ITEMS)
     if event.source == event.target:
         raise Violation(Check.REFERENCE, "it links an item to itself")
+    if event.relation == "contradicts":
+        return objections.raised(graph, event.source, event.target)
+    if event.relation == "addresses":
+        return objections.answered(graph, event.target, by=event.source)
     if not resting:
         return graph
     source, target = graph.events[event.source], graph.events[event.target]
@@ -167,12 +190,12 @@ def _closing(graph: Graph, time: int, doubted: Collection[int]) -> Graph:
     """The fold shuts them itself, so a prefix that stops here shows none of them open."""
     graph = graph.after_work(sum(gates.reach(graph, gate) for gate in doubted))
     if lost := frozenset(gate for gate in doubted if gates.blockers(graph, gate, time)):
-        return replace(graph, open=graph.open - lost, timed=graph.timed - lost, closing=lost)
+        closing = graph.closing | lost
+        return replace(graph, open=graph.open - lost, timed=graph.timed - lost, closing=closing)
     return graph
 
 
 def _decided(graph: Graph, time: int, event: Decided) -> Graph:
-    _check_rules(event.rules, Check.GATE)
     _check_is(graph, event.gate, ["gate"])
     copied = (len(graph.open) + len(graph.closing)) // _COPIES_A_LINK
     graph = graph.after_work(gates.reach(graph, event.gate) + copied)
