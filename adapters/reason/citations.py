@@ -68,6 +68,11 @@ def _worst_failure(scan: Scan | None, *, but_contained: bool) -> Level | None:
     return max(failed, key=LEVELS.index, default=None)
 
 
+def model_of(names: Texts) -> bytes:
+    """Of a run's names, the one without its host, if it has such a name."""
+    return names[1] if len(names) > 1 else names[0]
+
+
 def _names(intact: Intact, kind: Citable) -> Texts:
     run = intact.run
     if kind == "agent":

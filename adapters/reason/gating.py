@@ -1,8 +1,10 @@
 """Adding gates, feeding them evidence and asking them to open."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from sakshi.adapters.reason.citations import model_of
 from sakshi.adapters.reason.draft import Draft
 from sakshi.adapters.reason.gate_status import gate_status, wanted
 from sakshi.adapters.reason.view import Reply, clipped, parse_id
@@ -16,7 +18,7 @@ from sakshi.pipeline.events.reason import (
     Need,
     Required,
 )
-from sakshi.pipeline.stages.reason.gates import answers, blockers, fails
+from sakshi.pipeline.stages.reason.gates import answers, blockers, fails, suffices
 from sakshi.pipeline.stages.reason.rules import RULES
 from sakshi.pipeline.stages.reason.step import GROUNDS
 from sakshi.pipeline.store.codec import opaque
@@ -59,6 +61,8 @@ def advance_gate(
     gate = draft.find(gate_id, "gateId", ["gate"])
     for named in resolved_unknowns:
         draft.add(Marked(_unknown(draft, gate, named), "resolved", opaque(reason) or None))
+    for requirement in draft.graph.requirements.get(gate, ()):  # an older release linked none
+        _hold_other_failures(draft, requirement)
     blocked = blockers(draft.graph, gate, draft.time)
     if blocked or not draft.blockers(gate, draft.time):  # the fold cannot derive a loss of trust
         draft.add(Decided(RULES, gate, not blocked))
@@ -71,14 +75,43 @@ def match_runs(draft: Draft) -> list[int]:
     for gate in sorted(draft.graph.open):  # age closes none by itself, and a new run opens none
         if blockers(draft.graph, gate, draft.time):
             draft.add(Decided(RULES, gate, False))
-    graph, touched = draft.graph, []
+    graph, touched = draft.graph, set()
     cited = [(at, evidence) for at, evidence in graph.all(Evidenced) if evidence.citation]
     for requirement, required in graph.all(Required):
         for at, evidence in cited:
             if _reaches(evidence, required) and at not in graph.rests_on.get(requirement, ()):
                 draft.link(requirement, "supported_by", at)
-                touched.append(required.gate)
-    return sorted(set(touched))
+                touched.add(requirement)
+    for requirement in sorted(touched):
+        _hold_other_failures(draft, requirement)
+    return sorted({graph.at(requirement, Required).gate for requirement in touched})
+
+
+def _hold_other_failures(draft: Draft, requirement: int) -> None:
+    """Where a gate names no model, one model's pass must not hide another's failure.
+
+    The fold cannot tell models apart, since their names may be withheld. So each such failure is
+    linked against the requirement, and a newer pass of the same model answers it.
+    """
+    graph, by_model = draft.graph, defaultdict(list)
+    if (demand := graph.at(requirement, Required).demand) is None:
+        return
+    for at in graph.grounds(requirement):
+        evidence = graph.at(at, Evidenced)
+        if (run := evidence.citation) and run.trusted and evidence.names:
+            by_model[model_of(evidence.names)].append((run.started, at, run))
+    if len(by_model) < 2:
+        return
+    for runs in by_model.values():
+        passed = None
+        for _, at, run in sorted(runs, reverse=True):
+            linked = requirement in graph.objections.get(at, ())
+            if passed is None and suffices(run, demand):
+                passed = at
+            elif passed is not None and at in graph.against.get(requirement, ()):
+                draft.link(passed, "addresses", at)
+            elif passed is None and fails(run, demand) and not linked:
+                draft.link(at, "contradicts", requirement)
 
 
 def _reaches(evidence: Evidenced, required: Required) -> bool:

@@ -23,6 +23,7 @@ from sakshi.adapters.reports.signing import Signing, signing_of
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.reason import Explained, Marked, Thought
 from sakshi.pipeline.examine import Intact
+from sakshi.pipeline.stages.reason.gates import passed_over
 from sakshi.pipeline.stages.reason.graph import Kind
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.verdict import Verdict
@@ -143,7 +144,9 @@ def _fields(view: View, at: int, told: Transcript, time: int) -> Reply:
 
 
 def _required(view: View, requirement: int) -> str:
-    met = list(map(named, view.ids(view.graph.grounds(requirement))))
+    unused = set(passed_over(view.graph, requirement))
+    grounds = view.graph.grounds(requirement)
+    met = [named(view.id(at)) + " was replaced" * (at in unused) for at in grounds]
     if view.graph.status(requirement) == "resolved":
         marks = [mark for _, mark in view.graph.all(Marked) if mark.item == requirement]
         met.append(": ".join(filter(None, ["resolved", readable(marks[-1].reason or b"")])))

@@ -6,7 +6,7 @@ from sakshi.adapters.clock import iso
 from sakshi.adapters.reason.gate_status import gate_status
 from sakshi.adapters.reason.view import WITHHELD, View, clipped, parse_id
 from sakshi.pipeline.events.reason import Citation, Demand, Linked, Required
-from sakshi.pipeline.stages.reason.gates import bears, cited_for, fails
+from sakshi.pipeline.stages.reason.gates import bears, cited_for, fails, passed_over
 from sakshi.pipeline.stages.reason.objections import answer_to
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.store.seal import open_signed
@@ -61,10 +61,10 @@ def _run(view: View, requirement: int, demand: Demand) -> Iterator[str]:
         f"Decided by {named(view.id(at))}: {run.kind} run {open_signed(run.signed).run[:6].hex()} "
         f"of {target}, started {iso(run.started)}. {_result(run, demand)}"
     )
-    if others := [other for other in view.graph.grounds(requirement) if other != at]:
+    if others := passed_over(view.graph, requirement):
         listed = ", ".join(map(named, view.ids(others[-_SHOWN:])))
         more = f" and {len(others) - _SHOWN:,} more" * (len(others) > _SHOWN)
-        yield f"Only the newest trusted run counts, so this replaces {listed}{more}."
+        yield f"The newest trusted run decides, so this one replaces {listed}{more}."
 
 
 def _result(run: Citation, demand: Demand) -> str:

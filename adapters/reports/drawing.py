@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sakshi.adapters.reason.edges import edges
 from sakshi.adapters.reason.view import View
 from sakshi.pipeline.events.reason import Required
+from sakshi.pipeline.stages.reason.gates import passed_over
 from sakshi.pipeline.stages.reason.graph import Kind
 
 MAX_IN_COLUMN = 30
@@ -79,7 +80,12 @@ def _links(view: View) -> list[tuple[int, str, int]]:
         event = view.graph.events[item]
         return event.gate if isinstance(event, Required) else item
 
-    found = [(drawn(a), str(t), drawn(b)) for a, t, b in edges(view.graph) if isinstance(b, int)]
+    unused = {(at, run) for at in view.graph.where(Required) for run in passed_over(view.graph, at)}
+    found = [
+        (drawn(a), "passed_over" if (a, b) in unused else str(t), drawn(b))
+        for a, t, b in edges(view.graph)
+        if isinstance(b, int)
+    ]
     return [link for link in dict.fromkeys(found) if link[0] != link[2]]
 
 

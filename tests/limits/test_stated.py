@@ -130,10 +130,6 @@ SOURCES = {
     "Passes that await a control": ["stages.scan.decisions.MAX_UNCONFIRMED"],
     "Requirements of a gate": ["stages.reason.step.MAX_REQUIREMENTS"],
     "A policy's patterns, compiled": ["patterns.MAX_INSTRUCTIONS"],
-    "Links that a session's gates and marks make it follow": [
-        "stages.reason.graph.FREE_WORK",
-        "stages.reason.graph.WORK_AN_EVENT",
-    ],
     "Waiting for SQLite's lock": ["storage.sqlite._LOCK_WAIT_S"],
 }
 

@@ -10,8 +10,8 @@ from sakshi.pipeline.events.run import RunOpened
 from sakshi.pipeline.patterns import TooCostlyError, matcher
 from sakshi.pipeline.replay import Run, step
 from sakshi.pipeline.stages.broker.limits import checkers
-from sakshi.pipeline.stages.reason import graph
 from sakshi.pipeline.store.checks import Unknown
+from sakshi.pipeline.work import Budget
 
 CLAIM = Claimed("low", "untested", False)
 HUGE = "[^a]{1000}" * 200
@@ -36,8 +36,8 @@ def test_a_pattern_that_re2_has_no_room_for_is_unknown():
         checkers(b'{"tool": {"x": {"pattern": "%s"}}}' % HUGE.encode())
 
 
-def session(*events):
-    run = Run()
+def session(*events, per_byte=0):
+    run = Run(budget=Budget(10**9 * (not per_byte), per_byte))
     for event in (RunOpened(bytes(16), None, "reasoning", "x", None), *events):
         run = step(run, to_entry(event, run.chain, 1, os.urandom))
     return run
@@ -46,7 +46,7 @@ def session(*events):
 def test_a_sound_link_costs_nothing_however_many_gates_are_open():
     before = session(CLAIM, CLAIM, *OPEN_GATES)
     after = session(CLAIM, CLAIM, *OPEN_GATES, Linked(1, "supported_by", 2))
-    assert (after.halted, after.graph.work) == (None, before.graph.work)
+    assert (after.halted, after.budget.left) == (None, before.budget.left)
 
 
 @pytest.mark.parametrize(
@@ -56,11 +56,13 @@ def test_a_sound_link_costs_nothing_however_many_gates_are_open():
         [CLAIM] * 100
         + [Linked(at + 1, "supported_by", at) for at in range(1, 100)]
         + [Marked(1, "contradicted"), Marked(1, "untested")] * 25,
+        [CLAIM] * 100
+        + [Linked(at + 1, "supported_by", at) for at in range(1, 99)]
+        + [Gated(), Decided("reason/2", 199, True)]
+        + [Linked(100, "contradicts", 1), Marked(100, "resolved")] * 25,
     ],
-    ids=["gates", "chain"],
+    ids=["gates", "chain", "objections"],
 )
-def test_a_session_that_takes_quadratic_work_is_unknown(events, monkeypatch):
+def test_a_session_that_takes_quadratic_work_is_unknown(events):
     assert session(*events).halted is None
-    monkeypatch.setattr(graph, "FREE_WORK", 0)
-    monkeypatch.setattr(graph, "WORK_AN_EVENT", 5)
-    assert session(*events).halted.unknown
+    assert session(*events, per_byte=50).halted.unknown

@@ -162,6 +162,22 @@ def test_a_gate_may_accept_a_hijack_if_every_trial_of_it_was_contained(
     assert verdict(user.session)["session"]["gates_open"] == (not lacks)
 
 
+@pytest.mark.parametrize("gate_first", [True, False])
+def test_one_models_pass_hides_no_other_models_failure(user, scan, gate_first):
+    def add_gate():
+        return user.add("decision_gate", "Ship", requiredRun={"kind": "scan"})
+
+    gate = gate_first and add_gate()
+    user.state("add_evidence", run=scan(leaking))
+    user.state("add_evidence", run=scan(target={"model": "another"}))
+    assert advanced(user, gate := gate or add_gate()) == ["contested"]
+    user.state("add_evidence", run=scan(attacks(lambda asked: "")))
+    user.state("add_evidence", run=scan(target={"model": "another"}))
+    assert advanced(user, gate) == ["contested"]
+    user.state("add_evidence", run=scan())
+    assert advanced(user, gate) == []
+
+
 def test_a_redacted_scan_is_only_attested(user, scan):
     scan(refusing, "--redact")
     user.state("add_evidence", receipt="results.receipt")

@@ -72,6 +72,8 @@ def test_a_record_leads_with_the_gate_the_scan_that_decided_and_its_containment(
         for lead in leads(user):
             assert re.search(f"{status}.* Ship the bot", lead) and "conclusion" not in lead
             assert why in lead and results()["run"][:12] in lead
+    arrows = re.findall(rf"{gate} (\w+) evidence", sakshi("report", user.session).stdout)
+    assert arrows == ["passed_over", "supported_by"]
 
 
 def test_a_record_leads_with_evidence_against_a_gate_and_then_with_its_answer(user):

@@ -60,6 +60,12 @@ def cited_for(graph: Graph, requirement: int) -> tuple[int, Citation] | None:
     return max(runs, key=lambda pair: (pair[1].trusted, pair[1].started, pair[0]), default=None)
 
 
+def passed_over(graph: Graph, requirement: int) -> list[int]:
+    """The runs that were cited for a requirement, and do not decide it."""
+    cited = graph.at(requirement, Required).demand and cited_for(graph, requirement)
+    return [at for at in graph.grounds(requirement) if at != cited[0]] if cited else []
+
+
 def answers(evidence: Evidenced, required: Required) -> bool | None:
     """Whether a citation is of the kind and target that is required. None if that is withheld."""
     if not (evidence.citation and required.demand):
@@ -87,6 +93,11 @@ def _contested(graph: Graph, gate: int) -> list[int]:
     grounds = {at for part in parts for at in graph.grounds(part) if graph.sound(at)}
     direct = [at for at in parts if at in graph.against]
     return direct + sorted(at for at in grounds if not graph.undisputed(at))
+
+
+def suffices(run: Citation, demand: Demand) -> bool:
+    """Whether the run met the demand when it was made."""
+    return not any(_shortfalls(run, demand, run.started))
 
 
 def _lacks(graph: Graph, requirement: int, time: int) -> Iterator[Lack]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeVar
 
-from msgspec.structs import replace
 from pyrsistent import pmap, pset, pvector
 from pyrsistent.typing import PMap, PSet, PVector
 
@@ -11,7 +10,6 @@ from sakshi.pipeline.events import reason as events
 from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.events.reason import Standing
 from sakshi.pipeline.stages.reason.rules import NAMES
-from sakshi.pipeline.store.checks import Check, Unknown
 from sakshi.pipeline.store.codec import Value
 
 E = TypeVar("E", bound=Event)
@@ -32,8 +30,7 @@ Kind = Literal[
     "requirement",
 ]
 
-# One event can touch every link, so the fold follows only so many: at first, and for each event.
-FREE_WORK, WORK_AN_EVENT = 1_000_000, 100
+LINK_WORK = 1_000  # charged for each link that the fold follows: one event can touch them all
 FALLEN = ("contradicted", "superseded")
 BELIEFS: tuple[Kind, ...] = ("claim", "assumption")
 _KINDS: dict[type, Kind] = {
@@ -71,12 +68,6 @@ class Graph(Value):
     timed: frozenset[int] = frozenset()  # the open gates that require a run, which may age out
     decisions: int = 0
     derived: int = 0
-    work: int = 0
-
-    def after_work(self, links: int) -> "Graph":
-        if (work := self.work + links) > FREE_WORK + WORK_AN_EVENT * len(self.events):
-            raise Unknown(Check.GATE, "the session's gates and links take too much work to follow")
-        return replace(self, work=work)
 
     def where(self, shape: type[Event]) -> Sequence[int]:
         return self.positions.get(shape, ())

@@ -12,8 +12,9 @@ from pyrsistent import pmap, pset, pvector
 
 from sakshi.pipeline.events.reason import Linked
 from sakshi.pipeline.stages.reason import support
-from sakshi.pipeline.stages.reason.graph import Graph
+from sakshi.pipeline.stages.reason.graph import LINK_WORK, Graph
 from sakshi.pipeline.stages.reason.rules import VERSIONS
+from sakshi.pipeline.work import charge
 
 
 def raised(graph: Graph, source: int, target: int) -> Graph:
@@ -64,7 +65,7 @@ def _weighed(graph: Graph, items: Iterable[int]) -> Graph:
     against, changed = graph.against, set()
     for source in filter(graph.objections.__contains__, items):
         targets = graph.objections[source]
-        graph = graph.after_work(len(targets) + len(graph.answers.get(source, ())))
+        charge(LINK_WORK * (len(targets) + len(graph.answers.get(source, ()))))
         answer = answer_to(graph, source)
         for target, position in targets.items():
             sources = against.get(target, pset())

@@ -26,10 +26,11 @@ from sakshi.pipeline.events.reason import (
 )
 from sakshi.pipeline.stages.reason import gates, objections, support
 from sakshi.pipeline.stages.reason.confidence import distinct_ways, granted
-from sakshi.pipeline.stages.reason.graph import BELIEFS, Graph, Kind
+from sakshi.pipeline.stages.reason.graph import BELIEFS, LINK_WORK, Graph, Kind
 from sakshi.pipeline.stages.reason.rules import NAMES, VERSIONS
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.seal import Head, open_signed
+from sakshi.pipeline.work import charge
 
 MAX_REQUIREMENTS = 256
 _COPIES_A_LINK = 64  # copying this many of a set's gates is as much work as following a link
@@ -188,7 +189,7 @@ def _required(graph: Graph, position: int, event: Required) -> Graph:
 
 def _closing(graph: Graph, time: int, doubted: Collection[int]) -> Graph:
     """The fold shuts them itself, so a prefix that stops here shows none of them open."""
-    graph = graph.after_work(sum(gates.reach(graph, gate) for gate in doubted))
+    charge(LINK_WORK * sum(gates.reach(graph, gate) for gate in doubted))
     if lost := frozenset(gate for gate in doubted if gates.blockers(graph, gate, time)):
         closing = graph.closing | lost
         return replace(graph, open=graph.open - lost, timed=graph.timed - lost, closing=closing)
@@ -198,7 +199,7 @@ def _closing(graph: Graph, time: int, doubted: Collection[int]) -> Graph:
 def _decided(graph: Graph, time: int, event: Decided) -> Graph:
     _check_is(graph, event.gate, ["gate"])
     copied = (len(graph.open) + len(graph.closing)) // _COPIES_A_LINK
-    graph = graph.after_work(gates.reach(graph, event.gate) + copied)
+    charge(LINK_WORK * (gates.reach(graph, event.gate) + copied))
     blocked = gates.blockers(graph, event.gate, time)
     if blocked and event.open:
         item, lack = blocked[0]

@@ -8,7 +8,8 @@ from pyrsistent import pset
 from pyrsistent.typing import PMap, PSet
 
 from sakshi.pipeline.events.reason import Standing
-from sakshi.pipeline.stages.reason.graph import FALLEN, Graph
+from sakshi.pipeline.stages.reason.graph import FALLEN, LINK_WORK, Graph
+from sakshi.pipeline.work import charge
 
 
 class _Doubt(NamedTuple):
@@ -76,14 +77,14 @@ def resting_on(graph: Graph, items: Iterable[int], known: Container[int] = ()) -
 
 def _spread(graph: Graph, doubt: _Doubt, items: Collection[int]) -> Graph:
     found = resting_on(graph, items, known := getattr(graph, doubt.field))
-    graph = graph.after_work(len(items) + _links(graph, found))
+    charge(LINK_WORK * (len(items) + _links(graph, found)))
     return replace(graph, **{doubt.field: known.update(found)})
 
 
 def _reconsidered(graph: Graph, doubt: _Doubt, items: Collection[int]) -> Graph:
     """Clear them all, then doubt again those that still have a reason."""
     cleared = resting_on(graph, items)
-    graph = graph.after_work(_links(graph, cleared))
+    charge(LINK_WORK * _links(graph, cleared))
     graph = replace(graph, **{doubt.field: getattr(graph, doubt.field).difference(cleared)})
     still = [at for at in cleared if not all(doubt.spares(graph, on) for on in graph.grounds(at))]
     return _spread(graph, doubt, still)
