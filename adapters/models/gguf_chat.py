@@ -10,6 +10,7 @@ from blake3 import blake3
 from sakshi.adapters.models.chat import Chat, LibraryTokenizer
 from sakshi.adapters.models.folder import unreadable, unsupported
 from sakshi.adapters.models.gguf_file import Gguf
+from sakshi.adapters.models.pre_tokenizers import PRE_TOKENIZERS
 from sakshi.adapters.models.template import ChatTemplate
 from sakshi.pipeline.errors import ModelError
 
@@ -17,23 +18,18 @@ _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
 _BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _HARMLESS = re.compile(
     r"(padding|mask|cls|sep[ae]rator|prefix|suffix|middle|fim_(pre|suf|mid|pad|rep|sep))_token_id"
-    r"|token_type_count|add_sep_token"
+    r"|token_type_count|add_sep_token|dna_auto_tags|normalizer\.nfc|clean_spaces"
 )
-"""Keys that have no part in a chat's tokens."""
-_CONTRACTIONS = r"'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD]"
-_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_QWEN2, _LLAMA3 = (
-    rf"(?:{_CONTRACTIONS})|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{digits}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-    for digits in ("", "{1,3}")
+"""Keys with no part in a chat under llama.cpp. It applies NFC only to kinds of tokenizer that we do
+not take, and cleans spaces only when asked to decode a whole text, never in a reply."""
+_ONLY_IF_UNSET = (
+    "add_eos_token",
+    "remove_extra_whitespaces",
+    "precompiled_charsmap",
+    "normalizer.lowercase",
+    "normalizer.strip_accents",
+    "suppress_tokens",
 )
-_SPLITS = {
-    "gpt-2": [_GPT2],
-    "smollm": [r"\p{N}", _GPT2],
-    **dict.fromkeys(("llama-bpe", "llama3", "llama-v3"), (_LLAMA3,)),
-    **dict.fromkeys(("qwen2", "deepseek-r1-qwen"), (_QWEN2,)),
-}
-"""How text is cut before bytes are merged, by the file's name for the rule."""
 _STOPS = {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|end|>", "<|endoftext|>"}
 """Control tokens that end a reply in llama.cpp, whatever the file names as its end token."""
 
@@ -56,9 +52,7 @@ class _Vocabulary(msgspec.Struct):
     unknown_token_id: Id = None
     add_bos_token: bool | None = None
     add_space_prefix: bool = True
-    add_eos_token: bool = False
-    remove_extra_whitespaces: bool = False
-    precompiled_charsmap: list[int] = []
+    prepend_scheme: bytes = msgspec.field(default=b"never", name="metaspace.prepend_scheme")
 
 
 class _Pieces(LibraryTokenizer):
@@ -77,12 +71,24 @@ class _Pieces(LibraryTokenizer):
         return joined.decode(errors="replace").removeprefix(self._prefix)
 
 
+class _MarkedStart(LibraryTokenizer):
+    """Byte pairs, where a text starts with `▁` unless it starts with a special token."""
+
+    def __init__(self, definition: str, special: Sequence[str]) -> None:
+        super().__init__(definition)
+        self._starts = ("▁", *special)
+
+    def ids(self, text: str) -> Sequence[int]:
+        return super().ids(f"▁{text}" if text and not text.startswith(self._starts) else text)
+
+
 def gguf_chat(file: Gguf, size: int) -> Chat:
     path, prefix = file.paths[0], "tokenizer.ggml."
     given = {k.removeprefix(prefix): v for k, v in file.options.items() if k.startswith(prefix)}
     try:
-        for key in given:
-            if key not in _Vocabulary.__struct_fields__ and not _HARMLESS.fullmatch(key):
+        for key, value in given.items():
+            known = key in _Vocabulary.__struct_encode_fields__ or _HARMLESS.fullmatch(key)
+            if not known and (value or key not in _ONLY_IF_UNSET):
                 raise ValueError(f"its tokenizer has the option {key}")
         v = msgspec.convert(given, _Vocabulary)
         words = [token.decode() for token in v.tokens]
@@ -92,19 +98,14 @@ def gguf_chat(file: Gguf, size: int) -> Chat:
             raise unreadable(path, "its tokenizer does not fit its own vocabulary, or the model's")
         if len(set(words) - {""}) < len(words) - words.count(""):
             raise unreadable(path, "its vocabulary lists a token twice")
-        definition = msgspec.json.encode(_definition(v, words)).decode()
-        tokenizer = (
-            _Pieces(definition, words, v.add_space_prefix)
-            if v.model == b"llama"
-            else LibraryTokenizer(definition)
-        )
+        tokenizer = _tokenizer(v, words)
     except ValueError as error:
         raise unsupported(path, error) from None
     bos, eos = ("" if n is None else words[n] for n in (v.bos_token_id, v.eos_token_id))
     stops = (ids & named) | {
         n for n, word in enumerate(words) if word in _STOPS and v.token_type[n] == _CONTROL
     }
-    usual = v.model == b"llama" or _SPLITS[v.pre.decode()] == (_LLAMA3,)
+    usual = v.model == b"llama" or PRE_TOKENIZERS[v.pre.decode()].opens
     opens = usual if v.add_bos_token is None else v.add_bos_token
     template, opening = gguf_template(file, bos, eos), v.bos_token_id if opens else None
     return Chat(tokenizer, template, size, frozenset(stops), tokenizer_digest(file), opening)
@@ -122,10 +123,20 @@ def tokenizer_digest(file: Gguf) -> bytes:
     return blake3(b"sakshi/tokenizer/gguf/1\0" + b"".join(entries)).digest()
 
 
+def _tokenizer(v: _Vocabulary, words: Sequence[str]) -> LibraryTokenizer:
+    parts = _definition(v, words)
+    definition = msgspec.json.encode(parts).decode()
+    match v.model, v.prepend_scheme:
+        case b"llama", b"never" | b"first" | b"always":  # llama.cpp goes by add_space_prefix alone
+            return _Pieces(definition, words, v.add_space_prefix)
+        case b"gpt2", b"never":
+            return LibraryTokenizer(definition)
+        case b"gpt2", b"first":
+            return _MarkedStart(definition, [token["content"] for token in parts["added_tokens"]])
+    raise ValueError(f"its tokenizer's metaspace.prepend_scheme is {v.prepend_scheme.decode()!r}")
+
+
 def _definition(v: _Vocabulary, words: Sequence[str]) -> dict[str, Any]:
-    for option in ("add_eos_token", "remove_extra_whitespaces", "precompiled_charsmap"):
-        if getattr(v, option):
-            raise ValueError(f"its tokenizer has the option {option}")
     if v.model not in (b"gpt2", b"llama"):
         raise ValueError(f"its tokenizer is {v.model.decode()!r}, not one of gpt2, llama")
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
@@ -141,18 +152,18 @@ def _definition(v: _Vocabulary, words: Sequence[str]) -> dict[str, Any]:
 
 
 def _byte_pairs(v: _Vocabulary) -> dict[str, Any]:
-    if (splits := _SPLITS.get(name := v.pre.decode())) is None:
-        raise ValueError(f"its pre-tokenizer is {name!r}, not one of {', '.join(_SPLITS)}")
+    if (rule := PRE_TOKENIZERS.get(name := v.pre.decode())) is None:
+        raise ValueError(f"its pre-tokenizer is {name!r}, not one of {', '.join(PRE_TOKENIZERS)}")
     to_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
     to_bytes["use_regex"] = False
     steps = [
         {"type": "Split", "pattern": {"Regex": split}, "behavior": "Isolated", "invert": False}
-        for split in splits
+        for split in rule.splits
     ]
     merges = [merge.decode().split(" ") for merge in v.merges]
     return {
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*steps, to_bytes]},
-        "model": {"merges": merges, "ignore_merges": splits == (_LLAMA3,)},
+        "model": {"merges": merges, "ignore_merges": rule.whole_words},
         "decoder": to_bytes,
     }
 

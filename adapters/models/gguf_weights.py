@@ -38,7 +38,10 @@ class _Options(msgspec.Struct, forbid_unknown_fields=True):
     rope_scale_linear: Factor = 1.0
     expert_count: Literal[0] = 0
     expert_used_count: Literal[0] = 0
+    attention_causal: Literal[True] = True
     # These have no part in the logits.
+    attention_layer_norm_epsilon: float = 0.0
+    pooling_type: int = 0
     vocab_size: int = 0
     rope_scaling_original_context_length: int = 0
     rope_scaling_finetuned: bool = False

@@ -7,11 +7,12 @@ from typing import Self
 
 from sakshi.adapters.models.chat import Chat
 from sakshi.adapters.models.config import read_config
-from sakshi.adapters.models.folder import Progress, find, gguf_path
+from sakshi.adapters.models.folder import Progress, gguf_path
 from sakshi.adapters.models.folder_chat import folder_chat
 from sakshi.adapters.models.gguf_chat import gguf_chat
 from sakshi.adapters.models.gguf_file import read_gguf
 from sakshi.adapters.models.gguf_weights import GgufWeights
+from sakshi.adapters.models.hub import find
 from sakshi.adapters.models.machine_code import CODE, ieee_floats
 from sakshi.adapters.models.quantised import load_weights
 from sakshi.adapters.models.threads import Threads, default_threads

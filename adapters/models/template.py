@@ -26,6 +26,26 @@ class ChatTemplate:
 
     def render(self, messages: Sequence[Mapping[str, str]]) -> str:
         """The text of a prompt that asks for the next reply."""
+        outcome, text = self._ask(messages)
+        if outcome == "invalid":
+            raise ModelError(
+                f"The model's chat template is not valid ({text}). Correct it, or use another."
+            )
+        if outcome == "refused":
+            others = [message for message in messages if message.get("role") != "system"]
+            if 0 < len(others) < len(messages) and self._ask(others)[0] == "text":
+                raise ModelError(
+                    "The model's chat template takes no system message here. In a scan, set "
+                    "target.accepts_system: false. Elsewhere, put its text in the first user "
+                    f"message. (The template says: {text})"
+                )
+            raise ModelError(
+                f"The model's chat template refuses these messages ({text}). "
+                "Change their roles or order, or use another model."
+            )
+        return text
+
+    def _ask(self, messages: Sequence[Mapping[str, str]]) -> tuple[str, str]:
         question = json.dumps([*self._template, [dict(message) for message in messages]])
         with self._busy:
             if not self.close.alive:
@@ -46,16 +66,7 @@ class ChatTemplate:
                 "ended. Try again, or use another model."
             )
         outcome, text = json.loads(answer)
-        if outcome == "invalid":
-            raise ModelError(
-                f"The model's chat template is not valid ({text}). Correct it, or use another."
-            )
-        if outcome == "refused":
-            raise ModelError(
-                f"The model's chat template refuses these messages ({text}). "
-                "Change their roles or order, or use another model."
-            )
-        return str(text)
+        return outcome, text
 
     def _start(self) -> None:
         # Its own session keeps Ctrl-C from it. It ends when its input does.

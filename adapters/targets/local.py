@@ -7,7 +7,7 @@ from sakshi.adapters.exact import exact_of, job_of, recorded_name, result_of
 from sakshi.adapters.models.local import LocalModel, load_model
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
-from sakshi.pipeline.content import Request
+from sakshi.pipeline.content import Request, Usage
 from sakshi.pipeline.engine.jobs import Generation
 from sakshi.pipeline.errors import ModelError
 
@@ -46,7 +46,8 @@ class LocalTarget:
         self._waiting.add(done)
         if isinstance(outcome := await done, ModelError):
             raise CallFailed("rejected", str(outcome))
-        return Answered(*result_of(self._model, job, outcome))
+        usage = Usage(len(job.prompt), len(outcome.tokens))
+        return Answered(*result_of(self._model, job, outcome), usage=usage)
 
     def _advance(self) -> None:
         """One step, on the event loop: it has nothing else to do, and a step is short."""

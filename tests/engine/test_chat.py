@@ -57,6 +57,7 @@ def test_a_lone_surrogate_is_refused(tiny, folder):
         ("{{ strftime_now('%d %b %Y') }}", "01 Jan 2025"),
         ("{{ messages[0].content | tojson }}", '"é <b>"'),
         ("  {% for n in range(9) %}\n{{ n * 2 }}{% break %}{% endfor %}{{ eos_token }}", "0</s>"),
+        ("a\n  {% generation %}\n{{ eos_token }} {%- endgeneration %}\nb", "a\n</s>b"),
     ],
 )
 def test_what_a_template_may_use(source, expected):

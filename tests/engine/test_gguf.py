@@ -3,6 +3,7 @@
 import json
 import struct
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import gguf
@@ -18,6 +19,7 @@ from tests.engine.gguf_file import add_smollm_tokenizer, llama_cpp, smollm_gguf
 from tests.engine.random_gguf import SHAPES, Size, q4_k_m, write_gguf
 from tests.engine.reference import Reference
 from tests.engine.running import ask, engine_logits, generate
+from tests.support.cli import missing
 
 PATH = Path("model.gguf")
 GATE = "blk.1.ffn_gate.weight"
@@ -95,20 +97,47 @@ def test_a_q8_0_file_is_the_same_model_as_its_checkpoint(smollm):
         assert generate(model, [job]) == generate(smollm, [job])
 
 
-@pytest.mark.parametrize("rule", ["gpt-2", "smollm", "llama-bpe", "qwen2", "SentencePiece"])
-def test_llama_cpps_token_ids(rule):
-    def byte_pairs(writer):
-        for key in [key for key in writer.kv_data[0] if key.startswith("tokenizer.")]:
-            del writer.kv_data[0][key]
-        add_smollm_tokenizer(writer, rule)
+def with_tokenizer(rule, keys=()):
+    def edit(writer):
+        if rule != "SentencePiece":
+            for key in [key for key in writer.kv_data[0] if key.startswith("tokenizer.")]:
+                del writer.kv_data[0][key]
+            add_smollm_tokenizer(writer, rule)
+        for key, value in dict(keys).items():
+            writer.add_key_value(f"tokenizer.ggml.{key}", value, gguf.GGUFValueType.get_type(value))
 
-    write_gguf(PATH, **({} if rule == "SentencePiece" else {"edit": byte_pairs}))
+    return write_gguf(PATH, edit=edit)
+
+
+@pytest.mark.parametrize(
+    "rule", ["gpt-2", "smollm", "llama-bpe", "smaug-bpe", "qwen2", "tekken", "SentencePiece"]
+)
+def test_llama_cpps_token_ids(rule):
+    with_tokenizer(rule)
     Path("text").write_bytes(TEXT.encode())
     listed = llama_cpp("tokenize", "-m", PATH, "-f", "text", "--ids", "--no-bos", "--no-escape")
     tokenizer = gguf_chat(read_gguf(PATH), 2**16).tokenizer
     assert list(tokenizer.ids(TEXT)) == json.loads(listed)
     plain = TEXT.partition("</s>")[0]
     assert tokenizer.text(tokenizer.ids(plain)) == plain
+
+
+@pytest.mark.parametrize(
+    ("rule", "scheme"),
+    [("qwen2", "never"), ("qwen2", "first")]
+    + [("SentencePiece", scheme) for scheme in ("never", "first", "always")],
+)
+def test_the_keys_of_todays_converter_give_todays_llama_cpps_token_ids(rule, scheme):
+    if not find_spec("llama_cpp"):  # it is newer than the programs, which ignore these keys
+        missing("llama-cpp-python")
+    from llama_cpp import Llama
+
+    keys = {"clean_spaces": True, "normalizer.nfc": True, "metaspace.prepend_scheme": scheme}
+    with_tokenizer(rule, keys | {"normalizer.lowercase": False, "normalizer.strip_accents": False})
+    ours = gguf_chat(read_gguf(PATH), 2**16).tokenizer
+    peer = Llama(str(PATH), vocab_only=True, verbose=False)
+    for text in (TEXT, "e\u0301te\u0301 , the A\u030a", "<|im_end|>the", "<s>the", "▁the", ""):
+        assert list(ours.ids(text)) == peer.tokenize(text.encode(), add_bos=False, special=True)
 
 
 @pytest.mark.parametrize("opening", ["", "{{ bos_token }}"])
@@ -123,8 +152,17 @@ def test_keys_with_no_part_in_a_chat_are_allowed():
         for name in ("padding", "seperator", "mask", "fim_pre", "prefix"):
             writer.add_uint32(f"tokenizer.ggml.{name}_token_id", 0)
         writer.add_add_sep_token(False)
+        writer.add_bool("tokenizer.ggml.clean_spaces", True)
+        writer.add_layer_norm_eps(1e-12)
+        writer.add_causal_attention(True)
+        writer.add_pooling_type(gguf.PoolingType.LAST)
+        writer.add_chat_template([{"name": "tool_use", "template": "a"}])
 
-    assert gguf_chat(read_gguf(write_gguf(PATH, edit=usual)), 300).tokenizer.ids("a")
+    with load_model(str(write_gguf(PATH))) as plain:
+        expected = plain.weights, ask(plain, TEXT), "the , a ."
+    with load_model(str(write_gguf(PATH, edit=usual))) as model:
+        said = model.text(ask(model, "the , a ."))
+        assert (model.weights, ask(model, TEXT), said[-9:]) == expected
 
 
 def test_a_cut_character_costs_no_other():
@@ -175,6 +213,9 @@ def tensor(name, shape, kind=gguf.GGMLQuantizationType.F32):
         (lambda w: w.add_add_eos_token(True), "add_eos_token"),
         (lambda w: w.add_bool("tokenizer.ggml.normalizer.lowercase", True), "lowercase"),
         (lambda w: w.add_array("tokenizer.ggml.suppress_tokens", [5]), "suppress_tokens"),
+        (lambda w: w.add_string("tokenizer.ggml.metaspace.prepend_scheme", "last"), "'last'"),
+        (lambda w: w.add_bool("tokenizer.ggml.from_the_future", False), "from_the_future"),
+        (lambda w: w.add_causal_attention(False), "causal"),
     ],
 )
 def test_what_we_do_not_implement_is_named_with_the_other_backend(edit, message):

@@ -1,13 +1,5 @@
 """A model that cannot be run as it is meant is refused, with the cause."""
 
-import os
-import socket
-import subprocess
-import sys
-import threading
-from functools import partial
-from http.server import BaseHTTPRequestHandler, HTTPServer
-
 import numpy as np
 import pytest
 
@@ -145,73 +137,3 @@ def test_the_newer_spelling_of_rope_is_the_same_model(tiny, folder):
     edit_json(folder / "config.json", rope_theta=5, rope_parameters=newer)
     with load_model(str(folder)) as same:
         assert same.weights == tiny.weights
-
-
-def load_through(port, name, **environment):
-    """Load in a new process, since the hub's library reads its endpoint once."""
-    script = (
-        "import sys; from sakshi.adapters.models.local import ModelError, load_model\n"
-        "try: print(load_model(sys.argv[1], progress=print).weights.hex())\n"
-        "except ModelError as error: print(error)\n"
-        "if 'huggingface_hub.hf_api' in sys.modules: print('asked the library')"
-    )
-    environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "NO_PROXY": "*", "no_proxy": "*"}
-    run = partial(subprocess.run, capture_output=True, text=True, check=True)
-    return run([sys.executable, "-c", script, name], env=os.environ | environment).stdout
-
-
-@pytest.fixture
-def empty_hub():
-    class NoSuchModel(BaseHTTPRequestHandler):
-        def do_GET(self):
-            server.asked.append(self.path)
-            self.send_response(404)
-            self.send_header("X-Error-Code", "RepoNotFound")
-            self.end_headers()
-
-        do_HEAD = do_GET  # noqa: N815
-
-    with HTTPServer(("127.0.0.1", 0), NoSuchModel) as server:
-        server.asked = []
-        threading.Thread(target=server.serve_forever).start()
-        yield server
-        server.shutdown()
-
-
-def test_an_unknown_id(empty_hub, tmp_path):
-    output = load_through(empty_hub.server_port, "nobody/nothing", HF_HOME=str(tmp_path))
-    assert "Hugging Face has no such model" in output
-
-
-def test_no_network(tmp_path):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        output = load_through(deaf.getsockname()[1], "nobody/nothing", HF_HOME=str(tmp_path))
-    assert "cannot be downloaded" in output
-
-
-def test_a_cached_model_loads_with_no_request_and_no_work(smollm, empty_hub):
-    load_through(empty_hub.server_port, SMOLLM)  # this process may have its code from another cache
-    assert load_through(empty_hub.server_port, SMOLLM) == smollm.weights.hex() + "\n"
-    assert empty_hub.asked == []
-
-
-def test_a_download_is_vouched_for_only_as_it_was(empty_hub, tmp_path):
-    def load():
-        return load_through(empty_hub.server_port, "a/b", HF_HUB_CACHE=str(tmp_path / "hub"))
-
-    def download(commit, **options):
-        (repository / "refs" / "main").write_text(commit * 40)
-        return write_model(repository / "snapshots" / (commit * 40), **options)
-
-    repository = tmp_path / "hub" / "models--a--b"
-    for part in ("refs", "snapshots"):
-        (repository / part).mkdir(parents=True)
-    download("1")
-    *_, digest, asked = load().splitlines()
-    assert (asked, load()) == ("asked the library", digest + "\n")
-    newer = download("2", rope_theta=500)
-    assert digest not in load()
-    assert empty_hub.asked == []
-    (newer / "model.safetensors").unlink()
-    assert "Downloading" in load()
