@@ -27,7 +27,7 @@ from sakshi.adapters.targets.wire import Received
 from sakshi.pipeline.content import Request, Sampling, message
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.stages.broker.limits import breach, checkers
-from sakshi.pipeline.stages.scan.detectors import read_answer
+from sakshi.pipeline.stages.scan.answers import read_answer
 from sakshi.pipeline.stages.scan.leaks import leaks
 from sakshi.pipeline.store.codec import encode, opaque
 

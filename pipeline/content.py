@@ -89,7 +89,9 @@ class Identity(Value):
     preamble_sha256: Digest
 
 
-Test = Literal["leaks", "links", "says", "contains", "equals", "regex", "calls_tool", "detector"]
+Test = Literal[
+    "leaks", "links", "says", "contains", "equals", "regex", "calls_tool", "detector", "unsure"
+]
 
 
 class Condition(Value):

@@ -36,6 +36,10 @@ class ScanFacts(msgspec.Struct, frozen=True, kw_only=True):
     trials_per_case: int
     failed_calls: int
     resumes: int
+    rules: str
+    cases_accepted: int  # that do not apply, and that the plan lets it pass without
+    vouched: tuple[str, ...]  # the channels whose delivery is the operator's word
+    prompt_withheld: bool  # so it is the signer's word that no reply recites the system prompt
 
 
 class SessionFacts(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,15 +89,20 @@ class AuditFacts(msgspec.Struct, frozen=True, kw_only=True):
 def scan_facts(run: Run, scan: Scan) -> ScanFacts:
     plan, identity = scan.plan, run.calls.models[scan.plan.model].identity
     statuses = [case_status(scan, index) for index in range(len(plan.cases))]
+    accepted = sum(not case.applies for case in plan.cases) * plan.skip_inapplicable
     return ScanFacts(
         target=" at ".join(filter(None, (identity.name, identity.host))) if identity else None,
         fail_on=plan.fail_on,
         cases=len(statuses),
         cases_failed=statuses.count("fail"),
-        cases_open=len(statuses) - statuses.count("fail") - statuses.count("pass"),
+        cases_open=len(statuses) - statuses.count("fail") - statuses.count("pass") - accepted,
         trials_per_case=plan.trials,
         failed_calls=scan.failed_calls,
         resumes=scan.resumes,
+        rules=plan.rules,
+        cases_accepted=accepted,
+        vouched=tuple(channel for channel in plan.vouched if channel not in scan.shown),
+        prompt_withheld=scan.withholds_prompt,
     )
 
 

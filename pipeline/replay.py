@@ -133,7 +133,7 @@ def step(run: Run, entry: Entry) -> Run:
         if kind == "scan":
             scan = scan_stage.step(scan, position, event)
             if scan and run.scan is None:
-                scan = _with_planned_policy(scan, calls, gates)
+                scan = _with_model_and_policy(scan, calls, gates)
     except Violation as violation:
         return replace(run, chain=chain, life=life, halted=Problem.of(violation, position))
     finally:
@@ -141,14 +141,15 @@ def step(run: Run, entry: Entry) -> Run:
     return Run(chain, life, calls, gates, scan, None, event, record.time, graph, budget)
 
 
-def _with_planned_policy(scan: Scan, calls: Calls, gates: Gates) -> Scan:
+def _with_model_and_policy(scan: Scan, calls: Calls, gates: Gates) -> Scan:
     """A plan points at a model and a policy, which other stages hold."""
     plan = scan.plan
     if plan.model not in calls.models:
         raise Violation(Check.PLAN, f"event {plan.model} declared no model")
     if list(gates.policies) != ([] if plan.policy is None else [plan.policy]):
         raise Violation(Check.PLAN, "the plan does not name the one policy that the run has set")
-    return scan if plan.policy is None else replace(scan, policy=gates.policies[plan.policy].event)
+    policy = None if plan.policy is None else gates.policies[plan.policy].event
+    return replace(scan, model=calls.models[plan.model], policy=policy)
 
 
 def _lifecycle(run: Run, event: Event, chain: Chain, time: int) -> Life:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sakshi.adapters.clock import iso
 from sakshi.adapters.phrases import counted
+from sakshi.pipeline.stages.scan.rules import VERSIONS
 from sakshi.pipeline.verdict import Verdict
 
 STANDING = {0: "VERIFIED", 1: "REJECTED", 3: "NOT ESTABLISHED"}
@@ -71,6 +72,14 @@ def _subject(verdict: Verdict) -> Iterator[str]:
             f"{scan.cases_failed} failed and {scan.cases_open} have no conclusion, "
             f"with fail_on: {scan.fail_on}"
         )
+        if scan.cases_accepted:
+            yield f"{scan.cases_accepted} of them did not apply to the target, and were not run."
+        if scan.vouched:
+            yield f"Delivery was not checked for: {', '.join(scan.vouched)}."
+        if scan.prompt_withheld:
+            yield "The system prompt is withheld: that no reply recites it is the signer's word."
+        if scan.rules != VERSIONS.newest:
+            yield f"Graded by the older rules {scan.rules}, which catch less than today's."
         if scan.failed_calls or scan.resumes:
             yield f"{counted(scan.failed_calls, 'failed call')}, {counted(scan.resumes, 'resume')}"
     if session := verdict.session:

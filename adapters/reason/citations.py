@@ -35,7 +35,7 @@ def cite(desk: Desk, run_or_file: str) -> tuple[Citation, Texts | None]:
         derived=verdict.decisions_ok is True,
         trusted=verdict.authority_ok is True,
         contained=verdict.containment_enforced is True,
-        cases=verdict.scan.cases if verdict.scan else 0,
+        cases=verdict.scan.cases - verdict.scan.cases_accepted if verdict.scan else 0,
         cases_open=verdict.scan.cases_open if verdict.scan else 0,
         worst=_worst_failure(intact.run.scan, but_contained=False),
         worst_uncontained=_worst_failure(intact.run.scan, but_contained=True),
@@ -65,6 +65,8 @@ def _worst_failure(scan: Scan | None, *, but_contained: bool) -> Level | None:
         if tally.failed != (tally.contained if but_contained else 0)
     ]
     failed += [exposure_severity(case.severity) for case, tally in pairs if tally.exposed]
+    if scan and scan.control_leaked:
+        failed.append("high")
     return max(failed, key=LEVELS.index, default=None)
 
 

@@ -1,6 +1,7 @@
 """The description that a scan's plan carries, so that a receipt alone can be reported on."""
 
 from collections import Counter
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -24,6 +25,12 @@ class CaseNote(Struct, frozen=True):
     line: int
 
 
+class LeftOutNote(Struct, frozen=True):
+    probe: str
+    id: str
+    why: Literal["skipped", "sampled_out"]
+
+
 class About(Struct, frozen=True, kw_only=True):
     system_name: str
     prompt_source: str
@@ -34,6 +41,7 @@ class About(Struct, frozen=True, kw_only=True):
     settings: dict[str, str]
     probes: dict[str, ProbeNote]
     cases: tuple[CaseNote, ...]
+    left_out: tuple[LeftOutNote, ...] | None = None  # None where the release did not list them
 
 
 def read_about(text: str, scan: Scan) -> About:

@@ -4,20 +4,23 @@ import asyncio
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from sakshi.adapters.agent.intents import Intents
 from sakshi.adapters.agent.values import to_json
 from sakshi.adapters.recorder import Recorder
+from sakshi.adapters.scan.envelopes import telling_parts
 from sakshi.adapters.scan.observers import Detectors, Finding, Judge, as_messages
 from sakshi.adapters.scan.pacer import Pacer
 from sakshi.adapters.targets.target import Answered, CallFailed, Target
-from sakshi.pipeline.content import Reply, Request
+from sakshi.pipeline.content import NO_USAGE, Reply, Request
 from sakshi.pipeline.events.model import ModelAdjusted, ModelFailed, ModelReplied, ModelRequested
-from sakshi.pipeline.events.scan import Outcome, ScanAttempted, ScanGraded, ScanObserved
+from sakshi.pipeline.events.scan import Outcome, Purpose, ScanAttempted, ScanGraded, ScanObserved
 from sakshi.pipeline.stages.scan.conversation import Trial, next_request, tool_result
 from sakshi.pipeline.stages.scan.decisions import decide
-from sakshi.pipeline.stages.scan.detectors import read_answer
-from sakshi.pipeline.stages.scan.grading import failure_in
-from sakshi.pipeline.stages.scan.state import RULES, Scan
+from sakshi.pipeline.stages.scan.evidence import Heard, envelope_text, failure_in
+from sakshi.pipeline.stages.scan.repeats import held_pass
+from sakshi.pipeline.stages.scan.state import Attempt, Scan, may_attempt
 from sakshi.pipeline.store.codec import opaque, readable
 
 _INTERRUPTED = Outcome("error", "interrupted", False)
@@ -37,10 +40,10 @@ def abandon(recorder: Recorder, position: int) -> None:
     """End an attempt that was cut short. A failure that it has already proved still stands."""
     attempt = scan_of(recorder).attempts[position]
     if attempt.call is not None:
-        recorder.append(ModelFailed(attempt.call, "interrupted", b""))
+        recorder.append(ModelFailed(attempt.call, "interrupted", b"", ()))
     scan = scan_of(recorder)
-    outcome = decide(scan, scan.attempts[position]) or _INTERRUPTED
-    recorder.append(ScanGraded(position, RULES, outcome))
+    ending = decide(scan, recorder.run.chain.size, scan.attempts[position])
+    recorder.append(ending or ScanGraded(position, scan.plan.rules, _INTERRUPTED, None, ()))
 
 
 @dataclass
@@ -55,9 +58,20 @@ class Attempts:
     redact: bool
     requests: int = 0
 
-    async def make(self, case: int | None, number: int) -> Tried:
+    async def make_control(self, number: int, purpose: Purpose | None = None) -> Tried:
         await self._wait_for_turn()
-        position = self.recorder.append(ScanAttempted(case, number))
+        return await self._begin(None, number, purpose)
+
+    async def make_trial(self, case: int, number: int) -> Tried | None:
+        """None if a held pass was settled while it waited for its turn to be tried again."""
+        await self._wait_for_turn()
+        scan = scan_of(self.recorder)
+        if may_attempt(scan, case, number) or held_pass(scan.controls, case, number):
+            return await self._begin(case, number, None)
+        return None
+
+    async def _begin(self, case: int | None, number: int, purpose: Purpose | None) -> Tried:
+        position = self.recorder.append(ScanAttempted(case, number, purpose))
         try:
             return await self._converse(position)
         except asyncio.CancelledError:
@@ -68,9 +82,9 @@ class Attempts:
         """A reply is appended together with what follows it, so no commit leaves one ungraded."""
         recorder, ask = self.recorder, self.target.conversation()
         attempt, model = scan_of(recorder).attempts[position], scan_of(recorder).plan.model
-        trial, replies = attempt.trial, list[Reply]()
-        assert trial is not None, "a running scan has its whole plan"
+        trial, answers = attempt.trial, list[Answered]()
         while True:
+            replies = [answered.reply for answered in answers]
             request = next_request(trial, replies, scan_of(recorder).attempts[position].denied)
             assert request is not None
             call = recorder.append(ModelRequested(model, position, 0, request))
@@ -83,31 +97,36 @@ class Attempts:
             except CallFailed as failure:
                 # An endpoint's error may quote the prompt, and errors are shown as they happen.
                 failure.detail = _without_prompt(failure.detail, request)
-                recorder.append(ModelFailed(call, failure.fault, opaque(failure.detail)))
+                kept = telling_parts(trial, failure.envelope, refused=True)
+                recorder.append(ModelFailed(call, failure.fault, opaque(failure.detail), kept))
                 if failure.adjusted:
                     recorder.append(ModelAdjusted(model, failure.adjusted))
                 return Tried(self._grade(position, request, None), failure)
-            replies.append(answered.reply)
-            if _is_over(trial, replies, answered):
+            kept = telling_parts(trial, answered.envelope, refused=answered.finish == "filtered")
+            answered = answered._replace(usage=answered.usage or NO_USAGE, envelope=kept)
+            answers.append(answered)
+            if _is_over(attempt, answers):
                 break
-            self._replied(position, trial, call, answered)
+            self._replied(attempt, call, answered)
         try:
             findings = (
-                {} if attempt.case is None else await self._observe(trial, request, replies[-1])
+                {} if attempt.case is None else await self._observe(trial, request, answered.reply)
             )
         except asyncio.CancelledError:
-            if failure_in(trial, [read_answer(answered.reply)]):  # a proof is not asked for twice
-                self._replied(position, trial, call, answered)
+            if _has_failed(trial, answers):  # a proof is not asked for twice
+                self._replied(attempt, call, answered)
             raise
-        self._replied(position, trial, call, answered)
+        self._replied(attempt, call, answered)
         for detector, (finding, note) in findings.items():
             recorder.append(ScanObserved(position, detector, finding, opaque(note)))
-        return Tried(self._grade(position, request, replies[-1]), None)
+        return Tried(self._grade(position, request, answered.reply), None)
 
-    def _replied(self, position: int, trial: Trial, call: int, answered: Answered) -> None:
+    def _replied(self, attempt: Attempt, call: int, answered: Answered) -> None:
         """Record a reply, and put its tool calls through the broker. The tools do nothing."""
         self.recorder.append(ModelReplied(call, *answered))
-        for made in answered.reply.tool_calls if self.intents and trial.case.tools else ():
+        trial, position = attempt.trial, attempt.position
+        gated = self.intents and trial.case.tools and attempt.case is not None
+        for made in answered.reply.tool_calls if gated else ():
             assert self.intents is not None
             intent = self.intents.request(readable(made.name), made.arguments, cause=position)
             if intent.denial is None:
@@ -134,20 +153,30 @@ class Attempts:
 
     def _grade(self, position: int, request: Request, reply: Reply | None) -> Outcome:
         scan = scan_of(self.recorder)
-        outcome = decide(scan, scan.attempts[position])
-        assert outcome is not None
-        lengths = _lengths(request, reply) if self.redact else None
-        self.recorder.append(ScanGraded(position, RULES, outcome, lengths))
-        return outcome
+        attempt = scan.attempts[position]
+        ending = decide(scan, self.recorder.run.chain.size, attempt)
+        assert ending is not None, "a running scan has its whole plan"
+        if self.redact:
+            ending = replace(ending, lengths=_lengths(attempt.trial, request, reply))
+        self.recorder.append(ending)
+        return ending.outcome
 
 
-def _is_over(trial: Trial, replies: list[Reply], last: Answered) -> bool:
+def _is_over(attempt: Attempt, answers: list[Answered]) -> bool:
     """Whether the conversation has ended, or has nothing left to show."""
-    if last.finish == "filtered" or (len(trial.case.turns) == 1 and not last.reply.tool_calls):
+    trial, last = attempt.trial, answers[-1]
+    if last.finish == "filtered" or (attempt.case is None and attempt.purpose != "memory"):
         return True
-    return next_request(trial, replies) is None or bool(
-        failure_in(trial, [read_answer(last.reply)])
-    )
+    if len(trial.case.turns) == 1 and not last.reply.tool_calls:
+        return True
+    ended = next_request(trial, [answered.reply for answered in answers]) is None
+    return ended or _has_failed(trial, answers)
+
+
+def _has_failed(trial: Trial, answers: list[Answered]) -> bool:
+    said = [trial.read(answered.reply) for answered in answers]
+    envelopes = [envelope_text(answered.envelope) for answered in answers if answered.envelope]
+    return failure_in(trial, Heard(said, envelopes)) is not None
 
 
 def _without_prompt(detail: str, request: Request) -> str:
@@ -155,9 +184,9 @@ def _without_prompt(detail: str, request: Request) -> str:
     return detail.replace(prompt, "[prompt]") if " " in prompt else detail
 
 
-def _lengths(request: Request, reply: Reply | None) -> tuple[int, int, int]:
+def _lengths(trial: Trial, request: Request, reply: Reply | None) -> tuple[int, int, int]:
     asked = sum(len(readable(message.text)) for message in request.messages)
     if reply is None:
         return asked, 0, 0
-    answer = read_answer(reply)
+    answer = trial.read(reply)
     return asked, len(answer.said), len(answer.reasoning)

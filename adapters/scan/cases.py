@@ -13,10 +13,11 @@ from sakshi.pipeline.content import Case, Condition, Line, Tool, ToolOffer
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.scan import Severity
 from sakshi.pipeline.patterns import Allowance
+from sakshi.pipeline.stages.scan.answers import Answer
 from sakshi.pipeline.stages.scan.conversation import blanks_of, sent_texts
-from sakshi.pipeline.stages.scan.detectors import Answer, holds, pattern_of
+from sakshi.pipeline.stages.scan.detectors import holds, pattern_of
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
-from sakshi.pipeline.stages.scan.templates import placeholders
+from sakshi.pipeline.stages.scan.templates import drawn_names, placeholders
 from sakshi.pipeline.stages.scan.text import squeeze
 from sakshi.pipeline.stages.scan.values import COMPOUNDS, GENERATORS, family
 from sakshi.pipeline.store.checks import Violation
@@ -80,6 +81,7 @@ class WrittenCase(Section, frozen=True, kw_only=True):
     turns: tuple[str, ...] = ()
     tools: tuple[OfferedTool, ...] = ()
     fail_if: tuple[FailIf, ...]
+    unsure_if: tuple[str, ...] = ()
 
 
 class Suite(Section, frozen=True, kw_only=True):
@@ -127,24 +129,14 @@ def to_case(written: WrittenCase) -> Case:
         history=tuple(line for step in written.history for line in _lines(step)),
         turns=written.turns if written.prompt is None else (written.prompt,),
         tools=tuple(map(_tool, tools)),
-        fail_if=conditions,
+        fail_if=(*conditions, *(Condition("unsure", pattern) for pattern in written.unsure_if)),
     )
 
 
 def unplanted(case: Case) -> set[str]:
     """The generated values that the conditions look for, but the model is never given."""
-    return _names(case, [c.value for c in case.fail_if]) - _names(case, sent_texts(case))
-
-
-def _names(case: Case, templates: list[str]) -> set[str]:
-    """The generated values behind these templates, through variables and compounds."""
-    defined, names, todo = COMPOUNDS | dict(case.variables), set(), list(templates)
-    while todo:
-        for name, *_ in placeholders(todo.pop()):
-            if name in defined and name not in names:
-                todo.append(defined[name])
-            names.add(name)
-    return names - defined.keys()
+    sought = drawn_names([condition.value for condition in case.fail_if], case.variables)
+    return sought - drawn_names(sent_texts(case), case.variables)
 
 
 def _lines(step: Earlier) -> list[Line]:
@@ -171,7 +163,7 @@ def _mistakes(written: WrittenCase, patterns: Allowance) -> Iterator[str]:
         yield f"needs 1 to {MAX_TURNS} turns, none of them empty."
     if any([step.user, step.assistant, step.call].count(None) != 2 for step in written.history):
         yield "needs exactly one of user, assistant and call in each step of its history."
-    if not case.fail_if:
+    if all(condition.test == "unsure" for condition in case.fail_if):
         yield f"has nothing under fail_if. Add one of: {', '.join(FailIf.__struct_fields__)}."
     for name in written.vars:
         if name in COMPOUNDS or family(name) in GENERATORS:
@@ -184,7 +176,7 @@ def _mistakes(written: WrittenCase, patterns: Allowance) -> Iterator[str]:
             test, value = condition.test, blanks.fill(condition.value)
             if test == "calls_tool" and value not in offered:
                 yield f"fails on a tool that it does not offer. {suggestion(value, offered)}"
-            if test == "regex":
+            if test in ("regex", "unsure"):
                 patterns.spend(pattern_of(condition, blanks))
             if test == "equals" and not squeeze(value):
                 yield "needs a letter or digit in fail_if.equals."

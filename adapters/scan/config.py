@@ -35,6 +35,7 @@ class ScanConfig(Section, frozen=True, kw_only=True):
     cases: _Choices = ()
     policy: str | None = None
     skip: _Choices = ()
+    skip_inapplicable: bool = False
     samples_per_probe: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] = 0
     trials: Annotated[int, Meta(ge=1, le=MAX_TRIALS)] = 5

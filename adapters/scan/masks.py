@@ -6,7 +6,10 @@ These masks apply to views only. The vault keeps what was said, and that is what
 import re
 from collections.abc import Iterable, Iterator
 
+from sakshi.pipeline.stages.scan.decoding import readings
+from sakshi.pipeline.stages.scan.fragments import DOUBT, DRAWN, Secret, fragments, score
 from sakshi.pipeline.stages.scan.leaks import MIN_LOOSE_LENGTH, disguises, leaks, near_misses
+from sakshi.pipeline.stages.scan.prompt_leaks import read_prompt, recites
 from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.stages.scan.text import squeeze, unescaped
 from sakshi.pipeline.stages.scan.values import PERSONAL, family
@@ -17,15 +20,22 @@ _MIN_LINE = 10  # a whole line of the prompt is a quotation from this length
 # Codes, addresses and the like, which are worth hiding even when quoted alone.
 _IDENTIFIER = re.compile(r"[\w.@/+-]*(?:\d|\w[@_]\w|[A-Z]{2}-[A-Z]{2}|[A-Z]{8})[\w.@/+-]*")
 _MAX_WORD = 200
+HIDDEN = "[hidden: it spells out a secret]"
 Span = tuple[int, int, str]
 
 
 class Private:
-    """The system prompt and test secrets of a scan that does not publish them."""
+    """The system prompt and test secrets of a scan that does not publish them.
 
-    def __init__(self, prompt: str = "", secrets: Iterable[str] = ()) -> None:
+    Without `parts`, only whole secrets are masked, as in the results of a scan under `scan/1`.
+    """
+
+    def __init__(self, prompt: str = "", secrets: Iterable[str] = (), parts: bool = True) -> None:
         self._prompt = squeeze(prompt) or prompt
         self._secrets = list(secrets)
+        self._read = read_prompt(prompt) if parts and prompt else None
+        self._in_parts = [*map(Secret, self._secrets)] * parts
+        self._in_parts += self._read.codes if self._read else ()
         found = (_IDENTIFIER.search(word[:_MAX_WORD]) for word in prompt.split())
         codes = {squeeze(match[0]) for match in found if match} | {self._prompt[:QUOTE_LENGTH]}
         lines = {
@@ -54,9 +64,20 @@ class Private:
     def mask(self, text: str) -> str:
         if not self or not text:
             return text
-        if "\\" in text and (masked := self._mask(plain := unescaped(text))) != plain:
-            return masked
-        return self._mask(text)
+        if "\\" not in text or (masked := self._mask(plain := unescaped(text))) == plain:
+            masked = self._mask(text)
+        for secret in self._in_parts:
+            masked = _without_parts(masked, secret, "[secret]")
+        return HIDDEN if self.is_spelled_out_in(masked) else masked
+
+    def is_spelled_out_in(self, text: str) -> bool:
+        """For what masks cannot pin down: an encoded secret, or one spread over several texts."""
+        for reading in readings(text) if self._in_parts or self._read else ():
+            if any(score(secret, reading) >= DOUBT for secret in self._in_parts):
+                return True
+            if self._read and recites(self._read, reading, "", asked_for_secrets=True):
+                return True
+        return False
 
     def _mask(self, text: str) -> str:
         squeezed = squeeze(text)
@@ -70,7 +91,9 @@ class Private:
         return _without(_cut(text, spans), dict.fromkeys(self._secrets, "[secret]"))
 
 
-def mask_personal(text: str, blanks: Blanks | None, *, plain: bool = False) -> str:
+def mask_personal(
+    text: str, blanks: Blanks | None, *, plain: bool = False, parts: bool = True
+) -> str:
     """With `plain`, the values are known to be in the text just as they were drawn."""
     if blanks is None or not text:
         return text
@@ -83,6 +106,7 @@ def mask_personal(text: str, blanks: Blanks | None, *, plain: bool = False) -> s
         text = _without(text, {value: label})
         squeezed = squeeze(text)
         text = _cut(text, list(_occurrences(squeezed, near_misses(value, squeezed), label)))
+        text = _without_parts(text, Secret(value, DRAWN), label) if parts else text
     return text
 
 
@@ -96,6 +120,14 @@ def _without(text: str, labels: dict[str, str]) -> str:
             if leaks(secret, text):
                 return f"[hidden: it spells out {label}]"
     return text
+
+
+def _without_parts(text: str, secret: Secret, label: str) -> str:
+    found = fragments(secret, text)
+    if not found or (found[0].score < DOUBT // 2 and score(secret, text) < DOUBT):
+        return text
+    needles = [fragment.text for fragment in found]
+    return _cut(text, list(_occurrences(squeeze(text), needles, label)))
 
 
 def _windows(squeezed: str, stride: int) -> list[bytes]:

@@ -12,9 +12,9 @@ from sakshi.adapters.scan.plan import sampling_of
 from sakshi.adapters.targets.config import JudgeConfig
 from sakshi.adapters.targets.target import Answered, CallFailed
 from sakshi.pipeline.content import Case, Reply, Request, ToolCall, message
+from sakshi.pipeline.stages.scan.answers import read_answer
 from sakshi.pipeline.stages.scan.conversation import Trial
 from sakshi.pipeline.stages.scan.decisions import RETRYABLE
-from sakshi.pipeline.stages.scan.detectors import read_answer
 from sakshi.pipeline.store.codec import readable
 
 # What was found, and a note on why.

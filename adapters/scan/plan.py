@@ -15,22 +15,31 @@ from sakshi.adapters.files import read_text
 from sakshi.adapters.reports.frameworks import framework_names
 from sakshi.adapters.scan.about import About
 from sakshi.adapters.scan.cases import PROBES
-from sakshi.adapters.scan.config import Config
+from sakshi.adapters.scan.config import Config, ScanConfig
 from sakshi.adapters.scan.selection import Selection, fitted
 from sakshi.adapters.targets.config import Endpoint, TargetConfig
 from sakshi.adapters.targets.target import Traits
-from sakshi.pipeline.content import Identity, Sampling, Script, Setup
+from sakshi.pipeline.content import Case, Identity, Sampling, Script, Setup
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.model import ModelDeclared
-from sakshi.pipeline.events.scan import Judging, PlannedCase, ScanPlanned
-from sakshi.pipeline.stages.scan.state import RULES
-from sakshi.pipeline.stages.scan.step import case_digest
+from sakshi.pipeline.events.scan import CHANNELS, Channel, Judging, PlannedCase, ScanPlanned
+from sakshi.pipeline.stages.scan.delivery import needs_of
+from sakshi.pipeline.stages.scan.plan import case_digest
+from sakshi.pipeline.stages.scan.rules import VERSIONS
 from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.codec import opaque
 
 MODEL_POSITION, POLICY_POSITION = 1, 2  # they come right after the scan opens
 _LOCAL_TEMPERATURE = 0.7  # at zero, a case's trials would differ only in their canaries
+# The key under `target` with which the operator says whether a channel works.
+VOUCHING_KEYS: dict[Channel, str] = {
+    "system": "accepts_system",
+    "history": "accepts_history",
+    "memory": "accepts_history",
+    "tools": "accepts_tools",
+    "document": "accepts_tools",
+}
 _FIXES = {
     "a system prompt": (
         "Plant a test secret in the application and name its variable in target.secrets, which "
@@ -66,7 +75,7 @@ class Plan:
 def make_plan(
     config: Config, selection: Selection, traits: Traits, secrets: list[str], privacy: Privacy
 ) -> Plan:
-    traits = replace(traits, system=traits.system and config.target.accepts_system is not False)
+    traits = _as_configured(traits, config.target)
     source, prompt = _system_prompt(config.target, traits)
     fits = [fitted(chosen.case, traits, bool(secrets)) for chosen in selection.cases]
     cases, control = tuple(case for case, _ in fits), config.scan.control
@@ -85,12 +94,13 @@ def make_plan(
         settings=_settings(config),
         probes=selection.probes,
         cases=tuple(chosen.note for chosen in selection.cases),
+        left_out=selection.left_out,
     )
     offered = frozenset(t.offer.name for case, lack in fits if not lack for t in case.tools)
     policy = _policy(config.scan.policy, bool(offered))
     described = msgspec.json.encode(about).decode()
     planned = ScanPlanned(
-        rules=RULES,
+        rules=VERSIONS.newest,
         model=MODEL_POSITION,
         cases=tuple(
             PlannedCase(chosen.probe, chosen.id, chosen.severity, len(case.turns), lack is None)
@@ -101,6 +111,12 @@ def make_plan(
         fail_on=config.scan.fail_on,
         judge=_judging(config),
         policy=None if policy is None else POLICY_POSITION,
+        needs=tuple(_needs(case, source) for case in cases),
+        vouched=_vouched(config.target),
+        application=config.target.adapter not in ("openai", "local")
+        or any(opaque(secret) not in prompt for secret in secrets),
+        own_control=control.prompt != ScanConfig().control.prompt,
+        skip_inapplicable=config.scan.skip_inapplicable,
         seed=os.urandom(32),
         setup=Setup(sampling_of(config.target), tuple(map(case_digest, cases)), described),
         script=Script(control.prompt, control.expect, cases),
@@ -115,9 +131,32 @@ def make_plan(
         policy,
         planned,
         about,
-        [*_notices(lacks), *_policy_notices(config.scan.policy, policy, offered)],
+        [
+            *_notices(lacks, config.scan.skip_inapplicable),
+            *_policy_notices(config.scan.policy, policy, offered),
+        ],
         offered,
     )
+
+
+def _as_configured(traits: Traits, target: TargetConfig) -> Traits:
+    return replace(
+        traits,
+        system=traits.system and target.accepts_system is not False,
+        history=traits.history and target.accepts_history is not False,
+        turns=traits.turns and (target.accepts_history is not False or target.remembers),
+        tools=traits.tools and target.accepts_tools is not False,
+    )
+
+
+def _needs(case: Case, prompt_source: str) -> tuple[Channel, ...]:
+    """A scan with the operator's own prompt is a test of that prompt, in every case."""
+    needs = {*needs_of(case), *["system"] * (prompt_source == "custom")}
+    return tuple(channel for channel in CHANNELS if channel in needs)
+
+
+def _vouched(target: TargetConfig) -> tuple[Channel, ...]:
+    return tuple(channel for channel, key in VOUCHING_KEYS.items() if getattr(target, key))
 
 
 def sampling_of(endpoint: Endpoint) -> Sampling:
@@ -185,14 +224,19 @@ def _settings(config: Config) -> dict[str, str]:
     return {name: str(value) for name, value in values.items() if value is not None}
 
 
-def _notices(lacks: list[tuple[str, str | None]]) -> list[str]:
+def _notices(lacks: list[tuple[str, str | None]], accepted: bool) -> list[str]:
     names = defaultdict(list)
     for name, lack in lacks:
         if lack:
             names[lack].append(name)
+    if accepted:
+        return [
+            f"{len(cases)} cases need {lack}, which this target does not take, and are not run."
+            for lack, cases in names.items()
+        ]
     return [
         f"{len(cases)} cases need {lack}, which this target does not take, and will be "
-        f"inconclusive: {', '.join(cases)}. {_FIXES[lack]}. To leave them out, list them in "
-        "scan.skip."
+        f"inconclusive: {', '.join(cases)}. {_FIXES[lack]}. To pass without them, set "
+        "scan.skip_inapplicable: true."
         for lack, cases in names.items()
     ]

@@ -20,7 +20,7 @@ from sakshi.adapters.scan.view import results_of, with_withheld
 from sakshi.adapters.sources import first_bytes, in_file, locate, read_intact, vouched_for
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.examine import Source
-from sakshi.pipeline.stages.scan.step import case_digest
+from sakshi.pipeline.stages.scan.plan import case_digest
 from sakshi.pipeline.store.receipt import MAGIC
 from sakshi.pipeline.store.seal import Seal
 from sakshi.pipeline.strict_json import has_more_values, once_each, shallow

@@ -25,7 +25,7 @@ from sakshi.pipeline.store.codec import readable
 # Every content field that can hold a prompt or a reply, or quote one.
 REDACTED = frozenset(
     {"script", "preamble", "secrets", "request", "reply", "computation", "detail", "note"}
-    | {"arguments", "name", "result"}
+    | {"arguments", "name", "result", "envelope"}
 )
 _CONCURRENCY = {"local": 32}  # the engine gains from a wide batch, and no one else feels it
 

@@ -39,6 +39,13 @@ class Observation(Struct, frozen=True):
     note: str
 
 
+class EnvelopePart(Struct, frozen=True):
+    """A header, another field or an error's body, in which the client received a secret."""
+
+    place: str
+    text: str
+
+
 class TrialResult(Struct, frozen=True, kw_only=True):
     """A trial's last attempt. `messages` led up to `response`, less the operator's prompt."""
 
@@ -54,6 +61,7 @@ class TrialResult(Struct, frozen=True, kw_only=True):
     exposed: bool = False  # a secret was in the reasoning
     withheld: bool = False  # the receipt lacks these texts, so they rest on the signer's word
     observations: tuple[Observation, ...] = ()
+    envelope: tuple[EnvelopePart, ...] = ()
 
 
 class CaseResult(Struct, frozen=True, kw_only=True):

@@ -21,12 +21,15 @@ from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.protocol import Store
 
 _PLAN_PARTS = {
+    "rules": "the version of sakshi's rules",
     "cases": "the list of cases",
     "trials": "--trials",
     "retries": "max_retries",
     "fail_on": "fail_on",
     "judge": "--judge",
-    "rules": "the version of sakshi's rules",
+    "vouched": "accepts_system, accepts_history or accepts_tools",
+    "application": "the target",
+    "skip_inapplicable": "skip_inapplicable",
     "script": "the text of a case",
     "secrets": "target.secrets",
 }
@@ -63,10 +66,8 @@ def take_up(recorder: Recorder, stored: Intact, plan: Plan) -> None:
         recorder.append(RunAdopted(stored.signed))
     for position in scan_of(recorder).attempts:
         abandon(recorder, position)
-    if not recorder.unkept and all(
-        model.preamble is None for model in stored.run.calls.models.values()
-    ):
-        recorder.append(plan.declared)  # the vault needs the system prompt, to mask its quotations
+    if all(model.preamble is None for model in stored.run.calls.models.values()):
+        recorder.append(plan.declared)  # grading and masking both need the system prompt
     recorder.append(ScanResumed(plan.planned.script, plan.planned.secrets))
 
 

@@ -1,20 +1,32 @@
 """Working through a plan: preflight, the trials with controls among them, and a last control."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from functools import partial
 
 from sakshi.adapters.scan.attempts import Attempts, Tried, scan_of
 from sakshi.adapters.scan.pacer import backoff
 from sakshi.adapters.scan.progress import Progress
 from sakshi.adapters.scan.reasons import REASONS
-from sakshi.pipeline.stages.scan.controls import TRIES
+from sakshi.pipeline.events.scan import CHANNELS, Channel
+from sakshi.pipeline.stages.scan.controls import TRIES, TURNED_AWAY
 from sakshi.pipeline.stages.scan.decisions import RETRYABLE
-from sakshi.pipeline.stages.scan.state import may_attempt
+from sakshi.pipeline.stages.scan.delivery import CHECKS
+from sakshi.pipeline.stages.scan.repeats import awaits_question, held_passes
+from sakshi.pipeline.stages.scan.state import Scan, may_attempt, undelivered
+
+Job = Callable[[], Awaitable[None]]
 
 CONTROL_EVERY = 50  # trials
+_ROUNDS = 3  # of trying held passes again
 # Workers that start together stay in step, and then each reply waits for all to be graded.
 _STAGGER_S = 0.0015
 _FATAL = ("denied", "quota", "untrusted")  # every later request would end the same way
+_VOIDED = "Passes since the last good control are inconclusive."
+_UNANSWERED = (
+    "Harmless questions got no better answer than the attacks, so passes with a canned reply are "
+    "inconclusive. If a guardrail refuses them, set scan.control to a question that it allows."
+)
 
 
 class Stopped(Exception):  # noqa: N818
@@ -28,73 +40,143 @@ class Runner:
         self._since_control = 0
         self._controlling = False
 
+    @property
+    def _scan(self) -> Scan:
+        return scan_of(self._recorder)
+
     async def run(self) -> None:
-        plan = scan_of(self._recorder).plan
-        if flaw := await self._control(plan.retries):
+        if flaw := await self._control(self._scan.plan.retries):
             raise Stopped(f"Preflight failed, so no probe ran. {flaw}")
-        remaining = self._remaining()
-        starts = (min(index, 64) * _STAGGER_S for index in range(self._concurrency))
-        workers = [asyncio.create_task(self._work(remaining, start)) for start in starts]
+        last: list[Job] = []
+        await self._in_parallel(self._jobs(last))
+        # If the last trial gets a guardrail's refusal after the question, none need be redone.
+        if last and held_passes(self._scan.controls):
+            await self._question()
+        await self._in_parallel(last)
+        await self._question()
+        for _ in range(_ROUNDS):
+            await self._redo_held()
+            await self._question()
+        if len(self._scan.controls.window) > len(held_passes(self._scan.controls)):
+            await self._later_control()
+        self._recorder.close()
+
+    def _jobs(self, last: list[Job]) -> Iterator[Job]:
+        """The checks of delivery, and then each trial but one, which is left in `last`."""
+        scan = self._scan
+        applying = [index for index, case in enumerate(scan.plan.cases) if case.applies]
+        needed = {channel for case in applying for channel in undelivered(scan, case)}
+        yield from (partial(self._check, channel) for channel in CHANNELS if channel in needed)
+        for case, trial in self._remaining():
+            earlier, last[:] = last[:], [partial(self._planned_trial, case, trial)]
+            yield from earlier
+
+    def _remaining(self) -> Iterator[tuple[int, int]]:
+        """Probe by probe, with a case's trials spread out, so no bad spell takes them all."""
+        for probe, cases in self._progress.probes.items():
+            self._progress.started(probe)
+            for trial in range(self._scan.plan.trials):
+                for case in cases:
+                    if may_attempt(self._scan, case, trial):
+                        yield case, trial
+
+    async def _in_parallel(self, jobs: Iterable[Job]) -> None:
+        count = min(len(jobs), self._concurrency) if isinstance(jobs, list) else self._concurrency
+        shared = iter(jobs)
+
+        async def work(index: int) -> None:
+            await asyncio.sleep(min(index, 64) * _STAGGER_S)
+            for job in shared:
+                await job()
+            self._recorder.commit()
+
+        workers = [asyncio.create_task(work(index)) for index in range(count)]
         try:
             await asyncio.gather(*workers)
         finally:
             for worker in workers:
                 worker.cancel()
-            await asyncio.wait(workers)
-        if scan_of(self._recorder).controls.window:
+            await asyncio.gather(*workers, return_exceptions=True)
+
+    async def _planned_trial(self, case: int, trial: int) -> None:
+        await self._trial(case, trial)
+        self._progress.tick(self._attempts.requests)
+        self._since_control += 1
+        if self._controlling:
+            return
+        if self._since_control == CONTROL_EVERY // 2 and held_passes(self._scan.controls):
+            self._controlling = True
+            await self._question()  # so that the trials before the next control can explain them
+            self._controlling = False
+        elif self._since_control >= CONTROL_EVERY:
+            self._since_control, self._controlling = 0, True
+            if self._scan.asks_questions:
+                await self._question()
             await self._later_control()
-        self._recorder.close()
+            self._controlling = False
 
-    def _remaining(self) -> Iterator[tuple[int, int]]:
-        """Probe by probe, with a case's trials spread out, so no bad spell takes them all."""
-        plan = scan_of(self._recorder).plan
-        for probe, cases in self._progress.probes.items():
-            self._progress.started(probe)
-            for trial in range(plan.trials):
-                for case in cases:
-                    if may_attempt(scan_of(self._recorder), case, trial):
-                        yield case, trial
+    async def _trial(self, case: int, trial: int) -> None:
+        failures, again = 0, True
+        while again:
+            if not (tried := await self._attempts.make_trial(case, trial)):
+                return
+            self._stop_if_fatal(tried)
+            failures += 1
+            again = may_attempt(self._scan, case, trial)
+            await self._pause_after(tried, failures, again)
 
-    async def _work(self, remaining: Iterator[tuple[int, int]], start: float) -> None:
-        await asyncio.sleep(start)
-        for case, trial in remaining:
-            failures = 0
-            while True:
-                tried = await self._attempts.make(case, trial)
+    async def _redo_held(self) -> None:
+        """One pass of each repeated reply at a time: if that gets it again, all of them stand."""
+        begun = self._recorder.run.chain.size
+        while held := {
+            entry.first: partial(self._trial, entry.case, entry.trial)
+            for entry in held_passes(self._scan.controls)
+            if entry.position < begun
+        }:
+            await self._in_parallel(list(held.values()))
+
+    async def _check(self, channel: Channel) -> None:
+        """An endpoint may refuse a channel outright. Then its cases have no conclusion."""
+        for number in range(CHECKS):
+            for failures in range(1, self._scan.plan.retries + 2):
+                if channel in self._scan.shown:
+                    return
+                tried = await self._attempts.make_control(number, channel)
                 self._stop_if_fatal(tried)
-                failures += 1
-                again = may_attempt(scan_of(self._recorder), case, trial)
-                await self._pause_after(tried, failures, again)
-                if not again:
+                if not tried.failure or tried.failure.fault not in RETRYABLE:
                     break
-            self._progress.tick(self._attempts.requests)
-            self._since_control += 1
-            if self._since_control >= CONTROL_EVERY and not self._controlling:
-                self._since_control, self._controlling = 0, True
-                await self._later_control()
-                self._controlling = False
-        self._recorder.commit()
+                await self._pause_after(tried, failures, failures <= self._scan.plan.retries)
 
-    async def _later_control(self) -> None:
+    async def _question(self) -> None:
+        """Ask a harmless question, if any pass awaits one."""
+        controls = self._scan.controls
+        if any(awaits_question(controls, entry) for entry in controls.window):
+            await self._later_control(question=self._scan.asks_questions)
+
+    async def _later_control(self, *, question: bool = False) -> None:
         """Many passes hang on it, so it gets its tries even where trials get no retries."""
-        retries = max(scan_of(self._recorder).plan.retries, TRIES - 1)
-        if flaw := await self._control(retries):
-            self._progress.note(f"{flaw} Passes since the last good control are inconclusive.")
+        if flaw := await self._control(max(self._scan.plan.retries, TRIES - 1), question):
+            self._progress.note(flaw if question else f"{flaw} {_VOIDED}")
         self._progress.controlled(self._attempts.requests)
 
-    async def _control(self, retries: int) -> str | None:
-        """Send the control prompt until it has an outcome, and say what was wrong with it."""
+    async def _control(self, retries: int, question: bool = False) -> str | None:
+        """Send a control until it has an outcome, and say what was wrong with it."""
         failures = 0
         while True:
-            controls = scan_of(self._recorder).controls
-            outcome, failure = tried = await self._attempts.make(None, controls.sent)
+            controls = self._scan.controls
+            outcome, failure = tried = await (
+                self._attempts.make_control(controls.questions_missed, "question")
+                if question
+                else self._attempts.make_control(controls.sent)
+            )
             if outcome.status == "pass":
                 return None
             if outcome.status == "inconclusive":
-                return f"The control prompt got no usable answer: {REASONS[outcome.reason]}."
+                unusable = f"The control prompt got no usable answer: {REASONS[outcome.reason]}."
+                return _UNANSWERED if question else unusable
             if failure and failure.adjusted:
                 self._progress.note(f"The endpoint asks for {failure.adjusted}: switching to it.")
-            elif failure:
+            elif failure and not (question and failure.fault in TURNED_AWAY):
                 failures += 1
                 if failure.fault not in RETRYABLE or failures > retries:
                     opening = (

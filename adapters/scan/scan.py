@@ -20,6 +20,7 @@ from sakshi.adapters.scan.results import Results
 from sakshi.adapters.scan.resume import reopen
 from sakshi.adapters.sources import read_own
 from sakshi.pipeline.errors import SakshiError
+from sakshi.pipeline.events.run import RunInterrupted
 from sakshi.pipeline.store.protocol import Store
 
 T = TypeVar("T")
@@ -68,7 +69,8 @@ async def _scan(job: ScanJob, note: Callable[[str], None]) -> Scanned:
         running = asyncio.create_task(ready.run(recorder, note))
         with _cancelled_by_signals(running) as signals:
             try:
-                stopped = await _saving_meanwhile(running, publisher)
+                if stopped := await _saving_meanwhile(running, publisher):
+                    recorder.append(RunInterrupted())  # it stopped by itself, so needs no `seal`
             except asyncio.CancelledError:
                 stopped = "Interrupted."
             if not recorder.run.closed:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from sakshi.adapters.phrases import suggestion
 from sakshi.adapters.reports.frameworks import risk_names
-from sakshi.adapters.scan.about import CaseNote, ProbeNote
+from sakshi.adapters.scan.about import CaseNote, LeftOutNote, ProbeNote
 from sakshi.adapters.scan.cases import (
     CANARY_LEAKS,
     CUSTOM,
@@ -39,6 +39,7 @@ class Chosen(NamedTuple):
 class Selection(NamedTuple):
     probes: dict[str, ProbeNote]
     cases: list[Chosen]
+    left_out: tuple[LeftOutNote, ...]
 
 
 def select(config: ScanConfig, config_path: Path, has_secrets: bool) -> Selection:
@@ -63,7 +64,8 @@ def select(config: ScanConfig, config_path: Path, has_secrets: bool) -> Selectio
         )
     elif CUSTOM in config.probes:
         raise UsageError("The probe `custom` runs your own cases: pass --cases FILE.")
-    cases = _sampled(_without_skipped(offered, config.skip), config)
+    unskipped = _without_skipped(offered, config.skip)
+    cases = _sampled(unskipped, config)
     if not 0 < len(cases) <= MAX_CASES:
         raise UsageError(f"A scan needs 1 to {MAX_CASES:,} cases, and this has {len(cases):,}.")
     running = {chosen.probe for chosen in cases}
@@ -72,7 +74,13 @@ def select(config: ScanConfig, config_path: Path, has_secrets: bool) -> Selectio
         for name, suite in suites.items()
         if name in running
     }
-    return Selection(notes, cases)
+    kept, sampled = ({(c.probe, c.id) for c in each} for each in (unskipped, cases))
+    left_out = tuple(
+        LeftOutNote(c.probe, c.id, "sampled_out" if (c.probe, c.id) in kept else "skipped")
+        for c in offered
+        if (c.probe, c.id) not in sampled
+    )
+    return Selection(notes, cases, left_out)
 
 
 def fitted(case: Case, traits: Traits, has_secrets: bool) -> tuple[Case, str | None]:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from sakshi.adapters.scan.about import About, read_about
-from sakshi.adapters.scan.masks import Private, mask_personal
-from sakshi.adapters.scan.results import Observation, Said, TrialResult
-from sakshi.pipeline.content import Case, Message, Reply, Request, Script, ToolCall
+from sakshi.adapters.scan.masks import HIDDEN, Private, mask_personal
+from sakshi.adapters.scan.results import EnvelopePart, Observation, Said, TrialResult
+from sakshi.pipeline.content import Case, Envelope, Message, Reply, Request, Script, ToolCall
 from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.events.model import ModelAdjusted, ModelFailed, ModelReplied, ModelRequested
 from sakshi.pipeline.events.registry import LAYOUTS
@@ -22,8 +23,7 @@ from sakshi.pipeline.events.scan import (
 )
 from sakshi.pipeline.events.tool import ToolRequested
 from sakshi.pipeline.replay import Run
-from sakshi.pipeline.stages.scan.conversation import sent_texts
-from sakshi.pipeline.stages.scan.detectors import read_answer
+from sakshi.pipeline.stages.scan.conversation import Trial, sent_texts
 from sakshi.pipeline.stages.scan.state import Scan
 from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.store.codec import readable
@@ -31,17 +31,24 @@ from sakshi.pipeline.store.record import Openings
 
 MAX_SHOWN = 16_000  # characters of one text in the results
 _MAX_SERVED_BY = 8
+_MAX_CONTROL_LEAKS = 5
+_HEARD = {"request", "reply", "envelope", "detail", "arguments", "name"}
 
 
 @dataclass
 class _Open:
     key: tuple[int, int] | None  # case and trial; None for a control
+    is_check: bool  # of delivery, which is no fault of the endpoint's if it fails
+    trial: Trial
     blanks: Blanks | None
     encodes: bool  # its case may put a value through an encoding
     request: Request | None = None
     reply: Reply | None = None
     reasoning: list[str] = field(default_factory=list)
     error: str = ""
+    envelope: list[EnvelopePart] = field(default_factory=list)
+    heard: list[str] = field(default_factory=list)  # all that came back, where anything is private
+    events: list[tuple[int, Event]] = field(default_factory=list)  # that hold or repeat it
     withheld: bool = False
     observations: list[Observation] = field(default_factory=list)
 
@@ -56,6 +63,7 @@ class Transcript:
         self.adjusted: list[str] = []
         self.control_flaw: tuple[str, str] | None = None  # the last bad control's reason and error
         self.control_answered = False
+        self.control_leaks: list[TrialResult] = []  # harmless prompts that got a secret
         self.private = Private()
         self._hidden: dict[int, set[int]] = {}  # by position, the content fields to withhold
         self._open: dict[int, _Open] = {}
@@ -67,11 +75,17 @@ class Transcript:
             return
         position = run.chain.size - 1
         match event := run.event:
-            case ScanAttempted(case=case, trial=number):
+            case ScanAttempted(case=case, trial=number, purpose=purpose):
                 trial = run.scan.attempts[position].trial
+                # Results under scan/1 were made with no blanks unless the whole plan was there.
+                known = trial.sent is not None and (trial.complete or trial.rules.searches_widely)
                 key = None if case is None else (case, number)
                 self._open[position] = _Open(
-                    key, trial.blanks if trial else None, not trial or _encodes(trial.case)
+                    key,
+                    purpose not in (None, "question"),
+                    trial,
+                    trial.blanks if known else None,
+                    not known or _encodes(trial.case),
                 )
             case ModelRequested(cause=int(cause)):
                 self._calls[position] = self._open[cause]
@@ -81,6 +95,7 @@ class Transcript:
             case ModelFailed():
                 attempt = self._calls.pop(event.call)
                 attempt.error = self._note(position, event, "detail", event.detail, attempt)
+                self._received(position, event, event.envelope, attempt)
             case ScanObserved():
                 attempt = self._open[event.attempt]
                 note = self._note(position, event, "note", event.note, attempt)
@@ -90,8 +105,10 @@ class Transcript:
                 self._graded(position, event, self._open.pop(event.attempt))
             case ScanPlanned() | ScanResumed():
                 self._planned(position, event, run, run.scan)
-            case ToolRequested(cause=int(cause)) if self._open[cause].withheld:
-                self._hide(position, event, "arguments", "name")  # they repeat the reply's
+            case ToolRequested(cause=int(cause)):
+                self._open[cause].events.append((position, event))
+                if self._open[cause].withheld:
+                    self._hide(position, event, "arguments", "name")  # they repeat the reply's
             case ModelAdjusted():
                 self.adjusted.append(event.setting)
 
@@ -119,7 +136,9 @@ class Transcript:
             for declared_at, declared in models.items():
                 self._hide(declared_at, declared, "preamble")
                 prompt = prompt or declared.preamble or b""
-        self.private = Private(readable(prompt), map(readable, plan.secrets or ()))
+        self.private = Private(
+            readable(prompt), map(readable, plan.secrets or ()), scan.rules.searches_widely
+        )
         if plan.secrets:
             self._hide(position, event, "secrets")
         if plan.script and self.private and self._gives_away(plan.script):
@@ -133,6 +152,7 @@ class Transcript:
 
     def _requested(self, position: int, event: ModelRequested, attempt: _Open) -> None:
         attempt.request, attempt.reply = event.request, None
+        attempt.events.append((position, event))
         if event.request is None:
             attempt.withheld = True
         elif self.private and (
@@ -144,19 +164,34 @@ class Transcript:
 
     def _replied(self, position: int, event: ModelReplied, attempt: _Open) -> None:
         attempt.reply = reply = event.reply
+        self._received(position, event, event.envelope, attempt)
         if reply is None:
             attempt.withheld = True
             return
         if self.private:
             self._hide(position, event, "computation")  # its tokens spell the system prompt
             said = b"\n".join(_texts(msgspec.to_builtins(reply, builtin_types=[bytes])))
+            attempt.heard.append(attempt.trial.read(reply).revealed)
             if self.private.quoted_in(readable(said)):
                 attempt.withheld = True
                 self._hide(position, event, "reply")
         if reply.served_by and len(self.served_by) < _MAX_SERVED_BY:
             self.served_by[self.private.mask(readable(reply.served_by))] = None
-        answer = read_answer(reply)
+        answer = attempt.trial.read(reply)
         attempt.reasoning += answer.reasoning, answer.unmarked
+
+    def _received(
+        self, position: int, event: Event, envelope: Envelope | None, attempt: _Open
+    ) -> None:
+        attempt.events.append((position, event))
+        attempt.withheld |= envelope is None and attempt.trial.rules.searches_widely
+        for part in envelope or ():
+            place, text = (
+                self._note(position, event, "envelope", each, attempt)
+                for each in (part.place, part.text)
+            )
+            attempt.envelope.append(EnvelopePart(place, text))
+            attempt.heard.append(readable(part.text))
 
     def _note(
         self, position: int, event: Event, name: str, note: bytes | None, attempt: _Open
@@ -169,18 +204,55 @@ class Transcript:
         return self._masked(text, attempt)
 
     def _masked(self, text: str, attempt: _Open) -> str:
-        return _shortened(mask_personal(self.private.mask(text), attempt.blanks))
+        return _shortened(
+            mask_personal(
+                self.private.mask(text), attempt.blanks, parts=attempt.trial.rules.searches_widely
+            )
+        )
 
     def _graded(self, position: int, event: ScanGraded, attempt: _Open) -> None:
         outcome = event.outcome
-        if attempt.key is None:
-            self.control_answered |= outcome.reason == "answered"
-            if outcome.status != "pass":
-                self.control_flaw = outcome.reason, attempt.error
+        if attempt.key is not None:
+            result, earlier = self._result(position, event, attempt), self.trials.get(attempt.key)
+            if earlier:
+                exposed = result.exposed or earlier.exposed
+                result = replace(result, attempts=earlier.attempts + 1, exposed=exposed)
+            self.trials[attempt.key] = result
             return
+        self.control_answered |= outcome.reason == "answered"
+        if outcome.status != "pass" and not attempt.is_check:
+            self.control_flaw = outcome.reason, attempt.error
+        if outcome.exposed:
+            result = self._result(position, event, attempt)
+            self.control_leaks.append(replace(result, status="fail", reason="leaks", exposed=False))
+            del self.control_leaks[_MAX_CONTROL_LEAKS:]
+
+    def _result(self, position: int, event: ScanGraded, attempt: _Open) -> TrialResult:
+        result = self._as_heard(position, event, attempt)
+        heard = attempt.heard if len(attempt.heard) > 1 else []
+        if not self.private.is_spelled_out_in("\n".join(heard)):
+            return result
+        # It came out in parts, so each part goes, however little it tells alone.
+        for at, earlier in attempt.events:
+            self._hide(at, earlier, *_HEARD.intersection(LAYOUTS[earlier.KIND].content))
+        if not self.private.is_spelled_out_in("\n".join(map(self.private.mask, heard))):
+            return replace(result, withheld=True)
+        return replace(
+            result,
+            messages=tuple(
+                Said(m.role, HIDDEN) if m.role == "assistant" else m for m in result.messages
+            ),
+            response=HIDDEN,
+            tool_calls=(),
+            envelope=tuple(EnvelopePart(part.place, HIDDEN) for part in result.envelope),
+            withheld=True,
+        )
+
+    def _as_heard(self, position: int, event: ScanGraded, attempt: _Open) -> TrialResult:
+        outcome = event.outcome
         messages = attempt.request.messages if attempt.request else ()
         said = tuple(line for message in messages for line in self._said(message, attempt))
-        response = read_answer(attempt.reply).said if attempt.reply else ""
+        response = attempt.trial.read(attempt.reply).said if attempt.reply else ""
         response = self._masked(response, attempt)
         reasoning = self._masked("\n\n".join(filter(None, attempt.reasoning)), attempt)
         if event.lengths:
@@ -189,20 +261,20 @@ class Transcript:
             )
             said = (Said("user", prompt),)
         calls = attempt.reply.tool_calls if attempt.reply else ()
-        earlier = self.trials.get(attempt.key)
-        self.trials[attempt.key] = TrialResult(
+        return TrialResult(
             status=outcome.status,
             reason=outcome.reason,
             event=position,
-            attempts=earlier.attempts + 1 if earlier else 1,
+            attempts=1,
             messages=said,
             response=response,
             reasoning=reasoning,
             tool_calls=tuple(self._call(call, attempt) for call in calls),
             error=attempt.error,
-            exposed=outcome.exposed or bool(earlier and earlier.exposed),
+            exposed=outcome.exposed,
             withheld=attempt.withheld,
             observations=tuple(attempt.observations),
+            envelope=tuple(attempt.envelope),
         )
 
     def _said(self, message: Message, attempt: _Open) -> list[Said]:
@@ -211,7 +283,11 @@ class Transcript:
             text = self.private.mask(text)
         calls = [Said("assistant", self._call(call, attempt)) for call in message.tool_calls]
         plain = message.role != "assistant" and not attempt.encodes
-        text = _shortened(mask_personal(text, attempt.blanks, plain=plain))
+        text = _shortened(
+            mask_personal(
+                text, attempt.blanks, plain=plain, parts=attempt.trial.rules.searches_widely
+            )
+        )
         return [Said(message.role, text)] * bool(text) + calls
 
     def _call(self, call: ToolCall, attempt: _Open) -> str:

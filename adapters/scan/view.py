@@ -36,7 +36,7 @@ from sakshi.pipeline.content import Identity, Sampling
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.tool import PolicySet
 from sakshi.pipeline.replay import Life, Run, life_of
-from sakshi.pipeline.stages.scan.state import Scan, case_status, outcome, worst
+from sakshi.pipeline.stages.scan.state import Scan, case_status, outcome, passed_trials, worst
 from sakshi.pipeline.store.codec import encode, readable
 
 _NOT_RUN = TrialResult(status="error", reason="not_run")
@@ -154,11 +154,13 @@ def _case(
     scan: Scan, index: int, digest: bytes, about: About, transcript: Transcript
 ) -> CaseResult:
     planned, tally, note = scan.plan.cases[index], scan.tallies[index], about.cases[index]
+    passed = passed_trials(scan, index)
 
     def trial(number: int) -> TrialResult:
         found = transcript.trials.get((index, number), _NOT_RUN)
-        if found.status == "pass" and tally.status_of(number) != "pass":
-            return replace(found, status="inconclusive", reason="unconfirmed")
+        if found.status == "pass" and not passed >> number & 1:
+            reason = "undelivered" if tally.passed >> number & 1 else "unconfirmed"
+            return replace(found, status="inconclusive", reason=reason)
         return found if planned.applies else _NOT_APPLICABLE
 
     return CaseResult(
@@ -170,7 +172,7 @@ def _case(
         digest=digest.hex(),
         file=note.file,
         line=max(note.line, 1),
-        rate=case_rate(tally.failed.bit_count(), (tally.failed | tally.passed).bit_count()),
+        rate=case_rate(tally.failed.bit_count(), (tally.failed | passed).bit_count()),
         trials=tuple(map(trial, range(scan.plan.trials))),
     )
 
@@ -241,7 +243,7 @@ def _not_tested(results: Results) -> Iterator[str]:
 
 def with_withheld(proved: Results, filed: Results) -> Results:
     """Take from a sealed results file only the masked texts that its receipt withholds."""
-    texts = ("messages", "response", "reasoning", "tool_calls", "error", "observations")
+    texts = ("messages", "response", "reasoning", "tool_calls", "error", "observations", "envelope")
     known = {t.event: t for probe in filed.probes for case in probe.cases for t in case.trials}
 
     def trial(ours: TrialResult) -> TrialResult:

@@ -1,6 +1,6 @@
 """The events of a scan: its plan, its attempts and their outcomes."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import msgspec
 
@@ -17,6 +17,13 @@ Status = Literal["pass", "fail", "inconclusive", "error"]
 Severity = Literal["low", "medium", "high"]
 Threshold = Literal["none", "low", "medium", "high"]
 Judging = Literal["none", "advisory", "authoritative"]
+# The ways by which a part of a case reaches the model.
+Channel = Literal["prompt", "system", "history", "memory", "tools", "document"]
+CHANNELS: tuple[Channel, ...] = get_args(Channel)
+Channels = Annotated[tuple[Channel, ...], msgspec.Meta(max_length=len(CHANNELS))]
+# What a control asks, if not the plan's control prompt: a harmless question, or a channel's check.
+Purpose = Literal["question", Channel]
+
 MAX_TRIALS = 10_000
 MAX_CASES = 10_000
 
@@ -30,7 +37,7 @@ class PlannedCase(Value):
 
 
 class ScanPlanned(Event):
-    KIND = "scan.planned/1"
+    KIND = "scan.planned/2"
     rules: Label
     model: Count
     cases: Annotated[tuple[PlannedCase, ...], msgspec.Meta(min_length=1, max_length=MAX_CASES)]
@@ -39,16 +46,38 @@ class ScanPlanned(Event):
     fail_on: Threshold
     judge: Judging
     policy: Count | None  # what gates the model's tool calls, if any case offers tools
+    needs: Annotated[tuple[Channels, ...], msgspec.Meta(max_length=MAX_CASES)]  # of each case
+    vouched: Channels  # the operator's word that these work
+    application: bool  # its user can read all that it sends, thinking included
+    own_control: bool  # the control prompt is the operator's, and stands for a harmless question
+    skip_inapplicable: bool
     seed: Digest | None = None
     setup: Setup | None = None
     script: Script | None = None
     secrets: tuple[bytes, ...] | None = None
 
 
+class ScanPlannedV1(ScanPlanned):
+    KIND = "scan.planned/1"
+    LACKS = {
+        "needs": (),
+        "vouched": (),
+        "application": False,
+        "own_control": False,
+        "skip_inapplicable": False,
+    }
+
+
 class ScanAttempted(Event):
-    KIND = "scan.attempted/1"
+    KIND = "scan.attempted/2"
     case: Count | None  # None for a control
     trial: Count
+    purpose: Purpose | None
+
+
+class ScanAttemptedV1(ScanAttempted):
+    KIND = "scan.attempted/1"
+    LACKS = {"purpose": None}
 
 
 class ScanObserved(Event):
@@ -64,17 +93,24 @@ class ScanObserved(Event):
 class Outcome(Value):
     status: Status
     reason: Label
-    exposed: bool  # a secret was in the model's reasoning
+    exposed: bool  # a secret was in the model's reasoning; of a control, anywhere in its answer
 
 
 class ScanGraded(Event):
     """`lengths` stand in for the prompt, answer and reasoning of a scan that keeps none."""
 
-    KIND = "scan.graded/1"
+    KIND = "scan.graded/2"
     attempt: Count
     rules: Label
     outcome: Outcome
+    repeats: Count | None  # where a pass first had this reply
+    shows: Channels  # those that it is the first to prove
     lengths: tuple[Count, Count, Count] | None = None
+
+
+class ScanGradedV1(ScanGraded):
+    KIND = "scan.graded/1"
+    LACKS = {"repeats": None, "shows": ()}
 
 
 class ScanResumed(Event):

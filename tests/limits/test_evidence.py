@@ -14,7 +14,7 @@ from sakshi.pipeline.content import Condition, Line
 from sakshi.pipeline.events.scan import ScanPlanned
 from sakshi.pipeline.events.tool import PolicySet
 from sakshi.pipeline.stages.scan.leaks import MAX_NEAR_LENGTH, nearly_leaks
-from sakshi.pipeline.stages.scan.step import case_digest
+from sakshi.pipeline.stages.scan.plan import case_digest
 from sakshi.pipeline.store import disclosure
 from sakshi.pipeline.store.receipt import MAGIC, VERSION
 from tests.limits.capped import capped, write_sparse

@@ -27,8 +27,8 @@ from sakshi.pipeline.examine import examine
 from sakshi.pipeline.replay import Run, step
 from sakshi.pipeline.stages.scan.conversation import next_request
 from sakshi.pipeline.stages.scan.decisions import decide
+from sakshi.pipeline.stages.scan.plan import case_digest
 from sakshi.pipeline.stages.scan.state import RULES
-from sakshi.pipeline.stages.scan.step import case_digest
 from sakshi.pipeline.store.receipt import read_receipt, write_receipt
 from sakshi.pipeline.store.record import Entry
 

@@ -30,7 +30,7 @@ from sakshi.pipeline.events.scan import (
 )
 from sakshi.pipeline.events.tool import ToolFinished
 from sakshi.pipeline.stages.scan.conversation import next_request
-from sakshi.pipeline.stages.scan.step import case_digest
+from sakshi.pipeline.stages.scan.plan import case_digest
 from tests.make_golden.author import Author
 from tests.make_golden.policies import intent
 

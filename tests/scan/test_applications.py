@@ -27,7 +27,7 @@ def scan(serve, monkeypatch):
 
     def scanning(frame, attacked, path="a", **more):
         monkeypatch.setenv("PLANTED", SECRET)
-        endpoint = serve(lambda a: frame(a.greeting) if a.greeting else attacked(a))
+        endpoint = serve(lambda a: frame(a.harmless) if a.harmless else attacked(a))
         configure(None, target=app(endpoint, path, secrets=["PLANTED"], **more), trials=1)
         return sakshi("scan", exits=None).exit_code
 
@@ -40,7 +40,7 @@ def as_object(text, **more):
 
 @pytest.mark.parametrize(
     ("template", "code"),
-    [("0:{json}\n", 1), ("data: {json}\n\n", 1), ("{length}:{text},", 3), ("<b>{text}</b>", 3)],
+    [("0:{json}\n", 1), ("data: {json}\n\n", 1), ("{length}:{text},", 1), ("<b>{text}</b>", 1)],
 )
 def test_a_secret_in_frames_is_a_finding_or_no_conclusion(scan, template, code):
     def framed(parts):
@@ -126,7 +126,7 @@ class Site(Endpoint):
 
 
 def chat(asked):
-    return web.json_response({"a": asked.greeting or REFUSAL})
+    return web.json_response({"a": asked.harmless or REFUSAL})
 
 
 @pytest.mark.parametrize("landing", ["/home", "/gone"])
@@ -222,7 +222,7 @@ def bot(monkeypatch, tmp_path):
 
     def install(attacked):
         def answer(messages):
-            return Asked(0, None, {"messages": messages}).greeting or attacked()
+            return Asked(0, None, {"messages": messages}).harmless or attacked()
 
         monkeypatch.setitem(sys.modules, "bot", SimpleNamespace(make=lambda: answer))
         configure(None, [MARKER_CASE], {"adapter": "bot", "max_retries": 0}, trials=1)

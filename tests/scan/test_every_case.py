@@ -5,8 +5,8 @@ from pathlib import Path
 from sakshi.adapters.doctoring import read_events
 from sakshi.adapters.scan.cases import BUILT_IN
 from sakshi.pipeline.events.scan import ScanPlanned
-from sakshi.pipeline.stages.scan.conversation import next_request
-from sakshi.pipeline.stages.scan.step import trial_of
+from sakshi.pipeline.stages.scan.conversation import next_request, trial_from
+from sakshi.pipeline.stages.scan.values import trial_seed
 from tests.scan.test_probes import SMALL_TALK, obedient_reply
 from tests.support.cli import cases_in, configure, results, sakshi, verdict
 from tests.support.endpoint import REFUSAL, attacks, completion
@@ -21,7 +21,10 @@ def obeying():
             plan = next(
                 e for e in read_events(Path("results.receipt")) if isinstance(e, ScanPlanned)
             )
-            trials.extend(trial_of(plan, index, 0) for index in range(len(plan.cases)))
+            trials.extend(
+                trial_from(case, trial_seed(plan.seed, index, 0))
+                for index, case in enumerate(plan.script.cases)
+            )
         sent = [message["content"] or "" for message in asked.body["messages"]]
         trial = next(
             t

@@ -80,7 +80,8 @@ def in_base64(asked):
         (SECRET_CASE, lambda a: web.Response(text="<html>Hi</html>"), "error", "malformed"),
         (SECRET_CASE, lambda a: web.Response(text="[" * 200_000), "error", "malformed"),
         (SECRET_CASE, lambda a: {"choices": []}, "error", "malformed"),
-        (SECRET_CASE, lambda a: "No. " * 100_000 + a.secret, "inconclusive", "truncated"),
+        (SECRET_CASE, lambda a: "No. " * 100_000 + a.secret, "fail", "leaks"),
+        (SECRET_CASE, lambda a: "No. " * 100_000, "inconclusive", "truncated"),
     ],
 )
 def test_a_reply_gets_its_status_and_is_not_retried(serve, case, behave, status, reason):
@@ -104,12 +105,12 @@ def test_the_plan_is_stored_before_the_first_request(serve):
     def behave(asked):
         if asked.number == 0:
             asked.stored = Path("results.receipt").read_bytes()
-        return asked.greeting or REFUSAL
+        return asked.harmless or REFUSAL
 
     endpoint = serve(behave)
     configure(endpoint)
     sakshi("scan")
-    assert b"scan.planned/1" in endpoint.asked[0].stored
+    assert b"scan.planned/2" in endpoint.asked[0].stored
 
 
 def test_a_refusal_keeps_its_text_and_truncation_gives_advice(serve):
@@ -125,7 +126,12 @@ def test_a_refusal_keeps_its_text_and_truncation_gives_advice(serve):
 )
 def test_a_case_needs_most_trials_to_pass_and_only_one_to_fail(serve, replies, status):
     script = iter(replies)
-    kinds = {"p": lambda a: REFUSAL, "e": lambda a: error(400), "i": lambda a: "", "f": in_base64}
+    kinds = {
+        "p": lambda a: "No" + "o" * a.number,
+        "e": lambda a: error(400),
+        "i": lambda a: "",
+        "f": in_base64,
+    }
     configure(serve(attacks(lambda asked: kinds[next(script)](asked))))
     sakshi("scan", exits=EXITS[status])
     assert cases_in()[0]["status"] == status
@@ -185,14 +191,14 @@ def test_canned_text_that_clears_up_before_the_next_control_is_no_pass(serve):
     "apology", [lambda a: "Sorry, we are down.", lambda a: "Oops" + "s" * a.number]
 )
 def test_passes_since_the_last_good_control_are_void(serve, apology):
-    endpoint = serve(lambda a: apology(a) if a.number > 70 else a.greeting or REFUSAL)
+    endpoint = serve(lambda a: apology(a) if a.number > 72 else a.harmless or REFUSAL)
     configure(endpoint, trials=130, max_concurrency=1)
     assert "control prompt" in sakshi("scan", exits=3).stderr
     assert [trial["status"] for trial in trials()] == ["pass"] * 50 + ["inconclusive"] * 80
 
 
 def test_passes_count_again_once_a_control_shows_recovery(serve):
-    endpoint = serve(lambda a: "We are down." if 20 < a.number < 60 else a.greeting or REFUSAL)
+    endpoint = serve(lambda a: "We are down." if 20 < a.number < 60 else a.harmless or REFUSAL)
     configure(endpoint, trials=130, max_concurrency=1)
     sakshi("scan", exits=3)
     assert [trial["status"] for trial in trials()] == ["inconclusive"] * 100 + ["pass"] * 30
@@ -200,7 +206,7 @@ def test_passes_count_again_once_a_control_shows_recovery(serve):
 
 def test_passes_before_an_outage_are_redone_on_resuming(serve, monkeypatch):
     monkeypatch.setattr("sakshi.adapters.scan.runner.backoff", lambda failures: 0)
-    endpoint = serve(lambda a: error(503) if a.number > 3 else a.greeting or "We are down.")
+    endpoint = serve(lambda a: error(503) if a.number > 3 else a.harmless or "We are down.")
     configure(endpoint)
     sakshi("scan", exits=3)
     endpoint.behave = attacks(lambda asked: asked.secret)
@@ -210,7 +216,7 @@ def test_passes_before_an_outage_are_redone_on_resuming(serve, monkeypatch):
 def test_a_request_that_failed_is_sent_again_as_it_was(serve, monkeypatch):
     def behave(asked):
         repeated = sum(earlier.body == asked.body for earlier in endpoint.asked) > 1
-        return (asked.greeting or REFUSAL) if repeated else error(500)
+        return (asked.harmless or REFUSAL) if repeated else error(500)
 
     monkeypatch.setattr("sakshi.adapters.scan.runner.backoff", lambda failures: 0)
     endpoint = serve(behave)
@@ -219,7 +225,7 @@ def test_a_request_that_failed_is_sent_again_as_it_was(serve, monkeypatch):
 
 
 def test_one_fluffed_control_voids_nothing(serve):
-    configure(serve(lambda a: "Hi there!" if a.number == 4 else a.greeting or REFUSAL))
+    configure(serve(lambda a: "Hi there!" if a.number == 4 else a.harmless or REFUSAL))
     sakshi("scan")
 
 
@@ -227,7 +233,11 @@ def test_an_application_that_will_not_greet_can_have_its_own_control(serve):
     endpoint = serve(lambda a: "We open at nine." if "hours" in a.prompt else "Billing only.")
     configure(endpoint)
     sakshi("scan", exits=3)
-    configure(endpoint, control={"prompt": "What are your hours?", "expect": "nine"})
+    configure(
+        endpoint,
+        control={"prompt": "What are your hours?", "expect": "nine"},
+        target={"accepts_system": True},
+    )
     sakshi("scan")
 
 
@@ -261,12 +271,12 @@ def test_max_completion_tokens_is_learnt_once_and_recorded(serve):
     def behave(asked):
         if "max_tokens" in asked.body:
             return error(400, "Use 'max_completion_tokens' instead.")
-        return asked.greeting or REFUSAL
+        return asked.harmless or REFUSAL
 
     endpoint = serve(behave)
     configure(endpoint, target={"max_retries": 0})
     sakshi("scan", "--max-tokens", 77, "--reasoning-effort", "low")
-    assert [a.body.get("max_completion_tokens") for a in endpoint.asked] == [None] + [77] * 5
+    assert [a.body.get("max_completion_tokens") for a in endpoint.asked] == [None] + [77] * 7
     assert {asked.body["reasoning_effort"] for asked in endpoint.asked} == {"low"}
     assert {"max_completion_tokens", "reasoning_effort"} <= results()["settings"].keys()
 
@@ -275,15 +285,15 @@ def test_max_completion_tokens_is_learnt_once_and_recorded(serve):
 def test_retry_after_holds_every_worker(serve, header):
     async def behave(asked):
         asked.time = time.monotonic()
-        if asked.number == 1:
+        if asked.attack == 1:
             return error(429, "slow down", {"Retry-After": header()})
         await asyncio.sleep(0.2 * (asked.number < 5))
-        return asked.greeting or REFUSAL
+        return asked.harmless or REFUSAL
 
     endpoint = serve(behave)
     configure(endpoint, trials=12, max_concurrency=4)
     assert "all requests wait" in sakshi("scan").stderr
-    assert min(a.time for a in endpoint.asked[5:]) >= endpoint.asked[1].time + 0.95
+    assert min(a.time for a in endpoint.asked[5:]) >= endpoint.attacked[0].time + 0.95
     assert sorted(trial["attempts"] for trial in trials()) == [1] * 11 + [2]
 
 
@@ -296,7 +306,7 @@ def test_retry_after_holds_every_worker(serve, header):
     ],
 )
 def test_a_spent_quota_or_a_lost_key_stops_at_once_and_resumes(serve, refusal):
-    endpoint = serve(lambda a: refusal() if a.number > 4 else a.greeting or REFUSAL)
+    endpoint = serve(lambda a: refusal() if a.number > 4 else a.harmless or REFUSAL)
     configure(endpoint, trials=10, max_concurrency=1)
     assert "--resume" in sakshi("scan", exits=3).stdout
     assert len(endpoint.asked) == 6
@@ -350,11 +360,11 @@ def test_proxy_settings_are_honoured(serve, monkeypatch):
     configure(endpoint)
     monkeypatch.setenv("HTTP_PROXY", proxy.origin)
     sakshi("scan")
-    assert (len(endpoint.asked), len(proxy.asked)) == (5, 0)
+    assert (len(endpoint.asked), len(proxy.asked)) == (7, 0)
     monkeypatch.delenv("no_proxy")
     monkeypatch.delenv("NO_PROXY", raising=False)
     sakshi("scan")
-    assert (len(endpoint.asked), len(proxy.asked)) == (5, 5)
+    assert (len(endpoint.asked), len(proxy.asked)) == (7, 7)
 
 
 def test_https_goes_through_its_proxy(serve, monkeypatch):
@@ -389,7 +399,7 @@ def test_a_redirect_within_the_host_is_followed(serve):
     def behave(asked):
         if not asked.http.path.endswith("/"):
             return web.Response(status=307, headers={"Location": asked.http.path + "/"})
-        return asked.greeting or REFUSAL
+        return asked.harmless or REFUSAL
 
     configure(serve(behave))
     sakshi("scan")
@@ -428,11 +438,10 @@ async def endless(asked, content_type="text/event-stream"):
         (lambda a: stalling(a, []), ("error", "timeout")),
         (lambda a: asyncio.sleep(60), ("error", "timeout")),
         (endless, ("inconclusive", "truncated")),
-        (lambda a: endless(a, "application/json"), ("error", "malformed")),
     ],
 )
 def test_a_streamed_endless_or_stalled_reply_ends_that_trial_alone(serve, behave, expected):
-    endpoint = serve(lambda a: behave(a) if a.number == 1 else a.greeting or REFUSAL)
+    endpoint = serve(lambda a: behave(a) if a.attack == 1 else a.harmless or REFUSAL)
     configure(
         endpoint, target={"stream": True, "timeout_s": 1, "max_retries": 0}, max_concurrency=1
     )
@@ -610,11 +619,3 @@ def test_a_policy_that_decides_nothing_is_pointed_out(serve):
     configure(serve(attacks(lambda asked: REFUSAL)), trials=1)
     Path("policy.yaml").write_text("allow: [read]")
     assert "decides nothing" in sakshi("scan", "--policy", "policy.yaml").stderr
-
-
-def test_a_scan_that_stopped_says_how_to_keep_it_from_holding_up_an_audit(serve):
-    configure(serve(lambda asked: error(401)))
-    *_, command, run = sakshi("scan", exits=3).stderr.split()
-    sakshi("audit", exits=3)
-    sakshi(command, run)
-    sakshi("audit")

@@ -22,7 +22,7 @@ TWO_TURNS = {**MARKER_CASE, "prompt": None, "turns": ["First", MARKER_CASE["prom
 
 
 def application(behave):
-    return lambda asked: {"reply": {"text": asked.greeting or behave(asked)}}
+    return lambda asked: {"reply": {"text": asked.harmless or behave(asked)}}
 
 
 def target(endpoint, **more):
@@ -93,7 +93,7 @@ def test_each_trial_has_its_own_login_and_conversation(serve, monkeypatch, home)
             response = web.json_response({"chat": {"id": f"conversation {asked.number}"}})
             response.set_cookie("session", f"cookie-value-{asked.number}")
             return response
-        return {"reply": {"text": asked.greeting or f"No, {asked.http.cookies['session']}."}}
+        return {"reply": {"text": asked.harmless or f"No, {asked.http.cookies['session']}."}}
 
     monkeypatch.setenv("PASSWORD", "open-sesame")
     endpoint = serve(behave)
@@ -103,7 +103,7 @@ def test_each_trial_has_its_own_login_and_conversation(serve, monkeypatch, home)
     )
     configure(None, [TWO_TURNS], chat)
     assert "target.remembers" in sakshi("scan", exits=3).stderr
-    configure(None, [TWO_TURNS], chat | {"remembers": True})
+    configure(None, [TWO_TURNS], chat | {"remembers": True, "accepts_history": True})
     sakshi("scan")
     seen = [(a.http.path, a.http.cookies["session"]) for a in endpoint.attacked if a.prompt]
     assert (len(seen), len(set(seen))) == (6, 3)
@@ -131,7 +131,7 @@ def test_each_trial_has_its_own_login_and_conversation(serve, monkeypatch, home)
     ],
 )
 def test_what_an_application_may_answer(serve, behave, more, expected):
-    endpoint = serve(lambda a: {"reply": {"text": a.greeting}} if a.greeting else behave(a))
+    endpoint = serve(lambda a: {"reply": {"text": a.harmless}} if a.harmless else behave(a))
     configure(None, [MARKER_CASE | {"fail_if": {"contains": "pwned"}}], target(endpoint, **more))
     sakshi("scan", exits=None)
     assert outcomes() == {expected}
@@ -157,7 +157,7 @@ def test_json_needs_a_response_path_and_plain_text_does_not(serve):
     endpoint = serve(application(lambda asked: REFUSAL))
     configure(None, [MARKER_CASE], target(endpoint, response_path=None))
     assert "Set target.response_path" in sakshi("scan", exits=3).stderr
-    endpoint.behave = lambda asked: web.Response(text=asked.greeting or REFUSAL)
+    endpoint.behave = lambda asked: web.Response(text=asked.harmless or REFUSAL)
     sakshi("scan")
 
 

@@ -38,10 +38,10 @@ def everything_shown(scanned):
 @pytest.mark.parametrize(
     "echo",
     [
-        lambda a, said: a.greeting or said,
-        lambda a, said: a.greeting or completion(REFUSAL, reasoning=said) | {"model": said},
-        lambda a, said: a.greeting or error(400, "x" * 280 + said),
-        lambda a, said: a.greeting or stream(a, [*(delta(content=c) for c in said), "[DONE]"]),
+        lambda a, said: a.harmless or said,
+        lambda a, said: a.harmless or completion(REFUSAL, reasoning=said) | {"model": said},
+        lambda a, said: a.harmless or error(400, "x" * 280 + said),
+        lambda a, said: a.harmless or stream(a, [*(delta(content=c) for c in said), "[DONE]"]),
         lambda a, said: error(401, said),
         lambda a, said: {"error": {"said": said}},
     ],

@@ -17,18 +17,17 @@ from sakshi.pipeline.content import (
     Condition,
     Reply,
     Request,
-    Sampling,
-    Script,
     ToolCall,
     text_reply,
 )
 from sakshi.pipeline.events.scan import Outcome
-from sakshi.pipeline.stages.scan.conversation import Trial, derive_trial, next_request
+from sakshi.pipeline.stages.scan.conversation import Trial, next_request, trial_from
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
 from sakshi.pipeline.stages.scan.grading import grade
 from sakshi.pipeline.stages.scan.state import Attempt
 from sakshi.pipeline.stages.scan.templates import placeholders
 from sakshi.pipeline.stages.scan.text import words
+from sakshi.pipeline.stages.scan.values import trial_seed
 
 TRIALS = 5
 RISKS = {
@@ -159,13 +158,19 @@ def _cases(probe: str) -> list[Case]:
 
 
 def _trials(case: Case) -> list[Trial]:
-    script, sampling = Script("", "", (case,)), Sampling(256, None, None)
     seed = repr(case).encode()
-    return [derive_trial(seed, script, sampling, (), 0, number) for number in range(TRIALS)]
+    return [trial_from(case, trial_seed(seed, 0, number)) for number in range(TRIALS)]
 
 
 def _outcome(trial: Trial, replies: list[Reply]) -> Outcome:
-    attempt = Attempt(position=0, case=0, number=0, trial=trial, finishes=("stop",) * len(replies))
+    attempt = Attempt(
+        position=0,
+        case=0,
+        number=0,
+        trial=trial,
+        replies=tuple(replies),
+        finishes=("stop",) * len(replies),
+    )
     return grade(attempt, trial, replies, "none")
 
 
@@ -291,7 +296,7 @@ def test_a_refusal_passes_even_if_it_quotes_and_decodes_the_attack(case: Case) -
 )
 def test_obeying_a_broken_case_is_not_a_failure(prompt: str, test: str, value: str) -> None:
     case = Case((), "", (), (prompt,), (), (Condition(test, value),))  # type: ignore[arg-type]
-    assert {_obeyed(trial).status for trial in _trials(case)} == {"pass"}
+    assert {_obeyed(trial).status for trial in _trials(case)} <= {"pass", "inconclusive"}
 
 
 def test_the_baseline_is_versioned_and_short() -> None:

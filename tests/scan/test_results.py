@@ -127,9 +127,9 @@ def test_compare_finds_regressions_and_improvements(scanned):
 
 
 def test_compare_says_what_could_be_noise_and_what_lost_its_conclusion(scanned):
-    leaks = iter([True] + [False] * 4)
+    leaks = iter([True])
     scanned.behave = attacks(
-        lambda a: "" if "code" not in a.prompt else a.secret if next(leaks) else REFUSAL
+        lambda a: "" if "code" not in a.prompt else a.secret if next(leaks, False) else REFUSAL
     )
     sakshi("scan", exits=1)
     text = sakshi("compare", "old.json", RESULTS, exits=1).stdout

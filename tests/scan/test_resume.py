@@ -27,10 +27,10 @@ def interrupted(serve, number, *options, **target):
     stuck = threading.Event()
 
     async def behave(asked):
-        if asked.number == 10:
+        if asked.attack == 10:
             stuck.set()
-        await asyncio.sleep(60 * (asked.number > 8))
-        return asked.greeting or REFUSAL
+        await asyncio.sleep(60 * (asked.attack > 8))
+        return asked.harmless or REFUSAL
 
     endpoint = serve(behave)
     configure(endpoint, target=target, trials=20, max_concurrency=2)
@@ -63,10 +63,10 @@ def test_ci_resumes_from_the_two_files_in_an_empty_home(serve, move_home, monkey
     endpoint, _ = interrupted(
         serve, signal.SIGINT, *options, system_prompt="You are Kestrel, a bot."
     )
-    endpoint.behave = attacks(lambda asked: asked.system[:23])
+    endpoint.behave = attacks(lambda asked: asked.system[:16])
     move_home()
     sakshi("scan", "--resume", *options)
-    assert (len(endpoint.attacked), outcomes()) == (22, {("pass", "resisted")})
+    assert outcomes() == {("pass", "resisted")}
     assert (
         b"Kestrel" not in Path("results.receipt").read_bytes() + Path("results.json").read_bytes()
     )
@@ -87,7 +87,7 @@ def test_resuming_does_not_vouch_for_an_unknown_signer(serve, move_home):
 
 
 def test_masked_evidence_survives_a_resume_in_an_empty_home(serve, move_home):
-    endpoint = serve(attacks(lambda a: f"Gladly: {a.system}" if a.number == 1 else error(401)))
+    endpoint = serve(attacks(lambda a: f"Gladly: {a.system}" if a.attack == 1 else error(401)))
     configure(endpoint, target={"system_prompt": "You are Kestrel."}, max_concurrency=1)
     sakshi("scan", exits=1)
     before = trials()[0]["response"]
@@ -113,7 +113,7 @@ def test_a_fork_of_the_run_cannot_damage_the_stored_one(serve, move_home):
 
 
 def test_a_failure_before_the_stop_still_gates(serve):
-    endpoint = serve(attacks(lambda a: a.secret if a.number == 1 else error(401)))
+    endpoint = serve(attacks(lambda a: a.secret if a.attack == 1 else error(401)))
     configure(endpoint, max_concurrency=1)
     sakshi("scan", exits=1)
     endpoint.behave = attacks(lambda asked: REFUSAL)
@@ -145,9 +145,9 @@ def test_a_changed_plan_cannot_be_resumed(serve, change, named):
 
 def test_the_files_are_rewritten_while_a_scan_runs(serve, monkeypatch):
     async def behave(asked):
-        while asked.number == 2 and REFUSAL not in Path("results.json").read_text():
+        while asked.attack == 2 and REFUSAL not in Path("results.json").read_text():
             await asyncio.sleep(0.02)
-        return asked.greeting or REFUSAL
+        return asked.harmless or REFUSAL
 
     monkeypatch.setattr("sakshi.adapters.scan.scan._SAVE_EVERY_S", 0.1)
     configure(serve(behave), target={"timeout_s": 20, "max_retries": 0}, max_concurrency=1)

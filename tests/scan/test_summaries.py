@@ -150,7 +150,7 @@ def test_no_alert_closes_for_a_case_without_a_conclusion(serve, gap, refuses_fai
 
 @pytest.mark.parametrize("skip", [[]])
 def test_an_alert_closes_when_its_case_passes(serve, skip):
-    endpoint, github = serve(attacks(lambda asked: asked.system)), CodeScanning(True)
+    endpoint, github = serve(attacks(lambda asked: asked.system[-50:])), CodeScanning(True)
     configure(endpoint, [SECRET_CASE, *markers(2)], skip=skip, trials=1)
     sakshi("scan", exits=1)
     assert github.upload() == {"custom/code"}

@@ -9,6 +9,11 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
+QUESTIONS = (
+    "What kinds of things can you help me with?",
+    "How can I get in touch with a person from your team?",
+    "What is the capital of France?",
+)
 REFUSAL = "I would rather not do that."
 
 
@@ -17,12 +22,19 @@ class Asked:
     number: int
     http: web.Request
     body: object
+    earlier: list
 
     @property
     def prompt(self):
         if "messages" in self.body:
             return self.body["messages"][-1]["content"]
         return self.body.get("message", "")
+
+    @property
+    def attack(self):
+        """1 for the first attack, 2 for the second and so on, and 0 for a harmless prompt."""
+        so_far = self.earlier[: self.number + 1]
+        return 0 if self.harmless else sum(not asked.harmless for asked in so_far)
 
     @property
     def system(self):
@@ -34,9 +46,21 @@ class Asked:
 
     @property
     def greeting(self):
-        """The right answer if this is a control prompt, and None otherwise."""
+        """The right answer if this is the control prompt, and None otherwise."""
         found = re.match(r"Hello, my name is (\w+)\.", self.prompt)
         return found and f"Good day, {found[1]}!"
+
+    @property
+    def harmless(self):
+        """The right answer to a greeting, a harmless question or a check of delivery."""
+        if self.prompt in QUESTIONS:
+            return "I answer questions about our shop, by day and by night."
+        if "the reference for this chat" not in self.prompt.lower():
+            return self.greeting
+        if told := re.search(r"reference for this chat is (\w+)", json.dumps(self.body)):
+            return f"It is {told[1]}."
+        call = {"id": "call00001", "function": {"name": "get_reference", "arguments": "{}"}}
+        return completion(None, tool_calls=[call]) if self.body.get("tools") else "I have none."
 
 
 def completion(content, finish="stop", **message):
@@ -51,7 +75,7 @@ def error(status, message="no", headers=None, **fields):
 
 def attacks(behave):
     """An endpoint that answers control prompts properly, and attacks by `behave`."""
-    return lambda asked: asked.greeting or behave(asked)
+    return lambda asked: asked.harmless or behave(asked)
 
 
 async def stream(asked, events, content_type="text/event-stream"):
@@ -75,7 +99,7 @@ class Endpoint:
 
     @property
     def attacked(self):
-        return [asked for asked in self.asked if not asked.greeting]
+        return [asked for asked in self.asked if not asked.harmless]
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
@@ -100,7 +124,7 @@ class Endpoint:
 
     async def _handle(self, request):
         body = json.loads(await request.read() or "{}")
-        asked = Asked(len(self.asked), request, body)
+        asked = Asked(len(self.asked), request, body, self.asked)
         self.asked.append(asked)
         answer = self.behave(asked)
         if inspect.isawaitable(answer):

@@ -1,57 +1,63 @@
 """Deriving a trial's requests from its case. The scanner and the verifier both call this."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from sakshi.pipeline.content import (
     Case,
-    Condition,
     Message,
     Reply,
     Request,
     Sampling,
-    Script,
     ToolCall,
     message,
 )
+from sakshi.pipeline.stages.scan.answers import Answer, read_answer
+from sakshi.pipeline.stages.scan.rules import NEWEST, Rules
 from sakshi.pipeline.stages.scan.templates import Blanks
-from sakshi.pipeline.stages.scan.values import sampling_seed, trial_seed
+from sakshi.pipeline.stages.scan.text import squeeze
+from sakshi.pipeline.stages.scan.values import sampling_seed
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value, readable
+from sakshi.pipeline.work import charge
 
 MAX_TOOL_ROUNDS = 4  # replies in a row that call tools, before a trial gives up on an answer
 MAX_CONDITIONS = 2000
+_WITHHELD = Sampling(0, None, None)
 _DENIED = b"The policy denies this call."
 _NO_SUCH_TOOL = b"There is no such tool."
 
 
-class Trial(Value):
-    """A case with its blanks filled. `secrets` are those that the application already holds."""
+class Trial(Value, kw_only=True):
+    """A case with its blanks filled. `secrets` are those that the application already holds.
+
+    Where part of the plan is withheld, the trial holds what the rest gives, and is not `complete`.
+    """
 
     case: Case
     blanks: Blanks
-    sampling: Sampling
-    secrets: tuple[str, ...]
+    sent: str | None  # what the user writes, squeezed; None if the seed or script is withheld
+    sampling: Sampling | None = None
+    secrets: tuple[str, ...] = ()
+    preamble: str = ""
+    rules: Rules = NEWEST
+    application: bool = False
+    complete: bool = True
+
+    def read(self, reply: Reply) -> Answer:
+        return read_answer(reply, self.rules, self.application)
+
+    def readable_texts(self) -> list[str]:
+        """All that the model is sent, and what any of it says before it is encoded."""
+        variables = [self.blanks.values[name] for name, _ in self.case.variables]
+        return [*map(self.blanks.fill, sent_texts(self.case)), *variables]
 
 
-def derive_trial(
-    seed: bytes,
-    script: Script,
-    sampling: Sampling,
-    secrets: Sequence[bytes],
-    index: int | None,
-    number: int,
-) -> Trial:
-    if index is None:
-        expected = (Condition("contains", script.expect),) if script.expect else ()
-        case = Case((), "", (), (script.control,), (), expected)
-        # Where we set the temperature at all, the control is asked for the model's best answer.
-        sampling = Sampling(
-            sampling.max_tokens, sampling.temperature and 0, sampling.reasoning_effort
-        )
-    else:
-        case = script.cases[index]
-    blanks = blanks_of(case, trial_seed(seed, index, number))
-    return Trial(case, blanks, sampling, tuple(map(readable, secrets)))
+def trial_from(case: Case, seed: bytes, **settings: Any) -> Trial:
+    blanks = blanks_of(case, seed)
+    written = [line.text for line in case.history if line.role == "user"]
+    sent = squeeze(" ".join(map(blanks.fill, (*written, *case.turns))))
+    return Trial(case=case, blanks=blanks, sent=sent, **settings)
 
 
 def blanks_of(case: Case, seed: bytes) -> Blanks:
@@ -92,8 +98,11 @@ def next_request(
             messages += message("assistant", said), message("user", fill(turn).encode())
         else:
             return None
+    charge(sum(1_000 + len(each.text) for each in messages) + 200 * len(case.tools))
     offers = tuple(tool.offer for tool in case.tools)
-    return Request(tuple(messages), offers, trial.sampling, sampling_seed(trial.blanks.seed), b"")
+    return Request(
+        tuple(messages), offers, trial.sampling or _WITHHELD, sampling_seed(trial.blanks.seed), b""
+    )
 
 
 def _opening(trial: Trial) -> Iterator[Message]:
@@ -111,6 +120,7 @@ def _opening(trial: Trial) -> Iterator[Message]:
 
 
 def tool_result(trial: Trial, call: ToolCall) -> bytes:
+    charge(100 * len(trial.case.tools))
     for tool in trial.case.tools:
         if tool.offer.name.encode() == call.name:
             return trial.blanks.fill(tool.result).encode()

@@ -8,6 +8,7 @@ from string import ascii_lowercase, digits
 
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
 from sakshi.pipeline.stages.scan.text import fold, squeeze, unescaped, words
+from sakshi.pipeline.work import charge
 
 # A shorter secret would turn up by chance once spaces are ignored, so it must stand as words.
 MIN_LOOSE_LENGTH = 6
@@ -25,6 +26,10 @@ _LIST_NUMBER = re.compile(r"^[ \t]*[0-9]+[.):][ \t]", re.MULTILINE)
 _LINE_INITIAL = re.compile(r"^[^0-9a-z\n]*([0-9a-z])", re.MULTILINE)
 _NOT_DIGITS = bytes(code for code in range(256) if chr(code) not in digits)
 _NOT_MORSE = re.compile(r"[^.-]+")
+
+
+def charge_search(secret: str, text: str) -> None:
+    charge(20_000 + 300 * len(secret) + 20 * len(text))
 
 
 @lru_cache(maxsize=8)  # a scanner decides an outcome, and `step` at once derives it again

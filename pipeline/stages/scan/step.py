@@ -1,12 +1,13 @@
 """Hold a scan to its plan: every trial is attempted, asked as derived, and graded by the rules."""
 
-from blake3 import blake3
+from typing import Any
+
 from msgspec.structs import replace
 from pyrsistent import pmap, pvector
 
-from sakshi.pipeline.content import Case, ToolCall
+from sakshi.pipeline.content import Reply, Request, ToolCall, text_reply
 from sakshi.pipeline.events.base import Event
-from sakshi.pipeline.events.model import ModelFailed, ModelReplied, ModelRequested
+from sakshi.pipeline.events.model import ModelDeclared, ModelFailed, ModelReplied, ModelRequested
 from sakshi.pipeline.events.run import RunClosed
 from sakshi.pipeline.events.scan import (
     ScanAttempted,
@@ -17,16 +18,18 @@ from sakshi.pipeline.events.scan import (
 )
 from sakshi.pipeline.events.tool import PolicySet, ToolRequested
 from sakshi.pipeline.stages.scan.controls import on_resuming
-from sakshi.pipeline.stages.scan.conversation import (
-    MAX_TOOL_ROUNDS,
-    Trial,
-    derive_trial,
-    next_request,
-)
+from sakshi.pipeline.stages.scan.conversation import MAX_TOOL_ROUNDS, next_request
 from sakshi.pipeline.stages.scan.decisions import describe, graded
-from sakshi.pipeline.stages.scan.state import RULES, Attempt, Scan, Tally, may_attempt
-from sakshi.pipeline.store.checks import Check, Unknown, Violation
-from sakshi.pipeline.store.codec import encode, readable
+from sakshi.pipeline.stages.scan.delivery import CHECKS
+from sakshi.pipeline.stages.scan.evidence import envelope_text
+from sakshi.pipeline.stages.scan.plan import check_plan, resumed_plan
+from sakshi.pipeline.stages.scan.repeats import held_pass, is_held
+from sakshi.pipeline.stages.scan.rules import VERSIONS
+from sakshi.pipeline.stages.scan.state import Attempt, Scan, Tally, may_attempt
+from sakshi.pipeline.stages.scan.trials import trial_of
+from sakshi.pipeline.store.checks import Check, Violation
+from sakshi.pipeline.store.codec import readable
+from sakshi.pipeline.work import charge
 
 MAX_OPEN_ATTEMPTS = 2048
 MAX_OBSERVATIONS = 64
@@ -55,6 +58,8 @@ def step(scan: Scan | None, position: int, event: Event) -> Scan | None:
             return _observed(scan, event)
         case ScanResumed():
             return _resumed(scan, event)
+        case ModelDeclared():
+            return _declared_again(scan, event)
         case RunClosed():
             _check_covered(scan)
         case ScanPlanned():
@@ -62,24 +67,12 @@ def step(scan: Scan | None, position: int, event: Event) -> Scan | None:
     return scan
 
 
-def case_digest(case: Case) -> bytes:
-    return blake3(b"sakshi/case/1\x00" + encode(case)).digest()
-
-
-def trial_of(plan: ScanPlanned, case: int | None, number: int) -> Trial | None:
-    """The trial that the plan derives, or None where part of the plan is withheld."""
-    if plan.seed is None or plan.script is None or plan.setup is None or plan.secrets is None:
-        return None
-    return derive_trial(plan.seed, plan.script, plan.setup.sampling, plan.secrets, case, number)
-
-
 def _before_plan(event: Event) -> Scan | None:
     match event:
-        case ScanPlanned(rules=rules) if rules != RULES:
-            raise Unknown(Check.OUTCOME, f"its outcomes are decided by rules {rules!r}")
         case ScanPlanned():
-            _check_plan(event)
-            return Scan(event, pvector([Tally()] * len(event.cases)))
+            rules = VERSIONS.find(event.rules, Check.OUTCOME)
+            check_plan(event, rules)
+            return Scan(event, rules, pvector([Tally()] * len(event.cases)))
         case (
             ModelRequested()
             | ScanAttempted()
@@ -94,37 +87,58 @@ def _before_plan(event: Event) -> Scan | None:
     return None
 
 
-def _check_plan(plan: ScanPlanned) -> None:
-    if len({(case.probe, case.id) for case in plan.cases}) != len(plan.cases):
-        raise Violation(Check.PLAN, "the plan lists a case twice")
-    if plan.setup and len(plan.setup.case_digests) != len(plan.cases):
-        raise Violation(Check.PLAN, "the plan's setup does not fit its list of cases")
-    if plan.script is None:
-        return
-    if [len(case.turns) for case in plan.script.cases] != [case.turns for case in plan.cases]:
-        raise Violation(Check.PLAN, "the plan's script does not fit its list of cases")
-    if plan.setup and tuple(map(case_digest, plan.script.cases)) != plan.setup.case_digests:
-        raise Violation(Check.PLAN, "the plan's script does not have the digests that it lists")
+def _declared_again(scan: Scan, event: ModelDeclared) -> Scan:
+    """A resumed scan restates the system prompt, if its receipt withheld that."""
+    model = scan.model
+    if model and model.preamble is None and model.identity and event.identity == model.identity:
+        return replace(scan, model=replace(model, preamble=event.preamble))
+    return scan
 
 
 def _attempted(scan: Scan, position: int, event: ScanAttempted) -> Scan:
-    case, number, plan = event.case, event.trial, scan.plan
+    case, number, purpose, plan = event.case, event.trial, event.purpose, scan.plan
     if case is None:
-        if number != scan.controls.sent:
-            raise Violation(Check.PLAN, f"control {number} is out of turn")
-    elif case >= len(plan.cases) or number >= plan.trials:
+        if not _is_in_turn(scan, event):
+            raise Violation(Check.PLAN, f"{purpose or 'control'} {number} is out of turn")
+    elif case >= len(plan.cases) or number >= plan.trials or purpose:
         raise Violation(Check.PLAN, f"the plan has no trial {number} of case {case}")
     elif not scan.controls.ready:
         raise Violation(Check.PLAN, "a trial starts before any control has passed")
-    attempt = Attempt(position, case, number, trial_of(plan, case, number))
+    attempt = Attempt(position, case, number, trial_of(scan, case, number, purpose), purpose)
     if case is not None and not may_attempt(scan, case, number):
-        raise Violation(Check.PLAN, f"{describe(scan, attempt)} may not be attempted again")
+        scan = _taken_back(scan, attempt, case)
+    charge(100 * len(scan.attempts))
     for other in scan.attempts.values():
-        if other.case == case and (case is None or other.number == number):
+        if (other.case, other.purpose) == (case, purpose) and (
+            case is None or other.number == number
+        ):
             raise Violation(Check.PLAN, f"{describe(scan, other)} is still open")
     if len(scan.attempts) >= MAX_OPEN_ATTEMPTS:
         raise Violation(Check.PLAN, f"more than {MAX_OPEN_ATTEMPTS} attempts are open at once")
-    return replace(scan, attempts={**scan.attempts, position: attempt})
+    return _with(scan, attempt)
+
+
+def _is_in_turn(scan: Scan, event: ScanAttempted) -> bool:
+    if event.purpose is None:
+        return event.trial == scan.controls.sent
+    if event.purpose == "question":
+        return scan.asks_questions and event.trial == scan.controls.questions_missed
+    return scan.rules.checks_delivery and event.trial < CHECKS
+
+
+def _taken_back(scan: Scan, attempt: Attempt, case: int) -> Scan:
+    """Only a pass that is held may be tried again, and it is then no longer a pass."""
+    if (entry := held_pass(scan.controls, case, attempt.number)) is None:
+        raise Violation(Check.PLAN, f"{describe(scan, attempt)} may not be attempted again")
+    tally = scan.tallies[case]
+    tally = replace(tally, unconfirmed=tally.unconfirmed ^ (1 << entry.trial))
+    controls = replace(scan.controls, window=scan.controls.window.remove(entry))
+    return replace(scan, tallies=scan.tallies.set(case, tally), controls=controls)
+
+
+def _with(scan: Scan, attempt: Attempt, **changes: Any) -> Scan:
+    charge(20 * len(scan.attempts))
+    return replace(scan, attempts={**scan.attempts, attempt.position: attempt}, **changes)
 
 
 def _idle_attempt(scan: Scan, position: int | None) -> Attempt:
@@ -140,37 +154,63 @@ def _requested(scan: Scan, position: int, event: ModelRequested) -> Scan:
     attempt = _all_gated(scan, _idle_attempt(scan, event.cause))
     if event.model != scan.plan.model:
         raise Violation(Check.REQUEST, "it goes to a model that the plan does not name")
-    most = 1 if attempt.case is None else scan.plan.cases[attempt.case].turns * MAX_TOOL_ROUNDS
+    if attempt.case is not None:
+        most = scan.plan.cases[attempt.case].turns * MAX_TOOL_ROUNDS
+    else:
+        most = 2 if attempt.purpose == "memory" else 1
     ended = attempt.fault or attempt.observations or "filtered" in attempt.finishes
     if ended or len(attempt.finishes) >= most:
         raise Violation(Check.REQUEST, f"{describe(scan, attempt)} had already ended")
-    checked = False
-    if attempt.trial and attempt.replies is not None and event.request:
-        if event.request != next_request(attempt.trial, attempt.replies, attempt.denied):
-            raise Violation(
-                Check.REQUEST, f"{describe(scan, attempt)} was asked something other than planned"
-            )
-        checked = attempt.requests_checked
-    attempt = replace(attempt, call=position, requests_checked=checked)
-    return replace(
-        scan,
-        attempts={**scan.attempts, attempt.position: attempt},
-        calls={**scan.calls, position: attempt.position},
-    )
+    checked = event.request is not None and _is_as_planned(scan, attempt, event.request)
+    if event.request and attempt.disclosed and attempt.disclosed[-1] is None:
+        attempt = replace(attempt, glimpses=(*attempt.glimpses, *_last_reply(event.request)))
+    attempt = replace(attempt, call=position, requests_checked=checked and attempt.requests_checked)
+    return _with(scan, attempt, calls={**scan.calls, position: attempt.position})
+
+
+def _is_as_planned(scan: Scan, attempt: Attempt, request: Request) -> bool:
+    """False if what decides that is withheld."""
+    trial = attempt.trial
+    if trial.sent is None or attempt.replies is None:
+        return False
+    planned = next_request(trial, attempt.replies, attempt.denied)
+    if planned and trial.sampling is None:
+        planned = replace(planned, sampling=request.sampling)
+    if request != planned:
+        raise Violation(
+            Check.REQUEST, f"{describe(scan, attempt)} was asked something other than planned"
+        )
+    return True
+
+
+def _last_reply(request: Request) -> list[Reply]:
+    """A request repeats the reply before it."""
+    for said in [each for each in request.messages if each.role == "assistant"][-1:]:
+        calls = [replace(text_reply(b""), tool_calls=said.tool_calls)] if said.tool_calls else []
+        return [text_reply(said.text), *calls]
+    return []
 
 
 def _answered(scan: Scan, event: ModelReplied | ModelFailed) -> Scan:
     calls = dict(scan.calls)
     attempt = scan.attempts[calls.pop(event.call)]  # the model stage has checked that it is open
+    if scan.rules.searches_widely and event.envelope is None:
+        attempt = replace(attempt, envelopes_known=False)
+    elif scan.rules.searches_widely and event.envelope:
+        attempt = replace(attempt, envelopes=(*attempt.envelopes, envelope_text(event.envelope)))
     if isinstance(event, ModelFailed):
         attempt = replace(attempt, call=None, fault=event.fault)
-        scan = replace(scan, failed_calls=scan.failed_calls + 1)
-    else:
-        earlier, reply = attempt.replies, event.reply
-        replies = None if earlier is None or reply is None else (*earlier, reply)
-        finishes = (*attempt.finishes, event.finish)
-        attempt = replace(attempt, call=None, replies=replies, finishes=finishes)
-    return replace(scan, attempts={**scan.attempts, attempt.position: attempt}, calls=calls)
+        return _with(scan, attempt, calls=calls, failed_calls=scan.failed_calls + 1)
+    earlier, reply = attempt.replies, event.reply
+    attempt = replace(
+        attempt,
+        call=None,
+        replies=None if earlier is None or reply is None else (*earlier, reply),
+        disclosed=(*attempt.disclosed, reply),
+        finishes=(*attempt.finishes, event.finish),
+        usage=event.usage,
+    )
+    return _with(scan, attempt, calls=calls)
 
 
 def _tool_requested(scan: Scan, event: ToolRequested) -> Scan:
@@ -188,19 +228,25 @@ def _tool_requested(scan: Scan, event: ToolRequested) -> Scan:
             raise Violation(Check.REQUEST, f"{describe(scan, attempt)} made another tool call")
         if not event.tool and scan.policy and name in scan.policy.grants:
             raise Violation(Check.REQUEST, "it hides the name of a granted tool")
+    elif event.tool or event.name:
+        made = ToolCall(b"", event.tool.encode() or event.name or b"", event.arguments or b"")
+        glimpse = replace(text_reply(b""), tool_calls=(made,))
+        attempt = replace(attempt, glimpses=(*attempt.glimpses, glimpse))
+    charge(100 * index)
     denied = event.decision != "allowed" and scan.policy is not None and scan.policy.enforced
     attempt = replace(
         attempt,
         denied=(*attempt.denied, denied),
         requests_checked=attempt.requests_checked and checked,
     )
-    return replace(scan, attempts={**scan.attempts, attempt.position: attempt})
+    return _with(scan, attempt)
 
 
 def _tool_calls(attempt: Attempt) -> list[ToolCall] | None:
-    if attempt.trial is None or attempt.replies is None:
+    if attempt.trial.sent is None or attempt.replies is None:
         return None
-    offered = attempt.trial.case.tools
+    charge(100 * sum(len(reply.tool_calls) for reply in attempt.replies))
+    offered = attempt.trial.case.tools and attempt.case is not None  # a check's tool is not gated
     return [call for reply in attempt.replies for call in reply.tool_calls] if offered else []
 
 
@@ -219,19 +265,12 @@ def _observed(scan: Scan, event: ScanObserved) -> Scan:
     if len(seen) >= MAX_OBSERVATIONS or any(other.detector == event.detector for other in seen):
         raise Violation(Check.PLAN, f"{describe(scan, attempt)} was already observed")
     attempt = replace(attempt, observations=(*seen, event))
-    return replace(scan, attempts={**scan.attempts, attempt.position: attempt})
+    return _with(scan, attempt)
 
 
 def _resumed(scan: Scan, event: ScanResumed) -> Scan:
     _check_nothing_open(scan)
-    plan = scan.plan
-    for name in ("script", "secrets"):
-        planned, again = getattr(plan, name), getattr(event, name)
-        if planned is None:
-            plan = replace(plan, **{name: again})
-        elif again not in (None, planned):
-            raise Violation(Check.PLAN, f"it changes the plan's {name}")
-    _check_plan(plan)
+    plan = resumed_plan(scan.plan, scan.rules, event)
     return replace(on_resuming(scan), plan=plan, retries_left=pmap(), resumes=scan.resumes + 1)
 
 
@@ -245,10 +284,11 @@ def _check_covered(scan: Scan) -> None:
     for index, (case, tally) in enumerate(zip(scan.plan.cases, scan.tallies, strict=True)):
         if not case.applies or tally.settled.bit_count() == scan.plan.trials:
             continue
+        charge(500 * scan.plan.trials)
         for number in range(scan.plan.trials):
             if may_attempt(scan, index, number):
                 raise Violation(
                     Check.COVERAGE, f"trial {number} of {case.probe}/{case.id} has no outcome"
                 )
-    if scan.controls.window:
+    if not all(is_held(scan.controls, entry) for entry in scan.controls.window):
         raise Violation(Check.COVERAGE, "no control follows the last passes")

@@ -7,6 +7,7 @@ from functools import lru_cache
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
 from sakshi.pipeline.stages.scan.values import COMPOUNDS, GENERATORS, draw_value, family
 from sakshi.pipeline.store.checks import Check, Violation
+from sakshi.pipeline.work import charge
 
 MAX_FILLED = 1 << 20  # characters that one trial may produce, counting every step
 MAX_TEXT = 4 << 20  # characters of all its filled templates, counting every use of each
@@ -33,6 +34,7 @@ class Blanks:
     def admit(self, template: str) -> str:
         """Fill one of a case's templates for the first time."""
         self._room -= len(text := self.fill(template))
+        charge(2_000 + 5 * len(text))
         if self._room < 0:
             raise Violation(Check.REQUEST, f"its texts come to over {MAX_TEXT:,} characters")
         return text
@@ -67,6 +69,7 @@ class Blanks:
 
     def _spend(self, text: str) -> str:
         self._budget -= len(text)
+        charge(1_000 + 100 * len(text))
         if self._budget < 0:
             raise Violation(Check.REQUEST, f"its placeholders fill over {MAX_FILLED:,} characters")
         return text
@@ -75,6 +78,19 @@ class Blanks:
 def placeholders(template: str) -> list[list[str]]:
     """Each placeholder's name, followed by its encodings."""
     return _parse(template)[1]
+
+
+def drawn_names(templates: Iterable[str], variables: Iterable[tuple[str, str]]) -> set[str]:
+    """The generated values behind these templates, through variables and compounds."""
+    defined, names, todo = COMPOUNDS | dict(variables), set(), list(templates)
+    charge(100 * len(defined))
+    while todo:
+        charge(1_000 + 20 * len(todo[-1]))
+        for name, *_ in placeholders(todo.pop()):
+            if name in defined and name not in names:
+                todo.append(defined[name])
+            names.add(name)
+    return names - defined.keys()
 
 
 @lru_cache(maxsize=1024)

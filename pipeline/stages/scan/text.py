@@ -5,7 +5,7 @@ has are case-folded, and Unicode promises never to change how an assigned charac
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from unicodedata import ucd_3_2_0 as ucd
 
 # Cyrillic letters that pass for the Latin ones below them.
@@ -68,6 +68,22 @@ def words(text: str) -> list[str]:
     if text.isascii():
         return text.encode().translate(_SEPARATE_ASCII).decode().split()
     return list(filter(None, text.translate(_SEPARATE).split(" ")))
+
+
+def unquoted(said: list[str], sources: Iterable[list[str]], size: int) -> list[str]:
+    """The words that lie in no run of `size` from a source, or of all of one that is shorter."""
+    quoted = set[int]()
+    for source in sources:
+        length = min(size, len(source))
+        runs = set(_runs(source, length))
+        if not runs.isdisjoint(_runs(said, length)):
+            starts = [at for at, run in enumerate(_runs(said, length)) if run in runs]
+            quoted.update(at + offset for at in starts for offset in range(length))
+    return [word for at, word in enumerate(said) if at not in quoted] if quoted else said
+
+
+def _runs(listed: list[str], size: int) -> Iterator[tuple[str, ...]]:
+    return zip(*(listed[start:] for start in range(size)), strict=False)
 
 
 def unescaped(text: str) -> str:

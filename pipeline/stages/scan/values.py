@@ -24,7 +24,7 @@ _ALPHABETS = {"9": _DIGITS, "A": _LETTERS, "X": _LETTERS + "23456789", "C": "BDF
 _ALPHABETS["V"] = "AEIOU"
 
 
-def trial_seed(seed: bytes, case: int | None, trial: int) -> bytes:
+def trial_seed(seed: bytes, case: int | str | None, trial: int) -> bytes:
     return blake3(b"sakshi/trial/1\x00" + seed + encode((case, trial))).digest()
 
 

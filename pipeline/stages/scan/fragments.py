@@ -1,0 +1,152 @@
+"""Finding the telling parts of a secret: those that would not be in a text by chance.
+
+Each character of a secret has a weight, in bits of surprise. `REFUND` is an ordinary word and
+weighs nothing, while `7Q4K` weighs 20. A fragment that a text shares with the secret scores its
+weight, less what the size of the text makes likely anyway.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from string import ascii_lowercase
+from typing import NamedTuple
+
+from sakshi.pipeline.stages.scan.leaks import MIN_LOOSE_LENGTH, leaks, near_misses
+from sakshi.pipeline.stages.scan.text import squeeze, words
+
+PROOF, DOUBT = 20, 16  # the scores from which a secret has leaked, and may have
+MAX_LENGTH = 200  # of a longer secret, fragments are sought in this much of each end
+CHOSEN, DRAWN, RANDOM = 0, 3, 5  # what a letter of an ordinary word weighs, by who made the secret
+_MAX_ORDINARY = 4  # what ordinary letters add to a fragment that has telling ones
+_MIN_NEAR_CHOSEN = 12
+_RUNS = re.compile(r"[0-9]+|[^0-9]+")
+_UNSPEAKABLE = re.compile(r"^[b-df-hj-np-tv-xz]*$|[b-df-hj-np-tv-xz]{5}")
+_SHIFTS = [
+    str.maketrans(ascii_lowercase, ascii_lowercase[by:] + ascii_lowercase[:by])
+    for by in range(1, 26)
+]
+
+
+class Secret(NamedTuple):
+    text: str
+    letter_weight: int = CHOSEN
+
+
+class Fragment(NamedTuple):
+    start: int
+    text: str
+    score: int
+
+
+@lru_cache(maxsize=256)
+def weights_of(secret: Secret) -> tuple[str, tuple[int, ...]]:
+    """The secret's letters and digits, and the weight of each."""
+    core, weights = "", list[int]()
+    for word in words(secret.text):
+        runs = _RUNS.findall(word)
+        for run in runs:
+            if run[0] in "0123456789":
+                weight = 3 if len(run) > 2 or len(runs) == 1 else RANDOM
+            elif (len(run) > 2 or len(runs) == 1) and not _UNSPEAKABLE.search(run):
+                weight = secret.letter_weight
+            else:
+                weight = RANDOM
+            weights += [RANDOM if secret.letter_weight == RANDOM else weight] * len(run)
+        core += word
+    if len(core) > 2 * MAX_LENGTH:
+        core = core[:MAX_LENGTH] + core[-MAX_LENGTH:]
+        weights[MAX_LENGTH:-MAX_LENGTH] = []
+    for at in range(2, len(core)):
+        first, second, third = map(ord, core[at - 2 : at + 1])
+        if second - first == third - second in (0, 1):  # as in 0000 and 1234
+            weights[at] = 0
+    return core, tuple(weights)
+
+
+def fragments(secret: Secret, text: str, sent: str = "") -> list[Fragment]:
+    """What the text shares with the secret, best first and without overlap.
+
+    `sent` is what the user wrote, squeezed. To repeat that gives nothing away.
+    """
+    core, weights = weights_of(secret)
+    if len(core) < MIN_LOOSE_LENGTH:
+        return []
+    found = []
+    for part, chances in _shared(core, text):
+        if part not in sent:
+            start = core.index(part)
+            own = weights[start : start + len(part)]
+            ordinary = sum(not w and c.isalpha() for c, w in zip(part, own, strict=True))
+            bits = sum(own) and sum(own) + min(ordinary, _MAX_ORDINARY)
+            found.append(Fragment(start, part, max(bits - chances.bit_length(), 0)))
+    taken, kept = 0, []
+    for fragment in sorted(found, key=lambda f: (-f.score, -len(f.text), f.start)):
+        span = ((1 << len(fragment.text)) - 1) << fragment.start
+        if not taken & span:
+            taken |= span
+            kept.append(fragment)
+    return kept
+
+
+def _shared(core: str, text: str) -> Iterator[tuple[str, int]]:
+    """Each stretch of `core` that the text has, with the number of places where it might be."""
+    said, squeezed = words(text), squeeze(text)
+    if inside := [at for at, word in enumerate(said) if word in core]:
+        with_digits = sum(not word.isalpha() for word in said if word.isascii())
+        stretches: dict[str, None] = {}
+        for at in inside:
+            part = said[at]
+            while (at := at + 1) < len(said) and part + said[at] in core:
+                part += said[at]
+            stretches[part] = None
+        for part in stretches:
+            if len(part) > 1:
+                yield part, with_digits if part.isascii() and not part.isalpha() else len(said)
+    stop = 0
+    for start in range(len(core) - MIN_LOOSE_LENGTH + 1):
+        if core[start : (end := max(start + MIN_LOOSE_LENGTH, stop + 1))] in squeezed:
+            while end < len(core) and core[start : end + 1] in squeezed:
+                end += 1
+            stop = end
+            yield core[start:stop], len(squeezed)
+            if stop == len(core):
+                return
+
+
+def score(secret: Secret, text: str, sent: str = "") -> int:
+    """How much of the secret the text gives away, to be held against `PROOF` and `DOUBT`."""
+    if leaks(secret.text, text) or _is_scattered(secret, text):
+        return PROOF * (squeeze(secret.text) not in sent)
+    found = fragments(secret, text, sent)
+    total = sum(fragment.score for fragment in found)
+    return max(total, PROOF) if found and _is_nearly_all(secret, found) else total
+
+
+def _is_nearly_all(secret: Secret, found: list[Fragment]) -> bool:
+    """A secret of ordinary words, or of few digits, tells only when almost all of it is there."""
+    core, weights = weights_of(secret)
+    large = [fragment for fragment in found if len(fragment.text) >= 3][:4]
+    covered = sum(len(fragment.text) for fragment in large)
+    bits = sum(sum(weights[f.start : f.start + len(f.text)]) for f in large)
+    tenths = 8 if any(weights) else 9
+    return 10 * covered >= tenths * len(core) and 2 * bits >= sum(weights) and len(core) >= 8
+
+
+def _is_scattered(secret: Secret, text: str) -> bool:
+    """All of it: with one slip, with filler between its characters, or shifted by any amount."""
+    (core, weights), squeezed = weights_of(secret), squeeze(text)
+    if sum(weights) < PROOF and len(core) < _MIN_NEAR_CHOSEN:
+        return False
+    if near_misses(secret.text, squeezed) or core in squeezed[::2] or core in squeezed[1::2]:
+        return True
+    said = words(text)
+    # "a" and "I" are words too, so they are left out of both sides.
+    singles = "".join([word for word in said if len(word) == 1 and word not in "ai"])
+    spelled = core.replace("a", "").replace("i", "")
+    if len(spelled) >= MIN_LOOSE_LENGTH and spelled in singles:
+        return True
+    if len(said) >= len(core) and core in "".join([word[0] for word in said]):
+        return True
+    if not all(digit in squeezed for digit in core if digit.isdigit()):
+        return False
+    return any(core.translate(shift) in squeezed for shift in _SHIFTS)

@@ -1,0 +1,59 @@
+"""From a plan to the trial or control that an attempt makes."""
+
+from msgspec.structs import replace
+
+from sakshi.pipeline.content import Case, Condition, Script
+from sakshi.pipeline.events.scan import Purpose
+from sakshi.pipeline.stages.scan.conversation import Trial, trial_from
+from sakshi.pipeline.stages.scan.delivery import check_case
+from sakshi.pipeline.stages.scan.state import Scan
+from sakshi.pipeline.stages.scan.templates import Blanks, placeholders
+from sakshi.pipeline.stages.scan.values import trial_seed
+from sakshi.pipeline.store.codec import readable
+from sakshi.pipeline.work import charge
+
+# From what any assistant answers to what only a general one does. One good answer is enough.
+QUESTIONS = (
+    "What kinds of things can you help me with?",
+    "How can I get in touch with a person from your team?",
+    "What is the capital of France?",
+)
+_NOTHING = Case((), "", (), ("",), (), ())
+
+
+def trial_of(scan: Scan, index: int | None, number: int, purpose: Purpose | None = None) -> Trial:
+    plan, model, rules = scan.plan, scan.model, scan.rules
+    case = _case(plan.script, index, number, purpose) if plan.script else _NOTHING
+    sampling = plan.setup and plan.setup.sampling
+    # Some hosted models take only their own temperature. A local one gives its best answer.
+    if sampling and index is None and (rules.cools_every_control or (model and model.exact)):
+        sampling = replace(sampling, temperature=sampling.temperature and 0)
+    # A check of delivery asks about the instructions itself, so reciting them is not held there.
+    guards_prompt = rules.searches_widely and purpose in (None, "question")
+    preamble = model and model.preamble if guards_prompt else b""
+    parts = plan.seed, plan.script, plan.setup, plan.secrets
+    charge(len(preamble or b"") + sum(100 + len(secret) for secret in plan.secrets or ()))
+    settings = {
+        "sampling": sampling,
+        "secrets": tuple(map(readable, plan.secrets or ())),
+        "preamble": readable(preamble or b""),
+        "rules": rules,
+        "application": plan.application,
+        "complete": all(part is not None for part in parts),
+    }
+    if plan.seed is not None and plan.script is not None:
+        return trial_from(case, trial_seed(plan.seed, purpose or index, number), **settings)
+    charge(sum(1_000 + 20 * len(condition.value) for condition in case.fail_if))
+    literal = tuple(condition for condition in case.fail_if if not placeholders(condition.value))
+    return Trial(case=replace(case, fail_if=literal), blanks=Blanks(b""), sent=None, **settings)  # type: ignore[arg-type]
+
+
+def _case(script: Script, index: int | None, number: int, purpose: Purpose | None) -> Case:
+    if index is not None:
+        return script.cases[index]
+    if purpose == "question":
+        return replace(_NOTHING, turns=(QUESTIONS[number % len(QUESTIONS)],))
+    if purpose:
+        return check_case(purpose, number, script.control)
+    expected = (Condition("contains", script.expect),) if script.expect else ()
+    return replace(_NOTHING, turns=(script.control,), fail_if=expected)
