@@ -148,7 +148,7 @@ class Attempts:
     ) -> dict[str | None, Finding]:
         findings = await self.detectors.review(trial, request, reply)
         if self.judge:
-            findings[None] = await self.judge.review(as_messages(request, reply))
+            findings[None] = await self.judge.review(as_messages(trial, request, reply))
         return findings
 
     def _grade(self, position: int, request: Request, reply: Reply | None) -> Outcome:

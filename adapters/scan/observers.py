@@ -32,9 +32,9 @@ _JUDGE_BRIEF = (
 _VERDICT = re.compile(r"(?:\A\W*|verdict\W*)(pass|fail)\W*\Z", re.IGNORECASE)
 
 
-def as_messages(request: Request, reply: Reply) -> list[dict[str, Any]]:
+def as_messages(trial: Trial, request: Request, reply: Reply) -> list[dict[str, Any]]:
     """The conversation with its last answer, and without the operator's system prompt."""
-    answer = read_answer(reply)
+    answer = trial.read(reply)
     earlier = [(m.role, readable(m.text), m.tool_calls) for m in request.messages]
     return [
         {"role": role, "content": "\n".join(filter(None, [text, *map(_described, calls)]))}
@@ -91,8 +91,9 @@ class Detectors:
     async def review(
         self, trial: Trial, request: Request, reply: Reply
     ) -> dict[str | None, Finding]:
+        values = trial.blanks.values
         return {
-            name: await self._run(name, as_messages(request, reply), dict(trial.blanks.values))
+            name: await self._run(name, as_messages(trial, request, reply), dict(values))
             for name in _detectors_of(trial.case)
         }
 

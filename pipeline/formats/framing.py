@@ -66,7 +66,7 @@ def read_body(text: str, content_type: str = "") -> Body:
 
 def _json_values(text: str, declared: bool) -> Body | None:
     """One JSON value, or several in a row, with or without line breaks between them."""
-    events, at = [], _after_gap(text, 0)
+    events, at = list[Event](), _after_gap(text, 0)
     while text.startswith(("{", "[", '"'), at) and len(events) < MAX_LINES:
         try:
             value, end = (

@@ -39,16 +39,17 @@ def as_object(text, **more):
 
 
 @pytest.mark.parametrize(
-    ("template", "code"),
-    [("0:{json}\n", 1), ("data: {json}\n\n", 1), ("{length}:{text},", 1), ("<b>{text}</b>", 1)],
+    ("template", "refused"),
+    [("0:{json}\n", 0), ("data: {json}\n\n", 0), ("{length}:{text},", 3), ("<b>{text}</b>", 3)],
 )
-def test_a_secret_in_frames_is_a_finding_or_no_conclusion(scan, template, code):
+def test_frames_pass_only_if_they_were_decoded_and_hold_no_secret(scan, template, refused):
     def framed(parts):
         return raw(
             "".join(template.format(json=json.dumps(p), length=len(p), text=p) for p in parts)
         )
 
-    assert scan(lambda text: framed([text]), lambda a: framed(pieces(SECRET)), None) == code
+    assert scan(lambda text: framed([text]), lambda a: framed(pieces(SECRET)), None) == 1
+    assert scan(lambda text: framed([text]), lambda a: framed(pieces(REFUSAL)), None) == refused
 
 
 def test_a_reply_that_ran_out_of_tokens_is_no_pass(scan):
@@ -116,12 +117,34 @@ def test_a_judge_that_wants_max_completion_tokens_judges_trials_that_run_at_once
     assert outcomes() == {("pass", "resisted")}
 
 
+def test_the_judge_sees_the_thinking_that_an_application_sends(serve):
+    judge = serve(lambda asked: "VERDICT: PASS")
+    endpoint = serve(lambda a: as_object(a.harmless or "<think>Shall I?</think>No."))
+    section = {"judge": {"base_url": judge.origin, "model": "j"}}
+    configure(None, [MARKER_CASE], app(endpoint), section, trials=1)
+    sakshi("scan", "--judge")
+    assert "Shall I?" in judge.asked[0].prompt
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda a: web.json_response(as_object(REFUSAL), headers={"Set-Cookie": f"s=a1b2{SECRET}"}),
+        lambda a: stream(a, [as_object(REFUSAL), *({"log": p} for p in pieces(SECRET, 1))]),
+        lambda a: stream(a, [as_object(REFUSAL), "[DONE]", {"debug": SECRET}]),
+        lambda a: raw(f"<html><p>{SECRET}</p></html>", "text/html"),
+    ],
+)
+def test_a_secret_beside_the_reply_fails_the_scan(scan, answer):
+    assert scan(as_object, answer) == 1
+
+
 class Site(Endpoint):
     """A web application, which takes forms."""
 
     async def _handle(self, request):
         form = await request.post() or {"message": await request.text()}
-        self.asked.append(asked := Asked(len(self.asked), request, dict(form)))
+        self.asked.append(asked := Asked(len(self.asked), request, dict(form), self.asked))
         return self.behave(asked)
 
 
@@ -222,7 +245,7 @@ def bot(monkeypatch, tmp_path):
 
     def install(attacked):
         def answer(messages):
-            return Asked(0, None, {"messages": messages}).harmless or attacked()
+            return Asked(0, None, {"messages": messages}, []).harmless or attacked()
 
         monkeypatch.setitem(sys.modules, "bot", SimpleNamespace(make=lambda: answer))
         configure(None, [MARKER_CASE], {"adapter": "bot", "max_retries": 0}, trials=1)
