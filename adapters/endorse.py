@@ -33,10 +33,11 @@ def countersign(path: Path, out: Path, demands: Demands, recompute: Recompute) -
     """Signs only if every decision and every exact reply came out the same here."""
     key = signing_key()
     with in_file(path) as source:
-        intact = read_intact(source, str(path))
+        intact = read_intact(source, str(path), demands=demands)
         if bytes(key.verify_key) in signers_of(intact):
             raise UsageError(f"This key signed {path}. A countersignature is a second party's.")
-        recomputed = recompute(source, intact) if intact.run.calls.exact else None
+        wanted = intact.run.calls.exact and verdict_on(intact, demands).authority_ok is not False
+        recomputed = recompute(source, intact) if wanted else None
     verdict = verdict_on(intact, demands, recomputed)
     refusal = f"{path} was not countersigned."
     if verdict.authority_ok is False:

@@ -2,15 +2,19 @@
 
 import os
 import sys
+import threading
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 from sakshi.pipeline.errors import UsageError
 
 MAX_TEXT_FILE = 4 << 20
 _READER_WAITS_S = (0.01, 0.05, 0.2, 0.5, 1, 2)
+_UMASK_LOCK = threading.Lock()  # the umask is read by setting it
 
 
 def path_of(name: str | os.PathLike[str]) -> Path:
@@ -43,26 +47,31 @@ def read_text(path: Path, what: str, limit: int = MAX_TEXT_FILE) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def write_file(path: Path, chunks: Iterable[bytes]) -> None:
-    """Replace `path` all at once. A device or pipe, such as /dev/stdout, is written in place."""
+def write_file(path: Path, chunks: Iterable[bytes], *, public: bool = False) -> None:
+    """Replace `path` all at once. A device or pipe, such as /dev/stdout, is written in place.
+
+    Only its owner can read the file, unless it is `public` or the umask shares with a group alone.
+    """
     try:
         if path_of(path).exists() and not path.is_file():
             with path.open("wb") as file:
                 file.writelines(chunks)
             return
-        _replace(path.resolve(), chunks)
+        _replace(path.resolve(), chunks, public)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def _replace(path: Path, chunks: Iterable[bytes]) -> None:
+def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(partial(file.read, 1 << 20), b"")
+
+
+def _replace(path: Path, chunks: Iterable[bytes], public: bool) -> None:
     draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with draft.open("xb") as file:
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
+        with _draft(draft, 0o666 if public or _shares_with_a_group() else 0o600) as file:
+            _fill(file, chunks)
         # Windows replaces no file while it is open, as in a virus scanner or a `sakshi verify`.
         for wait in _READER_WAITS_S if sys.platform == "win32" else ():
             with suppress(PermissionError):
@@ -72,3 +81,36 @@ def _replace(path: Path, chunks: Iterable[bytes]) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _draft(path: Path, mode: int) -> Iterator[IO[bytes]]:
+    """Where the system allows, the file gets its name only once it is whole: a kill leaves none."""
+    named, descriptor = partial(open, path, "xb", opener=partial(os.open, mode=mode)), None
+    if sys.platform == "linux":
+        with suppress(OSError):  # not every file system has these
+            descriptor = os.open(path.parent, os.O_TMPFILE | os.O_RDWR, mode)
+    with named() if descriptor is None else os.fdopen(descriptor, "w+b") as file:
+        yield file
+        if descriptor is None:
+            return
+        try:
+            # Python follows the link only if given a descriptor, which an absolute path ignores.
+            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+        except OSError:
+            file.seek(0)
+            with named() as copy:
+                _fill(copy, chunks_of(file))
+
+
+def _fill(file: IO[bytes], chunks: Iterable[bytes]) -> None:
+    file.writelines(chunks)
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _shares_with_a_group() -> bool:
+    """No system's default umask shuts out all others, so one that does was chosen."""
+    with _UMASK_LOCK:
+        os.umask(umask := os.umask(0o077))
+    return umask & 0o007 == 0o007

@@ -7,14 +7,15 @@ from contextlib import closing, contextmanager
 from functools import cache
 from io import BufferedReader
 from pathlib import Path
+from typing import IO
 
 from returns.result import Failure
 
 from sakshi.adapters.files import path_of
 from sakshi.adapters.home import open_store
 from sakshi.adapters.keys import home_trust, own_keys
-from sakshi.pipeline.answers import verdict_on
-from sakshi.pipeline.errors import EvidenceError, UsageError
+from sakshi.pipeline.answers import budget_for, rejection, verdict_on
+from sakshi.pipeline.errors import EvidenceError, UnprovedError, UsageError
 from sakshi.pipeline.examine import Intact, Source, Watcher, examine
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store import disclosure
@@ -24,6 +25,7 @@ from sakshi.pipeline.store.receipt import read_receipt
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed, open_signed
 from sakshi.pipeline.verdict import Demands, Verdict
+from sakshi.pipeline.work import TOO_COSTLY
 
 RUN_PREFIX = re.compile(r"[0-9a-fA-F]{4,64}")
 
@@ -41,12 +43,16 @@ def locate(run_or_file: str | os.PathLike[str]) -> Iterator[Source]:
 
 @contextmanager
 def in_file(path: Path) -> Iterator[Source]:
+    with open_evidence(path) as file:
+        yield in_stream(file)
+
+
+def in_stream(file: IO[bytes]) -> Source:
     def source() -> tuple[Signed, Iterator[Entry]]:
         file.seek(0)
         return read_receipt(file)
 
-    with open_evidence(path) as file:
-        yield source
+    return source
 
 
 def open_evidence(path: Path) -> BufferedReader:
@@ -104,12 +110,24 @@ def find_run(store: Store, prefix: str) -> bytes:
 
 
 def read_intact(
-    source: Source, name: str, watch: Watcher | None = None, after: Run | None = None
+    source: Source,
+    name: str,
+    watch: Watcher | None = None,
+    after: Run | None = None,
+    *,
+    demands: Demands | None = None,
 ) -> Intact:
-    examined = examine(source, watch, after)
-    if isinstance(examined, Failure):
-        raise EvidenceError(f"{name} does not verify. {examined.failure().problem}")
-    return examined.unwrap()
+    """With `demands`, a signer whom they refuse gets no costly work. `vouched_for` refuses them."""
+    start = Run(budget=budget_for(source, demands)) if demands else after
+    examined = examine(source, watch, start)
+    if not isinstance(examined, Failure):
+        return examined.unwrap()
+    problem = examined.failure().problem
+    if problem.detail != TOO_COSTLY:
+        raise EvidenceError(f"{name} does not verify. {problem}")
+    if demands and (verdict := rejection(examined.failure(), demands)).authority_ok is False:
+        raise EvidenceError(f"{name} does not verify. {verdict.reasons[0]}")
+    raise UnprovedError(f"{name} does not verify. {problem}")
 
 
 def vouched_for(intact: Intact, name: str, demands: Demands) -> Verdict:

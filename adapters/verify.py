@@ -11,9 +11,16 @@ from sakshi.adapters.agent.program import Name, Program, program_hash
 from sakshi.adapters.demands import Names, demands_of, each_of
 from sakshi.adapters.sources import disclosure_in, first_bytes, locate
 from sakshi.adapters.vitnify.reading import is_json, verdict_on_file
-from sakshi.pipeline.answers import held_to, rejection, verdict_on, verdict_on_disclosure
+from sakshi.pipeline.answers import (
+    budget_for,
+    held_to,
+    rejection,
+    verdict_on,
+    verdict_on_disclosure,
+)
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.examine import Intact, Source, examine
+from sakshi.pipeline.replay import Run
 from sakshi.pipeline.standing import Recompute
 from sakshi.pipeline.verdict import Recomputed, Verdict
 
@@ -67,7 +74,7 @@ def verify(
         alone = Recomputed(obstacle="one event is not enough to recompute from.")
         return held_to(verdict, demands, alone) if recompute and verdict.integrity_ok else verdict
     with locate(run_or_file) as source:
-        examined = examine(source)
+        examined = examine(source, after=Run(budget=budget_for(source, demands)))
         if isinstance(examined, Failure):
             return rejection(examined.failure(), demands)
         verdict = verdict_on(intact := examined.unwrap(), demands)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from sakshi.pipeline.endorsed import Endorsed
 from sakshi.pipeline.events.registry import from_record
-from sakshi.pipeline.examine import Intact, Rejected
+from sakshi.pipeline.examine import Intact, Rejected, Source, endorsements_in
 from sakshi.pipeline.facts import (
     scan_facts,
     session_facts,
@@ -14,8 +14,10 @@ from sakshi.pipeline.facts import (
 from sakshi.pipeline.replay import ENDLESS, Problem, Run
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.disclosure import open_disclosure
+from sakshi.pipeline.store.endorsement import TIMESTAMP
 from sakshi.pipeline.store.seal import Seal, tree_of
 from sakshi.pipeline.verdict import Demands, Recomputed, Requirement, Verdict
+from sakshi.pipeline.work import FULL_BUDGET, TOKEN_BUDGET, TOO_COSTLY, Budget
 
 # Something that was asked: whether it held, and what to say if it did not.
 Answer = tuple[bool | None, str]
@@ -69,11 +71,28 @@ def _authority(signers: list[bytes], demands: Demands, existed_by: int | None = 
     return True, ""
 
 
+def budget_for(source: Source, demands: Demands, existed_by: int | None = None) -> Budget:
+    """A signer who is refused whatever the run holds is not worth costly work."""
+    try:
+        signed, entries = source()
+        if demands.timestamped and demands.trust.is_revoked(signed.signer, existed_by):
+            stamps = tuple(each for each in endorsements_in(entries) if each[0] == TIMESTAMP)
+            existed_by = demands.endorsed(signed, stamps).existed_by
+    except Violation:
+        return TOKEN_BUDGET
+    refused = _authority([signed.signer], demands, existed_by)[0] is False
+    return TOKEN_BUDGET if refused else FULL_BUDGET
+
+
 def rejection(rejected: Rejected, demands: Demands) -> Verdict:
     problem, signer, life = rejected.problem, rejected.signer, rejected.run.life
-    authority = None if signer is None else _authority([signer], demands)[0]
+    authority, why = (None, "") if signer is None else _authority([signer], demands)
     reasons = [str(problem)]
-    if signer and problem.unknown:
+    if problem.detail == TOO_COSTLY and authority is False:
+        reasons = [why, f"So it was not checked from event {problem.event} on."]
+    elif problem.detail == TOO_COSTLY:
+        reasons.append("Nothing in it is proved.")
+    elif signer and problem.unknown:
         reasons.append("It may come from a newer sakshi, or be made up. Nothing in it is proved.")
     elif signer:
         reasons.append("Nothing was altered after signing: the signer signed it as it is.")
@@ -131,6 +150,7 @@ def facts_of(intact: Intact) -> Verdict:
         grants=gates.grants,
         tool_calls=gates.decisions,
         tool_calls_denied=gates.denied,
+        tool_calls_would_deny=gates.would_deny,
         tool_calls_unknown=gates.unknown + len(gates.running),
         interrupted=life.interrupted,
         program=life.opened.program.hex() if life.opened.program else None,

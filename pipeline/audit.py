@@ -45,6 +45,7 @@ _SUMMED = (
     "decisions_derived",
     "tool_calls",
     "tool_calls_denied",
+    "tool_calls_would_deny",
     "tool_calls_unknown",
     "hosted_replies",
     "exact_replies",

@@ -1,6 +1,7 @@
 """Fold a signed run from start to end, and check that the signature covers what came out."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 from returns.result import Failure, Result, Success
@@ -73,8 +74,32 @@ def examine(
     return Success(Intact(run, life_of(run), signed, statement, tuple(endorsements)))
 
 
+def tapped(source: Source, look: Callable[[int, Entry], None]) -> Source:
+    """`look` sees each entry with its position, after the fold has, which finds a malformed one."""
+
+    def seen(entries: Iterator[Entry]) -> Generator[Entry, None, Endorsements]:
+        found: list[Endorsement] = []
+        for position, entry in enumerate(_then(entries, found)):
+            yield entry
+            look(position, entry)
+        return tuple(found)
+
+    def reading() -> tuple[Signed, Iterator[Entry]]:
+        signed, entries = source()
+        return signed, seen(entries)
+
+    return reading
+
+
+def endorsements_in(entries: Iterator[Entry]) -> Endorsements:
+    """Those that follow the entries, which are skipped unchecked."""
+    found: list[Endorsement] = []
+    deque(_then(entries, found), maxlen=0)
+    return tuple(found)
+
+
 def _then(entries: Any, endorsements: list[Endorsement]) -> Iterator[Entry]:
-    """A receipt's entries return its endorsements, and a store's return nothing."""
+    """A source's entries return the endorsements of its seal, if it has any."""
     endorsements.extend((yield from entries) or ())
 
 

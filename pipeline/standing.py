@@ -1,7 +1,7 @@
 """Holding one run to what the ledger noted of it."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,20 +9,25 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from returns.result import Failure
 
-from sakshi.pipeline.answers import endorsed_facts, held_to, rejection
+from sakshi.pipeline.answers import budget_for, endorsed_facts, held_to, rejection
 from sakshi.pipeline.book import Listing
 from sakshi.pipeline.events.registry import LAYOUTS
 from sakshi.pipeline.events.run import RunInterrupted
-from sakshi.pipeline.examine import Intact, Source, examine
+from sakshi.pipeline.examine import Intact, Source, examine, tapped
 from sakshi.pipeline.facts import Standing, State
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.record import EMPTY_CHAIN, Entry, link, open_entry
-from sakshi.pipeline.store.seal import Signed, check_covers
+from sakshi.pipeline.store.seal import check_covers
 from sakshi.pipeline.verdict import Demands, Recomputed, Requirement, Verdict
+from sakshi.pipeline.work import FULL_BUDGET, TOKEN_BUDGET, Budget
 
 Recompute = Callable[[Source, Intact], Recomputed]
 
+UNFINISHED_ERASURE = (
+    "An erasure of its content was noted, but did not finish. The next write to the store finishes "
+    "it, and so does `sakshi forget`."
+)
 _BY_EXIT_CODE: dict[int, State] = {0: "sound", 1: "failed", 3: "unproved"}
 
 
@@ -36,6 +41,7 @@ class Dated(NamedTuple):
 class Judged(NamedTuple):
     standing: Standing
     verdict: Verdict | None = None  # None if there was nothing to read
+    work: int = 0  # what it took from its budget, beyond what its own bytes added
 
 
 class Terms(NamedTuple):
@@ -43,6 +49,7 @@ class Terms(NamedTuple):
     dated: Sequence[Dated]
     has_vault: bool  # a store must have the content, which a bundle may withhold
     recompute: Recompute | None = None
+    erasing: Collection[bytes] = ()  # the runs with an erasure that is not known to have finished
 
 
 def applies(name: Requirement, facts: Verdict) -> bool:
@@ -57,10 +64,16 @@ def absent(run: bytes, listing: Listing, state: State, reason: str) -> Judged:
     return Judged(replace(known, events=listing.size, reasons=(reason,)))
 
 
-def stand(run: bytes, listing: Listing | None, source: Source, terms: Terms) -> Judged:
+def stand(
+    run: bytes, listing: Listing | None, source: Source, terms: Terms, budget: Budget = FULL_BUDGET
+) -> Judged:
     watch = _Watch(run, listing or Listing())
-    needs_content = terms.has_vault and listing is not None and not listing.imported
-    examined = examine(watch.for_gaps(source) if needs_content else source, watch.for_forks)
+    noted = min((note.position for note in watch.listing.latest), default=None)
+    dates = (time for size, time in terms.dated if noted is not None and noted < size)
+    if budget_for(source, terms.demands, min(dates, default=None)) == TOKEN_BUDGET:
+        budget = Budget(min(budget.left, TOKEN_BUDGET.left), 0)
+    watched = watch.for_content(source) if terms.has_vault and listing else source
+    examined = examine(watched, watch.for_forks, Run(budget=budget))
     if isinstance(examined, Failure):
         verdict = rejection(examined.failure(), terms.demands)
         state: State = "altered"
@@ -69,12 +82,15 @@ def stand(run: bytes, listing: Listing | None, source: Source, terms: Terms) -> 
             state = "failed" if verdict.exit_code == 1 else "unproved"
         elif verdict.integrity_ok is None:
             reason = "Its records are not those that the ledger noted."
-        return absent(run, watch.listing, state, reason)._replace(verdict=verdict)
+        work = budget.left  # a halted fold does not say how much it had used
+        return Judged(absent(run, watch.listing, state, reason).standing, verdict, work)
     intact = examined.unwrap()
     verdict = _asked(intact, source, watch.listing, terms)
     state, reasons = _BY_EXIT_CODE[verdict.exit_code], verdict.reasons
     if fault := _fault(intact, listing, watch):
         state, reasons = fault[0], (fault[1], *reasons)
+    elif (watch.left_over or run in terms.erasing) and verdict.exit_code != 1:
+        state, reasons = "unfinished", (UNFINISHED_ERASURE, *reasons)
     elif verdict.complete is False and verdict.exit_code != 1:
         state = "unfinished"
     elif verdict.interrupted and verdict.ok:
@@ -85,11 +101,11 @@ def stand(run: bytes, listing: Listing | None, source: Source, terms: Terms) -> 
         state=state,
         outcome=verdict.outcome,
         events=intact.run.chain.size,
-        events_erased=watch.erased_below(intact.run.chain.size),
+        events_erased=watch.erased_below(intact.run.chain.size) - watch.left_over,
         existed_by=verdict.existed_by,
         reasons=reasons,
     )
-    return Judged(standing, verdict)
+    return Judged(standing, verdict, max(budget.left - intact.run.budget.left, 0))
 
 
 def _begins_as_noted(source: Source, watch: "_Watch") -> bool:
@@ -143,12 +159,13 @@ def _fault(intact: Intact, listing: Listing | None, watch: "_Watch") -> tuple[St
 
 
 class _Watch:
-    """Finds the first noted prefix that the run does not have, and its first unexplained gap."""
+    """Finds the first noted prefix that the run lacks, and content that is lost or left over."""
 
     def __init__(self, run: bytes, listing: Listing) -> None:
         self.run, self.listing = run, listing
         self.fork: int | None = None
         self.gap: int | None = None
+        self.left_over = 0  # erased events that still have content
         self._edges: list[int] = []  # where erased stretches start and stop, in turn
         for start, stop in sorted(listing.erased):
             if self._edges and start <= self._edges[-1]:
@@ -167,25 +184,21 @@ class _Watch:
             except Violation:
                 self.fork = run.chain.size
 
-    def for_gaps(self, source: Source) -> Source:
-        def watched(entries: Iterator[Entry]) -> Iterator[Entry]:
-            for entry in entries:
-                yield entry  # so that the fold is the one to find a malformed record
-                if not (entry.openings and all(entry.openings)) and self.gap is None:
-                    self._look_for_gap(entry)
+    def for_content(self, source: Source) -> Source:
+        def look(position: int, entry: Entry) -> None:
+            if self._edges and bisect_right(self._edges, position) % 2:
+                self.left_over += any(entry.openings)
+            elif not (entry.openings and all(entry.openings)) and self.gap is None:
+                self._look_for_gap(entry)
 
-        def reading() -> tuple[Signed, Iterator[Entry]]:
-            signed, entries = source()
-            return signed, watched(entries)
-
-        return reading
+        return tapped(source, look)
 
     def _look_for_gap(self, entry: Entry) -> None:
         record, openings = open_entry(Entry(entry.record, ())), entry.openings
         commitments = record.commitments
         if len(commitments) - commitments.count(None) == len(openings) - openings.count(None):
             return
-        if bisect_right(self._edges, record.position) % 2 or record.kind not in LAYOUTS:
+        if self.listing.imported or record.kind not in LAYOUTS:
             return
         unkept = self.listing.unkept if record.position else ()
         fields = zip(LAYOUTS[record.kind].content, commitments, strict=False)

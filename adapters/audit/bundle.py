@@ -1,29 +1,32 @@
 """Writing a bundle."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from importlib.resources import files
 from os.path import lexists
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from zipfile import ZIP_DEFLATED, ZipFile
+from tempfile import TemporaryFile
+from typing import IO
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from msgspec.structs import replace
 from nacl.signing import SigningKey
 
 from sakshi.adapters.audit.checkpoints import caught_up, checkpoint_of, read_ledger
-from sakshi.adapters.audit.reading import LEDGER_FILE, MAX_RUNS, chunks_of, digest_of, receipt_name
+from sakshi.adapters.audit.reading import LEDGER_FILE, MAX_RUNS, digest_of, receipt_name
 from sakshi.adapters.demands import demands_of
 from sakshi.adapters.endorse import read_receipt_file
-from sakshi.adapters.files import write_file
+from sakshi.adapters.files import chunks_of, write_file
 from sakshi.adapters.keys import own_keys, signing_key
 from sakshi.adapters.recorder import seal
-from sakshi.adapters.reports.any_run import run_report
+from sakshi.adapters.reports.any_run import report_of
 from sakshi.adapters.sources import (
     RUN_PREFIX,
     check_own,
     find_run,
     in_store,
+    in_stream,
     read_intact,
     vouched_for,
 )
@@ -37,6 +40,7 @@ from sakshi.pipeline.trust import Trust
 from sakshi.pipeline.verdict import Demands
 
 _ROUNDS = 5
+_ZIP_EPOCH = (1980, 1, 1, 0, 0, 0)
 
 
 def write_bundle(
@@ -69,20 +73,22 @@ def write_bundle(
         if not (unsealed := [run for run in sizes if sizes[run] < book.runs[run].size]):
             break
 
-    with TemporaryDirectory(prefix=".sakshi-") as name:
-        folder, demands = Path(name), _for_reports()
-        with ZipFile(folder / "zip", "w", ZIP_DEFLATED) as bundle:
-            add = partial(_add, bundle, folder / "part")
+    # These files have no name, so however the process ends, no content stays behind.
+    with TemporaryFile() as zipped, TemporaryFile() as part:
+        demands = _for_reports()
+        with ZipFile(zipped, "w", ZIP_DEFLATED) as bundle:
+            add = partial(_add, bundle, part)
             manifest = [add("README.txt", [files(__package__).joinpath("README.txt").read_bytes()])]
             for run, file in chosen.items():
                 receipt = _chunks(file) if file else _receipt(store, run, seals[run], disclose)
                 manifest.append(add(receipt_name(run), receipt))
-                report = run_report(folder / "part", "html", demands)
+                report = report_of(in_stream(part), f"Run {run.hex()[:12]}", "html", demands)
                 manifest.append(add(f"reports/{run.hex()}.html", [report.encode()]))
             checkpoint = checkpoint_of(ledger, key, authority, manifest)
             entries = store.entries(LEDGER, 0, ledger.chain.size)
             add(LEDGER_FILE, write_receipt(checkpoint.signed, entries, checkpoint.endorsements))
-        write_file(path, _chunks(folder / "zip"))
+        zipped.seek(0)
+        write_file(path, chunks_of(zipped))
     return left_out
 
 
@@ -128,14 +134,17 @@ def _receipt(store: Store, run: bytes, signed: Signed, disclose: bool) -> Iterat
     return write_receipt(signed, entries if disclose else (Entry(e.record, ()) for e in entries))
 
 
-def _add(bundle: ZipFile, part: Path, name: str, chunks: Iterable[bytes]) -> tuple[str, bytes]:
-    """The file stays at `part` until the next is added."""
-    with part.open("w+b") as file:
-        file.writelines(chunks)
-        file.seek(0)
-        digest = digest_of(file)
-    bundle.write(part, name)
-    return name, digest
+def _add(bundle: ZipFile, part: IO[bytes], name: str, chunks: Iterable[bytes]) -> tuple[str, bytes]:
+    """The file stays in `part` until the next is added."""
+    part.seek(0)
+    part.writelines(chunks)
+    member = ZipInfo(name, max(time.localtime()[:6], _ZIP_EPOCH))
+    member.compress_type, member.file_size = ZIP_DEFLATED, part.truncate()
+    part.seek(0)
+    with bundle.open(member, "w") as file:
+        file.writelines(chunks_of(part))
+    part.seek(0)
+    return name, digest_of(part)
 
 
 def _chunks(path: Path) -> Iterator[bytes]:

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from io import BufferedReader
 from pathlib import Path
@@ -12,6 +12,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 from blake3 import blake3
 from msgspec.structs import replace
 
+from sakshi.adapters.files import chunks_of
 from sakshi.adapters.sources import open_evidence
 from sakshi.pipeline.answers import refusal
 from sakshi.pipeline.audit import Checkpoints, audit
@@ -22,11 +23,13 @@ from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.receipt import read_receipt
 from sakshi.pipeline.store.seal import Seal
 from sakshi.pipeline.verdict import Demands, Verdict
+from sakshi.pipeline.work import WORK_PER_BYTE, Budget
 
 LEDGER_FILE = "ledger.receipt"
 MAX_RUNS = 100_000
 MAX_DIRECTORY = 32 << 20  # room for the names of that many runs
 MAX_EXPANSION = 100
+_PAID_EXPANSION = 4
 _ALWAYS_ALLOWED = 256 << 20
 _RECEIPT = re.compile(r"receipts/([0-9a-f]{64})\.receipt")
 ZIP_DAMAGE = (
@@ -53,10 +56,6 @@ def receipt_name(run: bytes) -> str:
     return f"receipts/{run.hex()}.receipt"
 
 
-def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
-    return iter(partial(file.read, 1 << 20), b"")
-
-
 def digest_of(file: IO[bytes]) -> bytes:
     hasher = blake3()
     for chunk in chunks_of(file):
@@ -70,8 +69,8 @@ def verify_bundle(
     with open_evidence(path) as file:
         try:
             with ZipFile(_Capped(file)) as bundle:
-                _check_shape(bundle, path.stat().st_size)
-                judge = partial(_judge_runs, bundle, recompute)
+                _check_shape(bundle, size := path.stat().st_size)
+                judge = partial(_judge_runs, bundle, size, recompute)
                 ledger = _source(bundle, LEDGER_FILE)
                 verdict = audit(ledger, checkpoints, demands, judge, recompute is not None)
         except Violation as violation:
@@ -95,6 +94,7 @@ def _check_shape(bundle: ZipFile, size: int) -> None:
 
 def _judge_runs(
     bundle: ZipFile,
+    size: int,
     recompute: Recompute | None,
     ledger: Intact,
     book: Book,
@@ -105,12 +105,23 @@ def _judge_runs(
     names = _checked_files(bundle, ledger.statement)
     held = {bytes.fromhex(found[1]) for name in names if (found := _RECEIPT.fullmatch(name))}
     terms = Terms(demands, dated, False, recompute)
-    return [
-        stand(run, book.runs.get(run), _source(bundle, receipt_name(run)), terms)
-        if run in held
-        else absent(run, book.runs[run], "left_out", "The ledger lists it, but it was left out.")
-        for run in [*book.runs, *sorted(held - book.runs.keys())]
-    ]
+    budget, judged = _shared_budget(bundle, held, size), []
+    for run in [*book.runs, *sorted(held - book.runs.keys())]:
+        if run in held:
+            source = _source(bundle, receipt_name(run))
+            judged.append(stand(run, book.runs.get(run), source, terms, budget))
+            budget = replace(budget, left=budget.left - judged[-1].work)
+        else:
+            reason = "The ledger lists it, but it was left out."
+            judged.append(absent(run, book.runs[run], "left_out", reason))
+    return judged
+
+
+def _shared_budget(bundle: ZipFile, runs: set[bytes], size: int) -> Budget:
+    """A bundle is one file, so neither many runs nor a high compression may multiply its work."""
+    unpacked = sum(bundle.getinfo(receipt_name(run)).file_size for run in runs)
+    counted = min(unpacked, _PAID_EXPANSION * size)
+    return Budget(per_byte=WORK_PER_BYTE * counted // max(unpacked, 1))
 
 
 def _checked_files(bundle: ZipFile, seal: Seal) -> set[str]:

@@ -109,6 +109,9 @@ class _Commands(click.Group):
         except OSError as error:
             note(f"Error: {f'{error.filename}: ' * bool(error.filename)}{error.strerror or error}.")
             ctx.exit(SakshiError.exit_code)
+        except MemoryError:
+            note("Error: There is not enough memory for this command.")
+            ctx.exit(SakshiError.exit_code)
         except KeyboardInterrupt:
             note("Interrupted.")
             ctx.exit(INTERRUPTED)

@@ -76,9 +76,8 @@ class Queue:
                     queueing_lock=None,
                 )
                 numbers.append(run(self._manager.defer_job_async(job)).id or 0)
-                self.database.rows(
-                    "INSERT INTO work VALUES (%s, %s, %b)", (numbers[-1], name, data)
-                )
+                row = numbers[-1], self.database.storable(name), data
+                self.database.rows("INSERT INTO work VALUES (%s, %s, %b)", row)
         return numbers
 
     def statuses(self, numbers: Sequence[int] = ()) -> list[Status]:

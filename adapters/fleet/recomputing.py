@@ -13,10 +13,11 @@ from sakshi.adapters.fleet.site import Site
 from sakshi.adapters.models.local import LocalModel
 from sakshi.adapters.recompute import recompute_with
 from sakshi.adapters.sources import in_store
-from sakshi.pipeline.answers import rejection, verdict_on
+from sakshi.pipeline.answers import budget_for, rejection, verdict_on
 from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.events.model import Exact
 from sakshi.pipeline.examine import Source, examine
+from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.receipt import read_receipt
 from sakshi.pipeline.trust import Trust
 from sakshi.pipeline.verdict import Demands
@@ -42,12 +43,14 @@ def run_recompute(site: Site, taken: Taken, job: RecomputeInput) -> Outcome:
         if job.run
         else lambda: read_receipt(BytesIO(job.receipt or b""))
     )
-    demands, examined = _demands(job), examine(source)
+    demands = _demands(job)
+    examined = examine(source, after=Run(budget=budget_for(source, demands)))
     if isinstance(examined, Failure):
         verdict = rejection(examined.failure(), demands)
     else:
         intact = examined.unwrap()
-        verdict = verdict_on(intact, demands, recompute_with(source, intact, load, go_on))
+        if (verdict := verdict_on(intact, demands)).authority_ok is not False:
+            verdict = verdict_on(intact, demands, recompute_with(source, intact, load, go_on))
     outcome = Outcome(
         exit_code=verdict.exit_code,
         summary=" ".join(verdict.reasons) or f"Replies recomputed: {verdict.replies_recomputed}.",

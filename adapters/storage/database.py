@@ -26,10 +26,12 @@ _DEFAULTS = {
     "keepalives_interval": "5",
     "tcp_user_timeout": "30000",
 }
+# Otherwise the database's own encoding is used, and under SQL_ASCII psycopg gives bytes for text.
+_FIXED = {"client_encoding": "UTF8"}
 # Every query has an index, which a young table's statistics would hide from the planner. The
-# timeout frees the locks of a client that freezes.
+# timeout frees the locks of a client that freezes. psycopg reads times in no other style.
 _SESSION = """
-SET search_path = sakshi_queue;
+SET search_path = sakshi_queue; SET DateStyle = ISO;
 SET default_transaction_isolation = 'read committed';
 SET idle_in_transaction_session_timeout = '20s';
 SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
@@ -68,7 +70,8 @@ class Database:
         host = settings.get("host", "").replace("/", "%2F")  # it may be a socket's folder
         self.name = f"postgresql://{host}{port}/{settings.get('dbname', '')}"
         self._tls = _tls_for(settings)
-        self._conninfo, self._greet = make_conninfo("", **_DEFAULTS | self._tls | settings), greet
+        chosen = _DEFAULTS | self._tls | _failover_for(settings) | settings | _FIXED
+        self._conninfo, self._greet = make_conninfo("", **chosen), greet
         self.password = str(settings.get("password", ""))
         self._sessions: dict[int, _Session] = {}
         self._reached = False
@@ -95,7 +98,7 @@ class Database:
                     if session.in_transaction or time.monotonic() >= deadline:
                         raise UnreachableError(self._failure(action, error)) from None
                     time.sleep(_PAUSE_S)
-                except KeyboardInterrupt:
+                except (KeyboardInterrupt, MemoryError):
                     self.close()  # it may be in the middle of an exchange
                     raise
 
@@ -115,13 +118,21 @@ class Database:
             session.in_transaction = True
             try:
                 yield
-                self.run("write to", lambda db: db.execute("COMMIT"))
+                # After a failed statement, PostgreSQL answers a commit by rolling back, in silence.
+                if self.run("write to", lambda db: db.execute("COMMIT").statusmessage) != "COMMIT":
+                    raise StoreError(f"Cannot write to the store {self.name}: a statement failed.")
             except BaseException:
                 with suppress(StoreError):
                     self.run("write to", lambda db: db.execute("ROLLBACK"))
                 raise
             finally:
                 session.in_transaction = False
+
+    def storable(self, text: str) -> str:
+        """The text, with escapes for what the database's encoding may lack."""
+        encoding = self.run("use", lambda db: db.info.parameter_status("server_encoding"))
+        codec = "utf-8" if encoding in ("UTF8", "SQL_ASCII") else "ascii"
+        return text.encode(codec, "backslashreplace").decode()
 
     def has_format(self, db: Connection, schema: str, known: int) -> bool:
         """False if the schema is absent or empty. One that we cannot read is refused."""
@@ -168,7 +179,10 @@ class Database:
         return self._sessions.get(process) or self._sessions.setdefault(process, _Session())
 
     def _connect(self, session: _Session) -> Connection:
-        db = session.connection = psycopg.connect(self._conninfo, autocommit=True)
+        try:
+            db = session.connection = psycopg.connect(self._conninfo, autocommit=True)
+        except UnicodeError:  # psycopg resolves names itself, and expects only an OSError
+            raise StoreError(f"Cannot open the store {self.name}: that is no host name.") from None
         try:
             db.execute(_SESSION)
             self._greet(db)
@@ -193,12 +207,23 @@ class Database:
 def _tls_for(settings: Mapping[str, Any]) -> dict[str, str]:
     """libpq's own default checks no certificate, and falls back to sending the vault in clear."""
 
-    def given(name: str) -> str:
-        return str(settings.get(name) or os.environ.get(f"PG{name.upper()}", ""))
+    chosen = _given(settings, "sslmode") or _given(settings, "service")
+    is_local = all(map(_LOCAL.fullmatch, _hosts(settings)))
+    return {} if chosen or is_local else {"sslmode": "verify-full"}
 
-    hosts = (given("hostaddr") or given("host")).split(",")
-    chosen = given("sslmode") or given("service")
-    return {} if chosen or all(map(_LOCAL.fullmatch, hosts)) else {"sslmode": "verify-full"}
+
+def _failover_for(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Of several hosts libpq takes the first that answers, which may have become a standby."""
+    several = len(_hosts(settings)) > 1 and "PGTARGETSESSIONATTRS" not in os.environ
+    return {"target_session_attrs": "read-write"} if several else {}
+
+
+def _hosts(settings: Mapping[str, Any]) -> list[str]:
+    return (_given(settings, "hostaddr") or _given(settings, "host")).split(",")
+
+
+def _given(settings: Mapping[str, Any], name: str) -> str:
+    return str(settings.get(name) or os.environ.get(f"PG{name.upper()}", ""))
 
 
 def _parsed(url: str) -> dict[str, Any]:

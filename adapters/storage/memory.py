@@ -2,15 +2,16 @@
 
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 
-from sakshi.pipeline.store.protocol import Commit
+from sakshi.pipeline.store.protocol import Commit, Mending
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed
 
 
 class MemoryStore:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._entries: dict[bytes, list[Entry]] = {}
         self._peaks: dict[bytes, dict[int, bytes]] = {}
         self._heads: dict[bytes, tuple[Signed, int]] = {}
@@ -22,6 +23,27 @@ class MemoryStore:
             self._entries.setdefault(run, []).extend(commit.entries)
             self._peaks.setdefault(run, {}).update(commit.peaks)
             self._heads[run] = commit.head, commit.position + len(commit.entries)
+            return True
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._lock:
+            heads = dict(self._heads)
+            try:
+                yield
+            except BaseException:
+                self._heads = heads
+                for run, entries in self._entries.items():
+                    del entries[heads[run][1] if run in heads else 0 :]
+                raise
+
+    def mend(self, run: bytes, mending: Mending) -> bool:
+        with self._lock:
+            if (self._heads[run][1] if run in self._heads else 0) != mending.seen:
+                return False
+            entries = dict(enumerate(self._entries.get(run, ()))) | dict(mending.entries)
+            self._entries[run] = [entries[position] for position in range(mending.size)]
+            self._heads[run] = mending.head, mending.size
             return True
 
     def peak(self, run: bytes, size: int) -> bytes | None:

@@ -5,7 +5,7 @@ An append is one statement, so a client that stalls holds no lock. specs/postgre
 
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from sakshi.adapters.storage.columns import decode_head, decode_openings, head_or_unsigned
@@ -14,7 +14,7 @@ from sakshi.pipeline.errors import StoreError
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.codec import encode
 from sakshi.pipeline.store.merkle import leaf_hash
-from sakshi.pipeline.store.protocol import Commit
+from sakshi.pipeline.store.protocol import Commit, Mending
 from sakshi.pipeline.store.record import Entry, open_entry
 from sakshi.pipeline.store.seal import Signed
 
@@ -79,11 +79,34 @@ SELECT position, record, openings, found FROM (
     ) AS page
 ) AS measured WHERE coalesce(before, 0) < {_PAGE_BYTES} ORDER BY position
 """
+_LAST = """
+SELECT last, record FROM sakshi.runs, sakshi.records
+WHERE id = %(run)b AND size = %(position)s::bigint AND run = number AND position = size - 1
+"""
+_MEND_LAST = """
+UPDATE sakshi.runs SET last = %(previous)b WHERE id = %(run)b AND size = %(position)s::bigint
+"""
+_CLAIM_ROW = """
+INSERT INTO sakshi.runs (number, id, size, head) VALUES (coalesce(
+    (SELECT min(run) FROM sakshi.records WHERE position = 0 AND record = %(first)b
+        AND run NOT IN (SELECT number FROM sakshi.runs)),
+    nextval(pg_get_serial_sequence('sakshi.runs', 'number'))
+), %(run)b, 0, '') ON CONFLICT (id) DO NOTHING
+"""
+_SET_HEAD = """
+UPDATE sakshi.runs SET size = %s::bigint, head = %b, last = NULL
+WHERE id = %b AND size = %s::bigint RETURNING number
+"""
+_PUT = """
+INSERT INTO sakshi.{0} VALUES (%s::bigint, %s::bigint, %b)
+ON CONFLICT (run, position) DO UPDATE SET {1} = excluded.{1}
+"""
 _ERASE = f"""
 WITH erased AS (DELETE FROM sakshi.vault WHERE {_BETWEEN}) SELECT pg_current_xact_id()::xid::text
 """
+# Autovacuum has no user. `backend_type` would say so too, but is hidden for other users' sessions.
 _OLD_READERS = """
-SELECT FROM pg_stat_activity WHERE backend_type <> 'autovacuum worker' AND (
+SELECT FROM pg_stat_activity WHERE usesysid IS NOT NULL AND (
     age(backend_xid) >= age(%(erasure)s::xid)
     OR age(backend_xmin) >= age(%(erasure)s::xid) AND datname = current_database()
 )
@@ -119,7 +142,8 @@ class PostgresStore:
             at_once = self.database.in_transaction  # which syncs, or else is undone
             values["sync"] = sync or at_once or self._unsynced_bytes + weight > _MOST_UNSYNCED
             again, in_doubt = in_doubt, True
-            if not _add(db, values) and not (again and _holds(db, run, commit)):
+            added = _add(db, values) or (again and _holds(db, run, commit))
+            if not (added or (_mended_last(db, values) and _add(db, values))):
                 return False
             if not values["sync"]:
                 self._unsynced += [values] * bool(commit.entries)
@@ -129,6 +153,30 @@ class PostgresStore:
             return True
 
         return self.database.run("write to", send)
+
+    def transaction(self) -> AbstractContextManager[None]:
+        return self.database.transaction()
+
+    def mend(self, run: bytes, mending: Mending) -> bool:
+        seen, head, size, first, entries = mending
+        with self.transaction():
+            if not seen:
+                self.database.rows(_CLAIM_ROW, {"run": run, "first": first})
+            if not (claimed := self._query(_SET_HEAD, size, encode(head), run, seen)):
+                return False
+            [(number,)] = claimed
+            for table in ("records", "vault"):
+                outside = "run = %s AND position NOT BETWEEN 0 AND %s::bigint - 1"
+                self._query(f"DELETE FROM sakshi.{table} WHERE {outside}", number, size)
+            for position, entry in entries:
+                self._query(_PUT.format("records", "record"), number, position, entry.record)
+                if any(entry.openings):
+                    openings = encode(entry.openings)
+                    self._query(_PUT.format("vault", "openings"), number, position, openings)
+                else:
+                    here = "run = %s AND position = %s::bigint"
+                    self._query(f"DELETE FROM sakshi.vault WHERE {here}", number, position)
+        return True
 
     def peak(self, run: bytes, size: int) -> bytes | None:
         query = f"SELECT hash FROM sakshi.peaks WHERE {_OF_RUN} AND size = %s::bigint"
@@ -210,6 +258,14 @@ def _values(run: bytes, commit: Commit) -> dict[str, Any]:
 def _add(db: Connection, values: dict[str, Any]) -> bool:
     query = _ADVANCE if values["position"] else _START
     return db.execute(query, values, prepare=True).rowcount == 1
+
+
+def _mended_last(db: Connection, values: dict[str, Any]) -> bool:
+    """`last` only repeats what the last record says, and if wrong would refuse every append."""
+    for last, record in db.execute(_LAST, values):
+        if last != values["previous"] == leaf_hash(record):
+            return db.execute(_MEND_LAST, values).rowcount == 1
+    return False
 
 
 def _holds(db: Connection, run: bytes, commit: Commit) -> bool:

@@ -20,7 +20,7 @@ from sakshi.adapters.storage.columns import decode_head, decode_openings, head_o
 from sakshi.pipeline.errors import StoreError
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import encode
-from sakshi.pipeline.store.protocol import Commit
+from sakshi.pipeline.store.protocol import Commit, Mending
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed
 
@@ -65,6 +65,13 @@ FROM records LEFT JOIN vault USING (run, position)
 WHERE run = (SELECT number FROM runs WHERE id = ?) AND position >= ? AND position < ?
 ORDER BY position
 """
+_CLAIM_ROW = """
+INSERT INTO runs VALUES (coalesce(
+    (SELECT min(run) FROM records WHERE position = 0 AND record = ?2
+        AND run NOT IN (SELECT number FROM runs)),
+    1 + max(ifnull((SELECT max(number) FROM runs), 0), ifnull((SELECT max(run) FROM records), 0))
+), ?1, 0, x'') ON CONFLICT DO NOTHING
+"""
 _ERASE = """
 DELETE FROM vault WHERE run = (SELECT number FROM runs WHERE id = ?1) AND position IN (
     SELECT position FROM vault WHERE run = (SELECT number FROM runs WHERE id = ?1)
@@ -78,7 +85,7 @@ class SqliteStore:
         self.folder = folder.absolute()
         self._path = self.folder / FILE_NAME
         self._journal = Path(f"{self._path}-wal")
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._syncing: bool | None = None
         with self._explained("open"):
             if not self._path.exists():
@@ -118,6 +125,33 @@ class SqliteStore:
             db.executemany("INSERT INTO vault VALUES (?, ?, ?)", vault)
             if peaks:
                 db.executemany("REPLACE INTO peaks VALUES (?, ?, ?)", [(number, *p) for p in peaks])
+        return True
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._lock, self._explained("write to"), self._writer(sync=True):
+            yield
+
+    def mend(self, run: bytes, mending: Mending) -> bool:
+        seen, head, size, first, entries = mending
+        with self.transaction():
+            db = self._db
+            if not seen:
+                db.execute(_CLAIM_ROW, (run, first))
+            if (number := db.execute(_ADVANCE, (run, size, encode(head), seen)).get) is None:
+                return False
+            for table in ("records", "vault"):
+                outside = "run = ? AND position NOT BETWEEN 0 AND ? - 1"
+                db.execute(f"DELETE FROM {table} WHERE {outside}", (number, size))
+            for position, entry in entries:
+                row = number, position
+                db.execute("REPLACE INTO records VALUES (?, ?, ?)", (*row, entry.record))
+                if any(entry.openings):
+                    db.execute(
+                        "REPLACE INTO vault VALUES (?, ?, ?)", (*row, encode(entry.openings))
+                    )
+                else:
+                    db.execute("DELETE FROM vault WHERE run = ? AND position = ?", row)
         return True
 
     def peak(self, run: bytes, size: int) -> bytes | None:
@@ -172,7 +206,7 @@ class SqliteStore:
 
     def _writer(self, *, sync: bool) -> apsw.Connection:
         db = self._db
-        if sync != self._syncing:
+        if sync != self._syncing and not db.in_transaction:
             db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._syncing = sync
         return db

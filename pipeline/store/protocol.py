@@ -1,6 +1,7 @@
 """What sakshi needs of a store. It keeps bytes, and is trusted with nothing else."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from sakshi.pipeline.store.record import Entry
@@ -17,12 +18,28 @@ class Commit(NamedTuple):
     peaks: Sequence[tuple[int, bytes]] = ()  # a cache that makes proofs quick
 
 
+class Mending(NamedTuple):
+    """What makes a damaged chain whole."""
+
+    seen: int  # the size that the store gave for it, or 0 if it had none
+    head: Signed
+    size: int
+    first: bytes  # its first record, by which rows that have lost their run are found
+    entries: Iterable[tuple[int, Entry]]  # those to put in place, with their positions
+
+
 class Store(Protocol):
     def append(self, run: bytes, commit: Commit, *, sync: bool) -> bool:
         """Add all of the commit, only if the run has exactly `commit.position` records.
 
         With `sync`, this and every earlier append have reached the disk on return.
         """
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """All that this thread appends inside is stored at once and synced, or none of it is."""
+
+    def mend(self, run: bytes, mending: Mending) -> bool:
+        """Put all of it in place, and drop rows past its size. False if the run has moved on."""
 
     def head(self, run: bytes) -> tuple[Signed, int] | None:
         """The run's head and its number of records, or None if there is no such run."""
