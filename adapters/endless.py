@@ -16,7 +16,9 @@ from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.merkle import leaf_hash
 from sakshi.pipeline.store.protocol import Store
 from sakshi.pipeline.store.record import Entry, open_entry
-from sakshi.pipeline.store.seal import Head, Signed, open_signed
+from sakshi.pipeline.store.seal import Head, Signed, miscounted, open_signed, size_of
+
+REPAIR = "`sakshi repair` mends that, from a backup or a receipt where it needs one."
 
 
 def at_head(
@@ -30,17 +32,25 @@ def at_head(
             writer.try_commit(name, sync=False)
         return _continued(store, key, name, *stored)
     except Violation as violation:
-        raise EvidenceError(
-            f"The store's {kind} is damaged. {Problem.of(violation, None)} "
-            "Keep this store as it is, and set SAKSHI_STORE to a new folder to go on."
-        ) from None
+        problem = Problem.of(violation, None)
+        raise EvidenceError(f"The store's {kind} is damaged. {problem} {REPAIR}") from None
+
+
+def check_end(store: Store, name: bytes, size: int) -> None:
+    """Rows past a chain's end are in the way of its next append, unless they are that append."""
+    is_beyond = any(store.entries(name, size, size + 1))
+    if is_beyond and (stored := store.head(name)) and stored[1] == size:
+        raise Violation(Check.SIGNED_PREFIX, f"it has records beyond the {size} that were signed")
 
 
 def _continued(store: Store, key: SigningKey, name: bytes, signed: Signed, size: int) -> Writer:
-    head, last = open_signed(signed), _entry(store, name, size - 1)
+    if size != size_of(head := open_signed(signed)):
+        raise Violation(Check.SIGNED_PREFIX, miscounted(size, head))
+    check_end(store, name, size)
+    last = _entry(store, name, size - 1)
     run, record = step(START, _entry(store, name, 0)), open_entry(last)
-    ends = run.chain.last, leaf_hash(last.record), size
-    if not isinstance(head, Head) or (head.run, head.chain.last, head.chain.size) != ends:
+    ends = run.chain.last, leaf_hash(last.record)
+    if not isinstance(head, Head) or (head.run, head.chain.last) != ends:
         raise Violation(Check.SIGNED_PREFIX, "its head is not the head of these records")
     writer = Writer(
         store, key, replace(run, chain=head.chain, event=from_record(record, last.openings))

@@ -11,6 +11,7 @@ from sakshi.adapters.files import write_file
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import seal
 from sakshi.pipeline.errors import SakshiError, UsageError
+from sakshi.pipeline.examine import Intact
 from sakshi.pipeline.replay import Run, life_of
 from sakshi.pipeline.store.protocol import Store
 from sakshi.pipeline.store.receipt import write_receipt
@@ -33,17 +34,23 @@ def export(
 
     The seal is of that state, so a store that has changed since gives a receipt that fails.
     """
-
-    def entries() -> Iterator[Entry]:
-        for position, entry in enumerate(store.entries(life_of(run).id, 0, run.chain.size)):
-            yield Entry(entry.record, disclose(position, entry.openings))
-
     signed = seal(store, key or signing_key(), run, attachments)
-    write_file(path, write_receipt(signed, entries()))
+    write_file(path, write_receipt(signed, _entries(store, run, disclose)))
+
+
+def export_as_imported(store: Store, intact: Intact, path: Path, disclose: Disclosure) -> None:
+    """Under the seal that it came with, since a new one would lose its endorsements."""
+    entries = _entries(store, intact.run, disclose)
+    write_file(path, write_receipt(intact.signed, entries, intact.endorsements))
+
+
+def _entries(store: Store, run: Run, disclose: Disclosure) -> Iterator[Entry]:
+    for position, entry in enumerate(store.entries(life_of(run).id, 0, run.chain.size)):
+        yield Entry(entry.record, disclose(position, entry.openings))
 
 
 def check_replaceable(path: Path) -> None:
-    """A new seal covers no results file and has no endorsement, and the store keeps neither."""
+    """A new seal covers no results file and has no endorsement."""
     old = None
     with suppress(SakshiError):
         old = read_receipt_file(path) if path.is_file() else None

@@ -38,7 +38,7 @@ class Recorder(Writer):
 
         The opening is stored first, so that no crash can make the ledger name a missing run.
         """
-        tend(store, key)
+        tend(store, key, opening=True)
         recorder, book = cls(store, key, unkept=unkept), ledger.at_end(store, key)
         recorder.append(opening(kind, name, book.life.id, program))
         recorder.claim()

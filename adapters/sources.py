@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from io import BufferedReader
@@ -13,6 +13,7 @@ from returns.result import Failure
 
 from sakshi.adapters.files import path_of
 from sakshi.adapters.home import open_store
+from sakshi.adapters.kept_endorsements import kept_endorsements
 from sakshi.adapters.keys import home_trust, own_keys
 from sakshi.pipeline.answers import budget_for, rejection, verdict_on
 from sakshi.pipeline.errors import EvidenceError, UnprovedError, UsageError
@@ -20,10 +21,11 @@ from sakshi.pipeline.examine import Intact, Source, Watcher, examine
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store import disclosure
 from sakshi.pipeline.store.checks import Check, Violation
-from sakshi.pipeline.store.protocol import LEDGER, Store
+from sakshi.pipeline.store.endorsement import Endorsements
+from sakshi.pipeline.store.protocol import Store
 from sakshi.pipeline.store.receipt import read_receipt
 from sakshi.pipeline.store.record import Entry
-from sakshi.pipeline.store.seal import Signed, open_signed
+from sakshi.pipeline.store.seal import Signed, claim_of, miscounted, open_signed, size_of
 from sakshi.pipeline.verdict import Demands, Verdict
 from sakshi.pipeline.work import TOO_COSTLY
 
@@ -85,14 +87,20 @@ def in_store(store: Store, run: bytes) -> Source:
 
     def source() -> tuple[Signed, Iterator[Entry]]:
         signed, size = head()
-        return signed, store.entries(run, 0, size)
+        return signed, entries(signed, size)
+
+    def entries(signed: Signed, size: int) -> Generator[Entry, None, Endorsements]:
+        yield from store.entries(run, 0, size)
+        if size > size_of(statement := claim_of(signed)):  # no writer could continue it
+            raise Violation(Check.SIGNED_PREFIX, miscounted(size, statement))
+        return kept_endorsements(store, signed)
 
     return source
 
 
 def stored_head(store: Store, run: bytes) -> tuple[Signed, int]:
     stored = store.head(run)
-    if stored is None or run not in (LEDGER, open_signed(stored[0]).run):
+    if stored is None or (open_signed(stored[0]).run != run and len(run) == 32):
         raise Violation(Check.SIGNED_PREFIX, "another run is stored under this run's id")
     return stored
 

@@ -93,11 +93,11 @@ def audit(
     asked: list[Answer] = [(own.ok or (False if own.exit_code == 1 else None), "")]
     reasons = [f"The ledger: {reason}" for reason in own.reasons]
     asked += [(False, str(problem)) for problem in breaks]
-    asked += [(_HOLDS[s.state], f"Run {s.run[:12]}: {' '.join(s.reasons)}") for s, _ in runs]
+    asked += [(_HOLDS[s.state], f"Run {s.run[:12]}: {' '.join(s.reasons)}") for s, *_ in runs]
     asked += _unanswered(runs, demands, recompute)
     verdict = answered(_totals(own, runs), asked)
     reasons += filter(None, verdict.reasons)
-    damaged = any(standing.state in DAMAGED for standing, _ in runs)
+    damaged = any(standing.state in DAMAGED for standing, *_ in runs)
     integrity = False if breaks or damaged else verdict.integrity_ok
     check = Check.CHECKPOINT.number if breaks else Check.LEDGER.number if damaged else own.check
     return replace(
@@ -109,7 +109,7 @@ def audit(
             only_grew=integrity if checkpoints else None,
             checkpoints=len(checkpoints),
             events_checkpointed=max((seal.size for _, seal in checkpoints), default=0),
-            runs=tuple(standing for standing, _ in runs),
+            runs=tuple(standing for standing, *_ in runs),
         ),
     )
 
@@ -155,13 +155,13 @@ def _of_ledger(
 
 def _unanswered(runs: Sequence[Judged], demands: Demands, recompute: bool) -> list[Answer]:
     """What was asked must have been asked of some run, and of all that it may be about."""
-    read = [verdict for _, verdict in runs if verdict is not None]
+    read = [run.verdict for run in runs if run.verdict is not None]
     asked: list[Answer] = [
         (None, f"No run here can show '{name}'.")
         for name in demands.require
         if not any(applies(name, verdict) for verdict in read)
     ]
-    if demands.require and any(standing.state == "left_out" for standing, _ in runs):
+    if demands.require and any(standing.state == "left_out" for standing, *_ in runs):
         asked.append((None, "The runs that were left out may not meet what you require."))
     if recompute and not any(verdict.exact_replies for verdict in read):
         asked.append((None, "Not recomputed: no run here has an exact reply."))
@@ -171,7 +171,7 @@ def _unanswered(runs: Sequence[Judged], demands: Demands, recompute: bool) -> li
 
 
 def _totals(own: Verdict, runs: Sequence[Judged]) -> Verdict:
-    read = [verdict for _, verdict in runs if verdict is not None]
+    read = [run.verdict for run in runs if run.verdict is not None]
 
     def of_all(answers: list[bool | None]) -> bool | None:
         return all_hold(answers) if answers else None

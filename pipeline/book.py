@@ -16,13 +16,28 @@ class Noted(NamedTuple):
     statement: Head | Seal
 
 
+class Import(NamedTuple):
+    start: int
+    stop: int
+    unkept: tuple[str, ...] | None
+
+
 @dataclass
 class Listing:
     kind: str | None = None  # None unless the run was opened in this store
     unkept: tuple[str, ...] = ()
-    imported: bool = False
+    imports: list[Import] = field(default_factory=list)
     noted: dict[int, list[Noted]] = field(default_factory=dict)  # by the size that each covers
     erased: list[tuple[int, int]] = field(default_factory=list)
+
+    def unkept_at(self, position: int) -> tuple[str, ...] | None:
+        """The content fields that this event may lack. None if nothing says."""
+        for start, stop, unkept in reversed(self.imports):
+            if start <= position < stop:
+                return unkept
+        if self.kind is None or any(each.start <= position for each in self.imports):
+            return None
+        return self.unkept if position else ()
 
     @property
     def size(self) -> int:
@@ -53,7 +68,8 @@ class Book:
                 listing = self._listing(statement.run)
                 noted = Noted(ledger.chain.size - 1, signed, statement)
                 listing.noted.setdefault(size_of(statement), []).append(noted)
-                listing.imported |= isinstance(event, LedgerImported)
+                if isinstance(event, LedgerImported):
+                    listing.imports.append(Import(event.start, size_of(statement), event.unkept))
             case LedgerErased(run=run):
                 self._listing(run).erased.append((event.start, event.stop))
             case RunAdopted(earlier=earlier):

@@ -142,7 +142,7 @@ def _fault(intact: Intact, listing: Listing | None, watch: "_Watch") -> tuple[St
     size = intact.run.chain.size
     if intact.life.id != watch.run:
         return "altered", "Another run is in its place."
-    if listing is None or not (listing.kind or listing.imported):
+    if listing is None or not (listing.kind or listing.imports):
         return (
             "unlisted",
             "The ledger does not say that it was opened here, or imported.",
@@ -188,20 +188,22 @@ class _Watch:
         def look(position: int, entry: Entry) -> None:
             if self._edges and bisect_right(self._edges, position) % 2:
                 self.left_over += any(entry.openings)
-            elif not (entry.openings and all(entry.openings)) and self.gap is None:
-                self._look_for_gap(entry)
+            elif self.gap is None and (absent := absent_fields(entry)):
+                unkept = self.listing.unkept_at(position)
+                if unkept is not None and not set(absent) <= set(unkept):
+                    self.gap = position
 
         return tapped(source, look)
 
-    def _look_for_gap(self, entry: Entry) -> None:
-        record, openings = open_entry(Entry(entry.record, ())), entry.openings
-        commitments = record.commitments
-        if len(commitments) - commitments.count(None) == len(openings) - openings.count(None):
-            return
-        if self.listing.imported or record.kind not in LAYOUTS:
-            return
-        unkept = self.listing.unkept if record.position else ()
-        fields = zip(LAYOUTS[record.kind].content, commitments, strict=False)
-        for index, (name, commitment) in enumerate(fields):
-            if commitment and name not in unkept and not (openings and openings[index]):
-                self.gap = record.position
+
+def absent_fields(entry: Entry) -> list[str]:
+    """The content that a well-formed record commits to, and that its entry lacks."""
+    if (openings := entry.openings) and all(openings):
+        return []
+    record = open_entry(Entry(entry.record, ()))
+    commitments = record.commitments
+    if len(commitments) - commitments.count(None) == len(openings) - openings.count(None):
+        return []
+    names = LAYOUTS[record.kind].content if record.kind in LAYOUTS else ()
+    fields = enumerate(zip(names, commitments, strict=False))
+    return [name for at, (name, made) in fields if made and not (openings and openings[at])]

@@ -16,7 +16,8 @@ from sakshi.pipeline.facts import State
 from sakshi.pipeline.store.checks import Check
 from sakshi.pipeline.store.receipt import MAGIC, read_receipt
 from tests.make_golden.shelf import GOLDEN, TRUSTED, verdict_on
-from tests.support.cli import sakshi, verdict
+from tests.support.cli import public_key, sakshi, verdict
+from tests.support.upkeep import agent_run
 
 SETS = {path.parent: json.loads(path.read_text()) for path in sorted(GOLDEN.rglob("expected.json"))}
 CASES = [case | {"folder": folder} for folder, cases in SETS.items() for case in cases]
@@ -82,6 +83,18 @@ def test_the_stored_runs_still_list_and_recompute(store, monkeypatch):
     by_kind = {run["kind"]: run["run"] for run in audited}
     assert by_kind.keys() == {"scan", "generate", "agent", "reasoning"}
     assert verdict(by_kind["generate"], *TRUSTED, "--recompute")["recompute_ok"]
+
+
+def test_the_store_takes_new_runs_and_is_backed_up(store, each_store, monkeypatch):
+    if each_store == "postgres":
+        sakshi("restore", store)
+    else:
+        monkeypatch.setenv("SAKSHI_STORE", str(store))
+    run = agent_run()
+    sakshi("forget", run.id, "--yes")
+    sakshi("backup", store.parent / "saved")
+    assert "Nothing is damaged" in sakshi("repair").stdout
+    sakshi("audit", *OF_THE_STORE["options"], "--trust", public_key())
 
 
 def test_the_store_restores_into_postgres_and_audits_the_same(store, postgres):

@@ -18,6 +18,7 @@ from sakshi.adapters.audit.reading import LEDGER_FILE, MAX_RUNS, digest_of, rece
 from sakshi.adapters.demands import demands_of
 from sakshi.adapters.endorse import read_receipt_file
 from sakshi.adapters.files import chunks_of, write_file
+from sakshi.adapters.kept_endorsements import kept_endorsements
 from sakshi.adapters.keys import own_keys, signing_key
 from sakshi.adapters.recorder import seal
 from sakshi.adapters.reports.any_run import report_of
@@ -122,16 +123,16 @@ def _seal(store: Store, key: SigningKey, run: bytes, listing: Listing) -> Signed
     intact = read_intact(in_store(store, run), name)
     noted = [each.signed for each in listing.noted.get(intact.run.chain.size, [])]
     signer = bytes(key.verify_key) if intact.signed.signer in own_keys() else intact.signed.signer
-    for signed in reversed(noted):
-        if signed.purpose == "seal" and signed.signer == signer:
-            return signed
+    if seals := [each for each in noted[::-1] if each.purpose == "seal" and each.signer == signer]:
+        return max(seals, key=lambda each: len(kept_endorsements(store, each)))
     check_own(intact.signed, run)
     return seal(store, key, intact.run)
 
 
 def _receipt(store: Store, run: bytes, signed: Signed, disclose: bool) -> Iterator[bytes]:
     entries = store.entries(run, 0, size_of(claim_of(signed)))
-    return write_receipt(signed, entries if disclose else (Entry(e.record, ()) for e in entries))
+    shown = entries if disclose else (Entry(entry.record, ()) for entry in entries)
+    return write_receipt(signed, shown, kept_endorsements(store, signed))
 
 
 def _add(bundle: ZipFile, part: IO[bytes], name: str, chunks: Iterable[bytes]) -> tuple[str, bytes]:

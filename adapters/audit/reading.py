@@ -71,7 +71,7 @@ def verify_bundle(
             with ZipFile(_Capped(file)) as bundle:
                 _check_shape(bundle, size := path.stat().st_size)
                 judge = partial(_judge_runs, bundle, size, recompute)
-                ledger = _source(bundle, LEDGER_FILE)
+                ledger = in_bundle(bundle, LEDGER_FILE)
                 verdict = audit(ledger, checkpoints, demands, judge, recompute is not None)
         except Violation as violation:
             verdict = refusal(violation, demands)
@@ -108,7 +108,7 @@ def _judge_runs(
     budget, judged = _shared_budget(bundle, held, size), []
     for run in [*book.runs, *sorted(held - book.runs.keys())]:
         if run in held:
-            source = _source(bundle, receipt_name(run))
+            source = in_bundle(bundle, receipt_name(run))
             judged.append(stand(run, book.runs.get(run), source, terms, budget))
             budget = replace(budget, left=budget.left - judged[-1].work)
         else:
@@ -140,5 +140,5 @@ def _checked_files(bundle: ZipFile, seal: Seal) -> set[str]:
     return names
 
 
-def _source(bundle: ZipFile, name: str) -> Source:
+def in_bundle(bundle: ZipFile, name: str) -> Source:
     return lambda: read_receipt(bundle.open(name))

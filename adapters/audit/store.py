@@ -9,24 +9,29 @@ from functools import partial
 from itertools import chain
 from multiprocessing import get_context
 
+from msgspec.structs import replace
+
 from sakshi.adapters.audit.checkpoints import has_ledger
+from sakshi.adapters.audit.registers import damage_at_end, damage_in, is_register
 from sakshi.adapters.cores import usable_cores
+from sakshi.adapters.endless import REPAIR
 from sakshi.adapters.home import open_store
 from sakshi.adapters.sources import in_store
+from sakshi.adapters.upkeep.pending import pending_in
 from sakshi.pipeline.answers import answered, refusal
 from sakshi.pipeline.audit import Checkpoints, audit
 from sakshi.pipeline.book import Book, Listing
 from sakshi.pipeline.examine import Intact
 from sakshi.pipeline.standing import Dated, Judged, Terms, absent, stand
 from sakshi.pipeline.store.checks import Check, Violation
-from sakshi.pipeline.store.protocol import LEDGER
+from sakshi.pipeline.store.protocol import LEDGER, Store
 from sakshi.pipeline.verdict import Demands, Verdict
 
 Batch = list[tuple[bytes, Listing | None, bool]]  # and whether the store was seen to have it
 Known = dict[bytes, tuple[Listing | None, Judged]]  # each run, and what it was held to
 
 _ROUNDS = 10
-_NOTING_S = 0.2  # an import stores its run just before it notes it
+_NOTING_S = 0.2  # for a writer that is between two commits
 _EVENTS_A_RUN_COSTS = 50  # its signature, and finding it
 _EVENTS_A_BATCH = 20_000
 _BATCHES_A_PROCESS = 4  # fewer do not pay for starting it
@@ -44,7 +49,27 @@ def audit_store(checkpoints: Checkpoints, demands: Demands, processes: int | Non
         if all(doubted.get(run) is found for run, found in _doubted(known).items()):
             break
         time.sleep(_NOTING_S)
-    return verdict
+    return _with_remedy(_with_registers(verdict) if verdict.audit else verdict)
+
+
+def _with_registers(verdict: Verdict) -> Verdict:
+    """A store that no writer could go on with is not sound, even if its runs are."""
+    with closing(open_store(create=False)) as store:
+        chains = [each for each in store.heads() if len(each[0]) != 32]
+        found = [(damage_in if is_register(c[0]) else damage_at_end)(store, c) for c in chains]
+    if not (damage := tuple(filter(None, found))):
+        return verdict
+    reasons, check = (*verdict.reasons, *damage), verdict.check or Check.LEDGER.number
+    return replace(verdict, ok=False, exit_code=1, integrity_ok=False, check=check, reasons=reasons)
+
+
+def _with_remedy(verdict: Verdict) -> Verdict:
+    is_damaged = verdict.integrity_ok is False
+    return replace(verdict, reasons=(*verdict.reasons, REPAIR)) if is_damaged else verdict
+
+
+def _erasing(store: Store) -> frozenset[bytes]:
+    return frozenset(erasure.run for erasure in pending_in(store).erasures.values())
 
 
 def _doubted(known: Known) -> dict[bytes, Judged]:
@@ -58,7 +83,7 @@ def _audit(checkpoints: Checkpoints, demands: Demands, processes: int, known: Kn
         unlisted = (run for run, size in sizes.items() if run not in book.runs and size != 1)
         runs = [*book.runs, *sorted(unlisted)]
         due = [run for run in runs if run not in known or known[run][0] != book.runs.get(run)]
-        judge = partial(_judged, Terms(demands, dated, has_vault=True))
+        judge = partial(_judged, Terms(demands, dated, has_vault=True, erasing=_erasing(store)))
         batches = list(_batches(sorted(due, key=lambda run: -sizes.get(run, 0)), sizes, book))
         weight = sum(sizes.get(run, 0) + _EVENTS_A_RUN_COSTS for run in due)
         workers = min(processes, len(batches), weight // (_EVENTS_A_BATCH * _BATCHES_A_PROCESS))
@@ -101,9 +126,12 @@ def _in_processes(
 
 def _judged(terms: Terms, batch: Batch) -> list[Judged]:
     with closing(open_store(create=False)) as store:
-        return [
-            absent(run, listing, "missing", "The ledger lists it, but it is not in the store.")
-            if listing and not (seen or store.runs(run.hex()))
-            else stand(run, listing, in_store(store, run), terms)
-            for run, listing, seen in batch
-        ]
+        return [judge_run(store, run, listing, terms, seen=seen) for run, listing, seen in batch]
+
+
+def judge_run(
+    store: Store, run: bytes, listing: Listing | None, terms: Terms, *, seen: bool = False
+) -> Judged:
+    if listing and not (seen or store.runs(run.hex())):
+        return absent(run, listing, "missing", "The ledger lists it, but it is not in the store.")
+    return stand(run, listing, in_store(store, run), terms)

@@ -1,7 +1,6 @@
 """`sakshi checkpoint`, `audit` and `bundle`."""
 
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import click
@@ -10,6 +9,7 @@ from sakshi.adapters.cli import completion, output
 from sakshi.adapters.cli import evidence_options as options
 from sakshi.adapters.cli.output import PATH, note, result
 from sakshi.adapters.cli.verify import show
+from sakshi.adapters.cli.writing import store_to_write
 from sakshi.adapters.phrases import counted
 from sakshi.pipeline.errors import UsageError
 
@@ -20,11 +20,10 @@ from sakshi.pipeline.errors import UsageError
 def checkpoint(authority: str | None, as_json: bool) -> None:
     """Print one signed line that fixes all that the store holds now. Keep it somewhere else."""
     from sakshi.adapters.audit.checkpoints import caught_up, checkpoint_of, read_ledger
-    from sakshi.adapters.home import open_store
     from sakshi.adapters.keys import signing_key
     from sakshi.pipeline.store.checkpoint import write_checkpoint
 
-    with closing(open_store(create=False)) as store:
+    with store_to_write() as store:
         (book, before), key = read_ledger(store), signing_key()
         ledger = caught_up(store, key, book, before)
     line = write_checkpoint(checkpoint_of(ledger, key, authority))
@@ -85,14 +84,13 @@ def bundle(
     auditor will see. Exits 1 if that is a rejection, or if a run had to be left out.
     """
     from sakshi.adapters.audit.bundle import write_bundle
-    from sakshi.adapters.home import open_store
     from sakshi.adapters.verify import verify
 
     if path.resolve() in {Path(name).resolve() for name in runs}:
         raise UsageError(f"The bundle would overwrite {path}, which is to go in it.")
     if path.exists() and not path.is_file():
         raise UsageError(f"A bundle is written to a file, and {path} is not one.")
-    with closing(open_store(create=False)) as store:
+    with store_to_write() as store:
         left_out = write_bundle(store, runs, path, disclose is not None, authority)
     verdict = verify(path)
     show(verdict, as_json)

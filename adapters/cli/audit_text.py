@@ -8,6 +8,7 @@ from sakshi.adapters.cli.verdict_text import STANDING, signer_of
 from sakshi.adapters.clock import iso
 from sakshi.adapters.phrases import counted
 from sakshi.pipeline.facts import AuditFacts, Standing
+from sakshi.pipeline.standing import UNFINISHED_ERASURE
 from sakshi.pipeline.verdict import Verdict
 
 _MOST_SOUND_RUNS = 20
@@ -22,8 +23,8 @@ def audit_lines(verdict: Verdict) -> Iterator[str]:
     yield from (f"  {reason}" for reason in verdict.reasons)
     if facts is None:
         return
-    if any(run.state == "unfinished" for run in facts.runs):
-        yield "  Once a run's process is gone, its signer can give it up with `sakshi seal`."
+    if any(r.state == "unfinished" and r.reasons != (UNFINISHED_ERASURE,) for r in facts.runs):
+        yield "  `sakshi seal --all`, in the signer's home, gives up those whose process is gone."
     yield from ("", *_runs(facts))
     if verdict.exit_code != 1:
         yield from ("", "Proved", *(f"  - {line}" for line in _proved(verdict, facts)))

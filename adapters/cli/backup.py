@@ -1,6 +1,8 @@
-"""`sakshi backup` and `sakshi restore`."""
+"""`sakshi backup`, `restore` and `repair`."""
 
-from contextlib import closing
+import os
+import sys
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -73,6 +75,42 @@ def restore(source: str, others: tuple[str, ...], as_json: bool) -> None:
     _report("Restored", copied, as_json)
 
 
+@click.command()
+@click.argument(
+    "sources", nargs=-1, metavar="[BACKUP_OR_RECEIPT]...", shell_complete=completion.files
+)
+@output.trust
+@output.as_json
+def repair(sources: tuple[str, ...], trust: tuple[str, ...], as_json: bool) -> None:
+    """Mend the store's damaged runs and ledger, from backups, receipts or bundles.
+
+    It puts back only what was signed, and signs nothing, so earlier checkpoints still hold. Exits 1
+    if damage is left.
+    """
+    from sakshi.adapters.demands import demands_of
+    from sakshi.adapters.upkeep.repair import repair as mend
+    from sakshi.adapters.upkeep.spares import in_backup, in_receipts
+
+    demands = demands_of(trust or None)
+    with ExitStack() as stack:
+        spares = [
+            stack.enter_context(in_receipts(Path(name)))
+            if os.path.isfile(name)  # noqa: PTH113 (it may be a URL)
+            else in_backup(stack.enter_context(closing(_existing(name, "That is not a backup"))))
+            for name in sources
+        ]
+        store = stack.enter_context(closing(_existing(None, "There is no store yet")))
+        repaired, left = mend(store, spares, demands)
+    lines = [f"{title} is repaired." for title in repaired]
+    if not (repaired or left):
+        lines.append("Nothing is damaged.")
+    result(as_json, {"repaired": repaired, "damaged": left}, *lines, *left)
+    if left:
+        note("Give a backup or a receipt that has what is missing, from a key that you --trust.")
+        note("If content is lost for good, `sakshi forget RUN --event N` puts that on the record.")
+        sys.exit(EvidenceError.exit_code)
+
+
 def _lasting(location: str) -> str:
     if location in ("", ":memory:"):
         raise UsageError("Name a folder or a PostgreSQL URL.")
@@ -98,11 +136,13 @@ def _erasures_in(store: "Store") -> list["LedgerErased"]:
 
 
 def _report(done: str, copied: "Copied", as_json: bool) -> None:
+    from sakshi.adapters.endless import REPAIR
+
     amount = f"{done} {counted(copied.runs, 'run')} with {counted(copied.events, 'event')}"
     for problem in copied.damaged:
         note(problem)
     if copied.damaged:
-        raise EvidenceError(f"{amount}, but with the damage above. The rest verifies.")
+        raise EvidenceError(f"{amount}, but with the damage above. The rest verifies. {REPAIR}")
     result(
         as_json, {"runs": copied.runs, "events": copied.events}, f"{amount}, and verified the copy."
     )

@@ -35,7 +35,7 @@ def timestamp(
             stamp_of = partial(timestamps.accepted, read_bytes(reply, "timestamp reply"))
         case None, Path(), None if out is None and query.resolve() != receipt.resolve():
             request, _ = timestamps.query_for(subject(endorse.read_receipt_file(receipt).signed))
-            write_file(query, [request])
+            write_file(query, [request], public=True)
             return note(f"Wrote {query}. Attach the authority's answer with --reply.")
         case _:
             raise UsageError("Give one of --authority, --reply, or --query with a file of its own.")

@@ -10,11 +10,12 @@ import click
 
 from sakshi.adapters.cli import completion
 from sakshi.adapters.inert import one_line
-from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.errors import SakshiError, UsageError
 
 _READER_GONE = (errno.EPIPE, errno.EINVAL) if os.name == "nt" else (errno.EPIPE,)
 PATH = click.Path(path_type=Path)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 trust = click.option(
     "--trust",
     multiple=True,
@@ -68,6 +69,11 @@ def confirmed(question: str) -> bool | None:
         if isinstance(abort.__context__, KeyboardInterrupt):
             raise KeyboardInterrupt from None
         return None
+
+
+def confirm(question: str) -> None:
+    if not confirmed(question):
+        raise SakshiError("Nothing was changed. Answer y, or give --yes.")
 
 
 def table(rows: Iterable[Iterable[object]]) -> list[str]:

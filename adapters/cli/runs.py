@@ -8,6 +8,7 @@ import click
 
 from sakshi.adapters.cli import completion, output
 from sakshi.adapters.cli.output import PATH, note, say, say_json, table
+from sakshi.adapters.cli.writing import store_to_write
 from sakshi.adapters.phrases import counted
 from sakshi.pipeline.errors import EvidenceError, UsageError
 
@@ -105,10 +106,9 @@ def show(run_or_file: str, only: int | None, as_json: bool) -> None:
 @output.as_json
 def export(run: str, path: Path, disclose: tuple[str, ...], form: str, as_json: bool) -> None:
     """Verify a stored run, seal it and write it as a receipt."""
-    from sakshi.adapters.export import check_replaceable
+    from sakshi.adapters.export import check_replaceable, export_as_imported
     from sakshi.adapters.export import export as write
-    from sakshi.adapters.home import open_store
-    from sakshi.adapters.sources import find_run, read_own
+    from sakshi.adapters.sources import check_own, find_run, in_store, read_intact
 
     for item in disclose:
         if item != "all" and not (item.isascii() and item.isdigit() and len(item) < 20):
@@ -123,13 +123,18 @@ def export(run: str, path: Path, disclose: tuple[str, ...], form: str, as_json: 
         return shown
 
     check_replaceable(path)
-    with closing(open_store(create=False)) as store:
-        intact = read_own(store, find_run(store, run))
+    with store_to_write() as store:
+        found = find_run(store, run)
+        intact = read_intact(in_store(store, found), f"Run {found.hex()[:12]}")
+        if not (as_imported := form == "sakshi" and bool(intact.endorsements)):
+            check_own(intact.signed, found)
         _check_positions(chosen, intact.run.chain.size)
         if form == "vitnify":
             from sakshi.adapters.vitnify.writing import export as write_vitnify
 
             write_vitnify(store, intact, path, disclosure)
+        elif as_imported:
+            export_as_imported(store, intact, path, disclosure)
         else:
             write(store, intact.run, path, disclosure)
     size, events = intact.run.chain.size, counted(intact.run.chain.size, "event")
@@ -146,10 +151,9 @@ def export(run: str, path: Path, disclose: tuple[str, ...], form: str, as_json: 
 def disclose(run: str, event: int, path: Path) -> None:
     """Write a small file that proves one event of a stored run, and shows no other."""
     from sakshi.adapters.disclose import disclose as write
-    from sakshi.adapters.home import open_store
     from sakshi.adapters.sources import find_run
 
-    with closing(open_store(create=False)) as store:
+    with store_to_write() as store:
         write(store, find_run(store, run), event, path)
     note(f"Wrote {path}. `sakshi verify` checks it, and `sakshi show` prints it.")
 

@@ -1,32 +1,31 @@
-"""The commands that change a store's runs: `forget`, `retention`, `import` and `seal`."""
+"""The commands that change a store's runs: `forget`, `retention` and `import`."""
 
 from collections.abc import Iterable
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from sakshi.adapters.cli import completion, output
-from sakshi.adapters.cli.output import PATH, confirmed, note, result
+from sakshi.adapters.cli.output import PATH, confirm, note, result
+from sakshi.adapters.cli.writing import store_to_write
 from sakshi.adapters.phrases import counted
-from sakshi.pipeline.errors import EvidenceError, SakshiError, StoreError, UsageError
+from sakshi.pipeline.errors import EvidenceError, StoreError, UsageError
 
 if TYPE_CHECKING:
     from sakshi.adapters.upkeep.copies import Copy
 
 MAX_DAYS = 3660
-_yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 
 
 @click.command()
 @click.argument("run", shell_complete=completion.runs)
 @click.option("--event", type=click.IntRange(0), help="Erase only this event's content.")
-@_yes
+@output.yes
 @output.as_json
 def forget(run: str, event: int | None, yes: bool, as_json: bool) -> None:
     """Erase a run's content for good. Its records stay, so it and its receipts still verify."""
-    from sakshi.adapters.home import open_store
+    from sakshi.adapters.endless import REPAIR
     from sakshi.adapters.keys import signing_key
     from sakshi.adapters.listing import UNFINISHED, summarise
     from sakshi.adapters.sources import find_run
@@ -34,14 +33,12 @@ def forget(run: str, event: int | None, yes: bool, as_json: bool) -> None:
     from sakshi.adapters.upkeep.forget import forget as erase
     from sakshi.pipeline.events.ledger import LedgerErased
 
-    with closing(open_store(create=False)) as store:
+    with store_to_write() as store:
         found = find_run(store, run)
 
         def erasure() -> LedgerErased:
             if (size := store.sizes().get(found, 0)) < 1:
-                raise EvidenceError(
-                    "The store's list of runs is damaged. Restore it from a backup."
-                )
+                raise EvidenceError(f"The store's list of runs is damaged. {REPAIR}")
             if event is not None and event >= size:
                 raise UsageError(f"The run has events 0 to {size - 1}, and no event {event}.")
             return LedgerErased(found, event or 0, size if event is None else event + 1, "request")
@@ -51,7 +48,7 @@ def forget(run: str, event: int | None, yes: bool, as_json: bool) -> None:
         if not yes:
             note(f"Run {summary.id[:12]}: {summary.kind} {summary.name[:60]!r}, {summary.started}")
             _list(copies_of(store, {found: [asked]}), "will be")
-            _confirm(f"Erase the content of {what}? It cannot be undone.")
+            confirm(f"Erase the content of {what}? It cannot be undone.")
         try:
             _list(copies := erase(store, signing_key(), [erasure()]), "was")
         except StoreError as error:
@@ -75,20 +72,20 @@ def forget(run: str, event: int | None, yes: bool, as_json: bool) -> None:
 @click.command()
 @click.option("--days", type=click.IntRange(1, MAX_DAYS), help="Keep content for this long.")
 @click.option("--off", is_flag=True, help="Keep content for good.")
-@_yes
+@output.yes
 @output.as_json
 def retention(days: int | None, off: bool, yes: bool, as_json: bool) -> None:
     """Show or set how long the store keeps content. Its writers erase what is older."""
     from sakshi.adapters.clock import iso, now
-    from sakshi.adapters.home import open_store
     from sakshi.adapters.keys import signing_key
     from sakshi.adapters.upkeep import retention as period
+    from sakshi.adapters.upkeep.forget import forget as erase
     from sakshi.adapters.upkeep.notes import read_notes
 
     if off and days:
         raise UsageError("Give --days or --off, not both.")
     lines = []
-    with closing(open_store(create=bool(days))) as store:
+    with store_to_write(create=bool(days)) as store:
         if days:
             time, notes = now(), read_notes(store)
             cutoff = max(time - days * period.DAY, 0)
@@ -96,9 +93,9 @@ def retention(days: int | None, off: bool, yes: bool, as_json: bool) -> None:
             erased = f"content from before {iso(cutoff)}, in {counted(len(due), 'run')}"
             if not yes:
                 note(f"The clock says {iso(time)}. This erases {erased}, and more each day.")
-                _confirm(f"Keep content for {counted(days, 'day')} only? It cannot be undone.")
+                confirm(f"Keep content for {counted(days, 'day')} only? It cannot be undone.")
             period.set_retention(store, signing_key(), days, time)
-            period.sweep(store, signing_key(), notes, due)
+            erase(store, signing_key(), due)
             if due:
                 lines.append(f"Erased {erased}.")
         elif period.retention_of(store):
@@ -119,69 +116,28 @@ def import_(file: Path, trust: tuple[str, ...], as_json: bool) -> None:
     """Verify a receipt, and copy its run into the store."""
 
     from sakshi.adapters.demands import demands_of
-    from sakshi.adapters.home import open_store
     from sakshi.adapters.keys import signing_key
     from sakshi.adapters.sources import in_file, read_intact
     from sakshi.adapters.upkeep.importing import import_run
     from sakshi.pipeline.answers import verdict_on
 
     with in_file(file) as source:
-        intact = read_intact(source, str(file))
+        demands = demands_of(trust or None)
+        intact = read_intact(source, str(file), demands=demands)
+        verdict = verdict_on(intact, demands)
         # Anyone can continue an open run under a key of their own.
-        if not (verdict := verdict_on(intact, demands_of(trust or None))).authority_ok:
+        if not verdict.authority_ok or verdict.exit_code == 1:
             raise EvidenceError(f"{file} was not imported. {' '.join(verdict.reasons)}")
-        with closing(open_store()) as store:
+        with store_to_write(create=True) as store:
             added = import_run(store, signing_key(), source, intact)
+            stored = store.head(intact.life.id)
     run = intact.life.id.hex()
     line = f"Imported {counted(added, 'event')} of run {run}." if added else f"The store has {run}."
     result(as_json, {"run": run, "events": intact.run.chain.size, "events_added": added}, line)
     if added < intact.run.chain.size:
         note("The events that the store already had keep the content that they had.")
-    if intact.endorsements:
-        note(f"A store holds no timestamps or countersignatures. Keep {file} for those.")
-
-
-@click.command()
-@click.argument("run", shell_complete=completion.runs)
-@_yes
-@output.as_json
-def seal(run: str, yes: bool, as_json: bool) -> None:
-    """Mark a run whose process died as interrupted, and seal it. A scan can still be resumed."""
-    from sakshi.adapters.clock import iso
-    from sakshi.adapters.home import open_store
-    from sakshi.adapters.keys import signing_key
-    from sakshi.adapters.sources import find_run, read_own
-    from sakshi.adapters.upkeep.liveness import liveness
-    from sakshi.adapters.upkeep.sealing import seal_interrupted
-    from sakshi.pipeline.events.run import RunInterrupted
-    from sakshi.pipeline.events.scan import ScanResumed
-
-    with closing(open_store(create=False)) as store:
-        kinds: set[type] = set()
-        intact = read_own(store, find_run(store, run), lambda state: kinds.add(type(state.event)))
-        name, state = f"Run {intact.life.id.hex()[:12]}", liveness(intact.life.id)
-        if intact.life.opened.kind == "reasoning":
-            raise UsageError(f"{name} is a session, which never closes. `sakshi export` seals one.")
-        if state == "running":
-            raise UsageError(f"{name} is being written by a live process. Stop that first.")
-        at_rest = intact.run.closed or isinstance(intact.run.event, RunInterrupted)
-        # A scan that stopped here may have been resumed on another machine.
-        if not (yes or at_rest or (state == "stopped" and ScanResumed not in kinds)):
-            note(f"{name} may be live elsewhere. Its last event was at {iso(intact.run.time)}.")
-            _confirm("Seal it? If its process is alive, that process's next write will fail.")
-        sealed = seal_interrupted(store, signing_key(), intact.run)
-    if intact.run.closed:
-        line = f"{name} had closed, and is sealed."
-    elif sealed.closed:
-        line = f"{name} is interrupted, closed and sealed."
-    else:
-        line = f"{name} is interrupted and sealed. `sakshi scan --resume` continues it."
-    result(as_json, {"run": intact.life.id.hex(), "closed": sealed.closed}, line)
-
-
-def _confirm(question: str) -> None:
-    if not confirmed(question):
-        raise SakshiError("Nothing was changed. Answer y, or give --yes.")
+    if intact.endorsements and stored and stored[0] != intact.signed:
+        note(f"The store has the run under another seal than the endorsed one. Keep {file}.")
 
 
 def _list(copies: Iterable["Copy"], tense: str) -> None:

@@ -9,7 +9,8 @@ from sakshi.adapters.scan.publish import attachment, check_out, receipt_path, wr
 from sakshi.adapters.scan.results import Results
 from sakshi.adapters.scan.transcript import Transcript
 from sakshi.adapters.scan.view import results_of
-from sakshi.adapters.sources import read_intact
+from sakshi.adapters.sources import in_file, read_intact
+from sakshi.adapters.upkeep.notes import notes_so_far
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import decoder
@@ -39,15 +40,20 @@ def fetch(store: Store, queue: Queue, number: int, out: Path) -> Results:
     results = None
     with suppress(UsageError):  # its plan is gone
         results = results_of(run, transcript)
-    if results is None or attachment(results) not in sealed.attachments:
+    is_as_sealed = results is not None and attachment(results) in sealed.attachments
+    if results is None or (not is_as_sealed and sealed.run in notes_so_far(store).erasures()):
         raise EvidenceError(
-            f"The run of job {number} no longer gives the results that were sealed. Its content "
-            "was erased, or its worker had another version of sakshi."
+            f"The run of job {number} no longer gives the results that were sealed: its content "
+            "was erased."
         )
     entries = (
         Entry(entry.record, transcript.disclosed(at, entry.openings, run.closed))
         for at, entry in enumerate(store.entries(*span))
     )
     write_file(receipt_path(out), write_receipt(signed, entries))
+    if not is_as_sealed:  # another release sealed them, so they must rest on the receipt alone
+        with in_file(receipt_path(out)) as source:
+            transcript = Transcript()
+            results = results_of(read_intact(source, "The scan", transcript.watch).run, transcript)
     write_results(out, results)
     return results

@@ -1,13 +1,11 @@
 """What a job holds, and what is known of it. A worker trusts none of it."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from sakshi.adapters.scan.config import Config
 from sakshi.pipeline.errors import UsageError
@@ -17,12 +15,22 @@ MAX_INPUT = 256 << 20
 State = Literal["waiting", "running", "done", "error", "cancelled"]
 
 
-class ScanInput(Struct, frozen=True, kw_only=True, tag="scan/1", forbid_unknown_fields=True):
+class ScanInput(Struct, frozen=True, kw_only=True, tag="scan/2", forbid_unknown_fields=True):
     config: Config  # whose paths are keys of `files`
     config_name: str
     files: dict[str, bytes]
     include_system_prompt: bool
     redact: bool
+
+
+class _ScanInputV1(ScanInput, frozen=True, tag="scan/1"):
+    """Its config has `accepts_system: true` by default, which is now the operator's word."""
+
+    def lifted(self) -> ScanInput:
+        target = self.config.target
+        if target.accepts_system:
+            target = replace(target, accepts_system=None)
+        return ScanInput(**asdict(self) | {"config": replace(self.config, target=target)})
 
 
 class RecomputeInput(
@@ -69,27 +77,15 @@ class HaltedError(Exception):
 
 def read_input(data: bytes | None) -> Input:
     try:
-        return msgspec.json.Decoder[Input](Input).decode(data or b"")
+        job: Input = msgspec.json.Decoder(Input | _ScanInputV1).decode(data or b"")
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise UsageError(
             "This worker cannot read the job. Give workers and submitters one version of sakshi."
         ) from None
+    return job.lifted() if isinstance(job, _ScanInputV1) else job
 
 
 def exit_code(statuses: Iterable[Status]) -> int:
     """A proven failure outranks an error, which outranks an open question."""
     codes = {3 if status.exit_code is None else status.exit_code for status in statuses}
     return next((code for code in (1, 2, 3) if code in codes), 0)
-
-
-@contextmanager
-def laid_out(files: Mapping[str, bytes]) -> Iterator[Path]:
-    """A private folder that holds these files alone."""
-    with TemporaryDirectory(prefix="sakshi-job-") as folder:
-        for name, data in files.items():
-            path = Path(name)
-            if "\0" in name or path.anchor or ".." in path.parts:
-                raise UsageError("The job names a file outside its own folder.")
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / path).write_bytes(data)
-        yield Path(folder)

@@ -8,13 +8,14 @@ from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
+from sakshi.adapters.credentials import Masker, is_credential_name
 from sakshi.adapters.fleet.jobs import ScanInput
 from sakshi.adapters.fleet.requests import calls_of, endpoints, keys_of, readable_variables
-from sakshi.adapters.proxy.secrets import CREDENTIAL_NAME, Secrets
 from sakshi.adapters.targets.placeholders import fill_text, names_in
 from sakshi.adapters.targets.wire import checked_url
 from sakshi.pipeline.errors import UsageError
 
+_SHORTEST_SECRET = 8
 _LONG_WORD = re.compile(r"[A-Za-z0-9]{16,}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _FIX = "Secrets never enter a job: name a variable of the workers, by api_key_env or {{env.NAME}}."
@@ -41,8 +42,9 @@ def refuse_secrets(job: ScanInput, environ: Mapping[str, str], password: str) ->
                 if any(_looks_secret(name, text) for name, text in _texts("", template)):
                     raise UsageError(f"{key} seems to have a secret in its {part}. {_FIX}")
     config = json.dumps(msgspec.to_builtins(job.config)).encode()
+    masker = Masker(secret for secret in known if len(secret) >= _SHORTEST_SECRET)
     for name, data in (*job.files.items(), (job.config_name, config)):
-        if Secrets(known).quoted_in(data):
+        if masker.data(data) != data:
             raise UsageError(f"{name} holds a secret from this environment. {_FIX}")
 
 
@@ -65,7 +67,7 @@ def _looks_secret(name: str, text: str) -> bool:
 
 
 def _is_credential(name: str, value: str) -> bool:
-    return bool(value and CREDENTIAL_NAME.search(name))
+    return bool(value and is_credential_name(name))
 
 
 def _is_random(text: str) -> bool:

@@ -59,7 +59,8 @@ class Queue:
     def __init__(self, database: Database) -> None:
         self.database, self._manager = database, JobManager(Connector(database))
         if not database.run("open", lambda db: database.has_format(db, "sakshi_queue", FORMAT)):
-            database.create("sakshi_queue", FORMAT, SchemaManager.get_schema() + TABLES)
+            schema = database.storable(SchemaManager.get_schema())  # its comments are not ASCII
+            database.create("sakshi_queue", FORMAT, schema + TABLES)
 
     def submit(self, queue: str, named: Iterable[tuple[str, Input]]) -> list[int]:
         """All of them, or none."""

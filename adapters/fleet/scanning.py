@@ -8,12 +8,14 @@ import asyncio
 from contextlib import AsyncExitStack, chdir
 from pathlib import Path
 
-from sakshi.adapters.fleet.jobs import HaltedError, Outcome, ScanInput, laid_out
+from sakshi.adapters.fleet.job_files import laid_out
+from sakshi.adapters.fleet.jobs import HaltedError, Outcome, ScanInput
 from sakshi.adapters.fleet.queue import Taken
 from sakshi.adapters.fleet.site import Site
 from sakshi.adapters.fleet.submit import with_paths
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.recorder import Recorder, seal
+from sakshi.adapters.scan.coverage import verdict_line
 from sakshi.adapters.scan.plan import Privacy
 from sakshi.adapters.scan.publish import attachment, transcribed
 from sakshi.adapters.scan.ready import Ready, made_ready
@@ -23,8 +25,9 @@ from sakshi.adapters.scan.view import results_of
 from sakshi.adapters.sources import in_store, read_intact
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.target import Target
+from sakshi.adapters.upkeep.retention import tend
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events.run import RunClosed
+from sakshi.pipeline.events.run import RunClosed, RunInterrupted
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.codec import encode
 
@@ -44,6 +47,7 @@ def run_scan(site: Site, taken: Taken, job: ScanInput) -> Outcome:
             raise UsageError("The job names a file that it does not carry.")
         return name
 
+    tend(site.store, signing_key(), opening=True)  # which cannot be done inside a transaction
     site.permits.check(with_paths(job.config, carried))
     recorder, stopped = asyncio.run(_scan(site, taken, job))
     recorder.run, transcript = transcribed(recorder)  # without what the store did not keep
@@ -51,8 +55,10 @@ def run_scan(site: Site, taken: Taken, job: ScanInput) -> Outcome:
     if recorder.finished:
         recorder.watch = transcript.watch
         recorder.append(RunClosed())
+    elif stopped:
+        recorder.append(RunInterrupted())  # so that it needs no `seal`
     results = results_of(recorder.run, transcript)
-    attachments, summary = [attachment(results)], f"Verdict: {results.verdict.upper()}."
+    attachments, summary = [attachment(results)], verdict_line(results)
     with site.queue.holding(taken.job) as cancelled:
         if not (recorder.finished or stopped or cancelled):
             raise HaltedError

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from threading import Event
 
+from sakshi.adapters.fleet.job_files import remove_abandoned
 from sakshi.adapters.fleet.jobs import HaltedError, Outcome, ScanInput, read_input
 from sakshi.adapters.fleet.pulse import Pulse
 from sakshi.adapters.fleet.queue import Taken
@@ -24,6 +25,7 @@ class Worker:
 
     def work(self, *, until_idle: bool) -> int | None:
         """Returns the signal that ended it, if one did."""
+        remove_abandoned()
         self._pulse.worker = self._queue.join()
         self._pulse.start()
         with _on_first_signal(self._stop):

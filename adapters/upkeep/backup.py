@@ -4,20 +4,28 @@ Records never change, so the heads of one instant are a snapshot, and no writer 
 ledger is copied last. A copy that has none is therefore unfinished, and can be taken up again.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
 from nacl.signing import SigningKey
+from returns.pipeline import is_successful
 
 from sakshi.adapters import ledger
-from sakshi.adapters.sources import read_intact
+from sakshi.adapters.audit.registers import damage_in, is_register, title_of
+from sakshi.adapters.audit.store import judge_run
+from sakshi.adapters.demands import demands_of
 from sakshi.adapters.upkeep.forget import empty_vault
 from sakshi.adapters.upkeep.notes import Erasures, by_run, first_kept, notes_so_far, without
+from sakshi.adapters.upkeep.pending import settle
 from sakshi.adapters.upkeep.transfer import commits
-from sakshi.pipeline.errors import EvidenceError, StoreError, UsageError
+from sakshi.pipeline.audit import DAMAGED
+from sakshi.pipeline.book import Book
+from sakshi.pipeline.errors import StoreError, UsageError
 from sakshi.pipeline.events.ledger import LedgerErased
+from sakshi.pipeline.examine import examine
+from sakshi.pipeline.standing import Terms
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.protocol import LEDGER, Commit, Store
 from sakshi.pipeline.store.record import Entry
@@ -29,7 +37,7 @@ _COMMIT_BYTES = 8 << 20
 class Copied(NamedTuple):
     runs: int
     events: int
-    damaged: list[str]  # what does not verify in the copy, and why
+    damaged: list[str]  # what an audit of the copy would call damage
 
 
 def copy_store(source: Store, target: Store, erased: Sequence[LedgerErased] = ()) -> Copied:
@@ -50,12 +58,16 @@ def copy_store(source: Store, target: Store, erased: Sequence[LedgerErased] = ()
             break
         known = latest
     head, size = snapshot.pop(LEDGER)
-    damaged = [problem for name in snapshot if (problem := _problem(target, name))]
+    damaged = list(_losses(source, target, (head, size), snapshot, erasures))
     entries = _readable(source, LEDGER, size)
-    _append(target, LEDGER, commits(entries, held.get(LEDGER, 0), head))
+    with target.transaction():
+        _append(target, LEDGER, commits(entries, held.get(LEDGER, 0), head))
     if stored := target.head(LEDGER):
         target.append(LEDGER, Commit(stored[1], (), stored[0]), sync=True)
-    damaged += filter(None, [_problem(target, LEDGER)])
+    chains = {each[0]: each for each in target.heads() if len(each[0]) != 32}
+    for name in (*filter(is_register, snapshot), LEDGER):
+        found = damage_in(target, chains[name]) if name in chains else _unreadable(name)
+        damaged += filter(None, [found])
     sizes = target.sizes()
     return Copied(len(sizes), sum(sizes.values()), damaged)
 
@@ -71,6 +83,7 @@ def restore(
     notes, sizes = notes_so_far(target), target.sizes()
     if not notes.damage and (new := list(_unnoted(later, notes.erasures(), sizes))):
         ledger.note(target, key, *new)
+        settle(target, key, by_run(new))  # their content was never copied
     return copied, list(by_run(_unnoted(later, notes_so_far(backup).erasures(), sizes)))
 
 
@@ -114,23 +127,29 @@ def _append(target: Store, name: bytes, parts: Iterator[Commit]) -> None:
             raise StoreError("Another process is writing to the destination.")
 
 
-def _problem(store: Store, name: bytes) -> str | None:
-    """Reads the copy back, so it catches damage on either side."""
+def _losses(
+    source: Store,
+    target: Store,
+    ledger_head: tuple[Signed, int],
+    names: Iterable[bytes],
+    erasures: Erasures,
+) -> Iterator[str]:
+    """Audits the copy's runs against the snapshot's ledger, so it finds damage on either side."""
+    book, (signed, size) = Book(), ledger_head
+    whole = is_successful(examine(lambda: (signed, source.entries(LEDGER, 0, size)), book.watch))
+    terms, sizes = Terms(demands_of(None, True), (), has_vault=True), target.sizes()
+    for run in dict.fromkeys([*book.runs, *(name for name in names if len(name) == 32)]):
+        if listing := book.runs.get(run):
+            listing.erased += [(erased.start, erased.stop) for erased in erasures.get(run, ())]
+        elif run not in sizes:
+            yield _unreadable(run)
+            continue
+        standing, verdict, _ = judge_run(target, run, listing, terms, seen=run in sizes)
+        if standing.state == "unlisted" and (sizes[run] == 1 or not whole):
+            continue  # it was about to be listed, or the fault is the ledger's
+        if standing.state in DAMAGED or verdict is None or not verdict.integrity_ok:
+            yield f"{title_of(run)} is {standing.state.replace('_', ' ')}. {standing.reasons[0]}"
 
-    def source() -> tuple[Signed, Iterator[Entry]]:
-        assert stored is not None
-        return stored[0], store.entries(name, 0, stored[1])
 
-    is_run = len(name) == 32
-    called = (
-        f"Run {name.hex()[:12]}" if is_run else "The ledger" if name == LEDGER else "A register"
-    )
-    if (stored := store.head(name)) is None:
-        return f"{called} cannot be read."
-    try:
-        intact = read_intact(source, called)
-    except EvidenceError as error:
-        return str(error)
-    if is_run and intact.life.id != name:
-        return f"{called} does not verify: another run is stored under its id."
-    return None
+def _unreadable(name: bytes) -> str:
+    return f"{title_of(name)} cannot be read."

@@ -1,18 +1,22 @@
-"""Copying a receipt's run into a store, where it stays under the receipt's seal."""
+"""Copying a receipt's run into a store, where it stays under the receipt's seal.
 
-from collections.abc import Iterator
-from itertools import islice
+It is one transaction, which is fed a part at a time.
+"""
+
+from itertools import chain, islice
 
 from nacl.signing import SigningKey
 
 from sakshi.adapters import ledger
+from sakshi.adapters.kept_endorsements import keep_endorsements
 from sakshi.adapters.sources import in_store, read_intact
 from sakshi.adapters.upkeep.notes import read_notes, without
-from sakshi.adapters.upkeep.transfer import commits
+from sakshi.adapters.upkeep.transfer import commits, pinned
 from sakshi.pipeline.errors import EvidenceError, StoreError, UsageError
-from sakshi.pipeline.events.ledger import LedgerImported
-from sakshi.pipeline.examine import Intact, Source
-from sakshi.pipeline.store.protocol import Store
+from sakshi.pipeline.events.ledger import LedgerImported, LedgerSealed
+from sakshi.pipeline.examine import Intact, Source, tapped
+from sakshi.pipeline.standing import absent_fields
+from sakshi.pipeline.store.protocol import Commit, Store
 from sakshi.pipeline.store.record import Entry
 
 
@@ -21,7 +25,7 @@ def import_run(store: Store, key: SigningKey, source: Source, intact: Intact) ->
     run, size, name = intact.life.id, intact.run.chain.size, f"run {intact.life.id.hex()[:12]}"
     if intact.life.opened.kind in ("ledger", "register"):
         raise UsageError(f"A {intact.life.opened.kind} belongs to its own store, and is no run.")
-    held = 0
+    held, resealed = 0, False
     if store.head(run):
         stored = read_intact(in_store(store, run), f"The stored {name}")
         held = stored.run.chain.size
@@ -32,28 +36,42 @@ def import_run(store: Store, key: SigningKey, source: Source, intact: Intact) ->
             raise EvidenceError(
                 f"The store and the receipt both have {name}, but continue it differently."
             )
-        if held >= size and stored.signed.purpose == "head":
+        if held >= size and stored.signed.purpose == "head" and not intact.endorsements:
             return 0
-    entries = _verified_entries(source, intact)
+        # Endorsements are of one seal, so it takes the place of its signer's other statement.
+        resealed = held == size and stored.signed.signer == intact.signed.signer
+        resealed &= bool(intact.endorsements) and stored.signed != intact.signed
+        resealed &= len(intact.endorsements) >= len(stored.endorsements)
+    source = pinned(source)
+    unkept = _verified_unkept(source, intact, held)
     notes = read_notes(store)
-    ledger.store_id(store, key)
-    for commit in commits(without(notes.erasures().get(run, ()), entries), held, intact.signed):
-        if not store.append(run, commit, sync=False):
-            raise StoreError(f"Another process is writing to {name}.")
-    # An earlier import may have been killed between the two writes.
-    if size > held or (run not in notes.opened and size > notes.imported.get(run, (0, 0))[0]):
-        ledger.note(store, key, LedgerImported(intact.signed))
+    entries = without(notes.erasures().get(run, ()), source()[1])
+    with store.transaction():
+        ledger.store_id(store, key)
+        parts = commits(entries, held, intact.signed)
+        for commit in chain(parts, [Commit(held, (), intact.signed)] * resealed):
+            if not store.append(run, commit, sync=False):
+                raise StoreError(f"Another process is writing to {name}.")
+        if intact.endorsements:
+            keep_endorsements(store, key, intact.signed, intact.endorsements)
+        # An earlier release could be killed between storing the run and noting it.
+        is_unnoted = run not in notes.opened and size > notes.imported.get(run, (0, 0))[0]
+        if size > held:
+            ledger.note(store, key, LedgerImported(intact.signed, held, unkept))
+        elif is_unnoted:
+            ledger.note(store, key, LedgerImported(intact.signed, 0, None))
+        elif resealed:
+            ledger.note(store, key, LedgerSealed(intact.signed))
     return max(size - held, 0)
 
 
-def _verified_entries(source: Source, intact: Intact) -> list[Entry]:
-    """The very bytes to be stored are verified, since a file can change between two readings."""
-    entries: list[Entry] = []
+def _verified_unkept(source: Source, intact: Intact, start: int) -> tuple[str, ...]:
+    """Verify the very bytes to be stored, and find what content those from `start` on lack."""
+    unkept: set[str] = set()
 
-    def kept() -> Iterator[Entry]:
-        for entry in source()[1]:
-            entries.append(entry)
-            yield entry
+    def look(position: int, entry: Entry) -> None:
+        if position >= start:
+            unkept.update(absent_fields(entry))
 
-    read_intact(lambda: (intact.signed, kept()), "The receipt")
-    return entries
+    read_intact(tapped(lambda: (intact.signed, source()[1]), look), "The receipt")
+    return tuple(sorted(unkept))

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from sakshi.adapters.endless import REPAIR
 from sakshi.adapters.sources import in_store, read_intact
 from sakshi.pipeline.errors import EvidenceError
 from sakshi.pipeline.events.ledger import LedgerErased, LedgerImported, LedgerOpened
+from sakshi.pipeline.events.run import RunAdopted
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.protocol import LEDGER, Store
@@ -21,10 +23,15 @@ class Notes:
     opened: set[bytes] = field(default_factory=set)
     imported: dict[bytes, tuple[int, int]] = field(default_factory=dict)  # the last size and time
     erased: dict[int, LedgerErased] = field(default_factory=dict)  # by position in the ledger
+    signers: list[tuple[int, bytes]] = field(default_factory=list)  # each with the size it signed
     damage: str | None = None  # if so, the rest is only what came before it
 
     def erasures(self) -> Erasures:
         return by_run(self.erased.values())
+
+    def signer_of(self, position: int) -> bytes:
+        """The key that first signed this record of an undamaged ledger."""
+        return next(signer for size, signer in self.signers if position < size)
 
     def watch(self, run: Run) -> None:
         self.size = run.chain.size
@@ -36,13 +43,16 @@ class Notes:
                 self.imported[seal.run] = size_of(seal), run.time
             case LedgerErased():
                 self.erased[self.size - 1] = event
+            case RunAdopted():
+                self.signers.append((self.size - 1, event.earlier.signer))
 
 
 def notes_so_far(store: Store) -> Notes:
     notes = Notes()
     try:
         if store.head(LEDGER):
-            read_intact(in_store(store, LEDGER), "The store's ledger", notes.watch)
+            intact = read_intact(in_store(store, LEDGER), "The store's ledger", notes.watch)
+            notes.signers.append((notes.size, intact.signed.signer))
     except (EvidenceError, Violation) as error:
         notes.damage = str(error)
     return notes
@@ -50,7 +60,7 @@ def notes_so_far(store: Store) -> Notes:
 
 def read_notes(store: Store) -> Notes:
     if (notes := notes_so_far(store)).damage:
-        raise EvidenceError(notes.damage)
+        raise EvidenceError(f"{notes.damage} {REPAIR}")
     return notes
 
 

@@ -1,8 +1,9 @@
 """The retention period: content that is older is erased by whichever process writes next.
 
 One look at a clock is not trusted with that. The store keeps a reading of it from each day of use,
-and counts age in the gaps between readings, less the longest. So a jump forward, however far, adds
-nothing. A jump back pulls the later readings back with it.
+and counts age in the gaps between readings, less the longest. A gap of well over a day may be a
+jump, so it counts only as far as the machine's uptime bears it out, which nobody can set.
+A jump back pulls the later readings back with it.
 """
 
 import logging
@@ -13,11 +14,11 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 from nacl.signing import SigningKey
 
-from sakshi.adapters import ledger
-from sakshi.adapters.clock import now
+from sakshi.adapters.clock import Uptime, now, uptime
 from sakshi.adapters.keys import home_trust
 from sakshi.adapters.register import Register, RegisterReader
-from sakshi.adapters.upkeep.notes import Notes, by_run, first_kept, read_notes
+from sakshi.adapters.upkeep.forget import finish_erasures, forget
+from sakshi.adapters.upkeep.notes import Notes, first_kept, read_notes
 from sakshi.pipeline.errors import EvidenceError, SakshiError
 from sakshi.pipeline.events.ledger import LedgerErased
 from sakshi.pipeline.store.checks import Check, Violation
@@ -25,33 +26,49 @@ from sakshi.pipeline.store.codec import Value, decoder, encode
 from sakshi.pipeline.store.protocol import Store
 from sakshi.pipeline.store.record import Entry, open_entry
 
-HOUR = 3600 * 1_000_000
+SECOND = 1_000_000
+HOUR = 3600 * SECOND
 DAY = 24 * HOUR
 _READ_EVERY = 20 * HOUR  # so that a daily job which starts a little early still counts
+_LONGEST_DAY = 28 * HOUR
 _NAME = "retention"
-_looked: WeakKeyDictionary[Store, int] = WeakKeyDictionary()
+_looked: WeakKeyDictionary[Store, tuple[int, int]] = WeakKeyDictionary()  # for erasures, and ages
 
 
 class Retention(Value):
     days: int
     readings: tuple[int, ...]  # rising
-    finished: int = 0  # the sweeps noted before this position in the ledger were carried out
+    _unused: int = 0  # earlier releases kept how far their sweeps had got
+    doubted: tuple[tuple[int, int], ...] = ()  # a reading, and how much of its gap does not count
+    uptime: Uptime | None = None  # at the last reading
 
     @property
     def cutoff(self) -> int | None:
         """The latest reading that is a whole period old, even without the longest gap since."""
-        longest = 0
+        doubted, age, longest = dict(self.doubted), 0, 0
         for later, earlier in pairwise(reversed(self.readings)):
-            longest = max(longest, later - earlier)
-            if self.readings[-1] - earlier - longest >= self.days * DAY:
+            gap = later - earlier - doubted.get(later, 0)
+            age, longest = age + gap, max(longest, gap)
+            if age - longest >= self.days * DAY:
                 return earlier
         return None
 
-    def seeing(self, time: int) -> "Retention":
+    def seeing(self, time: int, uptime: Uptime | None = None) -> "Retention":
         if self.readings[-1] - HOUR < time < self.readings[-1] + _READ_EVERY:
             return self
         oldest = self.cutoff or self.readings[0]
-        return replace(self, readings=(*(r for r in self.readings if oldest <= r < time), time))
+        kept = tuple(reading for reading in self.readings if oldest <= reading < time)
+        doubted = tuple(pair for pair in self.doubted if oldest <= pair[0] < time)
+        if kept and (gap := time - kept[-1]) > _LONGEST_DAY:
+            doubted += ((time, max(gap - self._witnessed(uptime), 0)),)
+        return replace(self, readings=(*kept, time), doubted=doubted, uptime=uptime)
+
+    def _witnessed(self, uptime: Uptime | None) -> int:
+        """How long it has been since the last reading. If nothing can tell, it is a day."""
+        before = self.uptime
+        if not (before and uptime and before.boot == uptime.boot):
+            return DAY
+        return uptime.elapsed - before.elapsed if uptime.elapsed >= before.elapsed else DAY
 
 
 _decode: Callable[[bytes], Retention] = decoder(Retention, Check.CONTENT, "the retention period")
@@ -67,21 +84,24 @@ def set_retention(store: Store, key: SigningKey, days: int | None, time: int) ->
     value = b""
     if days is not None:
         readings = tuple(reversed(range(time, max(time - days * DAY, 0) - 1, -DAY)))
-        before = retention_of(store)
-        value = encode(Retention(days, readings, before.finished if before else 0))
+        value = encode(Retention(days, readings, uptime=uptime()))
     Register(store, key, _NAME).update(lambda _: value, sync=True)
 
 
-def tend(store: Store, key: SigningKey) -> None:
-    """For every writer to call often. It looks once an hour, and never fails the write."""
+def tend(store: Store, key: SigningKey, *, opening: bool = False) -> None:
+    """For every writer to call often. It is quick, and never fails the write."""
     time = now()
-    if store in _looked and abs(time - _looked[store]) < HOUR:
+    looked, swept = _looked.get(store, (0, 0))
+    if not opening and abs(time - looked) < SECOND:
         return
     if (database := getattr(store, "database", None)) and database.in_transaction:
         return  # a worker's, inside which PostgreSQL cannot rewrite the vault
-    _looked[store] = time
+    is_due = abs(time - swept) >= HOUR
+    _looked[store] = time, time if is_due else swept
+    finish_erasures(store, key)
     try:
-        sweep_if_due(store, key)
+        if is_due:
+            sweep_if_due(store, key)
     except (SakshiError, Violation) as error:
         logging.getLogger("sakshi").warning(
             "sakshi: content past the retention period was not all erased. %s", error
@@ -91,11 +111,10 @@ def tend(store: Store, key: SigningKey) -> None:
 def sweep_if_due(store: Store, key: SigningKey) -> None:
     """The process that takes the day's reading does the day's erasing."""
     time = now()
-    if (seen := retention_of(store)) is None or (after := seen.seeing(time)) == seen:
+    if (seen := retention_of(store)) is None or (after := seen.seeing(time, uptime())) == seen:
         return
     if _swap(store, key, seen, after) and (cutoff := after.cutoff) is not None:
-        notes = read_notes(store)
-        sweep(store, key, notes, list(expired(store, notes, cutoff)))
+        forget(store, key, list(expired(store, read_notes(store), cutoff)))
 
 
 def expired(store: Store, notes: Notes, cutoff: int) -> Iterator[LedgerErased]:
@@ -110,20 +129,6 @@ def expired(store: Store, notes: Notes, cutoff: int) -> Iterator[LedgerErased]:
             stop = start + _count_older(store.entries(run, start, size), cutoff)
             if stop > start:
                 yield LedgerErased(run, start, stop, "retention")
-
-
-def sweep(store: Store, key: SigningKey, notes: Notes, due: list[LedgerErased]) -> None:
-    """Erase what is due, and finish what an earlier sweep left."""
-    from sakshi.adapters.upkeep.forget import carry_out
-
-    if (retention := retention_of(store)) is None:
-        return
-    if due:
-        ledger.note(store, key, *due)
-        notes = read_notes(store)
-    recent = (event for at, event in notes.erased.items() if at >= retention.finished)
-    carry_out(store, key, by_run(event for event in recent if event.cause == "retention"))
-    _swap(store, key, retention, replace(retention, finished=notes.size))
 
 
 def _swap(store: Store, key: SigningKey, old: Retention, new: Retention) -> bool:

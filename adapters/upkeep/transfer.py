@@ -2,14 +2,42 @@
 
 from collections.abc import Iterable, Iterator
 
+from blake3 import blake3
+
+from sakshi.pipeline.errors import EvidenceError
+from sakshi.pipeline.examine import Source
 from sakshi.pipeline.store import merkle
+from sakshi.pipeline.store.codec import encode
 from sakshi.pipeline.store.protocol import Commit
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed
 
+COMMIT_BYTES = 2 << 20
+
+
+def pinned(source: Source) -> Source:
+    """A file can change between its verifying and its storing. A reading that is not just as the
+    first was fails as it ends, and so undoes the transaction that it is in."""
+    digests: set[bytes] = set()
+
+    def hashed(entries: Iterator[Entry]) -> Iterator[Entry]:
+        hasher = blake3()
+        for entry in entries:
+            hasher.update(encode(entry))
+            yield entry
+        digests.add(hasher.digest())
+        if len(digests) > 1:
+            raise EvidenceError("The source changed while it was being read. Try again.")
+
+    def reading() -> tuple[Signed, Iterator[Entry]]:
+        signed, entries = source()
+        return signed, hashed(entries)
+
+    return reading
+
 
 def commits(
-    entries: Iterable[Entry], held: int, head: Signed, most_bytes: float = float("inf")
+    entries: Iterable[Entry], held: int, head: Signed, most_bytes: float = COMMIT_BYTES
 ) -> Iterator[Commit]:
     """Commits for those of a chain's entries that come after the `held` ones."""
     tree: merkle.Peaks = ()

@@ -30,8 +30,17 @@ class LedgerSealed(Event):
 
 
 class LedgerImported(Event):
-    KIND = "ledger.imported/1"
+    """The events from `start` on came with all of their content, but for the fields in `unkept`."""
+
+    KIND = "ledger.imported/2"
     seal: Signed
+    start: Count
+    unkept: Annotated[tuple[Label, ...], msgspec.Meta(max_length=1024)] | None  # None if unknown
+
+
+class LedgerImportedV1(LedgerImported):
+    KIND = "ledger.imported/1"
+    LACKS = {"start": 0, "unkept": None}
 
 
 class LedgerErased(Event):

@@ -21,8 +21,8 @@ from sakshi.pipeline.store.record import Chain, Entry, Openings, Record
 # A kind that has been released is never taken out: stored runs hold it.
 KINDS: tuple[type[Event], ...] = (
     *(run.RunOpened, run.RunAdopted, run.RunInterrupted, run.RunClosed, run.RegisterSet),
-    *(ledger.LedgerOpened, ledger.LedgerSealed, ledger.LedgerImported),
-    *(ledger.LedgerErased, ledger.LedgerRotated),
+    *(ledger.LedgerOpened, ledger.LedgerSealed, ledger.LedgerErased, ledger.LedgerRotated),
+    *(ledger.LedgerImported, ledger.LedgerImportedV1),
     *(model.ModelDeclared, model.ModelRequested, model.ModelAdjusted),
     *(model.ModelReplied, model.ModelRepliedV1, model.ModelFailed, model.ModelFailedV1),
     *(tool.PolicySet, tool.ToolRequested, tool.ToolFinished),

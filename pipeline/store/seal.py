@@ -81,6 +81,10 @@ def size_of(statement: Head | Seal) -> int:
     return statement.chain.size if isinstance(statement, Head) else statement.size
 
 
+def miscounted(size: int, statement: Head | Seal) -> str:
+    return f"the store counts {size} events, but {size_of(statement)} were signed"
+
+
 def tree_of(statement: Head | Seal) -> tuple[int, bytes]:
     """The size and root that were signed."""
     if isinstance(statement, Head):

@@ -195,5 +195,27 @@ def test_an_export_never_replaces_what_it_cannot_make_again(scan, authority):
         assert path.read_bytes() == before
 
 
-def test_an_import_says_that_it_keeps_no_timestamp(stamped):
-    assert "no timestamps" in sakshi("import", RECEIPT).stderr
+@pytest.mark.parametrize("has_the_run", [True, False])
+def test_an_import_keeps_its_timestamp(scan, authority, move_home, has_the_run):
+    run, asked = scan(), ("--trust", public_key(), "--timestamp-root", authority.root)
+    sakshi("timestamp", RECEIPT, "--authority", authority.url)
+    existed_by = verdict(RECEIPT, *asked)["existed_by"]
+    if not has_the_run:
+        move_home()
+    sakshi("import", RECEIPT, *asked[:2])
+    RECEIPT.unlink()
+    sakshi("export", run, "-o", "again.receipt")
+    assert verdict(run, *asked)["existed_by"] == existed_by
+    assert verdict("again.receipt", *asked)["existed_by"] == existed_by
+    sakshi("bundle")
+    found = verdict("bundle.zip", *asked, "--trust", public_key(), exits=None)
+    assert [each["existed_by"] for each in found["audit"]["runs"]] == [existed_by]
+    audit(*asked[:2], "--trust", public_key())
+
+
+def test_a_receipt_with_a_false_endorsement_is_not_imported(scan, move_home):
+    scan()
+    endorse(("rfc3161", b"no timestamp"))
+    key = public_key()
+    move_home()
+    assert "not imported" in sakshi("import", RECEIPT, "--trust", key, exits=1).stderr

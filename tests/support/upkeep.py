@@ -1,12 +1,18 @@
 """Small runs to look after, and what a store says of them."""
 
 import json
+import os
+import re
 from contextlib import closing
+from pathlib import Path
+
+import apsw
 
 import sakshi as sk
 from sakshi.adapters.home import open_store
 from sakshi.adapters.sources import find_run
 from sakshi.adapters.upkeep.notes import read_notes
+from tests.support import postgres
 from tests.support.cli import sakshi
 
 SECRET = "zanzibarquokka"
@@ -39,3 +45,25 @@ def erasures(location=None):
 
 def states():
     return {run["id"]: run["state"] for run in json.loads(sakshi("runs", "--json").stdout)}
+
+
+def damage(statement, name):
+    """Run SQL on either kind of store. `RUN` is the number of this run, or of the named chain."""
+    name = name if isinstance(name, bytes) else bytes.fromhex(name)
+    statement = statement.replace("RUN", f"(SELECT number FROM runs WHERE id = x'{name.hex()}')")
+    if (url := os.environ.get("SAKSHI_STORE", "")).startswith("postgres"):
+        statement = re.sub(r"x'(\w*)'", r"'\\x\1'::bytea", statement)
+        postgres.sql(url, f"SET search_path = sakshi; {statement}")
+        return
+    with closing(
+        apsw.Connection(str(Path(url or os.environ["SAKSHI_HOME"], "store.sqlite")))
+    ) as db:
+        db.execute(statement)
+
+
+def everything(location=None):
+    with closing(open_store(location)) as store:
+        return {
+            name: (head, list(store.entries(name, 0, size)), store.peak(name, 16))
+            for name, head, size in store.heads()
+        }

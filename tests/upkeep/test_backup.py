@@ -15,17 +15,19 @@ from sakshi.adapters.storage.sqlite import SqliteStore
 from sakshi.adapters.upkeep import backup, importing
 from sakshi.pipeline.errors import StoreError
 from sakshi.pipeline.store.protocol import LEDGER
+from tests.limits.capped import MIB, capped
 from tests.support import postgres as server
 from tests.support.cli import all_bytes, public_key, sakshi, verdict
-from tests.support.upkeep import SECRET, agent_run, erasures, notes, states, with_content
-
-
-def everything(location=None):
-    with closing(open_store(location)) as store:
-        return {
-            name: (head, list(store.entries(name, 0, size)), store.peak(name, 16))
-            for name, head, size in store.heads()
-        }
+from tests.support.upkeep import (
+    SECRET,
+    agent_run,
+    damage,
+    erasures,
+    everything,
+    notes,
+    states,
+    with_content,
+)
 
 
 def sql(folder, statement):
@@ -122,7 +124,7 @@ def test_a_backup_that_was_cut_short_is_no_backup_and_can_be_finished(monkeypatc
 
 
 @pytest.mark.parametrize(
-    "damage",
+    "statement",
     [
         "UPDATE vault SET openings = x'91c40161' WHERE run = 2",
         "UPDATE vault SET openings = x'c1' WHERE run = 2",
@@ -131,13 +133,34 @@ def test_a_backup_that_was_cut_short_is_no_backup_and_can_be_finished(monkeypatc
         "UPDATE runs SET size = 0 WHERE number = 2",
     ],
 )
-def test_a_damaged_run_is_named_and_the_others_are_saved(home, monkeypatch, damage):
+def test_a_damaged_run_is_named_and_the_others_are_saved(home, monkeypatch, statement):
     damaged, sound = agent_run(), agent_run()
-    sql(home, damage)
+    sql(home, statement)
     assert damaged.id[:12] in sakshi("backup", "saved", exits=1).stderr
     monkeypatch.setenv("SAKSHI_STORE", "saved")
     assert verdict(sound.id)["ok"]
     assert sakshi("verify", damaged.id, exits=None).exit_code in (1, 2)
+
+
+@pytest.mark.parametrize("imported", [False, True])
+@pytest.mark.parametrize(
+    ("statement", "state"),
+    [
+        ("DELETE FROM runs WHERE number = RUN", "missing"),
+        ("DELETE FROM vault WHERE run = RUN AND position = 2", "emptied"),
+    ],
+)
+def test_a_backup_fails_wherever_an_audit_finds_a_loss(statement, state, imported):
+    lost = agent_run(store=":memory:" if imported else None)
+    if imported:
+        lost.export("receipt", disclose="all")
+        sakshi("import", "receipt")
+    agent_run()
+    damage(statement, lost.id)
+    done = sakshi("backup", "saved", exits=1)
+    assert f"{lost.id[:12]} is {state}" in done.stderr
+    assert "verified the copy" not in done.output
+    sakshi("audit", exits=1)
 
 
 def test_an_unreadable_head_in_postgresql_stops_no_other_run_being_saved(postgres, monkeypatch):
@@ -234,13 +257,34 @@ def test_an_import_needs_an_intact_receipt_from_a_trusted_key(receipts, move_hom
     assert verdict(receipts, "--trust", key)["ok"]
 
 
-def test_an_import_that_died_before_its_note_is_finished_by_the_next(receipts, monkeypatch):
+@pytest.mark.parametrize("error", [StoreError("The disk is full."), MemoryError()])
+def test_an_import_that_fails_leaves_nothing(each_store, receipts, monkeypatch, error):
     def die(*_):
-        raise StoreError("The disk is full.")
+        raise error
 
     with monkeypatch.context() as broken:
         broken.setattr(importing.ledger, "note", die)
         sakshi("import", "long", exits=2)
-    assert not notes().imported
+    assert everything() == {}
     sakshi("import", "long")
     assert list(notes().imported) == [bytes.fromhex(receipts)]
+
+
+def test_a_receipt_that_changes_as_it_is_imported_is_not_stored(receipts, monkeypatch):
+    def after_a_change(store):
+        Path("long").write_bytes(Path("long").read_bytes().replace(b"zanzibar", b"ZANZIBAR"))
+        return notes()
+
+    monkeypatch.setattr(importing, "read_notes", after_a_change)
+    sakshi("import", "long", exits=1)
+    assert everything() == {}
+
+
+def test_an_import_needs_less_memory_than_its_receipt_takes(each_store):
+    run = agent_run(close=False, store=":memory:")
+    for _ in range(40):
+        run.step("step", "x" * 4 * MIB)
+    run.close()
+    run.export("receipt", disclose="all")
+    capped("import", "receipt", exits=0, memory=150 * MIB)
+    assert len(with_content(run.id)) > 40

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sakshi.adapters.clock import Uptime
 from sakshi.adapters.storage.sqlite import SqliteStore
 from sakshi.adapters.upkeep.retention import DAY, HOUR, Retention
 from sakshi.pipeline.errors import StoreError
@@ -127,16 +128,40 @@ def test_a_failed_sweep_fails_no_run_and_the_next_finishes_it(go_to, monkeypatch
     assert with_content(run.id) == []
 
 
+def test_a_clock_that_keeps_jumping_ahead_erases_nothing(go_to):
+    sakshi("retention", "--days", 2, "--yes")
+    run = agent_run()
+    use_daily(go_to, [3, 400, 410, 4000, 4002])
+    assert with_content(run.id) == [0, 1, 2, 3]
+
+
+def test_a_store_that_is_seldom_used_still_erases_on_time():
+    retention = Retention(30, (0,), uptime=Uptime(b"boot", 0))
+    for day in range(7, 43, 7):
+        retention = retention.seeing(day * DAY, Uptime(b"boot", day * DAY))
+    assert retention.cutoff == 0
+
+
+def test_a_gap_that_no_uptime_bears_out_counts_for_a_day():
+    retention = Retention(3, (0,))
+    for boot in range(1, 5):
+        assert retention.cutoff is None
+        retention = retention.seeing(boot * 100 * DAY, Uptime(bytes([boot]), 50 * DAY))
+    assert retention.cutoff == 0
+
+
 @given(
     days=st.integers(1, 8),
     pauses=st.lists(st.integers(1, 100).map(HOUR.__mul__), min_size=1, max_size=40),
     jump=st.tuples(st.integers(0, 39), st.integers(-400, 400) | st.integers(-(10**5), 10**5)),
+    ahead=st.dictionaries(st.integers(0, 39), st.integers(30, 10**5), max_size=10),
 )
-def test_no_jump_of_the_clock_erases_what_is_younger_than_the_period(days, pauses, jump):
-    retention, stamps = Retention(days, tuple(range(-days * DAY, 1, DAY))), []
+def test_no_jumps_of_the_clock_erase_what_is_younger_than_the_period(days, pauses, jump, ahead):
+    retention = Retention(days, tuple(range(-days * DAY, 1, DAY)), uptime=Uptime(b"", 0))
+    stamps, jumps = [], ahead or dict([jump])
     for turn, true in enumerate(accumulate(pauses)):
-        shown = true + jump[1] * HOUR * (turn >= jump[0])
-        retention = retention.seeing(shown)
+        shown = true + HOUR * sum(hours for at, hours in jumps.items() if turn >= at)
+        retention = retention.seeing(shown, Uptime(b"", true))
         stamps.append((shown, true))
         if (cutoff := retention.cutoff) is not None:
             assert all(true - made >= days * DAY for stamp, made in stamps if stamp < cutoff)

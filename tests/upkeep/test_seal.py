@@ -91,6 +91,45 @@ def test_a_run_that_died_as_it_opened_gets_its_place_in_the_ledger():
     assert set(states().values()) == {"interrupted"}
 
 
+def test_one_command_seals_every_run_that_was_left_open(each_store):
+    *left, live = [agent_run(close=False) for _ in range(4)]
+    for run in left:
+        run.recorder.let_go()
+    done = agent_run()
+    with closing((user := User()).connection):
+        user.think("It goes on")
+    assert "seal --all" in sakshi("audit", exits=3).stdout
+    sealed = json.loads(sakshi("seal", "--all", "--json").stdout)
+    assert sealed == [{"run": run.id, "closed": True} for run in left]
+    assert (states()[live.id], states()[done.id]) == ("running", "contained")
+    live.close()
+    sakshi("audit")
+    assert "No run was left open" in sakshi("seal", "--all").stdout
+    assert "--all" in sakshi("seal", exits=2).stderr
+
+
+def test_sealing_all_asks_once_and_goes_on_past_another_keys_run(home, monkeypatch):
+    runs = [agent_run(close=False) for _ in range(2)]
+    with monkeypatch.context() as stranger:
+        stranger.setenv("SAKSHI_HOME", "stranger")
+        foreign = agent_run(close=False, store=str(home))
+    shutil.rmtree(home / "writers")
+    assert sakshi("seal", "--all", exits=2).stderr.count("may be live") == 2
+    assert set(states().values()) == {"open"}
+    assert foreign.id[:12] in sakshi("seal", "--all", "--yes", exits=1).stderr
+    assert states() == {foreign.id: "open"} | {run.id: "interrupted" for run in runs}
+
+
+def test_a_scan_whose_preflight_failed_needs_no_seal(serve):
+    is_up, answer = [], attacks(lambda _: REFUSAL)
+    configure(serve(lambda asked: answer(asked) if is_up else ""))
+    assert "Preflight failed" in sakshi("scan", exits=3).stderr
+    sakshi("audit")
+    is_up.append(True)
+    sakshi("scan", "--resume")
+    assert list(states().values()) == ["pass"]
+
+
 def test_a_session_is_not_sealed():
     with closing((user := User()).connection):
         user.think("It goes on")

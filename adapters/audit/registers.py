@@ -1,0 +1,45 @@
+"""Checking what writers need of a store beside its runs: its registers, and its ledger's end."""
+
+from sakshi.adapters.endless import check_end
+from sakshi.adapters.sources import read_intact
+from sakshi.pipeline.errors import EvidenceError
+from sakshi.pipeline.events.run import RegisterSet
+from sakshi.pipeline.store.checks import Violation
+from sakshi.pipeline.store.protocol import LEDGER, Store
+from sakshi.pipeline.store.seal import Signed, claim_of, miscounted, size_of
+
+Chain = tuple[bytes, Signed, int]  # as `Store.heads` gives it
+
+
+def title_of(name: bytes) -> str:
+    if len(name) == 32:
+        return f"Run {name.hex()[:12]}"
+    return "The ledger" if name == LEDGER else f"Register {name.hex()[-12:]}"
+
+
+def is_register(name: bytes) -> bool:
+    return len(name) != 32 and name != LEDGER
+
+
+def damage_in(store: Store, chain: Chain) -> str | None:
+    """What is wrong with the ledger or a register, if anything is."""
+    name, signed, size = chain
+    try:
+        intact = read_intact(lambda: (signed, store.entries(name, 0, size)), title_of(name))
+    except EvidenceError as error:
+        return str(error)
+    if isinstance(event := intact.run.event, RegisterSet) and event.value is None:
+        return f"{title_of(name)} has lost its value."
+    return damage_at_end(store, chain)
+
+
+def damage_at_end(store: Store, chain: Chain) -> str | None:
+    """Of a chain that verifies."""
+    name, signed, size = chain
+    try:
+        if size != size_of(statement := claim_of(signed)):
+            return f"{title_of(name)} is damaged: {miscounted(size, statement)}."
+        check_end(store, name, size)
+    except Violation as violation:
+        return f"{title_of(name)} is damaged: {violation.detail}."
+    return None

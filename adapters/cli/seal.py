@@ -1,0 +1,111 @@
+"""`sakshi seal`."""
+
+import sys
+from typing import TYPE_CHECKING, NamedTuple
+
+import click
+
+from sakshi.adapters.cli import completion, output
+from sakshi.adapters.cli.output import confirm, note, result
+from sakshi.adapters.cli.writing import store_to_write
+from sakshi.pipeline.errors import SakshiError, UsageError
+
+if TYPE_CHECKING:
+    from sakshi.pipeline.replay import Run
+    from sakshi.pipeline.store.protocol import Store
+
+
+class _Found(NamedTuple):
+    id: bytes
+    run: "Run"
+    may_be_live: bool
+
+
+@click.command()
+@click.argument("runs", nargs=-1, metavar="[RUN]...", shell_complete=completion.runs)
+@click.option("--all", "everything", is_flag=True, help="Seal every run that was left open.")
+@output.yes
+@output.as_json
+def seal(runs: tuple[str, ...], everything: bool, yes: bool, as_json: bool) -> None:
+    """Mark runs whose process died as interrupted, and seal them. A scan can still be resumed."""
+    from sakshi.adapters.clock import iso
+    from sakshi.adapters.keys import signing_key
+    from sakshi.adapters.sources import find_run
+    from sakshi.adapters.upkeep.sealing import seal_interrupted
+
+    if bool(runs) == everything:
+        raise UsageError("Name the runs to seal, or give --all for every run that was left open.")
+    found, failures, sealed, lines = [], [], [], []
+    with store_to_write() as store:
+        named = dict.fromkeys(find_run(store, run) for run in runs)
+        for run in named or _left_open(store):
+            try:
+                found.append(_read(store, run))
+            except SakshiError as error:
+                if named:
+                    raise
+                failures.append(error)
+        if doubtful := [each for each in found if each.may_be_live and not yes]:
+            for run, state, _ in doubtful:
+                note(
+                    f"{_name(run)} may be live elsewhere. Its last event was at {iso(state.time)}."
+                )
+            which = "it" if len(doubtful) == 1 else "them"
+            confirm(f"Seal {which}? If a run's process is alive, its next write will fail.")
+        for run, state, _ in found:
+            try:
+                closed = seal_interrupted(store, signing_key(), state).closed
+            except SakshiError as error:
+                if len(runs) == 1:
+                    raise
+                failures.append(error)
+                continue
+            sealed.append({"run": run.hex(), "closed": closed})
+            lines.append(f"{_name(run)} {_fate(state.closed, closed)}")
+    if not (found or failures):
+        lines.append("No run was left open.")
+    result(as_json, sealed[0] if len(runs) == 1 else sealed, *lines)
+    for failure in failures:
+        note(f"Not sealed: {failure}")
+    if failures:
+        sys.exit(min(failure.exit_code for failure in failures))
+
+
+def _left_open(store: "Store") -> list[bytes]:
+    from sakshi.adapters.listing import summarise
+
+    listed = (summarise(store, run) for run in reversed(store.runs()))
+    left = (each for each in listed if each.state in ("open", "stopped"))
+    return [bytes.fromhex(each.id) for each in left if each.kind != "reasoning"]
+
+
+def _read(store: "Store", run: bytes) -> _Found:
+    from sakshi.adapters.sources import read_own
+    from sakshi.adapters.upkeep.liveness import liveness
+    from sakshi.pipeline.events.run import RunInterrupted
+    from sakshi.pipeline.events.scan import ScanResumed
+
+    kinds: set[type] = set()
+    intact = read_own(store, run, lambda state: kinds.add(type(state.event)))
+    if intact.life.opened.kind == "reasoning":
+        raise UsageError(
+            f"{_name(run)} is a session, which never closes. `sakshi export` seals one."
+        )
+    if (state := liveness(run)) == "running":
+        raise UsageError(f"{_name(run)} is being written by a live process. Stop that first.")
+    at_rest = intact.run.closed or isinstance(intact.run.event, RunInterrupted)
+    # A scan that stopped here may have been resumed on another machine.
+    is_dead = at_rest or (state == "stopped" and ScanResumed not in kinds)
+    return _Found(run, intact.run, not is_dead)
+
+
+def _name(run: bytes) -> str:
+    return f"Run {run.hex()[:12]}"
+
+
+def _fate(was_closed: bool, is_closed: bool) -> str:
+    if was_closed:
+        return "had closed, and is sealed."
+    if is_closed:
+        return "is interrupted, closed and sealed."
+    return "is interrupted and sealed. `sakshi scan --resume` continues it."

@@ -1,0 +1,219 @@
+"""Mending a damaged store in place.
+
+A chain is put together from another copy's records, followed by the store's own. It is stored only
+if it then verifies under a statement that was already signed, and is all that the ledger noted and
+all that its own head signed. So a repair needs no key, can take nothing back, and invents nothing.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice, repeat
+from typing import NamedTuple
+
+from returns.result import Failure
+
+from sakshi.adapters.audit.reading import ZIP_DAMAGE
+from sakshi.adapters.audit.registers import Chain, damage_in, is_register, title_of
+from sakshi.adapters.audit.store import judge_run
+from sakshi.adapters.sources import in_store
+from sakshi.adapters.upkeep.spares import Spares
+from sakshi.adapters.upkeep.transfer import pinned
+from sakshi.pipeline.audit import DAMAGED
+from sakshi.pipeline.book import Book, Listing, Noted
+from sakshi.pipeline.errors import StoreError
+from sakshi.pipeline.examine import Intact, Source, examine
+from sakshi.pipeline.standing import Terms, stand
+from sakshi.pipeline.store.checks import Violation
+from sakshi.pipeline.store.commitment import commit
+from sakshi.pipeline.store.protocol import LEDGER, Mending, Store
+from sakshi.pipeline.store.record import Entry, open_entry
+from sakshi.pipeline.store.seal import Signed, claim_of, open_signed, size_of
+from sakshi.pipeline.verdict import Demands
+
+_ROWS = 256
+
+
+class _Copy(NamedTuple):
+    source: Source
+    intact: Intact
+
+
+def repair(store: Store, spares: Sequence[Spares], demands: Demands) -> tuple[list[str], list[str]]:
+    """What was repaired, and what is still wrong."""
+    repairer, book = _Repairer(store, spares, demands), Book()
+    if repairer.mend_endless(LEDGER):
+        examine(in_store(store, LEDGER), book.watch)
+        for run, listing in book.runs.items():
+            repairer.mend_run(run, listing)
+        for run, size in store.sizes().items():
+            if run not in book.runs and size > 1:
+                repairer.left.append(f"{title_of(run)} is not in the ledger.")
+        for name in filter(is_register, repairer.chains):
+            repairer.mend_endless(name)
+    return repairer.repaired, repairer.left
+
+
+class _Repairer:
+    def __init__(self, store: Store, spares: Sequence[Spares], demands: Demands) -> None:
+        self.store, self.spares, self.demands = store, spares, demands
+        self.terms = Terms(demands, (), has_vault=True)
+        self.chains: dict[bytes, Chain] = {each[0]: each for each in store.heads()}
+        self.repaired: list[str] = []
+        self.left: list[str] = []
+
+    def mend_endless(self, name: bytes) -> bool:
+        """The ledger or a register. True if it is whole afterwards."""
+        stored, own = self.chains.get(name), self._own_head(name)
+        damage = damage_in(self.store, stored) if stored else "The store has no ledger."
+        if not damage and name != LEDGER:
+            return True
+        copies = self._copies(name)
+        if own is None:  # then nothing signed says which chain it is
+            copies = [copy for copy in copies if self._is_of_this_store(name, copy.intact)]
+        # A ledger that verifies may have been rolled back, which only a longer copy shows.
+        least = 0 if damage or own is None else size_of(own.statement) + 1
+        listing = Listing(kind="ledger" if name == LEDGER else "register")
+        if self._mend(name, _holding(listing, own), copies, least if own else self._size(name)):
+            stored = next(each for each in self.store.heads() if each[0] == name)
+            if not (damage := damage_in(self.store, stored)):
+                self.repaired.append(title_of(name))
+        self.left += filter(None, [damage])
+        return not damage
+
+    def mend_run(self, run: bytes, listing: Listing) -> None:
+        before, verdict, _ = judge_run(self.store, run, listing, self.terms)
+        if before.state not in DAMAGED:
+            return
+        own, least = self._own_head(run), 0
+        if own is None:
+            least = self._size(run)
+        elif (before.state == "altered" and verdict is not None and verdict.integrity_ok) or (
+            self.demands.pinned and not self.demands.trust.accepts(own.signed.signer)
+        ):
+            own = None  # it is a rewriting, which is owed nothing
+        self._mend(run, _holding(listing, own), self._copies(run), least)
+        after = judge_run(self.store, run, listing, self.terms).standing
+        if after.state in DAMAGED:
+            state = after.state.replace("_", " ")
+            self.left.append(f"{title_of(run)} is {state}. {after.reasons[0]}")
+        else:
+            self.repaired.append(title_of(run))
+
+    def _mend(self, name: bytes, listing: Listing, copies: list[_Copy], least: int) -> bool:
+        """Store the longest chain of at least `least` events that stands up to the listing."""
+        statements = [noted.signed for noted in reversed(listing.latest)]
+        statements += [
+            signed
+            for signed in (copy.intact.signed for copy in copies)
+            if self.demands.trust.accepts(signed.signer)
+            and (signed.purpose == "head" or len(name) == 32)  # no writer goes on from a seal
+        ]
+        for signed in sorted(dict.fromkeys(statements), key=lambda s: -size_of(claim_of(s))):
+            if (size := size_of(statement := claim_of(signed))) < max(least, listing.size):
+                break
+            for base in (*copies, None):
+                merged = pinned(partial(self._merged, name, signed, listing, copies, base))
+                run = name if len(name) == 32 else statement.run
+                standing, verdict, _ = stand(run, listing, merged, self.terms)
+                is_whole = standing.state not in DAMAGED or standing.state == "emptied"
+                if is_whole and verdict is not None and verdict.integrity_ok:
+                    self._put(name, merged, size)
+                    return True
+        return False
+
+    def _merged(
+        self, name: bytes, signed: Signed, listing: Listing, copies: list[_Copy], base: _Copy | None
+    ) -> tuple[Signed, Iterator[Entry]]:
+        def entries() -> Iterator[Entry]:
+            order = sorted(copies, key=lambda copy: copy is not base)
+            streams = [chain(copy.source()[1], repeat(None)) for copy in order]
+            rows = zip(self._rows(name, size_of(claim_of(signed))), *streams, strict=False)
+            for position, (own, *others) in enumerate(rows):
+                if (chosen := (others[0] if base else None) or own) is None:
+                    return
+                if any(start <= position < stop for start, stop in listing.erased):
+                    yield Entry(chosen.record, ())
+                else:
+                    yield _fullest(chosen.record, [own, *others])
+
+        return signed, entries()
+
+    def _put(self, name: bytes, merged: Source, size: int) -> None:
+        signed, entries = merged()
+        first = next(entries)
+        pairs = zip(chain([first], entries), chain(self._rows(name, size), [None]), strict=False)
+        changed = ((at, new) for at, (new, old) in enumerate(pairs) if new != old)
+        if not self.store.mend(
+            name, Mending(self._size(name), signed, size, first.record, changed)
+        ):
+            raise StoreError(f"{title_of(name)} is being written. Run this command again.")
+
+    def _rows(self, name: bytes, size: int) -> Iterator[Entry | None]:
+        """The store's own entry at each position, where one can be read."""
+        for start in range(0, size, _ROWS):
+            stop = min(start + _ROWS, size)
+            if len(rows := self._read(name, start, stop)) == stop - start:
+                yield from rows
+            else:
+                for position in range(start, stop):
+                    yield next(iter(self._read(name, position, position + 1)), None)
+
+    def _read(self, name: bytes, start: int, stop: int) -> list[Entry]:
+        try:
+            return list(self.store.entries(name, start, stop))
+        except Violation:
+            return []
+
+    def _size(self, name: bytes) -> int:
+        return self.chains[name][2] if name in self.chains else 0
+
+    def _own_head(self, name: bytes) -> Noted | None:
+        with suppress(KeyError, Violation):
+            statement = open_signed(signed := self.chains[name][1])
+            if len(name) != 32 or statement.run == name:
+                return Noted(0, signed, statement)
+        return None
+
+    def _copies(self, name: bytes) -> list[_Copy]:
+        """Those that verify, longest first."""
+        copies = []
+        for source in filter(None, (find(name) for find in self.spares)):
+            with suppress(*ZIP_DAMAGE, RuntimeError):  # or encrypted
+                if not isinstance(examined := examine(source), Failure):
+                    copies.append(_Copy(source, examined.unwrap()))
+        return sorted(copies, key=lambda copy: -copy.intact.run.chain.size)
+
+    def _is_of_this_store(self, name: bytes, intact: Intact) -> bool:
+        """A register's name depends on the store's id, and each run's first record holds that."""
+        firsts = (self._read(other, 0, 1) for other in self.chains if other != LEDGER)
+        return name != LEDGER or any(
+            intact.life.id in e.record for e in chain(*islice(firsts, _ROWS))
+        )
+
+
+def _holding(listing: Listing, own: Noted | None) -> Listing:
+    """The listing, as if the ledger had also noted the chain's own head."""
+    if own is None:
+        return listing
+    size = size_of(own.statement)
+    return replace(listing, noted=listing.noted | {size: [*listing.noted.get(size, ()), own]})
+
+
+def _fullest(record: bytes, entries: list[Entry | None]) -> Entry:
+    """The record, with each field of its content from whichever entry has it.
+
+    Damaged content that nothing replaces is kept, and so fails: only an erasure may drop content.
+    """
+    commitments = open_entry(Entry(record, ())).commitments
+    offered = [
+        entry.openings for entry in entries if entry and len(entry.openings) == len(commitments)
+    ]
+    openings = []
+    for index, commitment in enumerate(commitments):
+        found = [opening for each in offered if (opening := each[index])]
+        sound = (opening for opening in found if commit(opening) == commitment)
+        is_own = entries[0] and entries[0].record == record
+        openings.append(next(sound, next(iter(found), None) if is_own else None))
+    return Entry(record, tuple(openings) if any(openings) else ())
