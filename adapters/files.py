@@ -86,7 +86,11 @@ def _replace(path: Path, chunks: Iterable[bytes], public: bool) -> None:
 @contextmanager
 def _draft(path: Path, mode: int) -> Iterator[IO[bytes]]:
     """Where the system allows, the file gets its name only once it is whole: a kill leaves none."""
-    named, descriptor = partial(open, path, "xb", opener=partial(os.open, mode=mode)), None
+
+    def named() -> IO[bytes]:
+        return open(path, "xb", opener=partial(os.open, mode=mode))
+
+    descriptor = None
     if sys.platform == "linux":
         with suppress(OSError):  # not every file system has these
             descriptor = os.open(path.parent, os.O_TMPFILE | os.O_RDWR, mode)

@@ -30,7 +30,7 @@ class _ScanInputV1(ScanInput, frozen=True, tag="scan/1"):
         target = self.config.target
         if target.accepts_system:
             target = replace(target, accepts_system=None)
-        return ScanInput(**asdict(self) | {"config": replace(self.config, target=target)})
+        return replace(ScanInput(**asdict(self)), config=replace(self.config, target=target))
 
 
 class RecomputeInput(
