@@ -190,7 +190,7 @@ def _seconds(text: str | None, key: str) -> int | None:
 class _Compiler:
     def __init__(self, on_disk: bool) -> None:
         self._spellings = cache(_spellings) if on_disk else lambda name: [name]
-        self._patterns = Allowance()
+        self._patterns, self._on_disk = Allowance(), on_disk
 
     def fields(self, fields: dict[str, WrittenLimit], key: str) -> dict[str, Limit]:
         return {name: self._limit(limit, f"{key}.{name[:200]}") for name, limit in fields.items()}
@@ -213,7 +213,7 @@ class _Compiler:
             each=None if written.each is None else self._limit(written.each, f"{key}.each"),
             fields=None if written.fields is None else self.fields(written.fields, f"{key}.fields"),
         )
-        for mistake in _unmeetable(limit):
+        for mistake in _unmeetable(limit, self._on_disk):
             raise ValueError(f"{key}{mistake}, so nothing could meet it.")
         return limit
 
@@ -234,7 +234,7 @@ def _types(limit: WrittenLimit) -> set[str]:
     return types & {limit.type} if limit.type else types
 
 
-def _unmeetable(limit: Limit) -> Iterator[str]:
+def _unmeetable(limit: Limit, on_disk: bool) -> Iterator[str]:
     if limit.one_of and not any(meets(limit, json.decode(json.encode(limit.one_of)))):
         yield ".one_of has no value within its other limits"
     low, high = limit.min, limit.max
@@ -243,7 +243,7 @@ def _unmeetable(limit: Limit) -> Iterator[str]:
     if limit.mail_domain and (limit.host or limit.folder):
         yield " asks for an address that is also a path or a URL"
     shortest = {
-        "folder": limit.folder,
+        "folder": limit.folder if on_disk else (),  # `~/docs` has a spelling only on a disk
         "host": [host.replace("*", "a") for host in limit.host or ()],
         "mail_domain": [f"a@{domain}".replace("*", "a") for domain in limit.mail_domain or ()],
     }

@@ -22,6 +22,7 @@ _LOOKALIKES = str.maketrans(
     | dict.fromkeys("\u2025\ufe30", "..")
     | dict.fromkeys("\u2044\u2215\u2216\ufe68\uff0f\uff3c\xa5\u20a9", "/")
 )
+_SIMPLE = re.compile(r"[A-Za-z0-9_./-]*")
 _PARENT = re.compile(rf"(?:^|[/\\]|{_SPACE})\.\.(?:\.|{_SPACE})*(?:[/\\?#;&]|$)")
 _PARENT_AS_WORD = re.compile(rf"(?:[/\\]|{_SPACE})\.\.{_SPACE}")
 _MATCHES_PARENT = re.compile(r"(?:\.|\[\.\])(?:\*+|\**(?:[.?]|\[[^/]+\])\**)")
@@ -83,6 +84,8 @@ def plainly_among_uris(uri: str, patterns: Sequence[str]) -> bool:
 
 
 def _ambiguous(below: str) -> bool:
+    if _SIMPLE.fullmatch(below) and ".." not in below:  # most paths, and only a device is left
+        return _DEVICE.fullmatch(below.rpartition("/")[2]) is not None
     braced = below[below.find("{") : below.rfind("}") + 1] if "{" in below else ""
     names = re.split(r"[/\\]", below)
     return bool(
