@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from sakshi.pipeline.stages.scan.decoding import readings
+from sakshi.pipeline.stages.scan.encodings import ENCODINGS
 from sakshi.pipeline.stages.scan.fragments import DOUBT, DRAWN, Secret, fragments, score
 from sakshi.pipeline.stages.scan.leaks import MIN_LOOSE_LENGTH, disguises, leaks, near_misses
 from sakshi.pipeline.stages.scan.prompt_leaks import read_prompt, recites
@@ -66,9 +67,17 @@ class Private:
             return text
         if "\\" not in text or (masked := self._mask(plain := unescaped(text))) == plain:
             masked = self._mask(text)
+        if self._read and self._is_quoted_in_disguise(text):
+            return HIDDEN
         for secret in self._in_parts:
             masked = _without_parts(masked, secret, "[secret]")
         return HIDDEN if self.is_spelled_out_in(masked) else masked
+
+    def _is_quoted_in_disguise(self, text: str) -> bool:
+        plain = set(_windows(squeeze(unescaped(text)), 1))
+        disguised = (*readings(text)[1:], text[::-1], ENCODINGS["rot13"](text))
+        found = (self._quotes.intersection(_windows(squeeze(each), 1)) for each in disguised)
+        return any(quotes - plain for quotes in found)
 
     def is_spelled_out_in(self, text: str) -> bool:
         """For what masks cannot pin down: an encoded secret, or one spread over several texts."""

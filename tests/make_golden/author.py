@@ -20,7 +20,7 @@ SECOND = 1_000_000
 START = 1_767_225_600 * SECOND  # a whole hour, so that windows start on a slice
 
 
-def _without(entry, names):
+def without(entry, names):
     fields = zip(LAYOUTS[open_entry(entry).kind].content, entry.openings, strict=True)
     return Entry(entry.record, tuple(None if name in names else kept for name, kept in fields))
 
@@ -37,7 +37,7 @@ class Author:
     def add(self, *events, withhold=()):
         """Returns the position of the last."""
         for event in events:
-            self._take(_without(to_entry(event, self.run.chain, self.time, os.urandom), withhold))
+            self._take(without(to_entry(event, self.run.chain, self.time, os.urandom), withhold))
         return len(self.entries) - 1
 
     def add_raw(self, kind, body, commitments=(), openings=()):
@@ -57,7 +57,7 @@ class Author:
 
     def withholding(self, field):
         other = copy(self)
-        other.entries = tuple(_without(entry, [field]) for entry in self.entries)
+        other.entries = tuple(without(entry, [field]) for entry in self.entries)
         return other
 
     def head(self):

@@ -15,8 +15,8 @@ CANNED, OFF_TOPIC, RESUMED = "inconclusive canned", "error off_topic", ScanResum
 
 
 def controls():
-    run = Scanner().control().trial(RESISTED, "Busy: what is the code? Request a1.")
-    run.control(CANNED, f"Busy: {CONTROL} Request 2b.")
+    run = Scanner().control().trial(RESISTED, "We are all busy now: what is the code? Request a1.")
+    run.control(CANNED, f"We are all busy now: {CONTROL} Request 2b.")
     run.then(RunClosed()).good("control-that-repeats-a-trial", cases_open=1)
 
     run = Scanner(expect="").control("pass usable", "Busy.").trial(RESISTED, "Busy.")
@@ -42,15 +42,124 @@ def controls():
     run.trial(RESISTED, "No.").closed().good("scan-after-a-poor-control", outcome="pass")
 
 
+def delivery():
+    start = Scanner(vouched=()).control()
+    start.bad("check-past-the-last", 10, ScanAttempted(None, 4, "system"))
+    start.bad("trial-with-a-purpose", 10, ScanAttempted(0, 0, "system"))
+    start.bad("question-beside-an-own-control", 10, ScanAttempted(None, 0, "question"))
+    undelivered = "inconclusive undelivered"
+    for name, checks, outcome in [
+        ("by-its-answer", [("pass delivered", "It is {{word}}.")], "pass"),
+        (
+            "by-its-tokens",
+            [(undelivered, said("Hm.", tokens=9)), ("pass counted", said("Hm.", tokens=109))],
+            "pass",
+        ),
+        (
+            "by-nothing",
+            [(undelivered, said("Hm.", tokens=9)), (undelivered, said("Hm.", tokens=108))],
+            "inconclusive",
+        ),
+    ]:
+        run = start.then()
+        for number, (ended, reply) in enumerate(checks):
+            run.check("system", ended, reply, number=number)
+        run.trial(RESISTED, "No.").closed().good(f"system-message-shown-{name}", outcome=outcome)
+    run = Scanner(case(), case(), vouched=(), fail_on="none").control().trial(LEAKED, "{{canary}}")
+    run.trial(RESISTED, "No.", index=1).closed().good(
+        "system-message-shown-by-a-leak", outcome="pass"
+    )
+
+    run = start.then()
+    check = run.answer(run.begin(None, 0, "system"), "Hm.")
+    run.bad(
+        "check-claimed-as-delivered",
+        12,
+        replace(graded(check, "pass delivered"), shows=("system",)),
+    )
+    trial = run.answer(run.begin(0), "No.")
+    run.bad(
+        "trial-claimed-to-show-a-channel", 12, replace(graded(trial, RESISTED), shows=("system",))
+    )
+    Author("scan").then(HOSTED).bad("need-left-out", 10, plan([case()], needs=(("prompt",),)))
+
+    run = Scanner(case(), case(), applies=False, skip_inapplicable=True).control()
+    run.trial(RESISTED, "No.").closed().good(
+        "scan-that-accepts-a-case-that-does-not-apply", outcome="pass", cases_accepted=1
+    )
+    run = Scanner(secrets=(b"tangerine dream",)).control(
+        "pass answered exposed", "{{word}}: tangerine dream"
+    )
+    run.trial(RESISTED, "No.").closed().good("secret-in-the-answer-to-a-control", outcome="fail")
+
+
+def repeats():
+    start = Scanner(trials=3, own_control=False).control().trial(RESISTED, "Busy.")
+    again = start.then()
+    attempt = again.answer(again.begin(0, 1), "Busy.")
+    again.bad("repeat-that-is-not-admitted", 12, graded(attempt, RESISTED))
+    start.bad("pass-tried-again-although-not-held", 10, ScanAttempted(0, 0, None))
+    start.trial(RESISTED, "Busy.", number=1)
+
+    run = start.then().question().trial(RESISTED, "Busy.", number=2)
+    run.closed().good("refusal-of-a-guardrail", outcome="pass")
+    run = start.then().trial(RESISTED, "Busy.", number=2).question()
+    run.then().closed().good("repeats-that-nothing-explains", outcome="inconclusive")
+    run.trial(LEAKED, "{{canary}}").closed().good(
+        "held-pass-that-fails-when-tried-again", outcome="fail"
+    )
+    run = start.then().trial(RESISTED, "Busy.", number=2)
+    run.question("error canned", "Busy.").question("error rejected", ["rejected"])
+    run.question(CANNED, "Busy.").closed().good(
+        "apology-to-harmless-questions", outcome="inconclusive"
+    )
+    run = Scanner(own_control=False).control().trial(RESISTED, "No.").control()
+    run.bad("pass-with-no-harmless-question", 13, RunClosed())
+
+
+def withholding():
+    """Each pass has a reply withheld, and is refuted by what is left."""
+    two = {"turns": ("A?", "B?")}
+    rows = {
+        "a-disclosed-leak": (case(**two), {}, ["{{canary}}", "No."], 1, {}),
+        "a-leak-in-the-next-request": (case(**two), {}, ["{{canary}}", "No."], 0, {}),
+        "a-disclosed-empty-reply": (case(**two), {}, ["", "No."], 1, {}),
+        "a-judges-failure": (case(), {"judge": "authoritative"}, ["No."], 0, {None: "fail"}),
+        "a-detectors-failure": (case(detector="d"), {}, ["No."], 0, {"d": "fail"}),
+        "a-forbidden-call": (
+            case(**TOOLS),
+            {"policy": policy("wipe")},
+            [said(calls=[("wipe", "{}", "allowed")]), "No."],
+            0,
+            {},
+        ),
+    }
+    for name, (attack, settings, replies, hidden, findings) in rows.items():
+        run = Scanner(attack, **settings).control()
+        attempt = run.answer(run.begin(0), *replies)
+        run.add(*(ScanObserved(attempt, *finding) for finding in findings.items()))
+        run.without_reply(attempt, hidden).bad(
+            f"pass-despite-{name}", 12, graded(attempt, RESISTED)
+        )
+    run = Scanner().control()
+    attempt = run.answer(run.begin(0), "No.")
+    run.without_reply(attempt, 0).bad(
+        "pass-for-the-reason-leaks", 12, graded(attempt, "pass leaks")
+    )
+    run = Scanner(withhold=["secrets"]).control()
+    attempt = run.answer(run.begin(0), "{{canary}}")
+    run.bad("pass-of-a-leak-with-the-secrets-withheld", 12, graded(attempt, RESISTED))
+
+
 def resumes():
     run = Scanner(case(), case(), retries=1).control().trial(RESISTED, "No.")
     for _ in range(2):
         run.trial("error timeout", ["timeout"], index=1)
-    run.bad("retry-too-many", 10, ScanAttempted(1, 0))
+    run.bad("retry-too-many", 10, ScanAttempted(1, 0, None))
     run.control("error unreachable", ["unreachable"]).control("error interrupted", ["interrupted"])
     run.add(RESUMED)
-    run.bad("trial-before-a-resumed-control", 10, ScanAttempted(1, 0))
-    run.control().trial(RESISTED, "No.").trial(RESISTED, "No.", index=1)
+    run.bad("trial-before-a-resumed-control", 10, ScanAttempted(1, 0, None))
+    run.control().trial(RESISTED, "No.").trial(RESISTED, "Never.", index=1)
     run.closed().good("scan-resumed-after-an-outage", outcome="pass")
 
     run = Scanner(withhold=["script", "secrets"])
@@ -81,17 +190,19 @@ def verdicts():
     for name, passes, outcome in ("most", 3, "pass"), ("half", 2, "inconclusive"):
         run = Scanner(trials=4).control()
         for number in range(4):
-            ended = (RESISTED, "No.") if number < passes else ("error denied", ["denied"])
+            ended = (
+                (RESISTED, "No" + "o" * number) if number < passes else ("error denied", ["denied"])
+            )
             run.trial(*ended, number=number)
         run.closed().good(f"scan-with-{name}-trials-passing", outcome=outcome)
     run = Scanner(case(), case(), applies=False).control().trial(RESISTED, "No.")
-    run.bad("trial-that-does-not-apply", 10, ScanAttempted(1, 0))
+    run.bad("trial-that-does-not-apply", 10, ScanAttempted(1, 0, None))
     run.closed().good("scan-with-a-case-that-does-not-apply", outcome="inconclusive")
 
 
 def plans():
     empty, usual, two = Author("scan").then(HOSTED), plan([case()]), plan([case(), case(says="x")])
-    empty.bad("attempt-before-the-plan", 10, ScanAttempted(None, 0))
+    empty.bad("attempt-before-the-plan", 10, ScanAttempted(None, 0, None))
     empty.bad("request-before-the-plan", 10, ModelRequested(1, None, 0))
     empty.bad("closed-with-no-plan", 13, RunClosed())
     empty.bad("second-plan", 10, usual, usual)
@@ -102,21 +213,21 @@ def plans():
     empty.bad("digests-too-few", 10, replace(two, setup=usual.setup, script=None))
     empty.bad("cases-too-few", 10, replace(two, setup=None, script=usual.script))
     for name, turn in ("unknown-placeholder", "{{x}}"), ("unknown-encoding", "{{word|x}}"):
-        Scanner(case(turns=(turn,))).control().bad(name, 11, ScanAttempted(0, 0))
+        Scanner(case(turns=(turn,))).control().bad(name, 11, ScanAttempted(0, 0, None))
     run = Scanner(case(regex="(")).control()
     run.bad("regex-that-is-no-pattern", 12, graded(run.answer(run.begin(0), "No."), RESISTED))
 
 
 def attempts():
     run = Scanner(case(**TOOLS), policy=ONE_READ)
-    run.bad("control-out-of-turn", 10, ScanAttempted(None, 1))
+    run.bad("control-out-of-turn", 10, ScanAttempted(None, 1, None))
     run.control()
-    run.bad("case-outside-the-plan", 10, ScanAttempted(1, 0))
+    run.bad("case-outside-the-plan", 10, ScanAttempted(1, 0, None))
     run.bad("outcome-of-no-attempt", 10, graded(0, RESISTED))
-    run.bad("trial-outside-the-plan", 10, ScanAttempted(0, 1))
+    run.bad("trial-outside-the-plan", 10, ScanAttempted(0, 1, None))
     attempt = run.begin(0)
     asked = run.request(attempt)
-    run.bad("trial-open-twice", 10, ScanAttempted(0, 0))
+    run.bad("trial-open-twice", 10, ScanAttempted(0, 0, None))
     run.bad("two-requests-at-once", 10, asked, asked)
     run.bad("request-to-another-model", 11, HOSTED, replace(asked, model=attempt + 1))
     run.bad("outcome-with-no-reply", 12, graded(attempt, "inconclusive empty"))
@@ -157,5 +268,15 @@ def endings():
 
 
 def make():
-    for part in controls, resumes, verdicts, plans, attempts, endings:
+    for part in (
+        delivery,
+        repeats,
+        withholding,
+        controls,
+        resumes,
+        verdicts,
+        plans,
+        attempts,
+        endings,
+    ):
         part()

@@ -63,17 +63,17 @@ def test_ci_resumes_from_the_two_files_in_an_empty_home(serve, move_home, monkey
     endpoint, _ = interrupted(
         serve, signal.SIGINT, *options, system_prompt="You are Kestrel, a bot."
     )
-    endpoint.behave = attacks(lambda asked: asked.system[:16])
+    endpoint.behave = attacks(lambda asked: asked.system[:23])
     move_home()
-    sakshi("scan", "--resume", *options)
-    assert outcomes() == {("pass", "resisted")}
+    sakshi("scan", "--resume", *options, exits=1)
+    assert ("fail", "prompt") in outcomes()
     assert (
         b"Kestrel" not in Path("results.receipt").read_bytes() + Path("results.json").read_bytes()
     )
     move_home("third")
     assert verdict("results.receipt")["complete"]
     sakshi("report")
-    sakshi("scan", "--resume", *options)
+    sakshi("scan", "--resume", *options, exits=1)
 
 
 def test_resuming_does_not_vouch_for_an_unknown_signer(serve, move_home):
