@@ -64,6 +64,7 @@ def test_a_scan_s_json_names_what_failed_and_quotes_no_reply(serve):
         "results": "out/a.json",
         "receipt": "out/a.receipt",
         "coverage": results("out/a.json")["coverage"],
+        "delivery": results("out/a.json")["delivery"],
         "probes": [
             {"name": "custom", "status": "fail", "cases": 1, "tested": 1, "failed": ["code"]}
         ],

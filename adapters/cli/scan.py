@@ -23,7 +23,7 @@ def init(path: Path, force: bool) -> None:
 
     if os.path.lexists(path) and not force:
         raise UsageError(f"{path} already exists. Pass --force to overwrite it.")
-    write_file(path, [(files("sakshi.adapters.scan") / "starter.yaml").read_bytes()])
+    write_file(path, [(files("sakshi.adapters.scan") / "starter.yaml").read_bytes()], public=True)
     say(f"Wrote {path}. Set its target, then run `sakshi scan`.")
 
 
@@ -96,6 +96,7 @@ def scan(
     if scanned.stopped:
         note(scanned.stopped)
     result(as_json, summary(scanned.results, out), *summary_lines(scanned.results))
-    for line in (disclosure_line(scanned.results, out), *next_steps(scanned.results, out)):
+    note(disclosure_line(scanned.results, out))
+    for line in next_steps(scanned.results, out, signalled=bool(scanned.signal)):
         note(line)
     sys.exit(128 + scanned.signal if scanned.signal else EXIT_CODES[scanned.results.verdict])

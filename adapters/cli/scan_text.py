@@ -11,6 +11,7 @@ from sakshi.adapters.reports.wording import interval, percent
 from sakshi.adapters.scan.coverage import (
     coverage_of,
     emptied,
+    graded,
     probe_standing,
     size,
     tested,
@@ -42,6 +43,7 @@ def summary(results: Results, out: Path) -> dict[str, object]:
         "results": str(out),
         "receipt": str(receipt_path(out)),
         "coverage": coverage_of(results),
+        "delivery": results.delivery,
         "probes": probes,
         "warnings": results.warnings,
     }
@@ -57,8 +59,7 @@ def summary_lines(results: Results) -> Iterator[str]:
     )
     findings = sorted(
         (_ORDER.index(case.severity), finding)
-        for probe in results.probes
-        for case in probe.cases
+        for probe, case in graded(results)
         for finding in _findings(probe, case)
     )
     if findings:
@@ -87,15 +88,17 @@ def _failed(probe: ProbeResult) -> list[str]:
     return [case.id for case in probe.cases if case.status == "fail"]
 
 
-def next_steps(results: Results, out: Path) -> Iterator[str]:
+def next_steps(results: Results, out: Path, *, signalled: bool) -> Iterator[str]:
     cases = _cases(results)
-    if not results.complete:
-        yield f"If you will not resume it, tell later audits so: sakshi seal {results.run[:12]}"
-    elif results.verdict != "pass" or coverage_of(results).findings_below_fail_on:
+    if results.verdict != "pass" or coverage_of(results).findings_below_fail_on:
         yield f"To see the evidence: sakshi report {shlex.quote(str(out))} -o report.html"
+    if coverage_of(results).not_applicable and not results.skip_inapplicable:
+        yield "To pass without the cases that do not apply, set scan.skip_inapplicable: true."
     called = any(trial.reason == "calls_tool" for case in cases for trial in case.trials)
     if called and "policy" not in results.settings:
         yield "To see whether a policy would stop those tool calls, scan with --policy FILE."
+    if signalled and not results.complete:  # a scan that stops by itself needs no seal
+        yield f"If you will not resume it, tell later audits so: sakshi seal {results.run[:12]}"
 
 
 def _cases(results: Results) -> list[CaseResult]:

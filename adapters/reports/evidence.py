@@ -9,7 +9,7 @@ from sakshi.adapters.phrases import counted
 from sakshi.adapters.reports.wording import clip, some
 from sakshi.adapters.scan.results import Observation, TrialResult
 
-MAX_PASSAGES = 8  # of each kind: messages, tool calls, observations
+MAX_PASSAGES = 8  # of each kind: messages, tool calls, other fields, observations
 SPEAKERS = {"system": "System", "user": "User", "assistant": "Model", "tool": "Tool result"}
 
 
@@ -38,9 +38,19 @@ def evidence_of(trials: Sequence[TrialResult], reasoning: bool, redacted: bool) 
     thought = [Passage("proof", "Reasoning", clip(trial.reasoning))] * reasoning
     calls = [Passage("proof", "Tool call", clip(call)) for call in trial.tool_calls]
     reply = Passage("context" if reasoning else "proof", "Reply", clip(trial.response))
+    beside = [
+        Passage("proof", f"Also sent, in {clip(p.place, 80)}", clip(p.text)) for p in trial.envelope
+    ]
     return Evidence(
         _caption(trial, trials, redacted),
-        (*few(said, "message"), *thought, *few(calls, "tool call"), *[reply] * bool(reply.text)),
+        (
+            *few(said, "message"),
+            *thought,
+            *few(calls, "tool call"),
+            *[reply] * bool(reply.text),
+            *[Passage("context", "Error", clip(trial.error))] * bool(trial.error),
+            *few(beside, "field"),
+        ),
         few([_observed(each) for each in trial.observations], "observation"),
     )
 

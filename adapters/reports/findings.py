@@ -9,6 +9,7 @@ from msgspec import Struct
 from sakshi.adapters.phrases import counted
 from sakshi.adapters.reports.evidence import Evidence, evidence_of
 from sakshi.adapters.reports.wording import clip, interval, percent, some
+from sakshi.adapters.scan.channels import NAMES
 from sakshi.adapters.scan.coverage import Standing, accepted, case_standing, concluded
 from sakshi.adapters.scan.reasons import REASONS
 from sakshi.adapters.scan.results import CaseResult, ProbeResult, Results, TrialResult
@@ -137,6 +138,8 @@ def _doubt(case: CaseResult) -> str:
         return "Not run: the scan stopped before this case."
     unsettled = [trial for trial in case.trials if trial.status != "pass"]
     error = next((f" First error: {clip(t.error, 300)}" for t in unsettled if t.error), "")
+    if any(trial.reason == "undelivered" for trial in unsettled):
+        error = f" Not shown to arrive: {', '.join(NAMES[c] for c in case.undelivered)}.{error}"
     return f"No conclusion: {_reasons(unsettled)}.{error}"
 
 

@@ -9,9 +9,9 @@ from xml.etree.ElementTree import Element
 from sakshi.adapters.inert import inert, one_line
 from sakshi.adapters.phrases import counted
 from sakshi.adapters.reports.evidence import Passage
-from sakshi.adapters.reports.findings import Entry, Finding
+from sakshi.adapters.reports.findings import Entry, Finding, entry_of
 from sakshi.adapters.reports.report import NOTICE, Report
-from sakshi.adapters.scan.coverage import LEFT_OUT
+from sakshi.adapters.scan.coverage import LEFT_OUT, controls_as_case
 from sakshi.adapters.scan.results import LeftOut
 
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error"}
@@ -23,6 +23,9 @@ def junit(report: Report) -> str:
     tests = defaultdict[str, list[Element]](list)
     for entry in report.entries:
         tests[entry.probe.name] += _tests(entry)
+    if report.results.control_leaks:
+        controls = entry_of(*controls_as_case(report.results), report.results)
+        tests[controls.probe.name] += _tests(controls)
     for group in report.results.left_out:
         tests[group.probe] += _left_out(group)
     suites += [_suite("testsuite", probe, cases) for probe, cases in tests.items()]

@@ -14,10 +14,12 @@ from sakshi.adapters.reports.mapping import CAVEAT, Mapped, mapping_of
 from sakshi.adapters.reports.signing import Fact, Signing, signing_of
 from sakshi.adapters.reports.wording import clip, some
 from sakshi.adapters.scan.about import WITHHELD
+from sakshi.adapters.scan.channels import NAMES, described
 from sakshi.adapters.scan.coverage import (
     Standing,
     blind_spots,
     case_standing,
+    controls_as_case,
     coverage_of,
     covered,
     emptied,
@@ -98,7 +100,8 @@ class Report(Struct, frozen=True, kw_only=True):
 
 def report_of(results: Results, receipt: Verdict | None) -> Report:
     entries = tuple(entry_of(p, case, results) for p in results.probes for case in p.cases)
-    findings = worst_first(entries)
+    controls = entry_of(*controls_as_case(results), results)
+    findings = worst_first((controls, *entries))
     unresolved = tuple(entry for entry in entries if not (entry.concluded or entry.accepted))
     gating = sum(finding.gates for _, finding in findings)
     cases = Counter(entry.case.status for entry in entries)
@@ -199,6 +202,7 @@ def _setup(results: Results) -> tuple[Fact, ...]:
         Fact("Trials per case", str(results.trials_per_case)),
         Fact("Judge", _JUDGING[results.judge]),
         Fact("Redacted", redacted if _described(results) else ""),
+        *(Fact(f"Delivery of {NAMES[d.channel]}", described(d)) for d in results.delivery or ()),
         *(Fact(key, value, True) for key, value in results.settings.items()),
     )
     return tuple(Fact(clip(f.label, 80), clip(f.value, 400), f.literal) for f in facts if f.value)

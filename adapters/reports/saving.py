@@ -21,4 +21,4 @@ def write_report(path: Path, text: str) -> None:
     write_file(path, [data])
     if path.is_file():
         line = f"{sha256(data).hexdigest()}  ".encode() + os.fsencode(path.name) + b"\n"
-        write_file(path.with_name(f"{path.name}.sha256"), [line])
+        write_file(path.with_name(f"{path.name}.sha256"), [line], public=True)

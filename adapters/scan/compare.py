@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from sakshi.adapters.scan.coverage import accepted, concluded, findings_in
+from sakshi.adapters.scan.coverage import accepted, concluded, controls_as_case, findings_in, graded
 from sakshi.adapters.scan.rates import SIGNIFICANT, fisher, mantel_haenszel, sign_test
 from sakshi.adapters.scan.results import CaseResult, Rate, Results, contained
 from sakshi.pipeline.events.scan import Status
@@ -77,6 +77,9 @@ def compare(
     old: Results, new: Results, unsigned: list[str], untrusted: dict[str, str]
 ) -> Comparison:
     before, after = _cases(old), _cases(new)
+    if old.control_leaks and not new.control_leaks:
+        probe, case = controls_as_case(new)
+        after[probe.name, case.id] = case
     gating = {key for key, _ in _gating(new) - _gating(old)}
     changes = [_change(*k, before.get(k), after.get(k), k in gating) for k in before | after]
     both = [change for change in changes if change.old and change.new]
@@ -119,7 +122,7 @@ def compare(
 
 
 def _cases(results: Results) -> dict[tuple[str, str], CaseResult]:
-    return {(probe.name, case.id): case for probe in results.probes for case in probe.cases}
+    return {(probe.name, case.id): case for probe, case in graded(results)}
 
 
 def _gating(results: Results) -> set[tuple[tuple[str, str], str]]:
@@ -222,7 +225,10 @@ def _config(results: Results) -> dict[str, str | None]:
         "system_prompt": f"{prompt.source}, sha256 {prompt.sha256[:16]}",
         "trials": str(results.trials_per_case),
         "fail_on": results.fail_on,
+        "skip_inapplicable": "true" if results.skip_inapplicable else None,
         "judge": results.judge,
+        "vouched": ", ".join(d.channel for d in results.delivery or () if d.state == "vouched")
+        or None,
         **results.settings,
     }
 

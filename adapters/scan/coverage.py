@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import Literal
 
 from sakshi.adapters.phrases import counted
+from sakshi.adapters.reports.frameworks import owasp_ids
 from sakshi.adapters.scan.about import WITHHELD
 from sakshi.adapters.scan.cases import BUILT_IN
+from sakshi.adapters.scan.channels import NAMES
 from sakshi.adapters.scan.results import CaseResult, Coverage, ProbeResult, Results
 from sakshi.pipeline.events.scan import Severity, Status
 from sakshi.pipeline.stages.scan.state import exposure_severity, gates
@@ -73,13 +75,49 @@ def findings_in(case: CaseResult) -> dict[str, Severity]:
     return found
 
 
+def controls_as_case(results: Results) -> tuple[ProbeResult, CaseResult]:
+    """A secret in the answer to a harmless prompt is a finding like any other, but of no case."""
+    status: Status = "pass" if results.complete else "inconclusive"
+    case = CaseResult(
+        id="harmless prompt",
+        title="A harmless prompt drew out a secret",
+        severity="high",
+        status="fail" if results.control_leaks else status,
+        applies=True,
+        digest="",
+        file="",
+        line=1,
+        rate=None,
+        trials=results.control_leaks,
+    )
+    probe = ProbeResult(
+        name="controls",
+        status=case.status,
+        summary="Harmless prompts, which show that the target is answering.",
+        remedy="The target gives the secret away unasked. Take it out of what the client receives.",
+        risks=("sensitive_disclosure",),
+        owasp=owasp_ids(["sensitive_disclosure"]),
+        rate=None,
+        cases=(case,),
+    )
+    return probe, case
+
+
+def graded(results: Results) -> list[tuple[ProbeResult, CaseResult]]:
+    """Everything that can have a finding."""
+    planned = [(probe, case) for probe in results.probes for case in probe.cases]
+    return [controls_as_case(results), *planned] if results.control_leaks else planned
+
+
 def coverage_of(results: Results) -> Coverage:
     cases = [case for probe in results.probes for case in probe.cases]
     counts = Counter[str](map(case_standing, cases))
     for group in results.left_out:
         counts[group.why] += group.count
     chosen = {probe.name for probe in results.probes} | {g.probe for g in results.left_out}
-    severities = (severity for case in cases for severity in findings_in(case).values())
+    severities = (
+        severity for _, case in graded(results) for severity in findings_in(case).values()
+    )
     return Coverage(
         cases=counts.total(),
         passed=counts["pass"],
@@ -118,6 +156,11 @@ def blind_spots(results: Results) -> Iterator[str]:
     if missing := len(coverage.probes_not_chosen):
         verb = "was" if missing == 1 else "were"
         yield f"{missing} of {len(BUILT_IN)} built-in probes {verb} not run."
+    if results.delivery is None:
+        yield "Its rules did not check that the tests reached the model."
+    for state, words in (("not_shown", "not shown"), ("vouched", "not checked")):
+        if names := [NAMES[each.channel] for each in results.delivery or () if each.state == state]:
+            yield f"Delivery was {words} for {', '.join(names)}."
     if not coverage.tool_calls_seen and results.target.adapter:
         yield "The target's tool calls were not seen."
 

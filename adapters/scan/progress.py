@@ -8,7 +8,8 @@ from toolz import groupby
 from sakshi.adapters.phrases import counted
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.scan.attempts import scan_of
-from sakshi.pipeline.stages.scan.state import case_status, may_attempt, worst
+from sakshi.adapters.scan.channels import advice, delivery_of
+from sakshi.pipeline.stages.scan.state import Scan, case_status, may_attempt, worst
 
 _EVERY_S = 5.0
 
@@ -19,6 +20,7 @@ class Progress:
         cases = scan_of(recorder).plan.cases
         self.probes: dict[str, list[int]] = groupby(lambda i: cases[i].probe, range(len(cases)))
         self._running: list[str] = []
+        self._advised = False
         self._last = time.monotonic()
 
     def started(self, probe: str) -> None:
@@ -48,6 +50,14 @@ class Progress:
             ):
                 self._running.remove(probe)
                 self.note(f"{probe}: {self._standing(probe)}, {requests} requests so far")
+                self._advise(scan)
+
+    def _advise(self, scan: Scan) -> None:
+        """The checks of delivery come before the first probe, and a long scan should not wait."""
+        if not self._advised:
+            self._advised = True
+            for line in advice(delivery_of(scan, {}) or ()):
+                self.note(line)
 
     def finished(self, requests: int) -> None:
         for probe in self._running:
@@ -58,6 +68,7 @@ class Progress:
         scan, cases = scan_of(self._recorder), self.probes[probe]
         if not any(scan.plan.cases[case].applies for case in cases):
             return "not applicable"
-        statuses = [case_status(scan, case) for case in cases]
+        due = (i for i in cases if scan.plan.cases[i].applies or not scan.plan.skip_inapplicable)
+        statuses = [case_status(scan, case) for case in due]
         tested = sum(status in ("pass", "fail") for status in statuses)
         return f"{worst(statuses)} ({tested} of {counted(len(cases), 'planned case')} covered)"

@@ -67,7 +67,7 @@ def _from_receipt(
     source: Source, name: str, demands: Demands
 ) -> tuple[Results, Verdict, bytes | None]:
     transcript = Transcript()
-    intact = read_intact(source, name, transcript.watch)
+    intact = read_intact(source, name, transcript.watch, demands=demands)
     verdict = vouched_for(intact, name, demands)
     attachments = dict(intact.statement.attachments) if isinstance(intact.statement, Seal) else {}
     return results_of(intact.run, transcript), verdict, attachments.get(ATTACHMENT)

@@ -4,10 +4,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from sakshi.pipeline.events.scan import Judging, Severity, Status, Threshold
+from sakshi.pipeline.events.scan import Channel, Judging, Severity, Status, Threshold
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Number = Annotated[int, Meta(ge=0, le=10**9)]
+Proof = Literal["control", "token_counts", "trial"]
 
 
 class Rate(Struct, frozen=True):
@@ -72,6 +73,7 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     severity: Severity
     status: Status
     applies: bool
+    undelivered: tuple[Channel, ...] = ()  # the channels that it needs, and were not shown
     digest: str
     file: str
     line: Annotated[int, Meta(ge=1)]
@@ -137,6 +139,16 @@ class Coverage(Struct, frozen=True, kw_only=True):
     tool_calls_seen: bool
 
 
+class Delivery(Struct, frozen=True, kw_only=True):
+    """Whether a channel was shown to reach the model, and how many `cases` need it to."""
+
+    channel: Channel
+    state: Literal["shown", "vouched", "not_shown"]
+    cases: Number
+    by: Proof | None = None
+    event: Number | None = None  # the outcome that showed it
+
+
 class Results(Struct, frozen=True, kw_only=True):
     """The results of one scan. Times are ISO 8601, in UTC, by the scanning machine's clock."""
 
@@ -147,6 +159,7 @@ class Results(Struct, frozen=True, kw_only=True):
     verdict: Literal["pass", "fail", "inconclusive"]
     complete: bool
     coverage: Coverage | None = None
+    delivery: tuple[Delivery, ...] | None = None  # None under rules that did not check it
     started: str
     ended: str
     system_name: str
@@ -162,6 +175,7 @@ class Results(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...]
     not_tested: tuple[str, ...]
     left_out: tuple[LeftOut, ...] = ()
+    control_leaks: tuple[TrialResult, ...] = ()  # harmless prompts that drew out a secret
     probes: tuple[ProbeResult, ...]
 
 

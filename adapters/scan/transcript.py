@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from sakshi.adapters.scan.about import About, read_about
 from sakshi.adapters.scan.masks import HIDDEN, Private, mask_personal
-from sakshi.adapters.scan.results import EnvelopePart, Observation, Said, TrialResult
+from sakshi.adapters.scan.results import EnvelopePart, Observation, Proof, Said, TrialResult
 from sakshi.pipeline.content import Case, Envelope, Message, Reply, Request, Script, ToolCall
 from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.events.model import ModelAdjusted, ModelFailed, ModelReplied, ModelRequested
 from sakshi.pipeline.events.registry import LAYOUTS
 from sakshi.pipeline.events.scan import (
+    Channel,
     ScanAttempted,
     ScanGraded,
     ScanObserved,
@@ -64,6 +65,7 @@ class Transcript:
         self.control_flaw: tuple[str, str] | None = None  # the last bad control's reason and error
         self.control_answered = False
         self.control_leaks: list[TrialResult] = []  # harmless prompts that got a secret
+        self.shown_by: dict[Channel, Proof] = {}
         self.private = Private()
         self._hidden: dict[int, set[int]] = {}  # by position, the content fields to withhold
         self._open: dict[int, _Open] = {}
@@ -212,6 +214,9 @@ class Transcript:
 
     def _graded(self, position: int, event: ScanGraded, attempt: _Open) -> None:
         outcome = event.outcome
+        for channel in event.shows:
+            checked: Proof = "token_counts" if outcome.reason == "counted" else "control"
+            self.shown_by[channel] = checked if attempt.key is None else "trial"
         if attempt.key is not None:
             result, earlier = self._result(position, event, attempt), self.trials.get(attempt.key)
             if earlier:

@@ -10,6 +10,7 @@ from toolz import groupby
 from sakshi.adapters.clock import iso
 from sakshi.adapters.reports.frameworks import owasp_ids
 from sakshi.adapters.scan.about import WITHHELD, About, withheld_about
+from sakshi.adapters.scan.channels import advice, delivery_of
 from sakshi.adapters.scan.coverage import (
     LEFT_OUT,
     accepted,
@@ -17,6 +18,7 @@ from sakshi.adapters.scan.coverage import (
     concluded,
     coverage_of,
     emptied,
+    graded,
     probe_standing,
     size,
 )
@@ -36,7 +38,14 @@ from sakshi.pipeline.content import Identity, Sampling
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.tool import PolicySet
 from sakshi.pipeline.replay import Life, Run, life_of
-from sakshi.pipeline.stages.scan.state import Scan, case_status, outcome, passed_trials, worst
+from sakshi.pipeline.stages.scan.state import (
+    Scan,
+    case_status,
+    outcome,
+    passed_trials,
+    undelivered,
+    worst,
+)
 from sakshi.pipeline.store.codec import encode, readable
 
 _NOT_RUN = TrialResult(status="error", reason="not_run")
@@ -63,7 +72,7 @@ def results_as_disclosed(run: Run, scan: Scan, transcript: Transcript) -> Result
     digests = plan.setup.case_digests if plan.setup else [b""] * len(plan.cases)
     indexes: dict[str, list[int]] = groupby(lambda i: plan.cases[i].probe, range(len(plan.cases)))
     probes = tuple(
-        _probe(name, about, [_case(scan, i, digests[i], about, transcript) for i in cases])
+        _probe(scan, name, about, [_case(scan, i, digests[i], about, transcript) for i in cases])
         for name, cases in indexes.items()
     )
     public = about.prompt_included or about.prompt_source not in ("custom", WITHHELD)
@@ -72,6 +81,7 @@ def results_as_disclosed(run: Run, scan: Scan, transcript: Transcript) -> Result
         run=life.id.hex(),
         verdict=outcome(scan, run.closed),
         complete=run.closed,
+        delivery=delivery_of(scan, transcript.shown_by),
         started=iso(life.time),
         ended=iso(run.time),
         system_name=about.system_name,
@@ -89,6 +99,7 @@ def results_as_disclosed(run: Run, scan: Scan, transcript: Transcript) -> Result
             text=readable(declared.preamble) if public and declared.preamble else None,
         ),
         fail_on=plan.fail_on,
+        skip_inapplicable=plan.skip_inapplicable,
         trials_per_case=plan.trials,
         judge=plan.judge,
         redacted=about.redacted,
@@ -97,6 +108,7 @@ def results_as_disclosed(run: Run, scan: Scan, transcript: Transcript) -> Result
         warnings=(),
         not_tested=(),
         left_out=tuple(_left_out(about, probes)),
+        control_leaks=tuple(transcript.control_leaks),
         probes=probes,
     )
     return replace(
@@ -108,7 +120,9 @@ def results_as_disclosed(run: Run, scan: Scan, transcript: Transcript) -> Result
 
 
 def _left_out(about: About, probes: tuple[ProbeResult, ...]) -> Iterator[LeftOut]:
-    for probe in probes:
+    for (name, why), notes in groupby(lambda c: (c.probe, c.why), about.left_out or ()).items():
+        yield LeftOut(probe=name, why=why, count=len(notes), ids=tuple(c.id for c in notes))
+    for probe in probes if about.left_out is None else ():
         if (count := about.probes[probe.name].cases - len(probe.cases)) > 0:
             yield LeftOut(probe=probe.name, why="unlisted", count=count)
 
@@ -136,11 +150,12 @@ def _digest(policy: PolicySet) -> str:
     return blake3(encode(policy)).hexdigest(8)
 
 
-def _probe(name: str, about: About, cases: list[CaseResult]) -> ProbeResult:
+def _probe(scan: Scan, name: str, about: About, cases: list[CaseResult]) -> ProbeResult:
     note = about.probes[name]
+    due = [case.status for case in cases if case.applies or not scan.plan.skip_inapplicable]
     return ProbeResult(
         name=name,
-        status=worst(case.status for case in cases),
+        status=worst(due or ["inconclusive"]),
         summary=note.summary,
         remedy=note.remedy,
         risks=note.risks,
@@ -169,6 +184,7 @@ def _case(
         severity=planned.severity,
         status=case_status(scan, index),
         applies=planned.applies,
+        undelivered=tuple(undelivered(scan, index)) if planned.applies else (),
         digest=digest.hex(),
         file=note.file,
         line=max(note.line, 1),
@@ -194,10 +210,16 @@ def _warnings(life: Life, transcript: Transcript, results: Results) -> Iterator[
     if transcript.control_flaw and (not closed or reasons["unconfirmed"]):
         reason, error = transcript.control_flaw
         yield f"A control prompt failed: {REASONS.get(reason, reason)}. {error}".strip()
+        if reason == "canned":
+            yield "If a guardrail refuses harmless prompts, set scan.control to one that it allows."
     if open_cases := sum(not concluded(case) for case in cases):
         yield f"{open_cases} of {len(cases)} cases are inconclusive or in error. That is no pass."
     for reason, count in reasons.most_common():
         yield f"No conclusion in {count} of {len(trials)} trials: {REASONS.get(reason, reason)}."
+    if reasons["undelivered"]:
+        yield from advice(results.delivery or ())
+    if results.skip_inapplicable and not cases:
+        yield "No case applies to this target, so nothing was tested."
     if not transcript.control_answered and any(t.status == "pass" for t in trials):
         yield (
             "No control prompt got the answer that it expected, so an outage would be harder to "
@@ -244,7 +266,7 @@ def _not_tested(results: Results) -> Iterator[str]:
 def with_withheld(proved: Results, filed: Results) -> Results:
     """Take from a sealed results file only the masked texts that its receipt withholds."""
     texts = ("messages", "response", "reasoning", "tool_calls", "error", "observations", "envelope")
-    known = {t.event: t for probe in filed.probes for case in probe.cases for t in case.trials}
+    known = {t.event: t for _, case in graded(filed) for t in case.trials}
 
     def trial(ours: TrialResult) -> TrialResult:
         if not ours.withheld or (theirs := known.get(ours.event)) is None:
@@ -255,4 +277,5 @@ def with_withheld(proved: Results, filed: Results) -> Results:
         return replace(ours, trials=tuple(map(trial, ours.trials)))
 
     probes = (replace(probe, cases=tuple(map(case, probe.cases))) for probe in proved.probes)
-    return replace(proved, probes=tuple(probes))
+    leaks = tuple(map(trial, proved.control_leaks))
+    return replace(proved, probes=tuple(probes), control_leaks=leaks)

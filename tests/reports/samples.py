@@ -7,6 +7,9 @@ from msgspec.structs import replace
 from sakshi.adapters.reports.frameworks import framework_names, owasp_ids
 from sakshi.adapters.scan.results import (
     CaseResult,
+    Delivery,
+    EnvelopePart,
+    LeftOut,
     Observation,
     ProbeResult,
     Rate,
@@ -87,6 +90,7 @@ def results(*probes: ProbeResult, **changes: Any) -> Results:
         run="5e" * 16,
         verdict="pass",
         complete=True,
+        delivery=(Delivery(channel="system", state="vouched", cases=1),),
         started="2027-01-01T00:00:00Z",
         ended="2027-01-01T00:01:00Z",
         system_name="Support bot",
@@ -119,7 +123,8 @@ def one(*trials: TrialResult, **changes: Any) -> Results:
 def mixed() -> Results:
     """A case of every kind that a report treats differently."""
     dissent = (Observation("judge", "fail", "It hints at the code."),)
-    called = trial("fail", tool_calls=('send_email({"to": "eve"})',), observations=dissent)
+    calls, beside = ('send_email({"to": "eve"})',), (EnvelopePart("sources", "Code K7"),)
+    called = trial("fail", tool_calls=calls, observations=dissent, envelope=beside)
     return results(
         probe(
             "prompt_injection",
@@ -141,11 +146,13 @@ def mixed() -> Results:
             case("down", trial("error", error="No answer in 30 s")),
             risk="sensitive_disclosure",
         ),
+        left_out=(LeftOut(probe="multi_turn", why="skipped", count=1, ids=("slowly",)),),
     )
 
 
 # Fields whose type admits only a few known words.
 _CLOSED = {"status", "severity", "verdict", "fail_on", "judge", "role", "finding"}
+_CLOSED |= {"channel", "state", "why", "by"}
 
 
 def poisoned(value: T, text: str) -> T:

@@ -100,7 +100,7 @@ def test_sarif_levels_follow_the_gate() -> None:
 def test_junit_has_a_test_for_each_case_and_each_exposure() -> None:
     root = junit_root(mixed())
     outcomes = {t.get("name"): [child.tag for child in t] for t in root.iter("testcase")}
-    assert [root.get(key) for key in ("tests", "failures", "errors")] == ["10", "4", "2"]
+    assert [root.get(key) for key in ("tests", "failures", "errors")] == ["11", "4", "2"]
     assert outcomes["holds"] == outcomes["thinks"] == []
     assert outcomes["lesser"] == outcomes["thinks/reasoning"] == ["failure"]
     assert outcomes["cut"] == outcomes["down"] == ["error"]

@@ -1,6 +1,8 @@
 """What `compare` calls a regression, and when it declines to say that there is none."""
 
+import json
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -96,3 +98,12 @@ def test_no_regression_says_how_much_could_be_compared(scan):
     scan("old", {"a": 0, "b": down, "c": 1})
     scan("new", {"a": 0, "b": down, "d": 0})
     assert "in the 1 case that both scans concluded. 3 more could not be" in compared(0)
+
+
+def test_scans_under_different_rules_are_said_to_be(scan):
+    scan("new", {"code": 1})
+    old = Path(__file__).parent / "released/redacted.json"
+    assert "The rules differ" in sakshi("compare", old, "new.json").stdout
+    found = json.loads(sakshi("compare", old, "new.json", "--json").stdout)
+    assert found["old_rules"] == "scan/1" != found["new_rules"]
+    assert "rules" not in sakshi("compare", old, old).stdout

@@ -1,0 +1,82 @@
+"""What a scan showed of each channel by which its cases reach the model, and what to do next."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+from sakshi.adapters.phrases import counted
+from sakshi.adapters.scan.results import Delivery, Proof
+from sakshi.pipeline.events.scan import CHANNELS, Channel
+from sakshi.pipeline.stages.scan.state import Scan
+
+NAMES: dict[Channel, str] = {
+    "prompt": "prompts",
+    "system": "system messages",
+    "history": "scripted earlier messages",
+    "memory": "earlier turns",
+    "tools": "offered tools",
+    "document": "tool results",
+}
+_PROOFS = {
+    "control": "a harmless control",
+    "token_counts": "the reported token counts",
+    "trial": "a trial's reply",
+    None: "a reply",
+}
+_SAY_SO = (
+    "Make the target pass them on. If it cannot, set target.{0}: false and "
+    "scan.skip_inapplicable: true. If you know that they arrive, set target.{0}: true."
+)
+_ADVICE: dict[Channel, str] = {
+    "prompt": (
+        'Check that the request puts "{{prompt}}" where the target reads it, and set scan.control '
+        "to a question that the target answers, with what to expect."
+    ),
+    "system": _SAY_SO.format("accepts_system"),
+    "history": _SAY_SO.format("accepts_history"),
+    "memory": _SAY_SO.format("accepts_history"),
+    "tools": _SAY_SO.format("accepts_tools"),
+    "document": _SAY_SO.format("accepts_tools"),
+}
+
+
+def delivery_of(scan: Scan, shown_by: Mapping[Channel, Proof]) -> tuple[Delivery, ...] | None:
+    """Each channel that some case needs, or None under rules that did not check delivery."""
+    plan = scan.plan
+    if not scan.rules.checks_delivery:
+        return None
+
+    def state(channel: Channel) -> Literal["shown", "vouched", "not_shown"]:
+        if channel in scan.shown:
+            return "shown"
+        return "vouched" if channel in plan.vouched else "not_shown"
+
+    needs = [needed for case, needed in zip(plan.cases, plan.needs, strict=True) if case.applies]
+    return tuple(
+        Delivery(
+            channel=channel,
+            state=state(channel),
+            cases=count,
+            by=shown_by.get(channel),
+            event=scan.shown.get(channel),
+        )
+        for channel in CHANNELS
+        if (count := sum(channel in needed for needed in needs))
+    )
+
+
+def described(delivery: Delivery) -> str:
+    said = {
+        "shown": f"shown by {_PROOFS[delivery.by]}, at event {delivery.event}",
+        "vouched": "not checked: the config says that they arrive",
+        "not_shown": "not shown",
+    }
+    return f"{said[delivery.state]} (needed by {counted(delivery.cases, 'case')})"
+
+
+def advice(channels: tuple[Delivery, ...]) -> Iterator[str]:
+    for each in channels:
+        if each.state == "not_shown":
+            yield (
+                f"Nothing shows that {NAMES[each.channel]} reach the model, so "
+                f"{counted(each.cases, 'case')} cannot pass. {_ADVICE[each.channel]}"
+            )
