@@ -6,16 +6,17 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
 import msgspec
 
+from sakshi.pipeline.stages.broker.limits import MASK as MASK
+
 T = TypeVar("T")
 
-MASK = "[masked]"
 _LONG = 8  # anything shorter turns up inside other words by chance
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -34,11 +35,10 @@ _FLAG = re.compile(r"-[^=]*")
 _URL = re.compile(r"(?i)\b[a-z][a-z0-9+.-]{0,30}://[^\s\"'<>]+")
 # user:password@, also as MySQL's and Oracle's drivers write it, and with an @ in the password.
 _LOGIN = re.compile(
-    r"(?:://|^(?!jdbc:))[^\s:/@]*:(?!//)(\S+)@[\w\[(]|(?:thin:|^)\w+/([^\s/]+)@[\w/(]"
+    r"(?:://|^(?!jdbc:))[^\s:/@]*:(?!//)(\S{1,2000})@[\w\[(]|(?:thin:|^)\w+/([^\s/]+)@[\w/(]"
 )
-_SETTING = re.compile(
-    r"""(?<![\w-])([\w-]+)["']?\s*[=:]\s*(?:"([^"]*)"|'([^']*)'|\{([^{}"]*)\}|([^\s;&,"'{]+))"""
-)
+_SETTING = re.compile(r"""(?<![\w-])([\w-]++)["']?\s*+[=:]\s*""")
+_VALUE = re.compile(r""""([^"]*)"|'([^']*)'|\{([^{}"]*)\}|([^\s;&,"'{]+)""")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w:=+-]{16,}")
 _PLAIN_HEADERS = {"accept", "accept-language", "content-type", "user-agent"}
 # Path segments that say nothing of a deployment. Masking them would only garble replies.
@@ -54,7 +54,7 @@ _KEY_SHAPES = "|".join(
         r"(?:hf|gsk|npm)_[A-Za-z0-9]{30,}|(?:xai|pplx)-[A-Za-z0-9]{40,}|pypi-AgE[\w-]{50,}",
         r"eyJ[\w-]{8,900}\.eyJ[\w-]{8,}\.[\w-]{8,}",
         r"hooks\.slack\.com/services/[\w/]{20,}|discord(?:app)?\.com/api/webhooks/\d+/[\w-]{20,}",
-        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=\\]*(?:-----END [A-Z ]{0,31}-----)?",
+        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:(?:\s|\\+[nr])*[A-Za-z0-9+/=]{16,})+",
     )
 )
 _SHAPED = re.compile(
@@ -140,13 +140,11 @@ def _is_token(word: str) -> bool:
 
 def _connection_secrets(text: str) -> Iterator[str]:
     """The passwords of `me:pw@host`, `Server=db;Password=pw` and `{"token": "pw"}`."""
-    for login in _LOGIN.finditer(text):
+    for login in _LOGIN.finditer(text) if "@" in text else ():
         yield from (password := login[1] or login[2], unquote(password))
-    at = 0
-    while setting := _SETTING.search(text, at):
-        at = setting.end(1)  # its value may hold settings too
-        if is_credential_name(setting[1]):
-            yield "".join(filter(None, setting.groups()[1:]))
+    for setting in _SETTING.finditer(text):
+        if is_credential_name(setting[1]) and (value := _VALUE.match(text, setting.end())):
+            yield "".join(filter(None, value.groups()))
 
 
 def _telling_parts(url: str, *, all_of_it: bool) -> list[str]:
@@ -195,7 +193,6 @@ class Masker:
         forms = {form for secret in self._secrets for form in forms_of(secret)}
         kept = (form for form in forms if not any(form.casefold() in s.casefold() for s in spare))
         self._forms = sorted(kept, key=lambda form: (-len(form), form))
-        self._encoded = [form.encode(errors="replace") for form in self._forms]
 
     def __call__(self, text: str) -> str:
         if self._shapes:
@@ -215,7 +212,7 @@ class Masker:
 
     def data(self, data: bytes) -> bytes:
         """Mask text, or JSON so that it stays JSON. What holds no credential keeps every byte."""
-        if not self._may_be_in(data):
+        if self._hint is None or not self._hint.search(data):
             return data
         text = data.decode(errors="surrogateescape")
         try:
@@ -236,10 +233,17 @@ class Masker:
             masked = type(value)(*map(self.content, msgspec.structs.astuple(value)))
         return value if masked == value else masked
 
-    def _may_be_in(self, data: bytes) -> bool:
-        if self._forms and (b"\\u" in data or any(form in data for form in self._encoded)):
-            return True
-        return self._shapes and _any_shape().search(data) is not None
+    @cached_property
+    def _hint(self) -> Any:
+        """Matches whatever might hold a credential, in one fast pass over a large result."""
+        starts = (form.encode(errors="replace")[:32] for form in self._forms)
+        hints = ["".join(f"\\x{byte:02x}" for byte in start) for start in starts]
+        if not all(map(str.isascii, self._secrets)):
+            hints.append(r"\\u")
+        # Go and .NET write some punctuation as escapes, which no form has.
+        hints += {rf"\\u(?i:{ord(c):04x})" for s in self._secrets for c in s if not c.isalnum()}
+        hints += [_KEY_SHAPES] * self._shapes
+        return _compiled("|".join(sorted(hints))) if hints else None
 
     def _scalar(self, found: re.Match[str]) -> str:
         written = found[0]
@@ -273,11 +277,10 @@ def _is_lax_json(text: str) -> bool:
     return False
 
 
-@cache
-def _any_shape() -> Any:
-    """RE2 passes over a large result far faster than `re`."""
+@lru_cache(maxsize=16)
+def _compiled(pattern: str) -> Any:
     import re2
 
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1
-    return re2.compile(_KEY_SHAPES.encode(), options)
+    return re2.compile(pattern.encode(), options)
