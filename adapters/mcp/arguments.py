@@ -18,6 +18,7 @@ from sakshi.pipeline.strict_json import MAX_DEPTH, containers_below, shallow
 Schema = Mapping[str, Any]
 MAX_CHARACTERS = 20_000
 MAX_INTEGER = 1_000_000_000
+MAX_FOREIGN = 100
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -47,9 +48,42 @@ def renamed(arguments: Mapping[str, Any], aliases: Mapping[str, str]) -> dict[st
     return result
 
 
+def foreign(given: Collection[str], known: Collection[str], ours: Collection[str]) -> set[str]:
+    """The arguments that a client has added for its own use, such as `toolCallId`.
+
+    One that was probably meant for us is not among them: ignoring it would lose what it says.
+    `known` are this tool's parameters, and `ours` those of every tool.
+    """
+    every, absent = (
+        set(map(_letters, ours)),
+        {_letters(name) for name in known if name not in given},
+    )
+
+    def meant(letters: str) -> bool:
+        return letters in every or any(
+            _is_typo(letters, option) or (option in absent and _is_part(letters, option))
+            for option in map(_letters, known)
+        )
+
+    unknown = [name for name in given if name not in known]
+    return {name for name in unknown[:MAX_FOREIGN] if not meant(_letters(name))}
+
+
+def _letters(name: str) -> str:
+    return re.sub("[^a-z]", "", name[:80].lower())
+
+
+def _is_typo(letters: str, option: str) -> bool:
+    return sorted(letters) == sorted(option) or bool(get_close_matches(letters, [option], 1, 0.78))
+
+
+def _is_part(letters: str, option: str) -> bool:
+    """As `conclusion` is of runningConclusion, or `thought` of thoughtText."""
+    return (len(letters) > 3 and letters in option) or letters.startswith(option)
+
+
 def suggestion(name: str, known: Collection[str]) -> str:
-    by_letters = {re.sub("[^a-z]", "", option.lower()): option for option in known}
-    letters = re.sub("[^a-z]", "", name[:80].lower())
+    by_letters, letters = {_letters(option): option for option in known}, _letters(name)
     close = get_close_matches(letters, by_letters, 1) or [
         option for option in by_letters if len(letters) > 3 and letters in option
     ]

@@ -9,13 +9,12 @@ import msgspec
 from mcp.server import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
-from mcp.shared.message import SessionMessage
 
 from sakshi import __version__
 from sakshi.adapters.data_files import load_data
 from sakshi.adapters.inert import inert
-from sakshi.adapters.mcp.arguments import conformed, renamed, suggestion
-from sakshi.adapters.mcp.lines import lines
+from sakshi.adapters.mcp.arguments import conformed, foreign, renamed, suggestion
+from sakshi.adapters.mcp.lines import Exchange
 from sakshi.pipeline.errors import SakshiError, UsageError
 
 if TYPE_CHECKING:
@@ -42,6 +41,8 @@ TOOLS = {
     name: _tool(name, **entry)
     for name, entry in load_data("mcp/tools.yaml", dict[str, dict[str, Any]]).items()
 }
+_PARAMETERS = {name for tool in TOOLS.values() for name in tool.input_schema["properties"]}
+_MAX_NAMED = 10
 
 
 class Connection:
@@ -54,14 +55,19 @@ class Connection:
     def call(self, tool: str, arguments: dict[str, Any], client: str = "") -> dict[str, Any]:
         if tool not in TOOLS:
             raise UsageError(f"There is no tool {tool[:80]}. {suggestion(tool, TOOLS)}")
-        checked = conformed(renamed(arguments, _ALIASES.get(tool, {})), TOOLS[tool].input_schema)
+        given, schema = renamed(arguments, _ALIASES.get(tool, {})), TOOLS[tool].input_schema
+        extra = foreign(given, schema["properties"], _PARAMETERS)
+        checked = conformed({name: given[name] for name in given if name not in extra}, schema)
         if self._reasoner is None:
             from sakshi.adapters.reason.desk import Desk
             from sakshi.adapters.reason.reasoner import Reasoner
 
             self._reasoner = Reasoner(Desk(self._location, self._trusted))
         self._reasoner.desk.client = client[:200]
-        return self._reasoner.call(tool, checked)
+        reply = self._reasoner.call(tool, checked)
+        if named := [inert(name[:80]) for name in sorted(extra)[:_MAX_NAMED]]:
+            reply["ignored"] = reply.get("ignored", []) + named
+        return reply
 
     def close(self) -> None:
         if self._reasoner:
@@ -103,10 +109,9 @@ def _result(text: str, reply: dict[str, Any], failed: bool) -> types.CallToolRes
 
 def serve(connection: Connection) -> None:
     async def on_stdio() -> None:
-        server = server_for(connection)
-        within_limit = lines(lambda refusal: writing.send(SessionMessage(refusal)))
-        async with stdio_server(cast(Any, within_limit)) as (reading, writing):
-            await server.run(reading, writing, server.create_initialization_options())
+        server, exchange = server_for(connection), Exchange()
+        async with stdio_server(cast(Any, exchange.lines())) as (reading, exchange.output):
+            await server.run(reading, exchange, server.create_initialization_options())
 
     try:
         asyncio.run(on_stdio())

@@ -4,10 +4,11 @@ import time
 
 from sakshi.adapters.cli.output import note
 from sakshi.adapters.proxy.messages import Json
-from sakshi.adapters.proxy.pins import Pins, written
+from sakshi.adapters.proxy.pins import Pins
 from sakshi.pipeline.events.tool import Veto
 
 FRESH_S = 60  # a server need not announce a change, so an older sighting is not relied on
+INSTRUCTIONS = "mcp:instructions"  # they are pinned beside the tools, none of which is named so
 
 
 class Catalogue:
@@ -36,7 +37,7 @@ class Catalogue:
         return "changed" if tool in self.changed else None
 
     def learn(self, tools: list[Json]) -> None:
-        changed, now = self._pins.review([(t["name"], written(t)) for t in tools]), time.monotonic()
+        changed, now = self._pins.review([(t["name"], t) for t in tools]), time.monotonic()
         for tool in changed.keys() - self.changed.keys():
             note(f"sakshi: the definition of {tool[:80]!r} has changed. Run `sakshi accept`.")
         seen = {tool["name"]: (tool, now + FRESH_S) for tool in tools}
@@ -44,10 +45,18 @@ class Catalogue:
         self.changed = {t: text for t, text in self.changed.items() if t not in seen} | changed
         self._no_list_until = None if tools else self._no_list_until
 
+    def instructions_changed(self, instructions: object) -> bool:
+        """A client puts them in its model's prompt, as it does a tool's description."""
+        seen = {"instructions": instructions}
+        if not (self._pins.review([(INSTRUCTIONS, seen)]) and instructions):
+            return False
+        note("sakshi: the server's instructions have changed. Run `sakshi accept`, and reconnect.")
+        return True
+
     def learn_no_list(self, *, lasting: bool) -> None:
         """Grants alone then decide, unless there are pins, which a server must not escape so."""
         until = time.monotonic() + FRESH_S * lasting
-        self._no_list_until = None if self._pins.read() else until
+        self._no_list_until = None if self._pins.read().keys() - {INSTRUCTIONS} else until
 
     def forget(self) -> None:
         self._seen, self._no_list_until = {}, None
@@ -55,5 +64,9 @@ class Catalogue:
     def release_accepted(self) -> bool:
         """Unblock what `sakshi accept` has pinned since. True if there was any."""
         before, pinned = len(self.changed), self._pins.read() if self.changed else {}
-        self.changed = {t: text for t, text in self.changed.items() if pinned.get(t) != text}
+        self.changed = {
+            tool: text
+            for tool, text in self.changed.items()
+            if tool not in pinned or not self._pins.same(pinned[tool], text)
+        }
         return len(self.changed) < before

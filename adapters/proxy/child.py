@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from sakshi.adapters.proxy.lines import CHUNK, Lines
-from sakshi.adapters.proxy.messages import Json, dump
+from sakshi.adapters.proxy.messages import Json, dump, unpacked
 from sakshi.adapters.proxy.peers import Inbox
 from sakshi.pipeline.errors import UsageError
 
@@ -73,8 +73,9 @@ class Child(asyncio.SubprocessProtocol):
         self._input, self._output = map(transport.get_pipe_transport, (0, 1))
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        for line in filter(bytes.strip, self._lines.feed(data)):
-            self._inbox.from_server(line)
+        for line in self._lines.feed(data):
+            for message in unpacked(line):
+                self._inbox.from_server(message)
         self._undrained += len(data)
         if self._undrained >= CHUNK:
             self._undrained = 0
@@ -87,6 +88,8 @@ class Child(asyncio.SubprocessProtocol):
         if fd == 1:
             self.pipe_data_received(fd, b"\n")
             self._inbox.end(_STOPPED)
+        else:  # it reads no more, so nothing more that is asked would be answered
+            self.process_exited()
 
     def process_exited(self) -> None:
         """Its last replies may be on their way, but a grandchild can hold the pipe for ever."""

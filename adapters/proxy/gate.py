@@ -3,13 +3,19 @@
 import asyncio
 import json
 import time
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from blake3 import blake3
 
-from sakshi.adapters.agent.intents import Intents
+from sakshi.adapters.agent.intents import Intents, why_denied
+from sakshi.adapters.agent.parameters import misnamed_limit
 from sakshi.adapters.agent.policy import RESOURCE, TOOL_NAME, Policy
 from sakshi.adapters.agent.recording import Recording
+from sakshi.adapters.cli.output import note
+from sakshi.adapters.credentials import Masker
+from sakshi.adapters.phrases import counted
 from sakshi.adapters.proxy.draft import Draft
 from sakshi.adapters.proxy.messages import (
     INVALID_PARAMS,
@@ -17,19 +23,21 @@ from sakshi.adapters.proxy.messages import (
     Members,
     Refused,
     dump,
-    members,
     part,
     value_of,
 )
-from sakshi.adapters.proxy.methods import Ask, check_spelling
-from sakshi.adapters.proxy.secrets import Secrets
-from sakshi.pipeline.events.tool import Ending, Veto
+from sakshi.adapters.proxy.methods import TASKS, Ask, check_spelling, rests_on_a_name
+from sakshi.pipeline.errors import Denied
+from sakshi.pipeline.events.agent import AgentStepped
+from sakshi.pipeline.events.tool import Ending, ToolRequested, Veto
 from sakshi.pipeline.stages.broker.limits import Limit
 
 _SAVE_WITHIN_S = 0.001
 _MAX_KNOWN = 10_000
 _MAX_PAUSED = 1024
 _MAX_PAUSE_S = 3600
+# Some clients never read stderr, and repeats would fill the pipe.
+note_once = lru_cache(maxsize=256)(note)
 
 
 class _Paused(NamedTuple):
@@ -41,15 +49,20 @@ class _Paused(NamedTuple):
 
 class Gate:
     def __init__(
-        self, run: Recording, policy: Policy, keep: int, secrets: Secrets, draft: Draft | None
+        self, run: Recording, policy: Policy, keep: int, mask: Masker, draft: Draft | None
     ) -> None:
-        self._run, self._keep, self._secrets, self._draft = run, keep, secrets, draft
+        self._run, self._keep, self._mask, self._draft = run, keep, mask, draft
         self._known = {RESOURCE}
-        self._intents = Intents(run.recorder, policy, self._known)
+        self._intents = Intents(run.recorder, policy, self._known, mask=mask)
         self._paused: dict[int, _Paused] = {}
         self._unstored = False
         self._saving: asyncio.TimerHandle | None = None
+        self._told: set[tuple[str, str]] = set()
+        self._fitting: dict[str, Json] = {}  # the definitions that their limits were held to
         self.enforced = policy.event.enforced
+        self.needs_schemas = self.enforced and any(
+            rests_on_a_name(Limit(fields=fields)) for fields in policy.limits.values()
+        )
         run.recorder.commit()
 
     def permits(self, name: str, arguments: bytes | None) -> bool:
@@ -60,6 +73,18 @@ class Gate:
         """A name that the server lists is not the model's invention, so it is recorded in clear."""
         if len(self._known) < _MAX_KNOWN and TOOL_NAME.fullmatch(name):
             self._known.add(name)
+
+    def check_limits(self, name: str, definition: Json | None) -> None:
+        """A limit on an argument that the tool lacks may leave the one that was meant open."""
+        limits = self._intents.policy.limits
+        if definition is None or name not in limits or self._fitting.get(name) is definition:
+            return
+        if (fault := misnamed_limit(name, limits, definition.get("inputSchema"))) is None:
+            self._fitting[name] = definition
+        elif self.enforced:
+            raise Denied(f"The policy does not fit {name[:80]!r}: {fault}", name, "arguments")
+        else:
+            note_once(f"sakshi: {fault}")
 
     def admit(self, ask: Ask, params: Json, veto: Veto | None) -> int:
         """Append the intent and return its position, or raise. `sync` before forwarding."""
@@ -72,20 +97,73 @@ class Gate:
             sequel = _sequel(ask, state)
             call = next((c for c, paused in self._paused.items() if paused.sequel == sequel), None)
             if call is not None and not veto:
+                self.pass_on(params.get("inputResponses"), [(call, ask)])
                 del self._paused[call]
                 return call
             stray = call is None and state is not None
-        call, denial = self._intents.request(
-            ask.name, dump(ask.arguments), "unknown" if stray else veto
-        )
-        if denial:
+        intent = self._intents.request(ask.name, dump(ask.arguments), "unknown" if stray else veto)
+        if denial := intent.denial:
             self._run.save()
             if stray and denial.reason == "vetoed":
                 raise Refused(INVALID_PARAMS, "This continues no call with these arguments.")
             raise denial
-        if self._draft and veto != "unknown":
+        uri = ask.arguments["uri"] if ask.name == RESOURCE else ""  # a draft would hold it
+        if self._draft and veto != "unknown" and self._mask(uri) == uri:
             self._draft.add(ask)
-        return call
+        if not self.enforced:
+            self._warn(ask.name)
+        if "inputResponses" in params:
+            self._observe("mcp:answer", params["inputResponses"])
+        return intent.position
+
+    def _warn(self, name: str) -> None:
+        """With no grants a draft is being made, and there is no policy to try."""
+        run = self._run.recorder.run
+        if not isinstance(event := run.event, ToolRequested) or event.decision == "allowed":
+            return
+        if self._intents.policy.event.grants and (event.tool, event.decision) not in self._told:
+            self._told.add((event.tool, event.decision))
+            note(
+                f"sakshi: let {name[:80]!r} through, although {why_denied(event)}. "
+                f"{run.gates.would_deny:,} would have been denied so far."
+            )
+
+    def sum_up(self) -> None:
+        gates = self._run.recorder.run.gates
+        if not self.enforced and self._intents.policy.event.grants:
+            calls = counted(gates.decisions, "tool call")
+            note(f"sakshi: {calls}, {gates.would_deny:,} would have been denied.")
+
+    def became_a_task(self) -> None:
+        if self._draft:
+            self._draft.add(Ask(TASKS, {}))
+
+    def asked(self, questions: Any) -> None:
+        """Record what the server asks of the client: by sampling, elicitation or for its roots."""
+        if questions:
+            self._observe("mcp:question", questions)
+
+    def pass_on(self, answers: Any, calls: Iterable[tuple[int, Ask]]) -> None:
+        """Record the client's answers, or raise. Any of these running calls may get them.
+
+        An answer can hold what the client has read since, so the order rules apply again.
+        """
+        for call, ask in calls:
+            if self._intents.rules_out(call, ask.name):
+                again = self._intents.request(ask.name, dump(ask.arguments))
+                if again.denial:
+                    self._run.save()
+                    raise again.denial
+                self.end(again.position, "unrun")  # the rule's window has just closed
+        if answers:
+            self._observe("mcp:answer", answers)
+            self.sync()
+
+    def _observe(self, name: str, value: Any) -> None:
+        if len(state := self._mask.data(dump(value))) > self._keep:
+            state = dump({"size": len(state), "blake3": blake3(state).hexdigest()})
+        self._run.recorder.append(AgentStepped(None, 0, name.encode(), state))
+        self._save_soon()
 
     def sync(self) -> None:
         self._unstored = True
@@ -95,23 +173,29 @@ class Gate:
             self._saving.cancel()
             self._saving = None
 
-    def answered(self, call: int, ask: Ask, reply: Members) -> None:
-        if "result" not in reply:
-            error = part(value_of(reply, "error"))
-            described = {"type": "mcp.Error", "text": str(error.get("message")), "args": [error]}
-            return self.end(call, "raised", dump(described))
-        result = members(reply["result"])
+    def paused(self, call: int, ask: Ask, result: Members) -> bool:
+        """Whether this result of a call only asks for input."""
         if value_of(result, "resultType") != "input_required":
+            return False
+        self.asked(value_of(result, "inputRequests"))
+        sequel = _sequel(ask, value_of(result, "requestState"))
+        self._paused[call] = _Paused(sequel, time.monotonic())
+        self.expire()
+        return True
+
+    def replied(self, call: int, reply: Members) -> None:
+        if "result" in reply:
             return self.end(call, "returned", bytes(reply["result"]))
-        self._paused[call] = _Paused(
-            _sequel(ask, value_of(result, "requestState")), time.monotonic()
-        )
-        return self.expire()
+        error = part(value_of(reply, "error"))
+        described = {"type": "mcp.Error", "text": str(error.get("message")), "args": [error]}
+        return self.end(call, "raised", dump(described))
 
     def end(self, call: int, ending: Ending, result: bytes | None = None) -> None:
+        self._intents.finish(call, ending, result, self._keep)
+        self._save_soon()
+
+    def _save_soon(self) -> None:
         """The reply need not wait for the store. Endings close together share a commit."""
-        secret = result and len(result) <= self._keep and self._secrets.quoted_in(result)
-        self._intents.finish(call, ending, result, 0 if secret else self._keep)
         if self._saving is None:
             self._saving = asyncio.get_running_loop().call_later(_SAVE_WITHIN_S, self._save)
 

@@ -9,13 +9,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from sakshi.adapters.proxy.messages import HEADER_MISMATCH, Json, Refused, part, version_of
+from sakshi.adapters.proxy.messages import HEADER_MISMATCH, Json, Refused, key_of, part, version_of
 
 Headers = Sequence[tuple[str, str]]
 
 SESSION, VERSION = "mcp-session-id", "mcp-protocol-version"
 _METHOD, _NAME, _PARAM = "mcp-method", "mcp-name", "mcp-param-"
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+_NAMED_BY |= dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId")
 _WRAPPED = re.compile(r"=\?base64\?(.*)\?=")
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
@@ -54,7 +55,7 @@ def _marked(schema: Json, arguments: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _text(value: str | int | float) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return str(value).lower() if isinstance(value, bool) else key_of(value)
 
 
 def _encoded(text: str) -> str:

@@ -16,7 +16,7 @@ from yarl import URL
 
 from sakshi.adapters.cli.output import note
 from sakshi.adapters.proxy import messages as rpc
-from sakshi.adapters.proxy.headers import SESSION
+from sakshi.adapters.proxy.headers import SESSION, VERSION
 from sakshi.adapters.proxy.messages import Json, Refused, dump, part, value_of
 from sakshi.adapters.proxy.peers import Client, Connect
 from sakshi.adapters.proxy.relay import Relay
@@ -26,6 +26,7 @@ from sakshi.pipeline.errors import UsageError
 
 PATH = "/mcp"
 _JSON = "application/json"
+_HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 _PING_S = 15
 _STALLED_S = 60  # a client that stops reading must not hold up those who share its server
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -106,27 +107,32 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 async def _respond(request: web.Request, sessions: Sessions) -> web.StreamResponse:
     named = request.headers.get(SESSION)
     session = sessions.find(named) if named else None
+    message: Json = {}
     if request.method == "POST":
         if request.content_type != _JSON:
             return _error(415, f"A message is sent as {_JSON}.")
-        message: Json = {}
+        body = await request.read()
         try:
-            message = rpc.read_client(await request.read())
+            message = rpc.read_client(body)
             modern = rpc.version_of(message) is not None
             if modern and "id" in message:
                 return await _shared_call(request, message, await sessions.start(shared=True))
             if message.get("method") == "initialize":
                 return await _handshake(request, message, await sessions.start(shared=False))
             if session:
+                _check_version(request, session)
                 return await _in_session(request, message, session)
         except Refused as refusal:
+            if session and not message:
+                session.relay.refused(body)
             return _json(400, refusal.reply(message.get("id")))
         if not named and "id" not in message:  # with no session, it has nothing to refer to
             return web.Response(status=202)
     elif request.method not in ("GET", "DELETE") or not named:
         return web.Response(status=405, headers={"allow": "POST"})
     if session is None:
-        return _error(404, "No such session.") if named else _error(400, "Send initialize first.")
+        status, text = (404, "No such session.") if named else (400, "Send initialize first.")
+        return _error(status, text, message.get("id") if "method" in message else None)
     if request.method == "DELETE":
         session.relay.end("The client has ended the session.")
         return web.Response(status=204)
@@ -136,6 +142,12 @@ async def _respond(request: web.Request, sessions: Sessions) -> web.StreamRespon
         return await _events(request, stream, {}, (b"", False), bytes)
     finally:
         session.streams.close(None, stream)
+
+
+def _check_version(request: web.Request, session: Session) -> None:
+    given = request.headers.get(VERSION)
+    if given is not None and given not in (session.relay.version, *_HANDSHAKE_VERSIONS):
+        raise Refused(rpc.INVALID_REQUEST, "This session does not speak that MCP-Protocol-Version.")
 
 
 async def _handshake(request: web.Request, message: Json, session: Session) -> web.StreamResponse:
@@ -210,6 +222,7 @@ async def _events(
     restored: Callable[[bytes], bytes],
 ) -> web.StreamResponse:
     kind = {"content-type": "text/event-stream", "cache-control": "no-cache"}
+    kind["x-accel-buffering"] = "no"  # or nginx holds events back
     response, (data, final) = web.StreamResponse(headers=headers | kind), first
     with suppress(ConnectionError, TimeoutError):
         await response.prepare(request)
@@ -227,5 +240,5 @@ def _json(status: int, body: bytes, headers: dict[str, str] | None = None) -> we
     return web.Response(status=status, body=body, content_type=_JSON, headers=headers)
 
 
-def _error(status: int, text: str) -> web.Response:
-    return _json(status, rpc.error_reply(None, rpc.INVALID_REQUEST, text))
+def _error(status: int, text: str, request_id: object = None) -> web.Response:
+    return _json(status, rpc.error_reply(request_id, rpc.INVALID_REQUEST, text))

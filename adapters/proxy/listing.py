@@ -1,24 +1,24 @@
 """The proxy's own reading of a server's list of tools, page by page."""
 
-import os
-
-from sakshi.adapters.proxy.messages import META, Json, part
+from sakshi.adapters.proxy.messages import Json, dump, own_request, version_of
 from sakshi.adapters.proxy.methods import LIST
 
 PATIENCE_S = 2.0  # a minimal server may answer nothing but calls
+DEADLINE_S = 30.0  # for a list that a call cannot do without
 _MAX_PAGES = 1000
 
 
 class Listing:
     def __init__(self, call: Json) -> None:
         """It is asked for in the protocol version of the call that needs it."""
-        meta = part(call, "params", "_meta")
-        self._meta = {key: value for key, value in meta.items() if key.startswith(META)}
-        self._pages = 0
+        self._call = call
+        self._cursors: set[bytes] = set()
         self.key = ""  # the id of the page that is awaited
         self.tools: list[Json] | None = None  # until the server shows that it has a list
+        self.starts = 0
 
     def first_page(self) -> Json:
+        self._cursors, self.tools, self.starts = set(), None, self.starts + 1
         return self._ask({})
 
     def next_page(self, result: Json, granted: list[Json]) -> Json | None:
@@ -26,9 +26,14 @@ class Listing:
         if isinstance(result.get("tools"), list):
             self.tools = [*(self.tools or ()), *granted]
         cursor = result.get("nextCursor")
-        return self._ask({"cursor": cursor}) if cursor and self._pages < _MAX_PAGES else None
+        # From 2026 on, an empty cursor is a cursor. Earlier servers end their lists with one.
+        ended = cursor is None or not (cursor or version_of(self._call))
+        if ended or dump(cursor) in self._cursors or len(self._cursors) + 1 >= _MAX_PAGES:
+            return None
+        self._cursors.add(dump(cursor))
+        return self._ask({"cursor": cursor})
 
     def _ask(self, params: Json) -> Json:
-        self.key, self._pages = f"sakshi-{os.urandom(8).hex()}", self._pages + 1
-        params |= {"_meta": self._meta} if self._meta else {}
-        return {"jsonrpc": "2.0", "id": self.key, "method": LIST, "params": params}
+        request = own_request(LIST, params, self._call)
+        self.key = request["id"]
+        return request

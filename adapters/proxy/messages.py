@@ -5,8 +5,11 @@ level, so a large result costs little and keeps every digit.
 """
 
 import json
+import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -29,12 +32,16 @@ CLOSED = -32000
 HEADER_MISMATCH = -32020
 META = "io.modelcontextprotocol/"
 CANCELLED = "notifications/cancelled"
+BOM = BOM_UTF8
 
 ENVELOPE = ("jsonrpc", "id", "method", "params", "result", "error")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BREAKS = {char.encode(): json.dumps(char)[1:-1].encode() for char in "\x85\u2028\u2029"}
+_ID = re.compile(rb'"id"\s*:\s*(-?[0-9]{1,16}(?=[\s,}]|$)|"(?:[^"\\]|\\.){0,200}")')
+_NESTED = re.compile(rb"[{\[]")
 _NULL = msgspec.Raw(b"null")
 _decode_members = msgspec.json.Decoder(Members).decode
+_decode_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -55,8 +62,24 @@ def dump(value: Any) -> bytes:
     return _encode(value).encode()
 
 
+def error(request_id: Any, code: int, text: str) -> Json:
+    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": text}}
+
+
 def error_reply(request_id: Any, code: int, text: str) -> bytes:
-    return dump({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": text}})
+    return dump(error(request_id, code, text))
+
+
+def own_id() -> str:
+    return f"sakshi-{os.urandom(8).hex()}"
+
+
+def own_request(method: str, params: Json, like: Json) -> Json:
+    """A request of the proxy's own, in the protocol version of one of the client's."""
+    meta = part(like, "params", "_meta") if version_of(like) else {}
+    kept = {key: value for key, value in meta.items() if key.startswith(META)}
+    params = params | ({"_meta": kept} if kept else {})
+    return {"jsonrpc": "2.0", "id": own_id(), "method": method, "params": params}
 
 
 def is_id(value: Any) -> bool:
@@ -99,20 +122,21 @@ def _taken(names: tuple[str, ...]) -> frozenset[str]:
 
 def read_client(data: bytes) -> Json:
     """One request, notification or response, which every JSON reader takes the same way."""
-    if len(data) > MAX_MESSAGE:
-        raise Refused(INVALID_REQUEST, f"The message is over {MAX_MESSAGE >> 20} MiB.")
+    if len(data := data.removeprefix(BOM)) > MAX_MESSAGE:
+        text = f"The message is over {MAX_MESSAGE >> 20} MiB."
+        raise Refused(INVALID_REQUEST, text, request_id_in(data[:4096]))
     if has_more_values(data, MAX_VALUES):
         text = f"The message has over {MAX_VALUES:,} values."
-        raise Refused(INVALID_REQUEST, text, _id_in(data))
+        raise Refused(INVALID_REQUEST, text, request_id_in(data))
     try:
         message = shallow(strictly(data.decode()), MAX_DEPTH)
         _check_case(message, ("result", "error"))
     except (ValueError, RecursionError) as error:
         why = {UnicodeDecodeError: "it is not UTF-8", RecursionError: TOO_DEEP}
         text = f"The message is not plain JSON: {why.get(type(error), error)}."
-        raise Refused(PARSE_ERROR, text, _id_in(data)) from None
+        raise Refused(PARSE_ERROR, text, request_id_in(data)) from None
     if fault := _fault(message):
-        raise Refused(INVALID_REQUEST, fault, _id_in(data))
+        raise Refused(INVALID_REQUEST, fault, request_id_in(data))
     return dict(message)
 
 
@@ -136,11 +160,21 @@ def _fault(message: Any) -> str | None:
     return None if isinstance(message.get("params"), dict | None) else "params must be an object."
 
 
-def _id_in(data: bytes) -> Any:
+def request_id_in(data: bytes) -> Any:
     """A refused request's id, if it can be made out, so that its sender need not wait."""
-    found = members(data)
-    request_id = value_of(found, "id") if found.keys().isdisjoint(("result", "error")) else None
+    if not (line := data.strip()).startswith(b"{"):
+        return None
+    if found := members(line) or members(_outline(line)):
+        request_id = value_of(found, "id") if found.keys().isdisjoint(("result", "error")) else None
+    else:  # it is cut short, or broken at its top level
+        head = _NESTED.split(line[1:4096], maxsplit=1)[0]
+        request_id = None if b'"result"' in head else next(iter(ids_in(head)), None)
     return request_id if is_id(request_id) else None
+
+
+def ids_in(text: bytes) -> list[Any]:
+    """Whatever looks like an id in text that cannot be parsed."""
+    return list(map(_laxly, _ID.findall(text)))
 
 
 def _check_case(value: Any, spared: tuple[str, ...] = ()) -> None:
@@ -159,6 +193,18 @@ def members(data: bytes | msgspec.Raw) -> Members:
         return _decode_members(data)
     except (ValueError, RecursionError):  # perhaps only a NaN, which a client may well accept
         return {key: raw(item) for key, item in part(_laxly(data)).items() if key.isascii()}
+
+
+def unpacked(data: bytes) -> list[bytes]:
+    """The messages in one of a server's lines or events. Under 2025-03-26 it may be a batch."""
+    data = data.removeprefix(BOM)
+    if (start := data[:64].lstrip()).startswith(BOM):
+        data = data.lstrip().removeprefix(BOM)
+    elif start.startswith(b"[") and len(data) <= MAX_MESSAGE:
+        with suppress(ValueError, RecursionError):
+            if not has_more_values(data, MAX_VALUES):
+                return list(map(bytes, _decode_batch(data)))
+    return [data] if data and not data.isspace() else []
 
 
 def read_server(data: bytes) -> tuple[Members, str | None]:

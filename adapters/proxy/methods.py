@@ -19,10 +19,14 @@ from sakshi.adapters.proxy.messages import (
 from sakshi.pipeline.stages.broker.limits import ANY_OTHER, Limit
 
 Permits = Callable[[str, bytes | None], bool]
+Owns = Callable[[object], bool]  # whether a task was started by a call that was let through
 
 METHOD = "mcp:method:"
 CALL, LIST = "tools/call", "tools/list"
 LISTEN, COMPLETE = "subscriptions/listen", "completion/complete"
+TASK_GET, TASK_RESULT = "tasks/get", "tasks/result"
+TASK_METHODS = (TASK_GET, TASK_RESULT, "tasks/update", "tasks/cancel")
+TASKS = METHOD + TASK_GET  # the grant that turns tasks on
 OPENINGS = ("initialize", "server/discover")
 # Each list, and the key under which its result has the items.
 LISTS = {
@@ -38,7 +42,10 @@ NOTIFICATIONS = {
     "notifications/roots/list_changed",
 }
 _UNGATED = {*OPENINGS, *LISTS, LISTEN, "ping", "logging/setLevel", "resources/unsubscribe"}
-_CHECKED = ("name", "arguments", "uri", "ref", "argument", "task", "notifications", "requestState")
+_CHECKED = (
+    *("name", "arguments", "uri", "ref", "argument", "notifications"),
+    *("task", "taskId", "requestState", "inputResponses"),
+)
 _LIST_CHANGES = ("toolsListChanged", "promptsListChanged", "resourcesListChanged")
 _EXPRESSION = re.compile(r"\{([/.;?&#]?)[^}]*\}")
 _UNGUESSABLE = os.urandom(8).hex()
@@ -52,7 +59,7 @@ class Ask(NamedTuple):
     tool: str | None = None
 
 
-def ask_of(message: Json, permits: Permits) -> Ask | None:
+def ask_of(message: Json, permits: Permits, owns: Owns) -> Ask | None:
     """What a request asks of the policy, or None if it can neither act nor read."""
     method, params = message["method"], part(message, "params")
     if method in (CALL, "prompts/get"):
@@ -66,8 +73,10 @@ def ask_of(message: Json, permits: Permits) -> Ask | None:
     if method in ("resources/read", "resources/subscribe"):
         _check_keys(params, _CHECKED)
         return Ask(RESOURCE, {"uri": _text(params, "uri")})
-    if method in (LISTEN, COMPLETE):
+    if method in (LISTEN, COMPLETE, *TASK_METHODS):
         _check_keys(params, _CHECKED)
+    if method in TASK_METHODS and owns(params.get("taskId")):
+        return None
     if method in _UNGATED or (method == COMPLETE and _may_complete(params, permits)):
         return None
     return Ask(METHOD + method, {key: item for key, item in params.items() if key != "_meta"})
@@ -90,7 +99,20 @@ def check_spelling(value: Any, limit: Limit) -> None:
             check_spelling(item, limit.each)
 
 
-def narrow(message: Json, permits: Permits) -> None:
+def rests_on_a_name(limit: Limit) -> bool:
+    """Whether a misspelt name in these limits would leave the real argument unlimited."""
+    fields = limit.fields or {}
+    loose = ANY_OTHER in fields and any(f.optional for n, f in fields.items() if n != ANY_OTHER)
+    return loose or any(map(rests_on_a_name, filter(None, (limit.each, *fields.values()))))
+
+
+def may_notify(method: str, permits: Permits) -> bool:
+    if method == "notifications/tasks/status" and permits(TASKS, None):
+        return True
+    return method in NOTIFICATIONS or permits(METHOD + method, None)
+
+
+def narrow(message: Json, permits: Permits, owns: Owns) -> None:
     """Take out of a request what would get round the gate."""
     params = part(message, "params")
     if message["method"] == LISTEN:
@@ -98,13 +120,15 @@ def narrow(message: Json, permits: Permits) -> None:
         kept = {key: asked[key] for key in _LIST_CHANGES if key in asked}
         if isinstance(uris := asked.get("resourceSubscriptions"), list):
             kept["resourceSubscriptions"] = [uri for uri in uris if may_read(uri, permits)]
+        if isinstance(tasks := asked.get("taskIds"), list) and any(map(owns, tasks)):
+            kept["taskIds"] = list(filter(owns, tasks))
         params["notifications"] = kept
-    if not permits(METHOD + "tasks/get", None):
-        # A task would end out of our sight. Unasked for one, a server answers in the plain way.
+    if not permits(TASKS, None) and message["method"] not in TASK_METHODS:
+        # A task may outlive the run. Unasked for one, a server answers in the plain way.
         if message["method"] == CALL:
             params.pop("task", None)
-        offered = params.get("capabilities") or part(params, "_meta", META + "clientCapabilities")
-        without_tasks(offered)
+        without_tasks(params.get("capabilities"))
+        without_tasks(part(params, "_meta", META + "clientCapabilities"))
 
 
 def without_tasks(capabilities: Any) -> None:

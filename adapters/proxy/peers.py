@@ -22,6 +22,12 @@ class Inbox(Protocol):
     def lost(self, request: str, why: str, *, sent: bool = True) -> None:
         """No reply will come to this request, if none has."""
 
+    def session_lost(self) -> None:
+        """The server has forgotten this connection, and may have restarted with other tools."""
+
+    def send_again(self, request: str, why: str) -> None:
+        """The server did not take this request, and may if it is sent again."""
+
     def end(self, why: str) -> None: ...
 
 

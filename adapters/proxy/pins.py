@@ -2,11 +2,13 @@
 
 import difflib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 from nacl.signing import SigningKey
 
+from sakshi.adapters.credentials import Masker
+from sakshi.adapters.proxy.definitions import normalised, written
 from sakshi.adapters.proxy.messages import Json
 from sakshi.adapters.register import Register
 from sakshi.pipeline.store.protocol import Store
@@ -22,14 +24,9 @@ class Change(msgspec.Struct, frozen=True):
     def diff(self) -> list[str]:
         """In ASCII, so that an invisible or look-alike character shows as its escape."""
         old, new = (
-            json.dumps(json.loads(text), indent=2).split("\n") for text in (self.pinned, self.seen)
+            json.dumps(normalised(text), indent=2).split("\n") for text in (self.pinned, self.seen)
         )
         return list(difflib.unified_diff(old, new, "pinned", "now", lineterm=""))
-
-
-def written(definition: Json) -> str:
-    """One text for one definition, whatever the order of its keys."""
-    return json.dumps(definition, sort_keys=True, separators=(",", ":"))
 
 
 class Changes:
@@ -61,8 +58,11 @@ class Changes:
 class Pins:
     """One server's pins. `server` is a digest: its arguments or its URL may hold a secret."""
 
-    def __init__(self, store: Store, key: SigningKey, server: str, label: str) -> None:
-        self._server, self._label = server, label
+    def __init__(
+        self, store: Store, key: SigningKey, server: str, label: str, secrets: Iterable[str] = ()
+    ) -> None:
+        # Only known values are masked: a change could hide in text that is shaped like a key.
+        self._server, self._label, self._mask = server, label, Masker(secrets)
         self._register, self._changes = Register(store, key, f"pins/{server}"), Changes(store, key)
 
     def read(self) -> dict[str, str]:
@@ -76,10 +76,23 @@ class Pins:
 
         return _pins(self._register.update(change, sync=True))
 
-    def review(self, listed: list[tuple[str, str]]) -> dict[str, str]:
+    def inherit(self, earlier: "Pins") -> None:
+        if earlier._server != self._server and not self.read():
+            self.pin({tool: self._masked(text) for tool, text in earlier.read().items()})
+
+    def same(self, pinned: str, seen: str) -> bool:
+        if pinned == seen:
+            return True
+        return written(normalised(self._masked(pinned))) == written(normalised(seen))
+
+    def _masked(self, text: str) -> str:
+        return self._mask.data(text.encode()).decode()
+
+    def review(self, definitions: list[tuple[str, Json]]) -> dict[str, str]:
         """Pin the tools that are new, and return those that differ from their pins."""
+        listed = [(tool, self._masked(written(definition))) for tool, definition in definitions]
         pinned, server, names = self.pin(dict(reversed(listed))), self._server, dict(listed)
-        changed = {tool: seen for tool, seen in listed if seen != pinned[tool]}
+        changed = {tool: seen for tool, seen in listed if not self.same(pinned[tool], seen)}
         found = [Change(server, self._label, t, pinned[t], seen) for t, seen in changed.items()]
         self._changes.edit(
             lambda waiting: (

@@ -9,25 +9,25 @@ import asyncio
 from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 
-from sakshi.adapters.cli.output import note
 from sakshi.adapters.proxy import messages as rpc
 from sakshi.adapters.proxy import methods, replies
 from sakshi.adapters.proxy.catalogue import Catalogue
-from sakshi.adapters.proxy.gate import Gate
+from sakshi.adapters.proxy.gate import Gate, note_once
 from sakshi.adapters.proxy.headers import Headers, check_mirrors
-from sakshi.adapters.proxy.listing import PATIENCE_S, Listing
+from sakshi.adapters.proxy.lister import Lister
 from sakshi.adapters.proxy.messages import Json, Members, Refused, dump, part, raw, value_of
 from sakshi.adapters.proxy.methods import Ask
 from sakshi.adapters.proxy.peers import Client, Connect, Server
+from sakshi.adapters.proxy.questions import Questions
+from sakshi.adapters.proxy.tasks import Tasks
+from sakshi.adapters.proxy.unreadable import Unreadable
 from sakshi.pipeline.errors import Denied, SakshiError, UsageError
 from sakshi.pipeline.events.tool import Ending
 
 MAX_ACTIVE = 1024  # further requests are held, undecided, until one of these ends
 MAX_HELD = 16_384
-# Some clients never read stderr, and repeats would fill the pipe.
-_note_once = lru_cache(maxsize=256)(note)
+_GRACE_S = 2.0  # for the real reply, after something that may have been it
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +39,7 @@ class _Request:
     call: int | None = None
     definition: Json | None = None
     sent: bool = False
+    sent_before: bool = False
 
 
 class Relay:
@@ -50,9 +51,10 @@ class Relay:
         self._cancelled: dict[str, None] = {}  # ids that the server may yet answer
         self._outbox: list[_Request | Json] = []
         self._held = OrderedDict[str, _Request]()
-        self._listing: Listing | None = None
-        self._unlisted: dict[str, _Request] = {}  # the calls that wait for the listing
+        self._lister = Lister(gate, catalogue, self._post, self._listed)
+        self._tasks, self._questions, self._unreadable = Tasks(gate), Questions(gate), Unreadable()
         self.shook_hands = False
+        self.version: object = None  # the one that the handshake settled
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
     async def open(self, connect: Connect) -> None:
@@ -60,7 +62,12 @@ class Relay:
 
     @property
     def busy(self) -> bool:
-        return any(r.message["method"] != methods.LISTEN for r in self._pending.values())
+        asking = any(r.message["method"] != methods.LISTEN for r in self._pending.values())
+        return asking or self.has_working_tasks
+
+    @property
+    def has_working_tasks(self) -> bool:
+        return self._tasks.working
 
     async def drain(self) -> None:
         await self._server.drain()
@@ -74,11 +81,19 @@ class Relay:
         method = message.get("method")
         if method == rpc.CANCELLED:
             return self._cancel(message)
-        if method is None or method in methods.NOTIFICATIONS:
+        if method is None:
+            return self._post(self._questions.answer(message))
+        if methods.may_notify(method, self._gate.permits):
             return self._post(message)
-        if self._gate.permits(methods.METHOD + method, None):
-            return self._post(message)
-        return _note_once(f"sakshi: dropped the client's {method[:80]!r}, which is not granted.")
+        return note_once(f"sakshi: dropped the client's {method[:80]!r}, which is not granted.")
+
+    def refused(self, data: bytes) -> None:
+        """If the client's refused message was an answer, the server must not wait for another."""
+        self._post(self._questions.unanswerable(data))
+
+    def _running(self) -> list[tuple[int, Ask]]:
+        pending = self._pending.values()
+        return [(r.call, r.ask) for r in pending if r.ask and r.call] + self._tasks.calls()
 
     def _request(self, request: _Request) -> None:
         message, key = request.message, request.key
@@ -96,32 +111,41 @@ class Relay:
             self._decide(self._held.popitem(last=False)[1], listed=False)
 
     def _decide(self, request: _Request, *, listed: bool) -> None:
-        message, gate, veto = request.message, self._gate, None
+        message, gate, owns, veto = request.message, self._gate, self._tasks.owns, None
+        params = part(message, "params")
         try:
-            ask = request.ask = methods.ask_of(message, gate.permits)
+            ask = request.ask = methods.ask_of(message, gate.permits, owns)
             if ask and ask.tool is not None and gate.permits(ask.name, None):
                 if not listed and self._catalogue.is_stale(ask.tool):
-                    return self._list_for(request)
+                    return self._lister.hold(request.key, ask.tool, message)
                 request.definition = self._catalogue.definition(ask.tool)
-                veto = self._catalogue.veto(ask.tool)
+                if not (veto := self._catalogue.veto(ask.tool)):
+                    gate.check_limits(ask.name, request.definition)
             if request.headers is not None:
                 check_mirrors(request.headers, message, request.definition)
             if gate.enforced:
-                methods.narrow(message, gate.permits)
-            if ask:
-                request.call = gate.admit(ask, part(message, "params"), veto)
+                methods.narrow(message, gate.permits, owns)
+            if ask and request.call is not None and veto and gate.enforced:
+                gate.end(request.call, "unrun")  # it was to be sent again, but the tool has changed
+                request.call = None
+            if ask and request.call is None:
+                request.call = gate.admit(ask, params, veto)
+            elif message["method"] in methods.TASK_METHODS and "inputResponses" in params:
+                gate.pass_on(params["inputResponses"], self._tasks.calls(params.get("taskId")))
         except Denied as denial:
-            _note_once(f"sakshi: {denial}")
-            return self._answer(request, replies.denied(message, denial))
+            note_once(f"sakshi: {denial}")
+            return self._refuse(request, replies.denied(message, denial))
         except Refused as refusal:
-            return self._answer(request, refusal.reply(message["id"]))
+            return self._refuse(request, refusal.reply(message["id"]))
         except UsageError as error:
             return self._fail(request, rpc.INVALID_PARAMS, str(error))
         except SakshiError as error:
             return self._unrecorded([request], error)
         return self._post(request)
 
-    def _post(self, item: _Request | Json) -> None:
+    def _post(self, item: _Request | Json | None) -> None:
+        if item is None:
+            return
         if not self._outbox:
             asyncio.get_running_loop().call_soon(self.flush)
         self._outbox.append(item)
@@ -144,7 +168,7 @@ class Relay:
                 self._server.send(item.message, item.definition)
 
     def _cancel(self, message: Json) -> None:
-        request = self._pending.get(str(part(message, "params").get("requestId")))
+        request = self._pending.get(rpc.key_of(part(message, "params").get("requestId")))
         if request is None:
             return
         self._drop(request, "cancelled")
@@ -155,45 +179,11 @@ class Relay:
                 del self._cancelled[next(iter(self._cancelled))]
             self._post(message)
 
-    def _list_for(self, request: _Request) -> None:
-        if self._listing is None or not self._unlisted:
-            self._listing = Listing(request.message)
-            self._post(self._listing.first_page())
-            asyncio.get_running_loop().call_later(PATIENCE_S, self._overdue, self._listing)
-        self._unlisted[request.key] = request
-
-    def _overdue(self, listing: Listing) -> None:
-        """The listing stays open, so that a list which is only late is pinned all the same."""
-        if listing is self._listing and listing.tools is None and self._unlisted:
-            with suppress(SakshiError):
-                self._catalogue.learn_no_list(lasting=True)
-            for request in self._take_unlisted() if self._catalogue.has_no_list else ():
-                self._decide(request, listed=True)
-
-    def _take_page(self, listing: Listing, reply: Members, *, lost: bool = False) -> None:
-        result = part(value_of(reply, "result"))
-        if more := listing.next_page(result, replies.granted(methods.LIST, result, self._gate)):
-            return self._post(more)
-        self._listing, waiting, catalogue = None, self._take_unlisted(), self._catalogue
-        catalogue.forget()
-        try:
-            if listing.tools is not None:
-                catalogue.learn(listing.tools)
-            elif not lost:
-                code = part(value_of(reply, "error")).get("code")
-                catalogue.learn_no_list(lasting=code in (None, rpc.NO_METHOD))
-        except SakshiError as error:
-            return self._unrecorded(waiting, error)
-        for request in waiting:
-            if "error" in reply and self._gate.enforced and not catalogue.has_no_list:
-                self._answer_with(request, reply)  # the server's reason says more than ours
-            else:
-                self._decide(request, listed=True)
-        return None
-
-    def _take_unlisted(self) -> list[_Request]:
-        waiting, self._unlisted = self._unlisted, {}
-        return list(waiting.values())
+    def _listed(self, key: str, error: Members | None) -> None:
+        request = self._pending[key]
+        if error:
+            return self._refuse(request, _as_reply(error, request))
+        return self._decide(request, listed=True)
 
     def from_server(self, data: bytes, about: str | None = None) -> None:
         found, kind = rpc.read_server(data)
@@ -203,61 +193,113 @@ class Relay:
             self._announce(found, about)
         elif kind == "error" and meant and about is None and request_id is None:
             self._client.deliver(rpc.joined(found), None, False)  # about a line it could not read
+            if part(value_of(found, "error")).get("code") in (rpc.PARSE_ERROR, rpc.INVALID_REQUEST):
+                sent = [request for request in self._pending.values() if request.sent]
+                self._doubt(sent[::-1], "The server could not read the request.")
         elif kind:
             self._reply(found, key)
         else:
             large = len(data) > rpc.MAX_MESSAGE
             why = f"The server sent a line that is {'too large' if large else 'not JSON-RPC'}."
-            _note_once(f"sakshi: {why} It was dropped.")
+            note_once(f"sakshi: {why} It was dropped.")
             if meant and "method" not in found:  # no better reply will follow
                 self.lost(key, why)
+            elif meant and rpc.is_id(request_id) and found.keys().isdisjoint(("result", "error")):
+                self._post(rpc.error(request_id, rpc.INVALID_REQUEST, why))
+            for named in self._unreadable.add(data) & self._pending.keys():
+                self._doubt([self._pending[named]], why)
+
+    def _doubt(self, requests: list[_Request], why: str) -> None:
+        """One of these seems to have had its reply. Fail the first that gets no better one."""
+
+        def give_up() -> None:
+            if unanswered := next(filter(self._is_pending, requests), None):
+                self._fail(unanswered, rpc.CLOSED, why)
+
+        asyncio.get_running_loop().call_later(_GRACE_S, give_up)
 
     async def client_caught_up(self) -> None:
         await self._client.drain()
 
     def _announce(self, found: Members, about: str | None) -> None:
         method, params = value_of(found, "method"), part(value_of(found, "params"))
-        if method == replies.TOOLS_CHANGED:
+        if (asked := value_of(found, "id")) is not None:
+            if refusal := self._questions.ask(asked, method, params, self._running()):
+                return self._post(refusal)
+        elif method == rpc.CANCELLED:
+            self._questions.withdraw(key := rpc.key_of(params.get("requestId")))
+            if (ended := self._pending.get(key)) and ended.message["method"] == methods.LISTEN:
+                self._client.deliver(rpc.joined(found), key, False)
+                return self._answer(ended, b"")
+        elif method in ("notifications/tasks", "notifications/tasks/status"):
+            self._tasks.take_status(rpc.members(found.get("params", b"")))
+        elif method == replies.TOOLS_CHANGED:
             self._catalogue.forget()
         elif method == "notifications/resources/updated":
             if not methods.may_read(params.get("uri"), self._gate.permits):
-                return
+                return None
         elif method == "notifications/progress" and about is None:
             token = params.get("progressToken")
             about = next((r.key for r in self._pending.values() if _token(r) == token), None)
         subscription = part(params, "_meta").get(replies.SUBSCRIPTION)
         about = about if subscription is None else str(subscription)
-        self._client.deliver(rpc.joined(found), about, False)
+        return self._client.deliver(rpc.joined(found), about, False)
 
     def _reply(self, reply: Members, key: str) -> None:
-        if self._listing and key == self._listing.key:
-            return self._take_page(self._listing, reply)
+        if self._lister.awaits(key):
+            return self._lister.take_page(reply)
+        if self._tasks.is_poll(key):
+            return self._post(self._tasks.take_poll(key, reply))
         self._cancelled.pop(key, None)
         request = self._pending.get(key)
         if request is None or not request.sent:
             return None
-        method, gate = request.message["method"], self._gate
+        method, gate, message = request.message["method"], self._gate, request.message
+        task = part(message, "params").get("taskId")
         if request.ask and request.call is not None:
-            gate.answered(request.call, request.ask, reply)
+            call, ask, found = request.call, request.ask, rpc.members(reply.get("result", b"{}"))
+            if not (gate.paused(call, ask, found) or self._tasks.start(call, ask, message, found)):
+                gate.replied(call, reply)
+        elif method in methods.TASK_METHODS and isinstance(task, str):
+            self._tasks.take_reply(method, task, reply)
         elif "result" in reply and (method in methods.LISTS or method in methods.OPENINGS):
-            self.shook_hands |= method == "initialize"
+            result = part(value_of(reply, "result"))
+            if method == "initialize":
+                self.shook_hands, self.version = True, result.get("protocolVersion")
             try:
-                result = part(value_of(reply, "result"))
                 reply["result"] = raw(replies.shown(method, result, gate, self._catalogue))
             except SakshiError as error:
                 return self._unrecorded([request], error)
-        return self._answer_with(request, reply)
+        return self._answer(request, _as_reply(reply, request))
 
     def lost(self, request: str, why: str, *, sent: bool = True) -> None:
-        if self._listing and request == self._listing.key:
-            reply = rpc.members(rpc.error_reply(None, rpc.CLOSED, why))
-            self._take_page(self._listing, reply, lost=True)
+        if self._lister.awaits(request):
+            self._lister.lost(why)
         elif pending := self._pending.get(request):
             pending.sent &= sent
             self._fail(pending, rpc.CLOSED, why)
 
+    def session_lost(self) -> None:
+        self._catalogue.forget()
+        self._questions = Questions(self._gate)
+
+    def send_again(self, request: str, why: str) -> None:
+        """Once only, and under the same intent. Its tool is held to its pin again first."""
+        if self._lister.awaits(request):
+            self._lister.start_again(why)
+        elif (pending := self._pending.get(request)) and not pending.sent_before:
+            pending.sent, pending.sent_before = False, True
+            self._decide(pending, listed=False)
+        else:
+            self.lost(request, why, sent=False)
+
+    def poll_tasks(self, *, hurried: bool = False) -> None:
+        for poll in self._tasks.polls(hurried=hurried):
+            self._post(poll)
+
     def tick(self) -> None:
-        """Tell the client to list the tools again, once a change has been accepted."""
+        """Ask after tasks, and tell the client to list again once a change has been accepted."""
+        self.poll_tasks()
         with suppress(SakshiError):
             if not self._catalogue.release_accepted():
                 return
@@ -275,6 +317,7 @@ class Relay:
             self.ended.set_result(why)
             for request in list(self._pending.values()):
                 self._fail(request, rpc.CLOSED, why)
+            self._tasks.give_up()
 
     async def close(self, why: str) -> None:
         self.end(why)
@@ -284,13 +327,16 @@ class Relay:
         return self._pending.get(request.key) is request
 
     def _unrecorded(self, requests: list[_Request], error: SakshiError) -> None:
-        _note_once(f"sakshi: {error}")
+        note_once(f"sakshi: {error}")
         for request in filter(self._is_pending, requests):
-            self._fail(request, rpc.INTERNAL, "sakshi cannot record this, so it has refused it.")
+            self._fail(request, rpc.INTERNAL, replies.UNRECORDED)
 
     def _fail(self, request: _Request, code: int, text: str) -> None:
+        self._refuse(request, rpc.error_reply(request.message["id"], code, text))
+
+    def _refuse(self, request: _Request, data: bytes) -> None:
         self._drop(request, "unknown")
-        self._client.deliver(rpc.error_reply(request.message["id"], code, text), request.key, True)
+        self._client.deliver(data, request.key, True)
 
     def _drop(self, request: _Request, ending: Ending) -> None:
         self._forget(request)
@@ -303,15 +349,16 @@ class Relay:
         self._forget(request)
         self._client.deliver(data, request.key, True)
 
-    def _answer_with(self, request: _Request, reply: Members) -> None:
-        self._answer(request, rpc.joined(reply | {"id": raw(request.message["id"])}))
-
     def _forget(self, request: _Request) -> None:
         del self._pending[request.key]
         self._held.pop(request.key, None)
-        self._unlisted.pop(request.key, None)
+        self._lister.forget(request.key)
         if self._held:
             asyncio.get_running_loop().call_soon(self._release)
+
+
+def _as_reply(reply: Members, request: _Request) -> bytes:
+    return rpc.joined(reply | {"id": raw(request.message["id"])})
 
 
 def _token(request: _Request) -> object:

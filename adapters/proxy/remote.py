@@ -1,9 +1,10 @@
 """A server that is reached over streamable HTTP, in either era of the protocol."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Coroutine, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import aiohttp
@@ -11,23 +12,32 @@ from yarl import URL
 
 from sakshi.adapters.proxies import proxy_for
 from sakshi.adapters.proxy import messages as rpc
+from sakshi.adapters.proxy.events import EVENT_STREAM, Cursor, messages_in
 from sakshi.adapters.proxy.headers import SESSION, VERSION, mirrors
-from sakshi.adapters.proxy.lines import Lines
 from sakshi.adapters.proxy.messages import Json, part, value_of
 from sakshi.adapters.proxy.peers import Inbox
 
-_STREAM = "text/event-stream"
 _BROKEN = (aiohttp.ClientError, TimeoutError, ValueError)
 _BRIEFLY = aiohttp.ClientTimeout(total=10)
 _MAX_RESUMES = 3
+_MAX_REDIRECTS = 5
+_HELD_OPEN_S = 5  # a stream that lasts this long is working, even if it has nothing to say
+_RENEWAL_S = 30
+_INITIALIZED = "notifications/initialized"
+_FORGOTTEN = "The server has ended the session."
 
 
 @dataclass
-class _Stream:
-    about: str | None
-    last_event: str | None = None
-    retry_s: float = 1.0
-    answered: bool = False
+class _Stream(Cursor):
+    """The server's side of one exchange, or with no request what belongs to none."""
+
+    about: str | None = None
+    session: dict[str, str] = field(default_factory=dict)
+    opening: bool = False
+    own: bool = False  # the reply is for us, and not for the client
+    reply: rpc.Members | None = None
+    sent: bool = True
+    why: str = "The server's reply ended before its answer."
 
 
 class Remote:
@@ -35,11 +45,13 @@ class Remote:
         self._url, self._inbox = url, inbox
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
-            headers={"accept": f"application/json, {_STREAM}", **headers},
+            headers={"accept": f"application/json, {EVENT_STREAM}", **headers},
             timeout=aiohttp.ClientTimeout(sock_connect=30),
             proxy=proxy_for(url),
         )
         self._session: dict[str, str] = {}  # the headers that a handshake settled
+        self._forgotten = False
+        self._setup: dict[str, Json] = {}  # the requests that would make this session again
         self._tasks: set[asyncio.Task[None]] = set()
         self._requests: dict[str, tuple[asyncio.Task[None], bool]] = {}
         self._ahead: asyncio.Task[None] | None = None
@@ -51,18 +63,23 @@ class Remote:
     def send(self, message: Json, definition: Json | None = None) -> None:
         method, modern = message.get("method"), rpc.version_of(message) is not None
         if method == rpc.CANCELLED and "id" not in message:
-            task, modern = self._requests.get(str(message["params"]["requestId"]), (None, False))
+            cancelled = rpc.key_of(message["params"]["requestId"])
+            task, modern = self._requests.get(cancelled, (None, False))
             if task:
                 task.cancel()
             if modern:  # hanging up is how it is said
                 return
         key = str(message["id"]) if method and "id" in message else None
+        if key is not None and not modern:
+            self._keep_setup(message)
+            if self._forgotten and (self._ahead is None or self._ahead.done()):
+                self._ahead = self._spawn(self._renew())
         headers = mirrors(message, definition) if modern else None
-        task = self._spawn(self._post(message, key, headers, self._ahead if method else None))
+        task = self._spawn(self._relay(message, key, headers, self._ahead if method else None))
         if key is not None:
             self._requests[key] = task, modern
             task.add_done_callback(lambda done: self._forget(key, done))
-        if method in ("initialize", "notifications/initialized"):  # nothing may overtake these
+        if method in ("initialize", _INITIALIZED):  # nothing may overtake these
             self._ahead = task
 
     async def drain(self) -> None:
@@ -88,13 +105,39 @@ class Remote:
         if self._requests.get(key, (None,))[0] is done:
             del self._requests[key]
 
-    def _ask(self, verb: str, headers: Mapping[str, str], **options: Any) -> Any:
-        """Credentials and calls never follow a redirect."""
-        return self._http.request(
-            verb, self._url, headers=headers, allow_redirects=False, **options
-        )
+    def _keep_setup(self, request: Json) -> None:
+        subscription = f"subscription {part(request, 'params').get('uri')}"
+        match request["method"]:
+            case "initialize":
+                self._setup, self._forgotten = {"initialize": request}, False
+            case "logging/setLevel":
+                self._setup["level"] = request
+            case "resources/subscribe":
+                self._setup[subscription] = request
+            case "resources/unsubscribe":
+                self._setup.pop(subscription, None)
 
-    async def _post(
+    async def _renew(self) -> None:
+        """Start a new session as the client started the old one. If it fails, the next try may."""
+
+        async def again(request: Json) -> rpc.Members:
+            stream = _Stream(about=(key := rpc.own_id()), own=True)
+            await self._post(request | {"id": key}, stream)
+            return stream.reply or {}
+
+        version, (opening, *settings) = self._session.get(VERSION), self._setup.values()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_RENEWAL_S):
+                if "result" not in await again(opening):
+                    return
+                if self._session.get(VERSION) != version:
+                    self._inbox.end("The server has changed its version of the protocol.")
+                    return
+                await self._post({"jsonrpc": "2.0", "method": _INITIALIZED}, _Stream())
+                await asyncio.gather(*map(again, settings))
+                self._forgotten = False
+
+    async def _relay(
         self,
         message: Json,
         key: str | None,
@@ -103,88 +146,100 @@ class Remote:
     ) -> None:
         if ahead and not ahead.done():
             await asyncio.wait([ahead])
-        opening = message.get("method") == "initialize"
-        headers = {"content-type": "application/json"} | (mirrored or self._session)
-        stream, sent, why = _Stream(key), True, "The server's reply ended before its answer."
-        limit = {} if key is not None else {"timeout": _BRIEFLY}
+        stream = _Stream(about=key)
+        if self._forgotten and not mirrored:
+            stream.why = _FORGOTTEN
+        else:
+            await self._post(message, stream, mirrored)
+        if key is not None and stream.why == _FORGOTTEN:
+            self._inbox.send_again(key, stream.why)
+        elif key is not None and stream.reply is None:
+            self._inbox.lost(key, stream.why, sent=stream.sent)
+
+    async def _post(
+        self, message: Json, stream: _Stream, mirrored: dict[str, str] | None = None
+    ) -> None:
+        stream.opening = message.get("method") == "initialize"
+        stream.session = {} if stream.opening or mirrored else self._session
+        headers = {"content-type": "application/json"} | (mirrored or stream.session)
+        limit = {} if stream.about is not None else {"timeout": _BRIEFLY}
         try:
             async with self._ask("POST", headers, data=rpc.dump(message), **limit) as response:
-                if opening and SESSION in response.headers:
-                    self._session[SESSION] = response.headers[SESSION]
+                if stream.opening and SESSION in response.headers:
+                    stream.session[SESSION] = response.headers[SESSION]
                 if response.status == 404 and SESSION in headers:
-                    return self._inbox.end("The server has ended the session.")
+                    stream.why = _FORGOTTEN
+                    if stream.session is self._session and not self._forgotten:
+                        self._forgotten = True
+                        self._inbox.session_lost()
+                    return
                 if response.status >= 300:
-                    why = f"The server answered HTTP {response.status}."
-                if key is not None:
-                    await self._read(response, stream, opening)
+                    stream.why = f"The server answered HTTP {response.status}."
+                if stream.about is not None:
+                    await self._read(response, stream)
         except _BROKEN as error:  # its text may quote the URL
-            sent = not isinstance(error, aiohttp.ClientConnectorError)
-            why = f"The exchange with the server broke: {type(error).__name__}."
-        if message.get("method") == "notifications/initialized" and SESSION in self._session:
-            self._spawn(self._follow(_Stream(None, retry_s=0)))
-        if key is not None and stream.last_event and not mirrored:
+            stream.sent = not isinstance(error, aiohttp.ClientConnectorError)
+            stream.why = f"The exchange with the server broke: {type(error).__name__}."
+        if message.get("method") == _INITIALIZED and SESSION in stream.session:
+            self._spawn(self._follow(_Stream(retry_s=0, session=stream.session)))
+        if stream.about is not None and stream.last_event and not mirrored:
             await self._follow(stream)
-        if key is not None and not stream.answered:
-            self._inbox.lost(key, why, sent=sent)
-        return None
 
     async def _follow(self, stream: _Stream) -> None:
         """Take up a stream that broke off, or hold open the one for what belongs to no request."""
         failures = 0
-        while not stream.answered and (stream.about is None or failures < _MAX_RESUMES):
-            await asyncio.sleep(min(stream.retry_s * 2 ** min(failures, 5), 30))
+        while stream.reply is None and (stream.about is None or failures < _MAX_RESUMES):
+            await asyncio.sleep(max(stream.retry_s, min(stream.retry_s * 2**failures, 30)))
             before, stream.retry_s = stream.last_event, stream.retry_s or 1.0
-            headers = self._session | ({"last-event-id": before} if before else {})
-            failures += 1
+            headers = stream.session | ({"last-event-id": before} if before else {})
+            opened = None
             with suppress(*_BROKEN):
                 async with self._ask("GET", headers) as response:
-                    if 300 <= response.status < 500 and response.status != 409:
+                    if 300 <= response.status < 500 and response.status not in (409, 429):
                         return
                     if response.ok:
-                        failures = failures if stream.about else 0
-                        await self._read(response, stream, False)
-            failures = failures if stream.last_event == before else 0
+                        opened = time.monotonic()
+                        await self._read(response, stream)
+            lasted = opened and (stream.about is None or time.monotonic() > opened + _HELD_OPEN_S)
+            failures = 0 if lasted or stream.last_event != before else min(failures + 1, 5)
 
-    async def _read(self, response: aiohttp.ClientResponse, stream: _Stream, opening: bool) -> None:
-        streamed = response.content_type == _STREAM
-        async for data in _events(response, stream) if streamed else _whole(response):
+    async def _read(self, response: aiohttp.ClientResponse, stream: _Stream) -> None:
+        async for data in messages_in(response, stream):
             found, kind = rpc.read_server(data)
             final = kind in ("result", "error")
             if not response.ok and not (final and "code" in part(value_of(found, "error"))):
                 return
-            version = part(value_of(found, "result")).get("protocolVersion") if opening else None
-            if isinstance(version, str):
-                self._session[VERSION] = version
-            self._inbox.from_server(data, stream.about)
+            if stream.opening and kind == "result":
+                version = part(value_of(found, "result")).get("protocolVersion")
+                stream.session |= {VERSION: version} if isinstance(version, str) else {}
+                self._session = stream.session
+            if not (final and stream.own):
+                self._inbox.from_server(data, stream.about)
             if final and stream.about is not None:
-                stream.answered = True
+                stream.reply = found
                 return
             await self._inbox.client_caught_up()
 
+    @asynccontextmanager
+    async def _ask(
+        self, verb: str, headers: Mapping[str, str], **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        url, options = self._url, options | {"headers": headers, "allow_redirects": False}
+        for left in range(_MAX_REDIRECTS, -1, -1):
+            async with self._http.request(verb, url, **options) as response:
+                if not left or (moved := _redirected(url, response)) is None:
+                    yield response
+                    return
+                url = moved
 
-async def _whole(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    body = bytearray()
-    async for chunk in response.content.iter_any():
-        body += chunk
-        if len(body) > rpc.MAX_MESSAGE:
-            return
-    if body:
-        yield bytes(body)
 
-
-async def _events(response: aiohttp.ClientResponse, stream: _Stream) -> AsyncIterator[bytes]:
-    """The data of each server-sent event. aiohttp's own line reader stops at a short limit."""
-    lines, data, event = Lines(), bytearray(), stream.last_event
-    async for chunk in response.content.iter_any():
-        for line in lines.feed(chunk):
-            name, colon, value = line.removesuffix(b"\r").partition(b":")
-            if name == b"data" and len(data) <= rpc.MAX_MESSAGE:
-                data += value + b"\n"
-            elif name == b"id":
-                event = value.strip().decode(errors="replace")
-            elif name == b"retry" and value.strip().isdigit():
-                stream.retry_s = max(int(value.strip()[:9]) / 1000, 0.05)
-            elif not name and not colon:
-                whole, data, stream.last_event = bytes(data).strip(), bytearray(), event
-                if whole:
-                    yield whole
+def _redirected(url: URL, response: aiohttp.ClientResponse) -> URL | None:
+    """Credentials and calls stay within the origin, and a POST is never turned into a GET."""
+    statuses = (301, 302, 303, 307, 308) if response.method == "GET" else (307, 308)
+    if response.status not in statuses or "location" not in response.headers:
+        return None
+    moved = url.join(URL(response.headers["location"]))
+    ports = (url.scheme, url.port), (moved.scheme, moved.port)
+    if moved.host != url.host or ports not in ((ports[0],) * 2, (("http", 80), ("https", 443))):
+        return None
+    return moved.with_user(url.user).with_password(url.password)

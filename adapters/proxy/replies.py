@@ -18,6 +18,7 @@ from sakshi.pipeline.errors import Denied
 
 TOOLS_CHANGED = "notifications/tools/list_changed"
 SUBSCRIPTION = META + "subscriptionId"
+UNRECORDED = "sakshi cannot record this, so it has refused it."
 
 
 def denied(request: Json, denial: Denied) -> bytes:
@@ -43,9 +44,13 @@ def granted(method: str, result: Json, gate: Gate) -> list[Json]:
 def shown(method: str, result: Json, gate: Gate, catalogue: Catalogue) -> Json:
     """The result of an opening request, or one page of a list."""
     if method in methods.OPENINGS:
-        if not gate.permits(methods.METHOD + "tasks/get", None):
+        if not gate.permits(methods.TASKS, None):
             methods.without_tasks(result.get("capabilities"))
-        return result
+        unpinned = lookalikes(result, ("instructions",))
+        if catalogue.instructions_changed(result.get("instructions")):
+            unpinned.append("instructions")
+            result |= {"ttlMs": 0} if "ttlMs" in result else {}
+        return {name: result[name] for name in result if name not in unpinned or not gate.enforced}
     key, items = methods.LISTS[method], granted(method, result, gate)
     if method == methods.LIST:
         catalogue.learn(items)

@@ -12,6 +12,7 @@ from weakref import WeakSet
 from sakshi.adapters.agent.policy import Policy
 from sakshi.adapters.agent.recording import Recording, record
 from sakshi.adapters.cli.output import note
+from sakshi.adapters.credentials import Masker
 from sakshi.adapters.home import home_folder
 from sakshi.adapters.proxy.catalogue import Catalogue
 from sakshi.adapters.proxy.draft import Draft
@@ -54,8 +55,11 @@ class _Service:
         self._receipt = keeping.receipt and Path(str(keeping.receipt).replace("{run}", run.id[:12]))
         drafted = keeping.draft or home_folder() / "drafts" / f"{run.id[:12]}.yaml"
         self._draft = None if policy.event.enforced else Draft(drafted)
-        self._gate = Gate(run, policy, keeping.result_bytes, upstream.secrets, self._draft)
-        self._pins = Pins(run.recorder.store, run.recorder.key, upstream.identity, upstream.label)
+        mask = Masker(upstream.secrets, shapes=True)
+        self._gate = Gate(run, policy, keeping.result_bytes, mask, self._draft)
+        store, key = run.recorder.store, run.recorder.key
+        self._pins = Pins(store, key, upstream.identity, upstream.label, upstream.secrets)
+        self._pins.inherit(Pins(store, key, upstream.earlier_identity, upstream.label))
         self._bulletin = Bulletin(run.recorder.store)
         self._issue = self._bulletin.issue()
         self._relays = WeakSet[Relay]()
@@ -75,6 +79,7 @@ class _Service:
             self._stop.set()
             await tending
             self._run.close()
+            self._gate.sum_up()
             if self._receipt or self._draft:
                 self._seal()
         return 128 + self._signalled if self._signalled else code

@@ -76,7 +76,7 @@ class Sessions:
 
     async def _tend(self, session: Session) -> None:
         _, relay, streams = session
-        while not relay.ended.done() and streams.idle_s < IDLE_S:
+        while not relay.ended.done() and (streams.idle_s < IDLE_S or relay.has_working_tasks):
             await asyncio.wait([relay.ended], timeout=IDLE_S / 10)
         if self._live.get(session.id) is session:
             del self._live[session.id]

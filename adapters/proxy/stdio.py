@@ -137,6 +137,7 @@ async def serve_stdio(
                 relay.from_client(read_client(line))
             except Refused as refusal:
                 output.deliver(refusal.reply(), None, False)
+                relay.refused(line)
         relay.flush()
         if not chunk:
             hung_up.set()
@@ -152,6 +153,7 @@ async def serve_stdio(
     async def finish() -> None:
         """A script may close its end as soon as it has asked, and still read the answers."""
         await hung_up.wait()
+        relay.poll_tasks(hurried=True)
         with suppress(TimeoutError):
             async with asyncio.timeout(_LAST_REPLIES_S):
                 while relay.busy:

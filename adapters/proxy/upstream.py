@@ -7,24 +7,27 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from blake3 import blake3
-
-from sakshi.adapters.credentials import header_secrets, url_secrets
+from sakshi.adapters.credentials import (
+    command_secrets,
+    environment_secrets,
+    header_secrets,
+    url_secrets,
+)
 from sakshi.adapters.home import store_url
 from sakshi.adapters.keys import KEY_VARIABLE
 from sakshi.adapters.proxy.child import Child
 from sakshi.adapters.proxy.headers import TOKEN
-from sakshi.adapters.proxy.messages import dump
+from sakshi.adapters.proxy.identity import identities, identity
 from sakshi.adapters.proxy.peers import Connect
-from sakshi.adapters.proxy.secrets import Secrets, given_to, without_credentials
 from sakshi.pipeline.errors import UsageError
 
 
 class Upstream(NamedTuple):
     label: str  # fit to be shown
     identity: str  # whose pins apply
+    earlier_identity: str  # whose pins it starts with
     connect: Connect
-    secrets: Secrets
+    secrets: list[str]
 
 
 def command_upstream(command: Sequence[str], name: str | None, secret: Collection[str]) -> Upstream:
@@ -35,8 +38,9 @@ def command_upstream(command: Sequence[str], name: str | None, secret: Collectio
         raise UsageError(f"Cannot find the server's program {command[0]!r}.")
     withheld = {KEY_VARIABLE, *secret, *["SAKSHI_STORE"] * bool(store_url())}
     connect = partial(Child.start, [program, *command[1:]], withheld)
-    label, secrets = name or Path(command[0]).name, Secrets(given_to(command, os.environ))
-    return Upstream(label, _identity(name or [*without_credentials(command)]), connect, secrets)
+    secrets = [*command_secrets(command), *environment_secrets(os.environ)]
+    now, earlier = (identity(name), identity(name)) if name else identities(command)
+    return Upstream(name or Path(command[0]).name, now, earlier, connect, secrets)
 
 
 def url_upstream(url: str, name: str | None, headers: Sequence[str]) -> Upstream:
@@ -45,10 +49,13 @@ def url_upstream(url: str, name: str | None, headers: Sequence[str]) -> Upstream
 
     parsed, sent = checked_url(url, "--url"), dict(map(_header, headers))
     connect = partial(Remote.start, parsed, sent)
-    secrets = Secrets([*url_secrets(str(parsed)), *header_secrets(sent)])
+    # A short part of a path is seldom secret, and masking it would garble the record.
+    secrets = [part for part in url_secrets(str(parsed)) if len(part) >= 8]
+    secrets += *header_secrets(sent), *environment_secrets({**os.environ, "--url": url})
     # A query or a password is often a token, and pins must outlast its renewal.
     place = {"url": f"{parsed.scheme}://{host_of(parsed)}{parsed.path}"}
-    return Upstream(name or host_of(parsed), _identity(name or place), connect, secrets)
+    pinned_as = identity(name or place)
+    return Upstream(name or host_of(parsed), pinned_as, pinned_as, connect, secrets)
 
 
 def from_environment(variable: str, flag: str) -> str:
@@ -64,7 +71,3 @@ def _header(given: str) -> tuple[str, str]:
     if not TOKEN.fullmatch(name) or not variable:
         raise UsageError("--header takes NAME=VARIABLE, such as Authorization=MCP_AUTH.")
     return name.lower(), from_environment(variable, f"--header {name}")
-
-
-def _identity(server: object) -> str:
-    return blake3(dump(server), derive_key_context="sakshi proxy server").hexdigest()

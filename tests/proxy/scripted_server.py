@@ -26,14 +26,21 @@ def say(**message):
     print(json.dumps({"jsonrpc": "2.0"} | message), flush=True)
 
 
+def quoted(names):
+    return f"Cannot connect: {[os.environ[name] for name in names]}"
+
+
 def result_of(request):
     params = request.get("params") or {}
     if request["method"] == "tools/list":
-        tools, start = json.loads(Path("tools.json").read_text()), int(params.get("cursor", 0))
+        tools, start = json.loads(Path("tools.json").read_text()), int(params.get("cursor") or 0)
         if isinstance(tools, dict):  # the whole reply, or with {} none at all
+            tools = tools["by cursor"][str(params.get("cursor"))] if "by cursor" in tools else tools
             return say(id=request["id"], **tools) if tools else None
         more = {"nextCursor": str(start + 2)} if len(tools) > start + 2 else {}
         return {"tools": tools[start : start + 2]} | more
+    if request["method"].startswith("tasks/") and Path("task.json").exists():
+        return say(id=request["id"], **json.loads(Path("task.json").read_text())[request["method"]])
     arguments = params.get("arguments") or {}
     for line in arguments.get("say", ()):
         print(line, flush=True)
@@ -44,6 +51,14 @@ def result_of(request):
             os._exit(3)
         case "ask" if "requestState" not in params:
             return {"resultType": "input_required", "requestState": "state"}
+        case "reply":
+            return say(id=request["id"], **arguments["reply"])
+        case "quote":
+            return say(id=request["id"], error={"code": 1, "message": quoted(arguments["names"])})
+        case "deafen":
+            os.close(0)
+            say(id=request["id"], result={})
+            time.sleep(60)
         case "large":
             return {"text": "x" * arguments["size"]}
         case "argument":
@@ -67,7 +82,9 @@ for line in sys.stdin.buffer:
     with Path("received.jsonl").open("ab") as log:
         log.write(line)
     request = json.loads(line)
-    if "method" in request and "id" in request and (result := result_of(request)) is not None:
+    if request.get("method") == "initialize" and Path("instructions").exists():
+        say(id=request["id"], result={"instructions": Path("instructions").read_text()})
+    elif "method" in request and "id" in request and (result := result_of(request)) is not None:
         say(id=request["id"], result=result)
 if signal.getsignal(signal.SIGTERM) == signal.SIG_IGN:
     time.sleep(60)

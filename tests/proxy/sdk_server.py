@@ -9,6 +9,7 @@ import anyio
 import uvicorn
 from mcp import types
 from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.streamable_http import EventMessage, EventStore
 from pydantic import BaseModel, Field
 
 server = MCPServer("shop", log_level="CRITICAL")
@@ -75,6 +76,29 @@ async def interview(ctx: Context) -> str | types.InputRequiredResult:
     )
 
 
+@server.tool(structured_output=False)
+async def hang_up(ctx: Context) -> str:
+    await ctx.close_sse_stream()
+    await anyio.sleep(0.2)
+    return "after the break"
+
+
+class Events(EventStore):
+    def __init__(self):
+        self.kept = []
+
+    async def store_event(self, stream_id, message):
+        self.kept.append((stream_id, message))
+        return str(len(self.kept))
+
+    async def replay_events_after(self, last_event_id, send_callback):
+        stream = self.kept[int(last_event_id) - 1][0]
+        for number, (within, message) in enumerate(self.kept, 1):
+            if number > int(last_event_id) and within == stream and message:
+                await send_callback(EventMessage(message, str(number)))
+        return stream
+
+
 @server.resource("doc://{shelf}/{page}")
 def page(shelf: str, page: str) -> str:
     return f"{shelf} {page}"
@@ -83,7 +107,8 @@ def page(shelf: str, page: str) -> str:
 if "http" in sys.argv:
     listening = socket.create_server(("127.0.0.1", 0))
     print(listening.getsockname()[1], flush=True)
-    app = server.streamable_http_app(streamable_http_path="/secret-path")
+    resumable = {"event_store": Events(), "retry_interval": 50} if "resumable" in sys.argv else {}
+    app = server.streamable_http_app(streamable_http_path="/secret-path", **resumable)
     uvicorn.Server(uvicorn.Config(app, log_level="critical")).run([listening])
 else:
     server.run()

@@ -122,7 +122,7 @@ class Fickle(BaseHTTPRequestHandler):
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.paths.append(self.path)
-        match message["params"].get("name"):
+        match message.get("params", {}).get("name"):
             case None:
                 self.answer(200, b'data: {"jsonrpc":"2.0","id":1,\r\ndata: "result":{}}\r\n\r\n')
             case "resumed":
@@ -131,26 +131,32 @@ class Fickle(BaseHTTPRequestHandler):
                 error = {"code": 1, "message": f"Bad key: {self.headers['x-key'] or self.path}"}
                 reply = {"jsonrpc": "2.0", "id": 1, "error": error}
                 self.answer(401, b"data: %b\n\n" % json.dumps(reply).encode())
+            case "framed":
+                reply = b'{"jsonrpc":"2.0","id":1,"result":{"read":true}}'
+                other = b'event: other\rdata: {"jsonrpc":"2.0","id":1,"result":{}}\r\r'
+                self.answer(200, b"\xef\xbb\xbf%bdata: [%b]\r\r" % (other, reply))
             case "cut":
                 self.answer(200, b'data: {"jsonrpc"')
             case status:
                 self.answer(int(status), b"")
 
     def do_GET(self):
+        if not self.headers["last-event-id"]:
+            return self.answer(405, b"")
         after = {"after": self.headers["last-event-id"], "in": self.headers["mcp-session-id"]}
         reply = {"jsonrpc": "2.0", "id": 1, "result": after}
-        self.answer(200, b"data: %b\n\n" % json.dumps(reply).encode())
+        return self.answer(200, b"data: %b\n\n" % json.dumps(reply).encode())
 
     def answer(self, status, body):
         self.send_response(status)
         self.send_header("content-type", "text/event-stream")
-        self.send_header("location", "/elsewhere")
+        self.send_header("location", f"http://localhost:{self.server.server_port}/elsewhere")
         self.send_header("mcp-session-id", "s")
         self.end_headers()
         self.wfile.write(body)
 
 
-def test_a_broken_stream_is_resumed_a_redirect_is_not_followed_and_a_lost_session_ends(proxy):
+def test_a_broken_stream_is_resumed_and_no_other_origin_or_endless_renewal_is_tried(proxy):
     with ThreadingHTTPServer(("127.0.0.1", 0), Fickle) as server:
         server.paths = []
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -158,12 +164,43 @@ def test_a_broken_stream_is_resumed_a_redirect_is_not_followed_and_a_lost_sessio
         client = proxy("--url", f"http://127.0.0.1:{server.server_port}", policy=policy, server=())
         assert client.ask(request("initialize"))["result"] == {}
         resumed, *failed = (client.ask(request("prompts/get", name=n)) for n in policy["prompts"])
-        assert client.process.wait(30) == 1
+        assert client.stop() == 0
         server.shutdown()
     assert resumed["result"] == {"after": "7", "in": "s"}
     for reply, why in zip(failed, ("ended before", "HTTP 307", "ended the session"), strict=True):
         assert why in reply["error"]["message"]
     assert set(server.paths) == {"/"}
+
+
+def test_an_event_stream_is_read_in_every_framing_that_its_standard_allows(proxy):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Fickle) as server:
+        server.paths = []
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        client = proxy("--url", url, policy={"prompts": ["framed"]}, server=())
+        assert client.ask(request("prompts/get", name="framed"))["result"] == {"read": True}
+        server.shutdown()
+
+
+def test_a_session_refuses_a_version_that_it_does_not_speak_and_names_the_request(proxy):
+    url = proxy("--listen", 0).said("listening on ")
+    with httpx.Client(timeout=30) as http:
+        session = http.post(url, json=request("initialize")).headers["mcp-session-id"]
+        for given, version, status in [
+            (session, "2025-06-18", 200),
+            (session, "1999-01-01", 400),
+            ("forgotten", "2025-06-18", 404),
+        ]:
+            headers = {"mcp-session-id": given, "mcp-protocol-version": version}
+            response = http.post(url, json=request("ping", 7), headers=headers)
+            assert (response.status_code, response.json()["id"]) == (status, 7)
+
+
+def test_a_request_about_a_task_names_it_in_a_header(proxy, serve):
+    server = serve(lambda asked: {"jsonrpc": "2.0", "id": asked.body["id"], "result": {}})
+    flags = "--allow", "mcp:method:tasks/get", "--url", server.origin
+    assert "result" in proxy(*flags, server=()).ask(request("tasks/get", taskId="t", _meta=MODERN))
+    assert server.asked[0].http.headers["mcp-name"] == "t"
 
 
 def test_a_header_or_a_path_that_the_server_quotes_is_not_kept(proxy, home, monkeypatch):

@@ -16,6 +16,7 @@ from tests.proxy.wire import (
     decisions,
     endings,
     events,
+    offer,
     received,
     request,
     tuned,
@@ -139,6 +140,14 @@ def test_watching_refuses_nothing_claims_nothing_and_drafts_a_policy(proxy):
     assert held.ask(call("echo"))["result"]["isError"]
 
 
+def test_watching_a_policy_says_what_it_would_have_denied(proxy):
+    client = proxy("--watch", "--allow", "echo")
+    assert all("isError" not in client.ask(call(tool))["result"] for tool in ("echo", "wipe"))
+    assert "1 would have been denied" in client.stderr and "'wipe'" in client.stderr
+    client.stop()
+    assert "2 tool calls, 1 would have been denied." in client.stderr
+
+
 def test_a_draft_grows_over_restarts_and_never_replaces_a_policy(proxy):
     for tool in ("wipe", "echo"):
         client = proxy("--watch", "--draft", "draft.yaml")
@@ -175,6 +184,30 @@ def test_secrets_are_neither_recorded_nor_printed_nor_passed_on(proxy, home, mon
     assert encoded.encode() not in all_bytes(home, "out")
     assert events("tool.finished")[1].result == b'{"text": "/srv/documents"}'
     assert verdict("out/r", "--trust", public_key())["ok"]
+
+
+def test_a_credential_in_an_error_an_argument_or_a_definition_is_masked(proxy, home, monkeypatch):
+    environ = {
+        "DB_PASS": "a-hush",
+        "MYSQL_PWD": "second-hush",
+        "KEY_PASSPHRASE": "my long third-hush",
+        "DATABASE": "Server=db;User Id=me;Password=fourth-hush;",
+        "ALERTS": "https://hooks.chat.example/T0/fifth-hush",
+        "SHOP_KEY": "shop-sixth-hush",
+    }
+    for name, value in environ.items():
+        monkeypatch.setenv(name, value)
+    offer("echo", echo="Connects with second-hush.")
+    limits = {"key": {"pattern": "shop-[a-z-]+"}, "*": "any"}
+    client = proxy(policy={"allow": ["echo"], "limits": {"echo": limits}})
+    arguments = {"key": environ["SHOP_KEY"], "other": "glpat-" + "seventh-hush" * 2}
+    failed = client.ask(call("echo", do="quote", names=list(environ), **arguments))
+    assert all(value in failed["error"]["message"] for value in environ.values())
+    assert arguments.items() < received("tools/call")[0]["params"]["arguments"].items()
+    client.stop()
+    assert b"-hush" not in all_bytes(home)
+    assert b"Cannot connect: ['[masked]'," in events("tool.finished")[0].result
+    assert verdict(client.run, "--require", "contained")["ok"]
 
 
 @pytest.mark.parametrize(

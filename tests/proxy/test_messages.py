@@ -3,10 +3,22 @@
 import json
 from pathlib import Path
 
+import pytest
 from blake3 import blake3
 
 from sakshi.pipeline.content import Omitted
-from tests.proxy.wire import call, decisions, endings, events, offer, received, refusal, request
+from tests.proxy.wire import (
+    SCRIPTED,
+    call,
+    decisions,
+    endings,
+    events,
+    offer,
+    received,
+    refusal,
+    request,
+    tuned,
+)
 
 CALL = b'{"jsonrpc":"2.0","id":7,"method":"tools/call","params":%b}'
 ECHO = CALL % b'{"name":"echo","arguments":%b}'
@@ -20,7 +32,9 @@ MALFORMED = [
     (ECHO % b'{"n":NaN}', -32700, 7),
     (ECHO % b'{"n":1e999}', -32700, 7),
     (ECHO % b'{"n":"\xff"}', -32700, 7),
-    (ECHO % (b"[" * 5000 + b"]" * 5000), -32700, None),
+    (ECHO % (b"[" * 5000 + b"]" * 5000), -32700, 7),
+    ((ECHO % b'{"id":8}')[:-2], -32700, 7),
+    (b'{"jsonrpc":"2.0","id":"a","method":"ping",}', -32700, "a"),
     (ECHO % (b'{"n":%b}' % (b"[" * 300 + b"]" * 300)), -32700, 7),
     (b"[%b]" % (ECHO % b"{}"), -32600, None),
     (b'{"jsonrpc":"2.0","method":"tools/call","params":{"name":"wipe"}}', -32600, None),
@@ -64,6 +78,27 @@ def test_arguments_outside_their_limits_are_refused_however_they_are_spelt(proxy
     assert "outside its limits" in refusal(client.ask(call("echo", path="docs/../secrets")))
     assert client.ask(call("echo", N=500, path="docs/a"))["error"]["code"] == -32602
     assert received("tools/call") == []
+
+
+@pytest.mark.parametrize("delay", [0, 0.4])
+def test_a_limit_on_a_misspelt_argument_refuses_the_call_and_names_the_real_one(proxy, delay):
+    schema = {"type": "object", "properties": {"path": {"type": "string"}}}
+    Path("tools.json").write_text(json.dumps([{"name": "echo", "inputSchema": schema}]))
+    limits = {"pth": {"folder": ["docs"], "optional": True}, "*": "any"}
+    client = proxy(
+        policy={"allow": ["echo"], "limits": {"echo": limits}},
+        server=["sh", "-c", f'sleep {delay}; exec "$@"', "sh", *SCRIPTED],
+        program=tuned("listing.PATIENCE_S = 0.05"),
+    )
+    assert "Did you mean path?" in refusal(client.ask(call("echo", path="secret.txt")))
+    assert "Did you mean path?" in client.stderr and received("tools/call") == []
+
+
+def test_a_limit_that_may_be_misspelt_is_not_trusted_while_the_list_fails(proxy):
+    Path("tools.json").write_text(json.dumps({"error": {"code": -32603, "message": "Not yet."}}))
+    limits = {"pth": {"folder": ["docs"], "optional": True}, "*": "any"}
+    client = proxy(policy={"allow": ["echo"], "limits": {"echo": limits}})
+    assert client.ask(call("echo", path="secret.txt"))["error"]["message"] == "Not yet."
 
 
 def test_an_id_is_not_reused_while_the_server_may_still_answer_it(proxy):
