@@ -4,7 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from sakshi.adapters.agent.values import error_to_json
-from sakshi.adapters.credentials import environment_masker, is_credential_name, settings_secrets
+from sakshi.adapters.credentials import (
+    Masker,
+    environment_masker,
+    is_credential_name,
+    settings_secrets,
+)
 from sakshi.pipeline.errors import RecordedError
 
 
@@ -12,6 +17,8 @@ def without_credentials(value: Any) -> Any:
     if isinstance(value, Mapping):
         kept = (name for name in value if not is_credential_name(str(name)))
         return {name: without_credentials(value[name]) for name in sorted(kept, key=str)}
+    if isinstance(value, str) and "://" in value and " " not in value:
+        return Masker(settings_secrets(value))(value)  # a URL may hold a login or a token
     return list(map(without_credentials, value)) if isinstance(value, list) else value
 
 

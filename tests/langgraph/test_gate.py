@@ -345,6 +345,7 @@ def test_no_credential_is_recorded(home):
         model = model.bind_tools([{"type": "mcp", "headers": {"X": header}}], tool_choice="any")
         settings = {"extra_headers": {"Authorization": f"Bearer {header}"}, "max_tokens": 77}
         settings["extra_body"] = {"bearer": "first-hush", "github_pat": "second-hush"}
+        settings["extra_body"]["store"] = "postgres://me:third-hush@db/shop"
         model.invoke("Hello.", api_key=key, **settings)
         with pytest.raises(PermissionError) as raised:
             model.invoke("Hello.", **settings)
