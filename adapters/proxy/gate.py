@@ -14,7 +14,7 @@ from sakshi.adapters.agent.parameters import misnamed_limit
 from sakshi.adapters.agent.policy import RESOURCE, TOOL_NAME, Policy
 from sakshi.adapters.agent.recording import Recording
 from sakshi.adapters.cli.output import note
-from sakshi.adapters.credentials import Masker
+from sakshi.adapters.credentials import Masker, settings_secrets
 from sakshi.adapters.phrases import counted
 from sakshi.adapters.proxy.draft import Draft
 from sakshi.adapters.proxy.messages import (
@@ -113,7 +113,7 @@ class Gate:
         if not self.enforced:
             self._warn(ask.name)
         if "inputResponses" in params:
-            self._observe("mcp:answer", params["inputResponses"])
+            self._answered(params["inputResponses"])
         return intent.position
 
     def _warn(self, name: str) -> None:
@@ -141,7 +141,7 @@ class Gate:
     def asked(self, questions: Any) -> None:
         """Record what the server asks of the client: by sampling, elicitation or for its roots."""
         if questions:
-            self._observe("mcp:question", questions)
+            self._observe("mcp:question", questions, self._mask)
 
     def pass_on(self, answers: Any, calls: Iterable[tuple[int, Ask]]) -> None:
         """Record the client's answers, or raise. Any of these running calls may get them.
@@ -156,11 +156,16 @@ class Gate:
                     raise again.denial
                 self.end(again.position, "unrun")  # the rule's window has just closed
         if answers:
-            self._observe("mcp:answer", answers)
+            self._answered(answers)
             self.sync()
 
-    def _observe(self, name: str, value: Any) -> None:
-        if len(state := self._mask.data(dump(value))) > self._keep:
+    def _answered(self, answers: Any) -> None:
+        """A server must not ask for a password in a form, but some do."""
+        typed = settings_secrets([a for a in part(answers).values() if "action" in part(a)])
+        self._observe("mcp:answer", answers, self._mask.including(typed) if typed else self._mask)
+
+    def _observe(self, name: str, value: Any, mask: Masker) -> None:
+        if len(state := mask.data(dump(value))) > self._keep:
             state = dump({"size": len(state), "blake3": blake3(state).hexdigest()})
         self._run.recorder.append(AgentStepped(None, 0, name.encode(), state))
         self._save_soon()

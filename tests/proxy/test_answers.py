@@ -6,6 +6,7 @@ import pytest
 
 from tests.proxy.test_tasks import server_says, start, status
 from tests.proxy.wire import call, decisions, events, received, refusal, request, until
+from tests.support.cli import all_bytes
 
 POLICY = {
     "allow": ["echo", "other", "mcp:method:tasks/get"],
@@ -68,6 +69,15 @@ def test_cancelling_the_call_first_does_not_let_the_answer_through(proxy):
         client.ask(call("other"))
 
     assert "rules it out" in by_request(client, meanwhile)["error"]["message"]
+
+
+def test_a_password_typed_into_a_form_reaches_the_server_and_not_the_store(proxy, home):
+    client, question = proxy("--allow", "echo"), {"jsonrpc": "2.0", "id": "q"} | QUESTION
+    client.ask(call("echo", do="hang", say=[json.dumps(question)]))
+    typed = {"action": "accept", "content": {"user": "Ada Lovelace", "password": "typed-hush"}}
+    client.send({"jsonrpc": "2.0", "id": "q", "result": typed})
+    until(lambda: received()[-1].get("result") == typed)
+    assert b"Ada Lovelace" in all_bytes(home) and b"typed-hush" not in all_bytes(home)
 
 
 def test_an_answer_to_no_question_carries_nothing(proxy):
