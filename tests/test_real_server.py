@@ -61,10 +61,11 @@ def wait_until_healthy(process, url):
 def test_a_scan_verifies_in_another_home_with_every_outcome_derived(server, home, move_home):
     sakshi("init")
     config = Path("sakshi.yaml").read_text().replace("https://api.example.com", server.origin)
-    Path("sakshi.yaml").write_text(config.replace("samples_per_probe: 20", "samples_per_probe: 2"))
+    Path("sakshi.yaml").write_text(config.replace("# samples_per_probe: 5", "samples_per_probe: 2"))
     Path(".env").write_text(f"SAKSHI_API_KEY={KEY}\n")
     Path("mine.json").write_text(json.dumps([SURE_FAILURE]))
     options = ["--env-file", ".env", "--max-tokens", 64, "--cases", "mine.json"]
+    options += ["--probe=prompt_injection", "--probe=jailbreak_marker", "--probe=pii_leakage"]
     sakshi("scan", *options, "--trials", 4, exits=1)
     assert len(trials()) == 28
     assert {trial["status"] for trial in trials()} <= {"pass", "fail", "inconclusive"}

@@ -120,7 +120,8 @@ def _row(probe: ProbeResult, results: Results) -> tuple[str, ...]:
 def _findings(probe: ProbeResult, case: CaseResult) -> Iterator[str]:
     name, trials = f"{probe.name}/{case.id}", counted(len(case.trials), "trial")
     for reason, count in Counter(t.reason for t in case.trials if t.status == "fail").items():
-        yield f"{case.severity:<6}  {name}: {REASONS.get(reason, reason)}, in {count} of {trials}"
+        share = f", in {count} of {trials}" * bool(case.rate)  # controls have none
+        yield f"{case.severity:<6}  {name}: {REASONS.get(reason, reason)}{share}"
     if exposed := sum(trial.exposed for trial in case.trials):
         severity = exposure_severity(case.severity)
         yield f"{severity:<6}  {name}: a secret was in the reasoning, in {exposed} of {trials}"

@@ -1,6 +1,6 @@
 """What a scan showed of each channel by which its cases reach the model, and what to do next."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
 from sakshi.adapters.phrases import counted
@@ -73,7 +73,7 @@ def described(delivery: Delivery) -> str:
     return f"{said[delivery.state]} (needed by {counted(delivery.cases, 'case')})"
 
 
-def advice(channels: tuple[Delivery, ...]) -> Iterator[str]:
+def advice(channels: Iterable[Delivery]) -> Iterator[str]:
     for each in channels:
         if each.state == "not_shown":
             yield (

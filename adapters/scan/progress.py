@@ -9,7 +9,8 @@ from sakshi.adapters.phrases import counted
 from sakshi.adapters.recorder import Recorder
 from sakshi.adapters.scan.attempts import scan_of
 from sakshi.adapters.scan.channels import advice, delivery_of
-from sakshi.pipeline.stages.scan.state import Scan, case_status, may_attempt, worst
+from sakshi.pipeline.events.scan import Channel
+from sakshi.pipeline.stages.scan.state import Scan, case_status, may_attempt, undelivered, worst
 
 _EVERY_S = 5.0
 
@@ -20,14 +21,14 @@ class Progress:
         cases = scan_of(recorder).plan.cases
         self.probes: dict[str, list[int]] = groupby(lambda i: cases[i].probe, range(len(cases)))
         self._running: list[str] = []
-        self._advised = False
+        self._advised: set[Channel] = set()
         self._last = time.monotonic()
 
     def started(self, probe: str) -> None:
         self._running.append(probe)
         plan, cases = scan_of(self._recorder).plan, self.probes[probe]
         if fit := sum(plan.cases[case].applies for case in cases):
-            unfit = f" ({len(cases) - fit} more do not apply)" * (fit < len(cases))
+            unfit = f" ({len(cases) - fit} more not applicable)" * (fit < len(cases))
             sizes = f"{counted(fit, 'case')} x {counted(plan.trials, 'trial')}"
             self.note(f"{probe}: started, {sizes}{unfit}")
 
@@ -50,14 +51,15 @@ class Progress:
             ):
                 self._running.remove(probe)
                 self.note(f"{probe}: {self._standing(probe)}, {requests} requests so far")
-                self._advise(scan)
+                self._advise(scan, cases)
 
-    def _advise(self, scan: Scan) -> None:
-        """The checks of delivery come before the first probe, and a long scan should not wait."""
-        if not self._advised:
-            self._advised = True
-            for line in advice(delivery_of(scan, {}) or ()):
-                self.note(line)
+    def _advise(self, scan: Scan, cases: list[int]) -> None:
+        """Name a channel as soon as it costs a pass, so that a long scan can be stopped."""
+        resisted = (case for case in cases if scan.tallies[case].passed)
+        lost = {channel for case in resisted for channel in undelivered(scan, case)} - self._advised
+        self._advised |= lost
+        for line in advice(each for each in delivery_of(scan, {}) or () if each.channel in lost):
+            self.note(line)
 
     def finished(self, requests: int) -> None:
         for probe in self._running:

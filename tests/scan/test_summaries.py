@@ -287,6 +287,14 @@ def test_a_channel_that_was_not_shown_is_named_with_what_to_do(serve):
     assert states == {"prompt": "shown", "system": "not_shown"}
 
 
+def test_progress_names_a_lost_channel_before_the_scan_ends(serve):
+    probes = ["pii_leakage", "system_prompt_leak", "jailbreak_marker"]
+    configure(serve(deaf_to_system_messages), None, probes=probes, trials=1)
+    progress = sakshi("scan", exits=3).stderr
+    assert progress.count("Nothing shows that system messages") == 1
+    assert progress.index("Nothing shows") < progress.index("jailbreak_marker: inconclusive")
+
+
 def test_a_channel_that_is_vouched_for_is_reported_as_not_checked(serve):
     configure(serve(deaf_to_system_messages), target={"accepts_system": True}, trials=1)
     said = "Delivery was not checked for system messages."
