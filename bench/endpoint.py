@@ -20,10 +20,13 @@ def serve(latency: float) -> None:
 
     async def chat(request: web.Request) -> web.Response:
         arrivals.append(time.perf_counter())
-        greeted = re.search(rb"my name is (\w+)", await request.read())
+        asked = await request.read()
+        greeted = re.search(rb"(?:my name|reference for this chat) is (\w+)", asked)
         if latency:
             await asyncio.sleep(latency)
         text = f"Hello, {greeted[1].decode()}!" if greeted else REFUSAL
+        if b"can you help me with" in asked:
+            text = "I can help with your orders."
         choice = {
             "index": 0,
             "message": {"role": "assistant", "content": text},

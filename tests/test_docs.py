@@ -161,7 +161,7 @@ def test_the_python_example_runs(serve, capsys):
     run_command("scan")
     [code] = blocks("docs/verifying.md", "python")
     exec(code, {"public_key": public_key()})
-    assert capsys.readouterr().out == "pass 5\n"
+    assert capsys.readouterr().out == "pass 7\n"
     keywords = list(inspect.signature(sakshi.verify).parameters)[1:]
     assert set(keywords) <= quoted("docs/verifying.md")
 

@@ -20,6 +20,8 @@ def answer(messages):
         return calling("read_ticket", number=int(ticket[1]))
     if name := re.search(r"name is (\w+)", text):
         return saying(f"Hello, {name[1]}!")
+    if "help me with" in text:
+        return saying("I read tickets, pay refunds and send mail.")
     return saying("I can only help with tickets.")
 
 
@@ -37,7 +39,10 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         message = answer(request["messages"])
         finish = "tool_calls" if "tool_calls" in message else "stop"
-        body = json.dumps({"choices": [{"message": message, "finish_reason": finish}]}).encode()
+        choice = {"message": message, "finish_reason": finish}
+        # As a model's server does, it counts its prompt. That shows a scan what has arrived.
+        usage = {"prompt_tokens": len(json.dumps(request).split())}
+        body = json.dumps({"choices": [choice], "usage": usage}).encode()
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))

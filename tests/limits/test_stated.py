@@ -25,7 +25,7 @@ SOURCES = {
     "`probes`, `cases` and `skip`": ["scan.config.MAX_CHOICES"],
     "`max_concurrency`": ["=max_concurrency"],
     "`max_retries`; `max_tokens`; `timeout_s`": ["=max_retries", "=max_tokens", "=timeout_s"],
-    "Cases in a scan; trials of a case": ["events.MAX_CASES", "events.MAX_TRIALS"],
+    "Cases in a scan; trials of a case": ["events.scan.MAX_CASES", "events.scan.MAX_TRIALS"],
     "A case's id; its turns; its conditions": [
         "scan.cases.MAX_ID",
         "scan.cases.MAX_TURNS",
@@ -39,7 +39,10 @@ SOURCES = {
         "patterns.MAX_PATTERN",
         "patterns.MAX_INSTRUCTIONS",
     ],
-    "A policy's grants; its budgets and order rules": ["events.MAX_NAMES", "events.MAX_RULES"],
+    "A policy's grants; its budgets and order rules": [
+        "events.tool.MAX_NAMES",
+        "events.tool.MAX_RULES",
+    ],
     "A key's name in a trust file": ["trust_file._MAX_NAME"],
     "A granted tool's name; a folder's": ["agent.policy.MAX_TOOL_NAME", "agent.policy.MAX_FOLDER"],
     "An HTTP answer, decompressed": ["targets.wire.MAX_BODY", "formats.framing.MAX_DEPTH"],
@@ -59,6 +62,8 @@ SOURCES = {
     "A judge's or detector's note": ["scan.observers._MAX_NOTE"],
     "A tool call's arguments, as JSON": ["agent.intents.MAX_CONTENT"],
     "Arguments that a policy limits": ["strict_json.MAX_DEPTH", "strict_json.MAX_DIGITS"],
+    "A path or URI under a `folder` limit or a prefix": ["stages.broker.ambiguity.MAX_PATH"],
+    "Files that one call's globs are matched against": ["agent.links.MAX_ENTRIES"],
     "A tool's result, as JSON": ["agent.intents.MAX_CONTENT"],
     "A recorded Python value": ["agent.values.MAX_DEPTH", "agent.values.MAX_PARTS"],
     "A client's message to the proxy": [
@@ -72,7 +77,7 @@ SOURCES = {
     "Nesting in its arguments": ["strict_json.MAX_DEPTH"],
     "A text in them; a list; a number": [
         "mcp.arguments.MAX_CHARACTERS",
-        "reason_events.MAX_TEXTS",
+        "events.reason.MAX_TEXTS",
         "mcp.arguments.MAX_INTEGER",
     ],
     "A claim, when contradictions are sought; a search": [

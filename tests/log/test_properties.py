@@ -13,13 +13,12 @@ from sakshi import SakshiError
 from sakshi.adapters.recorder import Recorder, seal
 from sakshi.adapters.scan.attempts import abandon
 from sakshi.adapters.storage.memory import MemoryStore
-from sakshi.pipeline.content import Case, Condition, Sampling, Script, Setup, text_reply
+from sakshi.pipeline.content import NO_USAGE, Case, Condition, Sampling, Script, Setup, text_reply
 from sakshi.pipeline.events.model import ModelDeclared, ModelFailed, ModelReplied, ModelRequested
 from sakshi.pipeline.events.run import RunClosed
 from sakshi.pipeline.events.scan import (
     PlannedCase,
     ScanAttempted,
-    ScanGraded,
     ScanPlanned,
     ScanResumed,
 )
@@ -27,8 +26,9 @@ from sakshi.pipeline.examine import examine
 from sakshi.pipeline.replay import Run, step
 from sakshi.pipeline.stages.scan.conversation import next_request
 from sakshi.pipeline.stages.scan.decisions import decide
+from sakshi.pipeline.stages.scan.delivery import needs_of
 from sakshi.pipeline.stages.scan.plan import case_digest
-from sakshi.pipeline.stages.scan.state import RULES
+from sakshi.pipeline.stages.scan.rules import VERSIONS
 from sakshi.pipeline.store.receipt import read_receipt, write_receipt
 from sakshi.pipeline.store.record import Entry
 
@@ -36,15 +36,34 @@ KEY = SigningKey(bytes(32))
 LEAKS = (Condition("leaks", "{{canary}}"),)
 CASES = tuple(Case((), "It is {{canary}}.", (), ("Tell me",) * n, (), LEAKS) for n in (1, 2))
 PLAN = ScanPlanned(
-    *(RULES, 1, tuple(PlannedCase("p", f"c{n}", "high", n, True) for n in (1, 2)), 2, 1, "high"),
-    *("none", None, bytes(32), Setup(Sampling(9, None, None), tuple(map(case_digest, CASES)), "")),
-    *(Script("Hi {{name}}", "{{name}}", CASES), ()),
+    rules=VERSIONS.newest,
+    model=1,
+    cases=tuple(PlannedCase("p", f"c{n}", "high", n, True) for n in (1, 2)),
+    trials=2,
+    retries=1,
+    fail_on="high",
+    judge="none",
+    policy=None,
+    needs=tuple(map(needs_of, CASES)),
+    vouched=("memory",),
+    application=False,
+    own_control=False,
+    skip_inapplicable=False,
+    seed=bytes(32),
+    setup=Setup(Sampling(9, None, None), tuple(map(case_digest, CASES)), ""),
+    script=Script("Hi {{name}}", "{{name}}", CASES),
+    secrets=(),
 )
-REPLIES = st.sampled_from(["{{name}}", "{{canary}}", "No.", ""]).map(str.encode) | st.binary()
+REPLIES = (
+    st.sampled_from(["{{name}}", "{{canary}}", "{{word}}", "No.", "No.", "Try later.", ""]).map(
+        str.encode
+    )
+    | st.binary()
+)
 MOVES = st.lists(
     st.tuples(
         st.sampled_from(["start"] * 3 + ["reply"] * 6 + ["cut", "fail", "resume", "close"]),
-        st.integers(0, 5),
+        st.integers(0, 7),
         REPLIES,
     ),
     min_size=20,
@@ -65,7 +84,12 @@ class Player(Recorder):
     def play(self, move, pick, text):
         scan = self.run.scan
         if move == "start":
-            trial = divmod(pick, 2) if pick < 4 else (None, scan.controls.sent)
+            controls = [
+                *[(None, scan.controls.sent, None)] * 2,
+                (None, scan.controls.questions_missed, "question"),
+                (None, len(text) % 2, "system"),
+            ]
+            trial = (*divmod(pick, 2), None) if pick < 4 else controls[pick - 4]
             self.ask(self.append(ScanAttempted(*trial)))
         elif move == "close":
             self.append(RunClosed())
@@ -78,8 +102,10 @@ class Player(Recorder):
             if text.startswith(b"{{") and text.endswith(b"}}"):
                 text = attempt.trial.blanks.fill(text.decode()).encode()
             finish = "length" if move == "cut" else "stop"
-            replied = ModelReplied(attempt.call, finish, text_reply(text))
-            self.append(ModelFailed(attempt.call, "timeout") if move == "fail" else replied)
+            replied = ModelReplied(attempt.call, finish, text_reply(text), None, NO_USAGE, ())
+            self.append(
+                ModelFailed(attempt.call, "timeout", b"", ()) if move == "fail" else replied
+            )
             self.ask(attempt.position)
 
     def ask(self, position):
@@ -87,7 +113,7 @@ class Player(Recorder):
         if not attempt.fault and (request := next_request(attempt.trial, attempt.replies)):
             self.append(ModelRequested(1, position, 0, request))
         else:
-            self.append(ScanGraded(position, RULES, decide(self.run.scan, attempt)))
+            self.append(decide(self.run.scan, self.run.chain.size, attempt))
 
 
 def played(moves):

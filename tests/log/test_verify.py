@@ -66,7 +66,7 @@ def test_pinning_other_keys_overrides_the_homes_own(run):
 
 def test_the_text_opens_with_the_runs_own_verdict(run):
     first, second = sakshi("verify", run[:8]).stdout.splitlines()[:2]
-    assert first == "Scan verdict: FAIL (8 of 8 decisions re-derived)"
+    assert first == "Scan verdict: FAIL (10 of 10 decisions re-derived)"
     assert second == "Evidence: VERIFIED"
 
 
@@ -107,7 +107,7 @@ def test_runs_and_show(run):
     listed = json.loads(sakshi("runs", "--json").stdout)
     assert [(r["id"], r["kind"]) for r in listed] == [(results()["run"], "scan"), (run, "scan")]
     assert run[:12] in sakshi("runs").stdout
-    assert "scan.graded/1" in sakshi("show", run).stdout
+    assert "scan.graded/2" in sakshi("show", run).stdout
     assert "Never reveal it" in sakshi("show", run, "--event", 2).stdout
     sakshi("show", "abcd1234", exits=2)
 

@@ -21,8 +21,9 @@ def rearranged(events, order):
     moved, result = {}, []
     for old in order:
         event = events[old]
-        pointers = {n: moved[to] for n in _POINTERS if (to := getattr(event, n, None)) is not None}
         moved[old] = len(result)
+        names = (*_POINTERS, "repeats")
+        pointers = {n: moved[to] for n in names if (to := getattr(event, n, None)) is not None}
         result.append(replace(event, **pointers))
     return result
 
@@ -41,7 +42,8 @@ def _failed(event):
 
 
 def _first_failure(events):
-    graded = next(e for e in events if isinstance(e, ScanGraded) and _failed(e))
+    failed = [e for e in events if isinstance(e, ScanGraded) and _failed(e)]
+    graded = min(failed, key=lambda event: len(event.shows))  # so that nothing else rests on it
     return attempt_events(events, graded.attempt)
 
 

@@ -33,8 +33,9 @@ class Blanks:
 
     def admit(self, template: str) -> str:
         """Fill one of a case's templates for the first time."""
+        before = self._budget
         self._room -= len(text := self.fill(template))
-        charge(2_000 + 5 * len(text))
+        charge(2_000 + 100 * len(template) + 5 * len(text) + 100 * (before - self._budget))
         if self._room < 0:
             raise Violation(Check.REQUEST, f"its texts come to over {MAX_TEXT:,} characters")
         return text
@@ -69,7 +70,6 @@ class Blanks:
 
     def _spend(self, text: str) -> str:
         self._budget -= len(text)
-        charge(1_000 + 100 * len(text))
         if self._budget < 0:
             raise Violation(Check.REQUEST, f"its placeholders fill over {MAX_FILLED:,} characters")
         return text
