@@ -31,7 +31,7 @@ from sakshi.pipeline.store.checks import Check, Unknown, Violation
 from sakshi.pipeline.store.codec import Value
 from sakshi.pipeline.store.record import EMPTY_CHAIN, Chain, Entry, link
 from sakshi.pipeline.store.seal import check_covers, open_signed
-from sakshi.pipeline.work import FULL_BUDGET, Budget, Meter
+from sakshi.pipeline.work import FULL_BUDGET, Budget, close_meter, open_meter
 
 # The families of events that each kind of run may hold, beside `run`.
 FAMILIES = {
@@ -116,7 +116,7 @@ def step(run: Run, entry: Entry) -> Run:
     if run.halted:
         return replace(run, chain=chain)
     position, life, calls, gates, scan = record.position, run.life, run.calls, run.gates, run.scan
-    graph, meter = run.graph, Meter(run.budget, entry)
+    graph, meter = run.graph, open_meter(run.budget, entry)
     try:
         event = from_record(record, entry.openings)
         family = _FAMILY[record.kind]
@@ -137,7 +137,7 @@ def step(run: Run, entry: Entry) -> Run:
     except Violation as violation:
         return replace(run, chain=chain, life=life, halted=Problem.of(violation, position))
     finally:
-        budget = meter.close()
+        budget = close_meter(meter)
     return Run(chain, life, calls, gates, scan, None, event, record.time, graph, budget)
 
 

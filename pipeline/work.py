@@ -11,7 +11,7 @@ scanner grades its own trial, a charge does nothing.
 """
 
 from collections.abc import Hashable
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 
 from sakshi.pipeline.store.checks import Check, Unknown
 from sakshi.pipeline.store.codec import Value
@@ -31,26 +31,23 @@ class Budget(Value):
 FULL_BUDGET = Budget()
 # For a signer who is refused whatever the run holds: enough to describe a small run.
 TOKEN_BUDGET = Budget(100_000_000, 0)
-_METER: ContextVar["Meter | None"] = ContextVar("meter", default=None)
+_METER: ContextVar[Budget | None] = ContextVar("meter", default=None)
 
 
-class Meter:
-    """Takes the charges for one entry, until it is closed."""
+def open_meter(budget: Budget, entry: Entry) -> Token[Budget | None]:
+    """Add what the entry earns, and take charges until the meter is closed."""
+    size = len(entry.record)
+    for opening in entry.openings:
+        if opening:
+            size += len(opening)
+    return _METER.set(Budget(budget.left + size * budget.per_byte, budget.per_byte, budget.paid))
 
-    __slots__ = ("_per_byte", "_token", "left", "paid")
 
-    def __init__(self, budget: Budget, entry: Entry) -> None:
-        size = len(entry.record)
-        for opening in entry.openings:
-            if opening:
-                size += len(opening)
-        self._per_byte, self.paid = budget.per_byte, budget.paid
-        self.left = budget.left + size * budget.per_byte
-        self._token = _METER.set(self)
-
-    def close(self) -> Budget:
-        _METER.reset(self._token)
-        return Budget(self.left, self._per_byte, self.paid)
+def close_meter(meter: Token[Budget | None]) -> Budget:
+    budget = _METER.get()
+    _METER.reset(meter)
+    assert budget is not None
+    return budget
 
 
 def charge(units: int) -> None:
@@ -58,10 +55,10 @@ def charge(units: int) -> None:
 
     Never call this inside a cached function: the charge would depend on what the cache holds.
     """
-    if meter := _METER.get():
-        meter.left -= units
-        if meter.left < 0:
+    if budget := _METER.get():
+        if units > budget.left:
             raise Unknown(Check.EVENT, TOO_COSTLY)
+        _METER.set(Budget(budget.left - units, budget.per_byte, budget.paid))
 
 
 def charge_once(key: Hashable, units: int) -> bool:
@@ -69,9 +66,9 @@ def charge_once(key: Hashable, units: int) -> bool:
 
     An `lru_cache` of `2 * REMEMBERED` results holds all that the run counts as paid for.
     """
-    meter = _METER.get()
-    if meter is None or key in meter.paid:
+    budget = _METER.get()
+    if budget is None or key in budget.paid:
         return False
+    _METER.set(Budget(budget.left, budget.per_byte, (key, *budget.paid[: REMEMBERED - 1])))
     charge(units)
-    meter.paid = (key, *meter.paid[: REMEMBERED - 1])
     return True

@@ -61,7 +61,7 @@ def seal(runs: tuple[str, ...], everything: bool, yes: bool, as_json: bool) -> N
                 failures.append(error)
                 continue
             sealed.append({"run": run.hex(), "closed": closed})
-            lines.append(f"{_name(run)} {_fate(state.closed, closed)}")
+            lines.append(f"{_name(run)} {_fate(state, closed)}")
     if not (found or failures):
         lines.append("No run was left open.")
     result(as_json, sealed[0] if len(runs) == 1 else sealed, *lines)
@@ -103,9 +103,13 @@ def _name(run: bytes) -> str:
     return f"Run {run.hex()[:12]}"
 
 
-def _fate(was_closed: bool, is_closed: bool) -> str:
-    if was_closed:
+def _fate(before: "Run", is_closed: bool) -> str:
+    from sakshi.pipeline.stages.scan.rules import VERSIONS
+
+    if before.closed:
         return "had closed, and is sealed."
     if is_closed:
         return "is interrupted, closed and sealed."
+    if before.scan is None or before.scan.plan.rules != VERSIONS.newest:
+        return "is interrupted and sealed."
     return "is interrupted and sealed. `sakshi scan --resume` continues it."
