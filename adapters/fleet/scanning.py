@@ -1,7 +1,7 @@
 """A scan as a job.
 
-A run begins in the transaction that names it in the job, so a job never has two. It closes in the
-one that seals it and ends the job, so a worker with another key always finds it open to adopt.
+A run begins in the transaction that names it in the job, so a job never has two at once. It closes
+in the one that seals it and ends the job, so a worker with another key finds it open to adopt.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from sakshi.adapters.fleet.jobs import HaltedError, Outcome, ScanInput
 from sakshi.adapters.fleet.queue import Taken
 from sakshi.adapters.fleet.site import Site
 from sakshi.adapters.fleet.submit import with_paths
-from sakshi.adapters.keys import signing_key
+from sakshi.adapters.keys import own_keys, signing_key
 from sakshi.adapters.recorder import Recorder, seal
 from sakshi.adapters.scan.coverage import verdict_line
 from sakshi.adapters.scan.plan import Privacy
@@ -26,8 +26,10 @@ from sakshi.adapters.sources import in_store, read_intact
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.target import Target
 from sakshi.adapters.upkeep.retention import tend
+from sakshi.adapters.upkeep.sealing import seal_interrupted
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.run import RunClosed, RunInterrupted
+from sakshi.pipeline.examine import Intact
 from sakshi.pipeline.replay import Run
 from sakshi.pipeline.store.codec import encode
 
@@ -105,6 +107,8 @@ def _continued(site: Site, taken: Taken, ready: Ready) -> _LeftOpen:
     if stored.run.closed:
         raise UsageError("The job's run was closed by something other than a worker.")
     _check_not_erased(stored.run)
+    if stored.run.scan and stored.run.scan.plan.rules != ready.plan.planned.rules:
+        return _begun_again(site, taken, ready, stored)
     for change in changes(stored.run, ready.plan):
         raise UsageError(f"Cannot resume the job's run: {change} differs on this worker.")
     recorder = _LeftOpen(site.store, signing_key(), stored.run, ready.unkept)
@@ -112,6 +116,15 @@ def _continued(site: Site, taken: Taken, ready: Ready) -> _LeftOpen:
     with site.queue.holding(taken.job):
         recorder.commit()
     return recorder
+
+
+def _begun_again(site: Site, taken: Taken, ready: Ready, stored: Intact) -> _LeftOpen:
+    """Only the release that began a scan writes by its rules, so its run is given up."""
+    site.note(f"Run {stored.life.id.hex()[:12]} is another release's, so the scan starts afresh.")
+    if stored.signed.signer in own_keys():
+        with site.queue.holding(taken.job):
+            seal_interrupted(site.store, signing_key(), stored.run)
+    return _begun(site, taken, ready)
 
 
 def _check_not_erased(run: Run) -> None:

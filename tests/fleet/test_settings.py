@@ -12,9 +12,9 @@ from sakshi.adapters.fleet.jobs import read_input
 from sakshi.adapters.fleet.queue import Queue
 from sakshi.adapters.home import open_store
 from sakshi.pipeline.errors import StoreError
-from tests.support.cli import configure, sakshi
+from tests.support.cli import ROOT, configure, sakshi
 from tests.support.endpoint import REFUSAL, attacks
-from tests.support.fleet import jobs, submit, work
+from tests.support.fleet import jobs, runs, submit, work
 from tests.support.postgres import sql
 from tests.support.upkeep import agent_run
 
@@ -107,6 +107,17 @@ def test_a_job_from_the_first_release_runs_with_its_default_read_as_unset(postgr
     sql(postgres, "UPDATE sakshi_queue.procrastinate_jobs SET task_name = 'scan/1'")
     work("--allow", endpoint.origin)
     assert [(job["kind"], job["state"]) for job in jobs()] == [("scan", "done")]
+
+
+def test_a_job_whose_run_has_older_rules_starts_afresh(postgres, endpoint):
+    begun = ROOT / "golden/bad/passing-but-open.receipt"
+    sakshi("import", begun, "--trust", ROOT / "golden/signers.txt")
+    [old] = runs("scan")
+    submit("scan")
+    sql(postgres, "UPDATE sakshi_queue.work SET run = %s", bytes.fromhex(old))
+    assert "starts afresh" in work("--allow", endpoint.origin).stderr
+    [job] = jobs()
+    assert (job["exit_code"], job["run"] != old) == (0, True)
 
 
 def test_a_new_job_keeps_the_operators_word(postgres, endpoint):
