@@ -17,6 +17,7 @@ from sakshi.adapters.cores import usable_cores
 from sakshi.adapters.endless import REPAIR
 from sakshi.adapters.home import open_store
 from sakshi.adapters.sources import in_store
+from sakshi.adapters.timestamps import read_stamp
 from sakshi.adapters.upkeep.pending import pending_in
 from sakshi.pipeline.answers import answered, refusal
 from sakshi.pipeline.audit import Checkpoints, audit
@@ -25,6 +26,7 @@ from sakshi.pipeline.examine import Intact
 from sakshi.pipeline.standing import Dated, Judged, Terms, absent, stand
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.protocol import LEDGER, Store
+from sakshi.pipeline.trust import Trust
 from sakshi.pipeline.verdict import Demands, Verdict
 
 Batch = list[tuple[bytes, Listing | None, bool]]  # and whether the store was seen to have it
@@ -127,6 +129,11 @@ def _in_processes(
 def _judged(terms: Terms, batch: Batch) -> list[Judged]:
     with closing(open_store(create=False)) as store:
         return [judge_run(store, run, listing, terms, seen=seen) for run, listing, seen in batch]
+
+
+def damage_terms() -> Terms:
+    """For finding damage alone. A revoked signer's runs are as worth keeping as any."""
+    return Terms(Demands(Trust(), partial(read_stamp, []), integrity_only=True), (), has_vault=True)
 
 
 def judge_run(

@@ -14,8 +14,7 @@ from returns.pipeline import is_successful
 
 from sakshi.adapters import ledger
 from sakshi.adapters.audit.registers import damage_in, is_register, title_of
-from sakshi.adapters.audit.store import judge_run
-from sakshi.adapters.demands import demands_of
+from sakshi.adapters.audit.store import damage_terms, judge_run
 from sakshi.adapters.upkeep.forget import empty_vault
 from sakshi.adapters.upkeep.notes import Erasures, by_run, first_kept, notes_so_far, without
 from sakshi.adapters.upkeep.pending import settle
@@ -25,7 +24,6 @@ from sakshi.pipeline.book import Book
 from sakshi.pipeline.errors import StoreError, UsageError
 from sakshi.pipeline.events.ledger import LedgerErased
 from sakshi.pipeline.examine import examine
-from sakshi.pipeline.standing import Terms
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.protocol import LEDGER, Commit, Store
 from sakshi.pipeline.store.record import Entry
@@ -137,7 +135,7 @@ def _losses(
     """Audits the copy's runs against the snapshot's ledger, so it finds damage on either side."""
     book, (signed, size) = Book(), ledger_head
     whole = is_successful(examine(lambda: (signed, source.entries(LEDGER, 0, size)), book.watch))
-    terms, sizes = Terms(demands_of(None, True), (), has_vault=True), target.sizes()
+    terms, sizes = damage_terms(), target.sizes()
     for run in dict.fromkeys([*book.runs, *(name for name in names if len(name) == 32)]):
         if listing := book.runs.get(run):
             listing.erased += [(erased.start, erased.stop) for erased in erasures.get(run, ())]

@@ -16,7 +16,7 @@ from returns.result import Failure
 
 from sakshi.adapters.audit.reading import ZIP_DAMAGE
 from sakshi.adapters.audit.registers import Chain, damage_in, is_register, title_of
-from sakshi.adapters.audit.store import judge_run
+from sakshi.adapters.audit.store import damage_terms, judge_run
 from sakshi.adapters.sources import in_store
 from sakshi.adapters.upkeep.spares import Spares
 from sakshi.adapters.upkeep.transfer import pinned
@@ -24,7 +24,7 @@ from sakshi.pipeline.audit import DAMAGED
 from sakshi.pipeline.book import Book, Listing, Noted
 from sakshi.pipeline.errors import StoreError
 from sakshi.pipeline.examine import Intact, Source, examine
-from sakshi.pipeline.standing import Terms, stand
+from sakshi.pipeline.standing import stand
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.commitment import commit
 from sakshi.pipeline.store.protocol import LEDGER, Mending, Store
@@ -58,7 +58,7 @@ def repair(store: Store, spares: Sequence[Spares], demands: Demands) -> tuple[li
 class _Repairer:
     def __init__(self, store: Store, spares: Sequence[Spares], demands: Demands) -> None:
         self.store, self.spares, self.demands = store, spares, demands
-        self.terms = Terms(demands, (), has_vault=True)
+        self.terms = damage_terms()
         self.chains: dict[bytes, Chain] = {each[0]: each for each in store.heads()}
         self.repaired: list[str] = []
         self.left: list[str] = []

@@ -86,6 +86,15 @@ def test_a_revoked_signer_gets_the_whole_bound_if_a_timestamp_comes_first(tmp_pa
     verdict(*asked)
 
 
+def test_a_revoked_signers_run_is_still_backed_up():
+    sakshi("import", write_unchecked([policy(*("[^a]{1000}" * 20 + str(n) for n in range(4)))]))
+    revoked = public_key()
+    sakshi("key", "rotate")
+    sakshi("key", "revoke", revoked)
+    sakshi("audit", exits=1)
+    sakshi("backup", "saved")
+
+
 def test_the_runs_of_a_bundle_share_one_allowance():
     for number in range(40):
         costly = policy("[^a]{1000}" * 40, "[^b]{1000}" * 40, str(number), *map(str, range(64)))
