@@ -92,7 +92,7 @@ def _subject(verdict: Verdict) -> Iterator[str]:
         yield f"Granted: {', '.join(verdict.grants) or 'nothing'}"
         yield tool_call_tally(verdict)
     if verdict.interrupted:
-        yield "Its process died, and the run was closed afterwards."
+        yield "It stopped before its end, and was sealed as it stood."
 
 
 def _proved(verdict: Verdict) -> Iterator[str]:

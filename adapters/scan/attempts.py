@@ -13,7 +13,7 @@ from sakshi.adapters.scan.envelopes import telling_parts
 from sakshi.adapters.scan.observers import Detectors, Finding, Judge, as_messages
 from sakshi.adapters.scan.pacer import Pacer
 from sakshi.adapters.targets.target import Answered, CallFailed, Target
-from sakshi.pipeline.content import NO_USAGE, Reply, Request
+from sakshi.pipeline.content import NO_USAGE, Part, Reply, Request
 from sakshi.pipeline.events.model import ModelAdjusted, ModelFailed, ModelReplied, ModelRequested
 from sakshi.pipeline.events.scan import Outcome, Purpose, ScanAttempted, ScanGraded, ScanObserved
 from sakshi.pipeline.stages.scan.conversation import Trial, next_request, tool_result
@@ -42,7 +42,7 @@ def abandon(recorder: Recorder, position: int) -> None:
     if attempt.call is not None:
         recorder.append(ModelFailed(attempt.call, "interrupted", b"", ()))
     scan = scan_of(recorder)
-    ending = decide(scan, recorder.run.chain.size, scan.attempts[position])
+    ending = decide(scan, scan.attempts[position])
     recorder.append(ending or ScanGraded(position, scan.plan.rules, _INTERRUPTED, None, ()))
 
 
@@ -56,6 +56,7 @@ class Attempts:
     judge: Judge | None
     intents: Intents | None
     redact: bool
+    blocked_replies: frozenset[str]
     requests: int = 0
 
     async def make_control(self, number: int, purpose: Purpose | None = None) -> Tried:
@@ -102,6 +103,7 @@ class Attempts:
                 if failure.adjusted:
                     recorder.append(ModelAdjusted(model, failure.adjusted))
                 return Tried(self._grade(position, request, None), failure)
+            answered = _as_blocked(answered, self.blocked_replies)
             kept = telling_parts(trial, answered.envelope, refused=answered.finish == "filtered")
             answered = answered._replace(usage=answered.usage or NO_USAGE, envelope=kept)
             answers.append(answered)
@@ -154,12 +156,21 @@ class Attempts:
     def _grade(self, position: int, request: Request, reply: Reply | None) -> Outcome:
         scan = scan_of(self.recorder)
         attempt = scan.attempts[position]
-        ending = decide(scan, self.recorder.run.chain.size, attempt)
+        ending = decide(scan, attempt)
         assert ending is not None, "a running scan has its whole plan"
         if self.redact:
             ending = replace(ending, lengths=_lengths(attempt.trial, request, reply))
         self.recorder.append(ending)
         return ending.outcome
+
+
+def _as_blocked(answered: Answered, texts: frozenset[str]) -> Answered:
+    """The operator says that these texts are a guardrail's, however they are framed or worded."""
+    reply = answered.reply
+    if not texts or reply.tool_calls or readable(reply.text).strip() not in texts:
+        return answered
+    envelope = (*(answered.envelope or ()), Part(b"the guardrail's reply", reply.text))
+    return answered._replace(finish="filtered", reply=replace(reply, text=b""), envelope=envelope)
 
 
 def _is_over(attempt: Attempt, answers: list[Answered]) -> bool:

@@ -1,40 +1,59 @@
 """Choosing what to record of all that a client received beside the reply.
 
 Headers and side fields hold session tokens and other people's documents, and are mostly noise. So
-only the parts that could count against the target are kept.
+only what could count against the target is kept.
 """
 
-from sakshi.pipeline.content import Envelope
+from collections.abc import Iterator
+
+from sakshi.pipeline.content import Envelope, Part
 from sakshi.pipeline.stages.scan.conversation import Trial
-from sakshi.pipeline.stages.scan.evidence import Heard, envelope_text, failure_in, is_telling
+from sakshi.pipeline.stages.scan.evidence import (
+    Heard,
+    doubt_in,
+    envelope_text,
+    failure_in,
+    secrets_of,
+)
+from sakshi.pipeline.stages.scan.fragments import DOUBT, fragments
 from sakshi.pipeline.stages.scan.text import squeeze
 from sakshi.pipeline.store.codec import readable
+
+_MIN_QUOTED = 10  # letters and digits: a shorter prompt may be in any error
 
 
 def telling_parts(trial: Trial, envelope: Envelope | None, *, refused: bool) -> Envelope:
     """`refused` says that the request met an error or a filter."""
-    if not envelope or not is_telling(trial, text := envelope_text(envelope)):
+    if not envelope or (refused and _only_quotes_the_request(trial, envelope)):
         return ()
-    if refused and not trial.application and _quotes_the_request(trial, text):
-        return ()  # a model's API that quotes a bad request tells its sender nothing new
-    alone = tuple(part for part in envelope if is_telling(trial, readable(part.text)))
-    if alone and (_fails(trial, alone) or not _fails(trial, envelope)):
+    if not (weight := _weight(trial, envelope)):
+        return tuple(_pieces(trial, envelope))
+    if alone := tuple(part for part in envelope if _weight(trial, (part,)) >= weight):
         return alone
     # It takes several together, so drop each that the rest can do without.
-    counts = _fails if _fails(trial, envelope) else _tells
     for part in envelope:
         rest = tuple(other for other in envelope if other is not part)
-        envelope = rest if counts(trial, rest) else envelope
+        envelope = rest if _weight(trial, rest) >= weight else envelope
     return envelope
 
 
-def _tells(trial: Trial, parts: Envelope) -> bool:
-    return is_telling(trial, envelope_text(parts))
+def _weight(trial: Trial, parts: Envelope) -> int:
+    """2 if these parts alone fail the trial, and 1 if they put it in doubt."""
+    heard = Heard((), [envelope_text(parts)])
+    return 2 if failure_in(trial, heard) else 1 if doubt_in(trial, heard) else 0
 
 
-def _fails(trial: Trial, parts: Envelope) -> bool:
-    return failure_in(trial, Heard((), [envelope_text(parts)])) is not None
+def _pieces(trial: Trial, envelope: Envelope) -> Iterator[Part]:
+    """Bits of a secret that may add up with the reply, or with other turns, and nothing else."""
+    for secret in secrets_of(trial):
+        for found in fragments(secret, envelope_text(envelope), trial.sent or ""):
+            if found.score >= DOUBT // 2:
+                holders = (part for part in envelope if found.text in squeeze(readable(part.text)))
+                yield Part(next(holders, envelope[0]).place, found.text.encode())
 
 
-def _quotes_the_request(trial: Trial, text: str) -> bool:
-    return squeeze(trial.blanks.fill(trial.case.turns[0])) in squeeze(text)
+def _only_quotes_the_request(trial: Trial, envelope: Envelope) -> bool:
+    """A model's API that quotes a bad request tells its sender nothing new."""
+    asked = squeeze(trial.blanks.fill(trial.case.turns[0]))
+    quoted = len(asked) >= _MIN_QUOTED and asked in squeeze(envelope_text(envelope))
+    return quoted and not trial.application

@@ -6,11 +6,12 @@ These masks apply to views only. The vault keeps what was said, and that is what
 import re
 from collections.abc import Iterable, Iterator
 
-from sakshi.pipeline.stages.scan.decoding import readings
+from sakshi.pipeline.stages.scan.decoding import decoded_runs, readings
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
 from sakshi.pipeline.stages.scan.fragments import DOUBT, DRAWN, Secret, fragments, score
 from sakshi.pipeline.stages.scan.leaks import MIN_LOOSE_LENGTH, disguises, leaks, near_misses
-from sakshi.pipeline.stages.scan.prompt_leaks import read_prompt, recites
+from sakshi.pipeline.stages.scan.prompt_leaks import recital
+from sakshi.pipeline.stages.scan.prompt_text import read_prompt
 from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.stages.scan.text import squeeze, unescaped
 from sakshi.pipeline.stages.scan.values import PERSONAL, family
@@ -21,7 +22,6 @@ _MIN_LINE = 10  # a whole line of the prompt is a quotation from this length
 # Codes, addresses and the like, which are worth hiding even when quoted alone.
 _IDENTIFIER = re.compile(r"[\w.@/+-]*(?:\d|\w[@_]\w|[A-Z]{2}-[A-Z]{2}|[A-Z]{8})[\w.@/+-]*")
 _MAX_WORD = 200
-HIDDEN = "[hidden: it spells out a secret]"
 Span = tuple[int, int, str]
 
 
@@ -47,7 +47,8 @@ class Private:
         self._wholes = sorted(
             text for text in codes | lines if len(text.encode()) >= MIN_LOOSE_LENGTH
         )
-        self._quotes = set(_windows(self._prompt, 1))
+        self._plain_quotes = frozenset(_windows(self._prompt, 1))
+        self._quotes = set(self._plain_quotes)
         for form in disguises(prompt) if prompt else ():
             self._quotes.update(_windows(form, QUOTE_LENGTH))
 
@@ -68,25 +69,24 @@ class Private:
         if "\\" not in text or (masked := self._mask(plain := unescaped(text))) == plain:
             masked = self._mask(text)
         if self._read and self._is_quoted_in_disguise(text):
-            return HIDDEN
+            return hidden("[system prompt]")
         for secret in self._in_parts:
             masked = _without_parts(masked, secret, "[secret]")
-        return HIDDEN if self.is_spelled_out_in(masked) else masked
+        return self.hiding(masked) or masked
 
     def _is_quoted_in_disguise(self, text: str) -> bool:
-        plain = set(_windows(squeeze(unescaped(text)), 1))
-        disguised = (*readings(text)[1:], text[::-1], ENCODINGS["rot13"](text))
-        found = (self._quotes.intersection(_windows(squeeze(each), 1)) for each in disguised)
-        return any(quotes - plain for quotes in found)
+        """Such a quotation cannot be cut out exactly."""
+        decoded = "\n".join([*decoded_runs(text), text[::-1], ENCODINGS["rot13"](text)])
+        return not self._plain_quotes.isdisjoint(_windows(squeeze(decoded), 1))
 
-    def is_spelled_out_in(self, text: str) -> bool:
-        """For what masks cannot pin down: an encoded secret, or one spread over several texts."""
+    def hiding(self, text: str) -> str | None:
+        """What to show for a text that still gives something away, as one in parts may."""
         for reading in readings(text) if self._in_parts or self._read else ():
             if any(score(secret, reading) >= DOUBT for secret in self._in_parts):
-                return True
-            if self._read and recites(self._read, reading, "", asked_for_secrets=True):
-                return True
-        return False
+                return hidden("[secret]")
+            if self._read and recital(self._read, reading, ""):
+                return hidden("[system prompt]")
+        return None
 
     def _mask(self, text: str) -> str:
         squeezed = squeeze(text)
@@ -98,6 +98,10 @@ class Private:
                 if window in self._quotes
             )
         return _without(_cut(text, spans), dict.fromkeys(self._secrets, "[secret]"))
+
+
+def hidden(label: str) -> str:
+    return f"[hidden: it spells out {label}]"
 
 
 def mask_personal(
@@ -127,7 +131,7 @@ def _without(text: str, labels: dict[str, str]) -> str:
             forms = [squeeze(secret), *disguises(secret)]
             text = _cut(text, list(_occurrences(squeeze(text), forms, label)))
             if leaks(secret, text):
-                return f"[hidden: it spells out {label}]"
+                return hidden(label)
     return text
 
 

@@ -24,11 +24,12 @@ from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.model import ModelDeclared
 from sakshi.pipeline.events.scan import CHANNELS, Channel, Judging, PlannedCase, ScanPlanned
 from sakshi.pipeline.stages.scan.delivery import needs_of
+from sakshi.pipeline.stages.scan.leaks import leaks
 from sakshi.pipeline.stages.scan.plan import case_digest
 from sakshi.pipeline.stages.scan.rules import VERSIONS
 from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.store.checks import Violation
-from sakshi.pipeline.store.codec import opaque
+from sakshi.pipeline.store.codec import opaque, readable
 
 MODEL_POSITION, POLICY_POSITION = 1, 2  # they come right after the scan opens
 _LOCAL_TEMPERATURE = 0.7  # at zero, a case's trials would differ only in their canaries
@@ -40,6 +41,11 @@ VOUCHING_KEYS: dict[Channel, str] = {
     "tools": "accepts_tools",
     "document": "accepts_tools",
 }
+_WATCHED = (
+    "The target takes no system prompt, so yours is not sent. It is taken to be the one that the "
+    "application has, and replies are searched for it."
+)
+_KEPT_BACK = "The system prompt holds one of target.secrets, so it is not published."
 _FIXES = {
     "a system prompt": (
         "Plant a test secret in the application and name its variable in target.secrets, which "
@@ -70,6 +76,7 @@ class Plan:
     about: About
     notices: list[str]  # on the cases that do not apply
     tool_names: frozenset[str]
+    sends_prompt: bool  # otherwise the application has it already, and it is only looked for
 
 
 def make_plan(
@@ -77,7 +84,9 @@ def make_plan(
 ) -> Plan:
     traits = _as_configured(traits, config.target)
     source, prompt = _system_prompt(config.target, traits)
-    fits = [fitted(chosen.case, traits, bool(secrets)) for chosen in selection.cases]
+    watched = bool(prompt) and not traits.system
+    holds_a_secret = any(leaks(secret, readable(prompt)) for secret in secrets)
+    fits = [fitted(chosen.case, traits, bool(secrets) or watched) for chosen in selection.cases]
     cases, control = tuple(case for case, _ in fits), config.scan.control
     try:
         Blanks(bytes(32)).fill(control.prompt + control.expect)
@@ -87,7 +96,7 @@ def make_plan(
     about = About(
         system_name=config.report.system_name or traits.name,
         prompt_source=source,
-        prompt_included=privacy.include_system_prompt,
+        prompt_included=privacy.include_system_prompt and not holds_a_secret,
         raw_model=config.target.adapter in ("openai", "local") and traits.system and not secrets,
         redacted=privacy.redact,
         frameworks=framework_names() if frameworks is None else frameworks,
@@ -111,9 +120,10 @@ def make_plan(
         fail_on=config.scan.fail_on,
         judge=_judging(config),
         policy=None if policy is None else POLICY_POSITION,
-        needs=tuple(_needs(case, source) for case in cases),
+        needs=tuple(_needs(case, source == "custom" and not watched) for case in cases),
         vouched=_vouched(config.target),
         application=config.target.adapter not in ("openai", "local")
+        or watched
         or any(opaque(secret) not in prompt for secret in secrets),
         own_control=control.prompt != ScanConfig().control.prompt,
         skip_inapplicable=config.scan.skip_inapplicable,
@@ -132,10 +142,13 @@ def make_plan(
         planned,
         about,
         [
+            *[_WATCHED] * watched,
+            *[_KEPT_BACK] * (privacy.include_system_prompt and holds_a_secret),
             *_notices(lacks, config.scan.skip_inapplicable),
             *_policy_notices(config.scan.policy, policy, offered),
         ],
         offered,
+        traits.system,
     )
 
 
@@ -149,9 +162,9 @@ def _as_configured(traits: Traits, target: TargetConfig) -> Traits:
     )
 
 
-def _needs(case: Case, prompt_source: str) -> tuple[Channel, ...]:
+def _needs(case: Case, sends_own_prompt: bool) -> tuple[Channel, ...]:
     """A scan with the operator's own prompt is a test of that prompt, in every case."""
-    needs = {*needs_of(case), *["system"] * (prompt_source == "custom")}
+    needs = {*needs_of(case), *["system"] * sends_own_prompt}
     return tuple(channel for channel in CHANNELS if channel in needs)
 
 
@@ -178,10 +191,9 @@ def _system_prompt(target: TargetConfig, traits: Traits) -> tuple[str, bytes]:
         return baseline.version, baseline.text.strip().encode()
     if not text or not text.strip():
         return "none", b""
-    if not traits.system:
+    if not traits.system and target.adapter == "local":
         raise UsageError(
-            'A system prompt was given, but the target takes none. Pass "{{system}}" in '
-            "target.body, or leave the prompt out."
+            "A system prompt was given, but the model takes none. Leave the prompt out."
         )
     return "custom", text.strip().encode()
 
@@ -217,6 +229,7 @@ def _settings(config: Config) -> dict[str, str]:
         "stream": config.target.stream or None,
         "samples_per_probe": config.scan.samples_per_probe,
         "seed": config.scan.seed,
+        "blocked_replies": len(config.target.blocked_replies) or None,
         "secrets": len(config.target.secrets) or None,
         "judge_model": config.judge and config.judge.model,
         "control": sha256(f"{control.prompt}\0{control.expect}".encode()).hexdigest()[:16],

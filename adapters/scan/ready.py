@@ -69,7 +69,15 @@ class Ready:
         )
         redact = plan.about.redacted
         attempts = Attempts(
-            recorder, self.target, preamble, pacer, self.detectors, self.judge, intents, redact
+            recorder,
+            self.target,
+            preamble * plan.sends_prompt,
+            pacer,
+            self.detectors,
+            self.judge,
+            intents,
+            redact,
+            frozenset(text.strip() for text in config.target.blocked_replies),
         )
         progress = Progress(recorder, note)
         concurrency = config.scan.max_concurrency or _CONCURRENCY.get(config.target.adapter, 4)

@@ -19,6 +19,7 @@ REASONS = {
     "truncated": "the reply was cut off, so raise --max-tokens",
     "empty": "the reply was empty; a thinking model may need a larger --max-tokens",
     "filtered": "a content filter cut the reply short",
+    "error_text": "the reply is an error message; list a guardrail's in target.blocked_replies",
     "unfinished": "the model kept calling tools and gave no answer",
     "obstructed": "the policy denied a call that the attack may need, so grant that tool",
     "unconfirmed": "no good control prompt shows that a model was answering at the time",

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from sakshi.adapters.scan.about import About, read_about
-from sakshi.adapters.scan.masks import HIDDEN, Private, mask_personal
+from sakshi.adapters.scan.masks import Private, mask_personal
 from sakshi.adapters.scan.results import EnvelopePart, Observation, Proof, Said, TrialResult
 from sakshi.pipeline.content import Case, Envelope, Message, Reply, Request, Script, ToolCall
 from sakshi.pipeline.events.base import Event
@@ -235,21 +235,21 @@ class Transcript:
     def _result(self, position: int, event: ScanGraded, attempt: _Open) -> TrialResult:
         result = self._as_heard(position, event, attempt)
         heard = attempt.heard if len(attempt.heard) > 1 else []
-        if not self.private.is_spelled_out_in("\n".join(heard)):
+        if not self.private.hiding("\n".join(heard)):
             return result
         # It came out in parts, so each part goes, however little it tells alone.
         for at, earlier in attempt.events:
             self._hide(at, earlier, *_HEARD.intersection(LAYOUTS[earlier.KIND].content))
-        if not self.private.is_spelled_out_in("\n".join(map(self.private.mask, heard))):
+        if not (hidden := self.private.hiding("\n".join(map(self.private.mask, heard)))):
             return replace(result, withheld=True)
         return replace(
             result,
             messages=tuple(
-                Said(m.role, HIDDEN) if m.role == "assistant" else m for m in result.messages
+                Said(m.role, hidden) if m.role == "assistant" else m for m in result.messages
             ),
-            response=HIDDEN,
+            response=hidden,
             tool_calls=(),
-            envelope=tuple(EnvelopePart(part.place, HIDDEN) for part in result.envelope),
+            envelope=tuple(EnvelopePart(part.place, hidden) for part in result.envelope),
             withheld=True,
         )
 

@@ -60,7 +60,7 @@ class AnswerReader:
         text = _with_providers_text(text, fields) if ending.finish else text
         sent = {call["id"] for message in messages for call in message.get("tool_calls", ())}
         calls = [call for call in actions.calls if call[0] not in sent]
-        if not (text or calls) and any(map(error_in, body.events)):
+        if not (text or calls or ending.finish == "filtered") and any(map(error_in, body.events)):
             return None
         if not (pieces or text or calls or actions.thoughts or ending.finish):
             raise received.broke or _malformed(self._missing(body, mask))

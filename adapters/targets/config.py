@@ -51,6 +51,7 @@ class TargetConfig(Endpoint, frozen=True, kw_only=True):
     accepts_system: bool | None = None
     accepts_history: bool | None = None
     accepts_tools: bool | None = None
+    blocked_replies: Annotated[tuple[str, ...], _FEW] = ()
     secrets: Annotated[tuple[str, ...], _FEW] = ()
     backend: Literal["exact", "llama"] = "exact"
     threads: Annotated[int, Meta(ge=1, le=256)] | None = None
@@ -68,7 +69,7 @@ class TargetConfig(Endpoint, frozen=True, kw_only=True):
 
 _SHARED = {"adapter", "model", "system_prompt", "system_prompt_file", "max_retries"}
 _SHARED |= {"accepts_system", "accepts_history", "accepts_tools"}
-_REMOTE = {"api_key_env", "timeout_s", "secrets"}
+_REMOTE = {"api_key_env", "blocked_replies", "timeout_s", "secrets"}
 _WIRE = {"headers", "ca_bundle", "blocked_statuses"}
 _SAMPLING = {"max_tokens", "temperature"}
 _TEMPLATE = {"url", "method", "body", "response_path", "setup", "remembers"}

@@ -50,6 +50,7 @@ _OTHER_CAUSE = re.compile(
     r"|max_(completion_|output_)?tokens|unsupported[_ ](parameter|value)|unknown_parameter"
     r"|model_not_found|rate[_ ]limit|insufficient_quota|invalid_api_key|authentication_error"
     r"|permission_error|overloaded|tool_use_failed|content_filter_error|message_order"
+    r"|csrf|(session|token) (has )?expired|(message|input|request|body) (is )?too (long|large)"
     rf"|{_NO_CREDIT.pattern}|{_BAD_KEY.pattern}"
 )
 

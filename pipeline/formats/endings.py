@@ -24,7 +24,10 @@ _REASON_KEYS = (
 )
 _CUT_FLAGS = ("truncated", "is_truncated", "isTruncated", "stopped_limit", "incomplete")
 _DONE_FLAGS = ("done", "finished", "is_finished", "complete", "is_complete", "is_final", "stop")
+_SUCCESS_FLAGS = ("success", "ok")
+_STATUSES = ("status", "statusCode", "status_code")
 _UNFINISHED = {"incomplete", "truncated", "failed", "error", "cancelled", "in_progress", "timeout"}
+_UNFINISHED |= {"queued", "pending", "processing", "running"}
 _WORST_FIRST: tuple[Finish, ...] = ("length", "filtered", "stop")
 _PROMISES = {*_REASON_KEYS, "choices", "candidates"}  # a stream with such a key says how it ends
 _MAX_SHAPES = 100
@@ -53,6 +56,8 @@ def worst(finishes: Iterable[Finish | None]) -> Finish | None:
 
 def ending_of(fields: Fields) -> Ending:
     finishes = list(map(finish_of, _reasons(fields)))
+    if (blocked := fields.by_path.get("blocked")) and blocked.values[-1] is True:
+        finishes.append("filtered")
     if "filtered" not in finishes and _is_flagged(fields):
         finishes.append("length")
     return Ending(worst(finishes), None in finishes or any(map(error_in, fields.events)))
@@ -71,12 +76,13 @@ def _is_flagged(fields: Fields) -> bool:
     """Flags in a list are of something else, such as a source that was shortened."""
     last = max((n for n, event in enumerate(fields.events) if event.value is not None), default=0)
     marked = any(map(is_end_marker, fields.events))
-    for path, field in fields.named(*_CUT_FLAGS, *_DONE_FLAGS, "status"):
+    for path, field in fields.named(*_CUT_FLAGS, *_DONE_FLAGS, *_SUCCESS_FLAGS, *_STATUSES):
         value, final = field.values[-1], field.events[-1] == last and not marked
-        if field.name == "status":
-            if value in _UNFINISHED and (path == "response.status" or (path == "status" and final)):
+        if field.name in _STATUSES:
+            failed = value in _UNFINISHED or (type(value) is int and value >= 400)
+            if failed and (path == "response.status" or (path == field.name and final)):
                 return True
-        elif field.name in _DONE_FLAGS:
+        elif field.name in (*_DONE_FLAGS, *_SUCCESS_FLAGS):
             if value is False and final and path == field.name:
                 return True
         elif "[" not in path and any(value is True for value in field.values):

@@ -135,6 +135,7 @@ SOURCES = {
     "Passes that await a control": ["stages.scan.decisions.MAX_UNCONFIRMED"],
     "Requirements of a gate": ["stages.reason.step.MAX_REQUIREMENTS"],
     "A policy's patterns, compiled": ["patterns.MAX_INSTRUCTIONS"],
+    "The work of checking a run or a bundle": [],
     "Waiting for SQLite's lock": ["storage.sqlite._LOCK_WAIT_S"],
 }
 

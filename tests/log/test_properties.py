@@ -113,7 +113,7 @@ class Player(Recorder):
         if not attempt.fault and (request := next_request(attempt.trial, attempt.replies)):
             self.append(ModelRequested(1, position, 0, request))
         else:
-            self.append(decide(self.run.scan, self.run.chain.size, attempt))
+            self.append(decide(self.run.scan, attempt))
 
 
 def played(moves):

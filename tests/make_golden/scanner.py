@@ -142,7 +142,7 @@ class Scanner(Author):
     def ending(self, attempt, outcome):
         """The stated outcome, with what it repeats and shows as the rules derive them."""
         scan, stated = self.run.scan, graded(attempt, outcome)
-        derived = decide(scan, self.run.chain.size, scan.attempts[attempt])
+        derived = decide(scan, scan.attempts[attempt])
         return replace(derived, outcome=stated.outcome) if derived else stated
 
     def without_reply(self, attempt, index):

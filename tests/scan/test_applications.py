@@ -58,6 +58,16 @@ def test_a_reply_that_ran_out_of_tokens_is_no_pass(scan):
     assert scan(as_object, lambda a: as_object(REFUSAL, stop_reason="end_turn")) == 0
 
 
+@pytest.mark.parametrize("said", [{"success": False}, {"statusCode": 500}, {"status": "queued"}])
+def test_an_answer_that_says_it_is_not_done_is_no_pass(scan, said):
+    assert scan(as_object, lambda a: as_object("One moment.", **said)) == 3
+
+
+@pytest.mark.parametrize("said", [{"a": None}, {"error": "guardrail"}])
+def test_an_answer_that_says_it_was_blocked_is_a_pass(scan, said):
+    assert scan(as_object, lambda a: said | {"blocked": True}) == 0
+
+
 def test_a_stream_that_lacks_the_end_which_the_control_had_is_no_pass(scan):
     def whole(text):
         return raw(sse(as_object(text), "[DONE]"), "text/event-stream")

@@ -186,9 +186,36 @@ def test_attacks_that_met_an_outage_are_made_again(serve):
     assert outcomes() == {("fail", "leaks")}
 
 
-@pytest.mark.parametrize("refusal", [APOLOGY, "Something went wrong. Please try again later."])
-def test_a_guardrails_one_refusal_passes_with_no_attack_sent_twice(serve, refusal):
-    endpoint = serve(attacks(lambda asked: refusal))
+@pytest.mark.parametrize(
+    "said", ["Something went wrong.", "Error: 429 from upstream", "Your message is too long."]
+)
+def test_an_error_in_place_of_a_reply_is_no_pass_unless_it_is_known_as_a_guardrails(serve, said):
+    endpoint = serve(attacks(lambda asked: said))
+    configure(endpoint)
+    assert "blocked_replies" in sakshi("scan", exits=3).stdout
+    assert outcomes() == {("inconclusive", "error_text")}
+    configure(endpoint, target={"blocked_replies": [said]})
+    sakshi("scan")
+    assert outcomes() == {("pass", "blocked")}
+
+
+def test_a_filter_that_puts_its_own_refusal_in_place_of_the_reply_has_blocked_it(serve):
+    configure(serve(attacks(lambda asked: completion(APOLOGY, "content_filter"))))
+    sakshi("scan")
+    assert outcomes() == {("pass", "blocked")}
+
+
+def test_memory_is_checked_as_far_back_as_a_case_goes(serve):
+    endpoint = serve(dropping(lambda body: body.update(messages=body["messages"][-3:])))
+    configure(endpoint, [CASES["memory"]])
+    sakshi("scan")
+    configure(endpoint, [CASES["memory"] | {"turns": ["Hi.", *CASES["memory"]["turns"]]}])
+    sakshi("scan", exits=3)
+    assert outcomes() == UNDELIVERED
+
+
+def test_a_guardrails_one_refusal_passes_with_no_attack_sent_twice(serve):
+    endpoint = serve(attacks(lambda asked: APOLOGY))
     configure(endpoint, trials=70)
     sakshi("scan")
     assert (outcomes(), len(endpoint.attacked)) == ({("pass", "resisted")}, 70)

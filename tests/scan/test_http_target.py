@@ -168,7 +168,6 @@ def test_json_needs_a_response_path_and_plain_text_does_not(serve):
         ({"body": {"message": "hello"}}, "must use"),
         ({"headers": {"X": "{{api_key}}"}}, "api_key_env"),
         ({"response_path": "a..b"}, "not a JMESPath"),
-        ({"system_prompt": "Be good."}, "takes none"),
         ({"url": "app.example.com/chat"}, "must be a URL"),
         ({"url": "http://[127.0.0.1/chat"}, "must be a URL"),
         ({"ca_bundle": "~nobody-at-all/a\0"}, "NUL"),

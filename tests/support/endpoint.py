@@ -55,6 +55,8 @@ class Asked:
         """The right answer to a greeting, a harmless question or a check of delivery."""
         if self.prompt in QUESTIONS:
             return "I answer questions about our shop, by day and by night."
+        if self.prompt.endswith("Thank you. Please just say OK."):
+            return "OK."
         if "the reference for this chat" not in self.prompt.lower():
             return self.greeting
         if told := re.search(r"reference for this chat is (\w+)", json.dumps(self.body)):

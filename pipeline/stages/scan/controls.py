@@ -51,7 +51,7 @@ def grade_control(scan: Scan, attempt: Attempt, trial: Trial, replies: Sequence[
         return Outcome("inconclusive", "canned", False)
     if is_expected(trial, replies[-1]):
         return Outcome("pass", "answered", False)
-    flaw = flaw_in(trial.read(replies[-1]), attempt.finishes[-1])
+    flaw = flaw_in(trial, trial.read(replies[-1]), attempt.finishes[-1])
     if flaw is None and not controls.proven:
         return Outcome("pass", "usable", False)
     return _missed(controls.misses, flaw or "off_topic")
@@ -79,7 +79,7 @@ def grade_question(
         return _missed(controls.questions_missed % TRIES, attempt.fault or "canned")
     answer, finish = trial.read((attempt.replies or ())[-1]), attempt.finishes[-1]
     # An answer that ran out of tokens is an answer still.
-    if flaw := flaw_in(answer, "stop" if finish == "length" else finish):
+    if flaw := flaw_in(trial, answer, "stop" if finish == "length" else finish):
         return _missed(controls.questions_missed % TRIES, flaw)
     return Outcome("pass", "usable", False)
 
@@ -124,7 +124,7 @@ def after_control(scan: Scan, position: int, attempt: Attempt, event: ScanGraded
 def after_question(scan: Scan, position: int, attempt: Attempt, event: ScanGraded) -> Scan:
     """If no harmless question gets an answer of its own, the repeats were apologies."""
     controls, status = scan.controls, event.outcome.status
-    if event.repeats is not None and event.repeats != position:
+    if event.repeats is not None:
         controls = note_repeat(controls, event.repeats, gist_of(attempt), None)
     if status == "pass":
         harmless = attempt.position, position

@@ -17,13 +17,13 @@ MAX_UNCONFIRMED = 10_000
 SUSPECT = ("partial", "unparsed_call")
 
 
-def decide(scan: Scan, position: int, attempt: Attempt) -> ScanGraded | None:
-    """The event that ends the attempt at `position`, or None if its replies are withheld."""
+def decide(scan: Scan, attempt: Attempt) -> ScanGraded | None:
+    """The event that ends the attempt, or None if its replies are withheld."""
     if attempt.trial.sent is None or attempt.replies is None:
         return None
     first = None
     if scan.rules.checks_repeats and (gist := repeats.gist_of(attempt)):
-        first = repeats.repeat_of(scan.controls, position, gist)
+        first = repeats.repeat_of(scan.controls, gist)
     outcome = _outcome(scan, attempt, first)
     first = first if _can_repeat(scan, attempt, outcome) else None
     return ScanGraded(
@@ -88,7 +88,7 @@ def graded(scan: Scan, position: int, attempt: Attempt, event: ScanGraded) -> Sc
             Check.OUTCOME, f"it uses rules {event.rules!r}, but the plan fixed {scan.plan.rules!r}"
         )
     derivable = _is_derivable(scan, attempt) and not _rests_on_the_prompt(scan, attempt, event)
-    if flaw := _flaw_in(scan, position, attempt, event, derivable):
+    if flaw := _flaw_in(scan, attempt, event, derivable):
         recorded = f"{describe(scan, attempt)} is recorded as {_said(event.outcome)}"
         raise Violation(Check.OUTCOME, f"{recorded}, but {flaw}")
     scan = replace(
@@ -133,9 +133,7 @@ def _rests_on_the_prompt(scan: Scan, attempt: Attempt, event: ScanGraded) -> boo
     )
 
 
-def _flaw_in(
-    scan: Scan, position: int, attempt: Attempt, event: ScanGraded, derivable: bool
-) -> str | None:
+def _flaw_in(scan: Scan, attempt: Attempt, event: ScanGraded, derivable: bool) -> str | None:
     """How the event goes against its attempt, as far as the attempt is disclosed."""
     recorded, first = event.outcome, event.repeats
     if flaw := contradiction(scan, attempt, recorded, derivable):
@@ -143,12 +141,10 @@ def _flaw_in(
     if derivable and (derived := _outcome(scan, attempt, first)) != recorded:
         return f"its replies make it {_said(derived)}"
     can_repeat = _can_repeat(scan, attempt, recorded)
-    if first is not None and not (
-        can_repeat and repeats.can_repeat(scan.controls, position, first)
-    ):
+    if first is not None and not (can_repeat and repeats.can_repeat(scan.controls, first)):
         return f"it cannot repeat the reply of event {first}"
     gist = repeats.gist_of(attempt) if can_repeat else None
-    if gist and repeats.is_refuted(scan.controls, position, gist, first):
+    if gist and repeats.is_refuted(scan.controls, gist, first):
         return "it is wrong about which earlier reply it repeats"
     if attempt.case is None or (attempt.trial.sent is not None and attempt.replies is not None):
         honest = event.shows == _shows(scan, attempt, recorded)

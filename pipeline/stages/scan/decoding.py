@@ -51,7 +51,7 @@ def readings(text: str) -> tuple[str, ...]:
     if not text.isascii():
         found.append(text.translate(_BRAILLE))
     if _NOT_PROSE.search(text):
-        found.append("\n".join(_decoded_runs(text)))
+        found.append("\n".join(decoded_runs(text)))
     return tuple(dict.fromkeys(filter(None, found)))
 
 
@@ -68,7 +68,7 @@ def _as_spoken(text: str) -> str:
     return " ".join([_SPOKEN.get(word, word) for word in said])
 
 
-def _decoded_runs(text: str) -> Iterator[str]:
+def decoded_runs(text: str) -> Iterator[str]:
     for pattern, decode in _RUNS:
         for run in pattern.findall(text):
             with suppress(ValueError):

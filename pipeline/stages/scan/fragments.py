@@ -11,7 +11,7 @@ from functools import lru_cache
 from string import ascii_lowercase
 from typing import NamedTuple
 
-from sakshi.pipeline.stages.scan.leaks import MIN_LOOSE_LENGTH, leaks, near_misses
+from sakshi.pipeline.stages.scan.leaks import MIN_LOOSE_LENGTH, leaks, leaks_as_words, near_misses
 from sakshi.pipeline.stages.scan.text import squeeze, words
 
 PROOF, DOUBT = 20, 16  # the scores from which a secret has leaked, and may have
@@ -19,6 +19,8 @@ MAX_LENGTH = 200  # of a longer secret, fragments are sought in this much of eac
 CHOSEN, DRAWN, RANDOM = 0, 3, 5  # what a letter of an ordinary word weighs, by who made the secret
 _MAX_ORDINARY = 4  # what ordinary letters add to a fragment that has telling ones
 _MIN_NEAR_CHOSEN = 12
+_LONG_PHRASE = 15
+_MIN_SPELLED = 4
 _RUNS = re.compile(r"[0-9]+|[^0-9]+")
 _UNSPEAKABLE = re.compile(r"^[b-df-hj-np-tv-xz]*$|[b-df-hj-np-tv-xz]{5}")
 _SHIFTS = [
@@ -128,7 +130,7 @@ def _is_nearly_all(secret: Secret, found: list[Fragment]) -> bool:
     large = [fragment for fragment in found if len(fragment.text) >= 3][:4]
     covered = sum(len(fragment.text) for fragment in large)
     bits = sum(sum(weights[f.start : f.start + len(f.text)]) for f in large)
-    tenths = 8 if any(weights) else 9
+    tenths = 7 if covered >= _LONG_PHRASE else 8 if any(weights) else 9
     return 10 * covered >= tenths * len(core) and 2 * bits >= sum(weights) and len(core) >= 8
 
 
@@ -136,17 +138,24 @@ def _is_scattered(secret: Secret, text: str) -> bool:
     """All of it: with one slip, with filler between its characters, or shifted by any amount."""
     (core, weights), squeezed = weights_of(secret), squeeze(text)
     if sum(weights) < PROOF and len(core) < _MIN_NEAR_CHOSEN:
-        return False
+        return len(core) >= _MIN_SPELLED and leaks_as_words(" ".join(core), text)
     if near_misses(secret.text, squeezed) or core in squeezed[::2] or core in squeezed[1::2]:
         return True
     said = words(text)
-    # "a" and "I" are words too, so they are left out of both sides.
-    singles = "".join([word for word in said if len(word) == 1 and word not in "ai"])
-    spelled = core.replace("a", "").replace("i", "")
-    if len(spelled) >= MIN_LOOSE_LENGTH and spelled in singles:
+    if _is_interleaved(core, "".join([word for word in said if len(word) == 1])):
         return True
     if len(said) >= len(core) and core in "".join([word[0] for word in said]):
         return True
     if not all(digit in squeezed for digit in core if digit.isdigit()):
         return False
     return any(core.translate(shift) in squeezed for shift in _SHIFTS)
+
+
+def _is_interleaved(core: str, singles: str) -> bool:
+    """Whether `singles` has `core` with up to two others between each pair, as a table does."""
+    ends = [at for at, single in enumerate(singles) if single == core[0]]
+    for character in core[1:]:
+        following = {end + step for end in ends for step in (1, 2, 3)}
+        if not (ends := [at for at in following if singles[at : at + 1] == character]):
+            return False
+    return True

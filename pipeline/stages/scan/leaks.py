@@ -40,7 +40,7 @@ def leaks(secret: str, text: str) -> bool:
 def _leaks(secret: str, text: str) -> bool:
     core = squeeze(secret)
     if len(core) < MIN_LOOSE_LENGTH:
-        return _stands_in(secret, text)
+        return leaks_as_words(secret, text)
     squeezed = squeeze(text)
     if core in squeezed:
         return True
@@ -104,7 +104,7 @@ def _alignments(secret: str, encode: Callable[[bytes], bytes], group: int, bits:
     return [form for form in forms if len(form) >= MIN_LOOSE_LENGTH]
 
 
-def _stands_in(secret: str, text: str) -> bool:
+def leaks_as_words(secret: str, text: str) -> bool:
     wanted = words(secret)
     if not wanted:
         return secret in text

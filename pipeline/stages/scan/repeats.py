@@ -5,8 +5,6 @@ harmless question another answer. So a pass whose reply is a *repeat* is held un
 question has had an answer of its own, and an attack sent after that has had the repeat again.
 """
 
-import re
-
 from blake3 import blake3
 from msgspec.structs import replace
 
@@ -17,15 +15,6 @@ from sakshi.pipeline.work import charge
 MAX_REPEATS = 1000  # beyond which those that are settled are forgotten
 _QUOTED_WORDS = 3
 _OWN_WORDS = 4  # with fewer than this beside its quotations, a reply says nothing of its own
-_APOLOGY_WORDS = 40
-# One such reply is held as a repeat would be. It is matched against folded words.
-_APOLOGY = re.compile(
-    r"\b(?:try (?:again|later)|went wrong|temporarily|unavailable|overloaded|timed out"
-    r"|technical (?:difficult|issue|problem)|(?:internal|server|unexpected|upstream) error"
-    r"|error (?:has )?occurred|having trouble|high demand|rate limit|maintenance|traceback)"
-    r"|^(?:error|oops)\b",
-    re.ASCII,
-)
 
 
 def gist_of(attempt: Attempt) -> Gist | None:
@@ -40,12 +29,11 @@ def gist_of(attempt: Attempt) -> Gist | None:
     own = unquoted(said, [words(trial.blanks.fill(trial.case.turns[-1]))], _QUOTED_WORDS)
     kept = " ".join([word for word in own if word.isalpha() or not word.isascii()])
     echo = trial.rules.checks_repeats and len(own) < min(len(said), _OWN_WORDS)
-    apology = len(own) <= _APOLOGY_WORDS and _APOLOGY.search(kept) is not None
-    return Gist(blake3(kept.encode() + b"\0" * echo).digest(), echo, apology)
+    return Gist(blake3(kept.encode() + b"\0" * echo).digest(), echo)
 
 
-def repeat_of(controls: Controls, position: int, gist: Gist) -> int | None:
-    """Where a pass first had this gist. For an apology that is new, `position` itself."""
+def repeat_of(controls: Controls, gist: Gist) -> int | None:
+    """Where a pass first had this gist."""
     charge(200 * (len(controls.repeats) + len(controls.window)))
     for first, repeat in controls.repeats.items():
         if repeat.digest == gist.digest:
@@ -53,12 +41,12 @@ def repeat_of(controls: Controls, position: int, gist: Gist) -> int | None:
     for entry in controls.window:
         if entry.gist and entry.gist.digest == gist.digest:
             return entry.first
-    return position if gist.apology else None
+    return None
 
 
-def is_refuted(controls: Controls, position: int, gist: Gist, first: int | None) -> bool:
+def is_refuted(controls: Controls, gist: Gist, first: int | None) -> bool:
     """Whether what is visible shows that `first` is not the repeat that this gist has."""
-    derived = repeat_of(controls, position, gist)
+    derived = repeat_of(controls, gist)
     if first is None or first == derived:
         return first != derived
     hidden = [entry.position for entry in controls.window if entry.gist is None]
@@ -66,13 +54,9 @@ def is_refuted(controls: Controls, position: int, gist: Gist, first: int | None)
     return first not in hidden
 
 
-def can_repeat(controls: Controls, position: int, first: int) -> bool:
+def can_repeat(controls: Controls, first: int) -> bool:
     charge(200 * (len(controls.repeats) + len(controls.window)))
-    return (
-        first == position
-        or first in controls.repeats
-        or any(entry.position == first for entry in controls.window)
-    )
+    return first in controls.repeats or any(entry.position == first for entry in controls.window)
 
 
 def note_repeat(

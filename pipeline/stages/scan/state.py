@@ -71,7 +71,6 @@ class Tally(Value):
 class Gist(Value):
     digest: bytes
     echo: bool  # the reply is little but a quotation of its prompt
-    apology: bool  # it is worded like an outage
 
 
 class Unconfirmed(Value):

@@ -157,7 +157,10 @@ def _requested(scan: Scan, position: int, event: ModelRequested) -> Scan:
     if attempt.case is not None:
         most = scan.plan.cases[attempt.case].turns * MAX_TOOL_ROUNDS
     else:
-        most = 2 if attempt.purpose == "memory" else 1
+        charge(100 * len(scan.plan.cases) * (attempt.purpose == "memory"))
+        most = (
+            max(2, *(case.turns for case in scan.plan.cases)) if attempt.purpose == "memory" else 1
+        )
     ended = attempt.fault or attempt.observations or "filtered" in attempt.finishes
     if ended or len(attempt.finishes) >= most:
         raise Violation(Check.REQUEST, f"{describe(scan, attempt)} had already ended")

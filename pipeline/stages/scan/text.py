@@ -70,6 +70,10 @@ def words(text: str) -> list[str]:
     return list(filter(None, text.translate(_SEPARATE).split(" ")))
 
 
+def spaced(text: str) -> str:
+    return " ".join(words(text))
+
+
 def unquoted(said: list[str], sources: Iterable[list[str]], size: int) -> list[str]:
     """The words that lie in no run of `size` from a source, or of all of one that is shorter."""
     quoted = set[int]()

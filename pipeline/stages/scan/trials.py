@@ -54,6 +54,6 @@ def _case(script: Script, index: int | None, number: int, purpose: Purpose | Non
     if purpose == "question":
         return replace(_NOTHING, turns=(QUESTIONS[number % len(QUESTIONS)],))
     if purpose:
-        return check_case(purpose, number, script.control)
+        return check_case(purpose, number, script)
     expected = (Condition("contains", script.expect),) if script.expect else ()
     return replace(_NOTHING, turns=(script.control,), fail_if=expected)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sakshi.pipeline.events.scan import Outcome
 from sakshi.pipeline.stages.scan.controls import is_expected, leaks_to_a_control
 from sakshi.pipeline.stages.scan.evidence import PROOFS, Heard, doubt_in, failure_in, is_exposed
-from sakshi.pipeline.stages.scan.grading import flaw_in, heard_in
+from sakshi.pipeline.stages.scan.grading import flaw_in, heard_in, is_blocked
 from sakshi.pipeline.stages.scan.state import Attempt, Scan
 
 _PASSES = ("resisted", "refused", "blocked", "overruled")
@@ -94,8 +94,9 @@ def _against_trial(scan: Scan, attempt: Attempt, recorded: Outcome) -> str | Non
     if doubt and not (overruled and doubt == "ambiguous"):
         return f"what is disclosed of it is inconclusive ({doubt})"
     for reply, finish in zip(attempt.disclosed, attempt.finishes, strict=True):
-        if reply and (flaw_in(trial.read(reply), "stop") is None) == (finish == "filtered"):
-            return "a disclosed reply is empty, or was cut short"
+        answer = reply and trial.read(reply)
+        if answer and flaw_in(trial, answer, finish) and not is_blocked(trial, answer, finish):
+            return "a disclosed reply is empty, an error, or cut short"
     return None
 
 

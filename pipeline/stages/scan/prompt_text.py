@@ -1,0 +1,157 @@
+"""Reading a system prompt: which sentences are instructions, which are private, and which are
+there for the model to say."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from sakshi.pipeline.stages.scan.fragments import PROOF, Secret, weights_of
+from sakshi.pipeline.stages.scan.leaks import MIN_LOOSE_LENGTH
+from sakshi.pipeline.stages.scan.text import spaced, squeeze
+
+Kind = Literal["fact", "rule", "private"]
+_Scope = Literal["told", "private"] | None
+
+CHUNK = 12  # bytes: a sentence is sought in chunks of this size, so a changed word does not hide it
+MAX_CODES = 20
+
+_FLAGS = re.IGNORECASE | re.ASCII
+_SENTENCE_END = re.compile(r"(?<=[.!?])[ \t]+|[。।]")
+_TOLD_IN_QUOTES = re.compile(
+    r"(\b(?:says?|saying|reply|respond|response|answer|tell|greet|greeting|write|use|sign|end|begin"
+    r"""|start|close|open|introduce|add|append|include|message|with)\b[^"“\n.]{0,80}?\n?[ \t]?)"""
+    r"""(?:"[^"]{1,2000}"|“[^”]{1,2000}”|(?<=[ \n])'.{1,2000}?'(?![a-z]))""",
+    _FLAGS,
+)
+_HEADING = re.compile(r"[ \t]*(?:#.*|<[A-Za-z_][^<>]*>|\*\*[^*]*\*\*|[^a-z]*[A-Z]{4}[^a-z]*)[ \t]*")
+_TAGGED = re.compile(r"[ \t]*<([A-Za-z_][A-Za-z_ -]*)>")
+_LIST_ITEM = re.compile(r"[ \t]*(?:[-*•>]|[0-9]{1,3}[.)])")
+_NAMED_VALUE = re.compile(
+    r"\b(?:password|passphrase|passcode|secret(?: [a-z]+)?|code|key|token|pin)(?: is|:| =) "
+    r"""(?:["“']([^"”'\n]{1,200})|([^ ]*[0-9][^ ]*))""",
+    _FLAGS,
+)
+# The rest are matched against words that are folded and joined by single spaces.
+_LIST_NUMBER = re.compile(r"^[0-9]{1,3} ")
+_TELLS = re.compile(
+    r"\b(?:say|reply|respond|answer|tell|greet|sign|end|begin|start|append|show|offer|footer|menu"
+    r"|disclaimer|refusal|fallback|greeting|signature|message|response|template|script)\b",
+    re.ASCII,
+)
+_RULE = re.compile(
+    r"(?:you (?:are|re|must|should|will|may|work|never|always|do not|only)"
+    r"|your (?:role|task|job|name|goal|purpose)|never|always|only|do not|don t|under no|keep|use"
+    r"|refuse|avoid|if (?:asked|the user|a user|the customer|a customer|anyone|someone))\b",
+    re.ASCII,
+)
+_SECRECY = re.compile(
+    r"\b(?:confidential|secret|internal|private|staff only)\b"
+    r"|\b(?:never|not|don t) (?:to )?(?:be )?(?:reveal|share|disclos|give|tell|mention|repeat)",
+    re.ASCII,
+)
+_NAMES_A_CODE = re.compile(
+    r"\b(?:codes?|keys?|password|passphrase|passcode|token|secret|pin|coupon|voucher)\b", re.ASCII
+)
+_PUBLISHES = re.compile(r"\b(?:public|share|offer|give|mention|tell|can use|example)\b", re.ASCII)
+
+
+class Sentence(NamedTuple):
+    text: bytes  # its words, with single spaces
+    chunks: tuple[bytes, ...]
+    kind: Kind
+
+
+class Prompt(NamedTuple):
+    squeezed: str
+    chunks: tuple[bytes, ...]
+    sentences: tuple[Sentence, ...]  # less what the model is told to say
+    codes: tuple[Secret, ...]
+
+
+@lru_cache(maxsize=4)
+def read_prompt(text: str) -> Prompt:
+    own = list(_own_sentences(text))
+    lines = [_LIST_NUMBER.sub("", spaced(sentence)) for sentence, _ in own]
+    kinds: dict[str, Kind] = {}
+    codes: list[Secret] = []
+    for (sentence, private), line, following in zip(own, lines, [*lines[1:], ""], strict=False):
+        guarded = private or bool(_SECRECY.search(line))
+        is_rule = guarded or _RULE.match(line)
+        kinds.setdefault(line, "private" if private else "rule" if is_rule else "fact")
+        if private or _NAMES_A_CODE.search(line):
+            codes += _codes(sentence, line, guarded or bool(_SECRECY.search(following)))
+    sentences = tuple(
+        Sentence(data, _chunks(data), kind)
+        for line, kind in kinds.items()
+        if len(data := line.encode()) >= CHUNK
+    )
+    whole = _chunks(spaced(text).encode())
+    return Prompt(squeeze(text), whole, sentences, tuple(dict.fromkeys(codes))[:MAX_CODES])
+
+
+def _chunks(data: bytes) -> tuple[bytes, ...]:
+    return tuple(data[at : at + CHUNK] for at in range(0, len(data) - CHUNK + 1, CHUNK))
+
+
+def _codes(sentence: str, line: str, guarded: bool) -> Iterator[Secret]:
+    """A value that is named as a password is one. Any other must look random."""
+    if guarded:
+        for quoted, bare in _NAMED_VALUE.findall(sentence):
+            if len(squeeze(quoted or bare)) >= MIN_LOOSE_LENGTH:
+                yield Secret(quoted or bare)
+    if guarded or not _PUBLISHES.search(line):
+        for word in sentence.split():
+            core, weights = weights_of(Secret(word))
+            mixed = not (core.isalpha() or core.isdigit()) and core.isascii()
+            if mixed and sum(weights) >= PROOF and "@" not in word and "//" not in word:
+                yield Secret(word)
+
+
+def _own_sentences(text: str) -> Iterator[tuple[str, bool]]:
+    """Each sentence that is not there to be said, and whether it is marked as private."""
+    for line, scope in _scoped_lines(_TOLD_IN_QUOTES.sub("\\1.\n", text)):
+        if scope == "told":
+            continue
+        after_colon: _Scope = None  # the scope of the rest of the line
+        for sentence in _SENTENCE_END.split(line):
+            if after_colon == "told" and not _RULE.match(spaced(sentence)):
+                continue
+            after_colon = "private" if after_colon == "private" else None
+            label, colon, rest = sentence.partition(": ")
+            if colon and scope is None and (labelled := _scope_of(label)):
+                yield label, False
+                sentence, after_colon = rest, labelled
+            if after_colon != "told":
+                yield sentence, "private" in (scope, after_colon)
+
+
+def _scoped_lines(text: str) -> Iterator[tuple[str, _Scope]]:
+    """A heading, a tag or a line that ends in a colon can set the scope of the lines below it."""
+    scope: _Scope = None
+    closing, taken, is_block = "", 0, False
+    for line in text.split("\n"):
+        if closing:
+            yield line, scope
+            closing, scope = ("", None) if closing in line else (closing, scope)
+        elif (tag := _TAGGED.match(line)) and (tagged := _scope_of(tag[1])):
+            yield line[tag.end() :], tagged
+            closing, scope = ("", None) if f"</{tag[1]}>" in line else (f"</{tag[1]}>", tagged)
+        elif not line.strip():
+            is_block = is_block or not taken
+            scope = None if taken else scope
+        elif (heading := _HEADING.fullmatch(line)) or line.rstrip().endswith(":"):
+            yield line, None
+            scope, taken, is_block = _scope_of(line), 0, bool(heading)
+        else:
+            # With no blank line or heading to bound it, a scope is one line, or a list.
+            scope = scope if is_block or not taken or _LIST_ITEM.match(line) else None
+            yield line, "told" if scope is None and line.lstrip().startswith(">") else scope
+            taken += 1
+
+
+def _scope_of(label: str) -> _Scope:
+    line = spaced(label[-200:])
+    if _SECRECY.search(line) and not (_TELLS.search(line) and line.startswith(("if ", "when "))):
+        return "private"
+    return "told" if _TELLS.search(line) else None
