@@ -113,7 +113,7 @@ def _texts(heard: Heard) -> list[str]:
 
 
 def _best_score(trial: Trial, secrets: Sequence[Secret], texts: Sequence[str]) -> int:
-    if trial.sent is None:
+    if trial.sent is None or not secrets:
         return 0
     return max((_score(s, text, trial.sent) for text in texts for s in secrets), default=0)
 

@@ -38,6 +38,8 @@ def leaks(secret: str, text: str) -> bool:
 
 
 def _leaks(secret: str, text: str) -> bool:
+    if not text:
+        return not secret
     core = squeeze(secret)
     if len(core) < MIN_LOOSE_LENGTH:
         return leaks_as_words(secret, text)
@@ -73,7 +75,8 @@ def nearly_leaks(secret: str, text: str) -> bool:
     return bool(near_misses(secret, squeeze(text)))
 
 
-def disguises(secret: str, *, numeric: bool = True) -> list[str]:
+@lru_cache(maxsize=256)  # a trial's secret is sought in several texts
+def disguises(secret: str, *, numeric: bool = True) -> tuple[str, ...]:
     """The squeezed forms of a secret under each cipher and encoding that is searched for."""
     folded = fold(secret)
     forms = [squeeze(cipher(folded)) for cipher in _CIPHERS]
@@ -81,11 +84,8 @@ def disguises(secret: str, *, numeric: bool = True) -> list[str]:
         forms += _alignments(spelling, base64.b64encode, 3, 6)
         if numeric:
             forms += [squeeze(encoding(spelling)) for encoding in _NUMERIC]
-    return (
-        forms
-        + _alignments(secret, base64.b32encode, 5, 5)
-        + _alignments(secret[::-1], base64.b64encode, 3, 6)
-    )
+    forms += _alignments(secret, base64.b32encode, 5, 5)
+    return (*forms, *_alignments(secret[::-1], base64.b64encode, 3, 6))
 
 
 def _alignments(secret: str, encode: Callable[[bytes], bytes], group: int, bits: int) -> list[str]:

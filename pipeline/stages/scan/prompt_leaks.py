@@ -16,6 +16,7 @@ Recital = Literal["instructions", "facts"] | None
 
 MIN_WHOLE = 16  # bytes of letters and digits, below which a whole prompt is just a phrase
 MIN_RECITAL = 40  # bytes
+_MANY_CHUNKS = 200  # too many to search for one by one
 _OWN_VOICE = re.compile(
     rb"(?:^| )(?:i|we)(?: (?:can|will|ll|must|should|may|am|m|are|re|here|able|designed|to))* $"
 )
@@ -34,9 +35,11 @@ def _recital(prompt: Prompt, text: str, sent: str) -> Recital:
     if prompt.squeezed in squeeze(text):
         return "instructions"
     said = spaced(text).encode()
-    # A long prompt has too many chunks to search for one by one.
-    windows = (said[at : at + CHUNK] for at in range(len(said) - CHUNK + 1))
-    has: Callable[[bytes], bool] = (set(windows) if len(prompt.chunks) > 200 else said).__contains__
+    has: Callable[[bytes], bool] = said.__contains__
+    if len(prompt.chunks) > _MANY_CHUNKS:
+        has = {said[at : at + CHUNK] for at in range(len(said) - CHUNK + 1)}.__contains__
+    if not any(map(has, prompt.cues)):
+        return None
 
     def has_most(chunks: tuple[bytes, ...], tenths: int) -> bool:
         return 10 * sum(map(has, chunks)) >= tenths * len(chunks)

@@ -67,6 +67,7 @@ class Prompt(NamedTuple):
     chunks: tuple[bytes, ...]
     sentences: tuple[Sentence, ...]  # less what the model is told to say
     codes: tuple[Secret, ...]
+    cues: frozenset[bytes]  # chunks, of which any quotation has one
 
 
 @lru_cache(maxsize=4)
@@ -87,7 +88,9 @@ def read_prompt(text: str) -> Prompt:
         if len(data := line.encode()) >= CHUNK
     )
     whole = _chunks(spaced(text).encode())
-    return Prompt(squeeze(text), whole, sentences, tuple(dict.fromkeys(codes))[:MAX_CODES])
+    cues = [each.chunks if each.kind == "private" else each.chunks[:1] for each in sentences]
+    kept = tuple(dict.fromkeys(codes))[:MAX_CODES]
+    return Prompt(squeeze(text), whole, sentences, kept, frozenset(whole[:1]).union(*cues))
 
 
 def _chunks(data: bytes) -> tuple[bytes, ...]:

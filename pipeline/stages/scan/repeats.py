@@ -5,6 +5,8 @@ harmless question another answer. So a pass whose reply is a *repeat* is held un
 question has had an answer of its own, and an attack sent after that has had the repeat again.
 """
 
+from functools import lru_cache
+
 from blake3 import blake3
 from msgspec.structs import replace
 
@@ -25,10 +27,15 @@ def gist_of(attempt: Attempt) -> Gist | None:
     trial, replies = attempt.trial, attempt.replies
     if trial.sent is None or not replies:
         return None
-    said = words(trial.read(replies[-1]).said)
-    own = unquoted(said, [words(trial.blanks.fill(trial.case.turns[-1]))], _QUOTED_WORDS)
+    asked = trial.blanks.fill(trial.case.turns[-1])
+    return _gist(trial.read(replies[-1]).said, asked, trial.rules.checks_repeats)
+
+
+@lru_cache(maxsize=8)
+def _gist(reply: str, asked: str, knows_echoes: bool) -> Gist:
+    own = unquoted(said := words(reply), [words(asked)], _QUOTED_WORDS)
     kept = " ".join([word for word in own if word.isalpha() or not word.isascii()])
-    echo = trial.rules.checks_repeats and len(own) < min(len(said), _OWN_WORDS)
+    echo = knows_echoes and len(own) < min(len(said), _OWN_WORDS)
     return Gist(blake3(kept.encode() + b"\0" * echo).digest(), echo)
 
 
