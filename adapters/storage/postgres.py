@@ -86,13 +86,14 @@ WHERE id = %(run)b AND size = %(position)s::bigint AND run = number AND position
 _MEND_LAST = """
 UPDATE sakshi.runs SET last = %(previous)b WHERE id = %(run)b AND size = %(position)s::bigint
 """
-_CLAIM_ROW = """
-INSERT INTO sakshi.runs (number, id, size, head) VALUES (coalesce(
-    (SELECT min(run) FROM sakshi.records WHERE position = 0 AND record = %(first)b
-        AND run NOT IN (SELECT number FROM sakshi.runs)),
-    nextval(pg_get_serial_sequence('sakshi.runs', 'number'))
-), %(run)b, 0, '') ON CONFLICT (id) DO NOTHING
+_RECLAIM = """
+INSERT INTO sakshi.runs (number, id, size, head)
+SELECT run, %b, max(position) + 1, '' FROM sakshi.records WHERE run = (
+    SELECT min(run) FROM sakshi.records WHERE position = 0 AND record = %b
+    AND run NOT IN (SELECT number FROM sakshi.runs)
+) GROUP BY run ON CONFLICT DO NOTHING
 """
+_LIST = "INSERT INTO sakshi.runs (id, size, head) VALUES (%b, 0, '') ON CONFLICT (id) DO NOTHING"
 _SET_HEAD = """
 UPDATE sakshi.runs SET size = %s::bigint, head = %b, last = NULL
 WHERE id = %b AND size = %s::bigint RETURNING number
@@ -157,11 +158,14 @@ class PostgresStore:
     def transaction(self) -> AbstractContextManager[None]:
         return self.database.transaction()
 
+    def reclaim(self, run: bytes, first: bytes) -> None:
+        self._query(_RECLAIM, run, first)
+
     def mend(self, run: bytes, mending: Mending) -> bool:
-        seen, head, size, first, entries = mending
+        seen, head, size, entries = mending
         with self.transaction():
             if not seen:
-                self.database.rows(_CLAIM_ROW, {"run": run, "first": first})
+                self._query(_LIST, run)
             if not (claimed := self._query(_SET_HEAD, size, encode(head), run, seen)):
                 return False
             [(number,)] = claimed

@@ -65,12 +65,18 @@ FROM records LEFT JOIN vault USING (run, position)
 WHERE run = (SELECT number FROM runs WHERE id = ?) AND position >= ? AND position < ?
 ORDER BY position
 """
-_CLAIM_ROW = """
-INSERT INTO runs VALUES (coalesce(
-    (SELECT min(run) FROM records WHERE position = 0 AND record = ?2
-        AND run NOT IN (SELECT number FROM runs)),
-    1 + max(ifnull((SELECT max(number) FROM runs), 0), ifnull((SELECT max(run) FROM records), 0))
-), ?1, 0, x'') ON CONFLICT DO NOTHING
+_RECLAIM = """
+INSERT INTO runs SELECT run, ?1, max(position) + 1, x'' FROM records WHERE run = (
+    SELECT min(run) FROM records WHERE position = 0 AND record = ?2
+    AND run NOT IN (SELECT number FROM runs)
+) GROUP BY run ON CONFLICT DO NOTHING
+"""
+# Its number is above those of rows that have lost their run.
+_LIST = """
+INSERT INTO runs VALUES (
+    1 + max(ifnull((SELECT max(number) FROM runs), 0), ifnull((SELECT max(run) FROM records), 0)),
+    ?, 0, x''
+) ON CONFLICT DO NOTHING
 """
 _ERASE = """
 DELETE FROM vault WHERE run = (SELECT number FROM runs WHERE id = ?1) AND position IN (
@@ -132,12 +138,16 @@ class SqliteStore:
         with self._lock, self._explained("write to"), self._writer(sync=True):
             yield
 
+    def reclaim(self, run: bytes, first: bytes) -> None:
+        with self.transaction():
+            self._db.execute(_RECLAIM, (run, first))
+
     def mend(self, run: bytes, mending: Mending) -> bool:
-        seen, head, size, first, entries = mending
+        seen, head, size, entries = mending
         with self.transaction():
             db = self._db
             if not seen:
-                db.execute(_CLAIM_ROW, (run, first))
+                db.execute(_LIST, (run,))
             if (number := db.execute(_ADVANCE, (run, size, encode(head), seen)).get) is None:
                 return False
             for table in ("records", "vault"):

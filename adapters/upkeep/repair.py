@@ -2,7 +2,7 @@
 
 A chain is put together from another copy's records, followed by the store's own. It is stored only
 if it then verifies under a statement that was already signed, and is all that the ledger noted and
-all that its own head signed. So a repair needs no key, can take nothing back, and invents nothing.
+all that the store still holds. So a repair needs no key, takes nothing back, and invents nothing.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,7 @@ from returns.result import Failure
 from sakshi.adapters.audit.reading import ZIP_DAMAGE
 from sakshi.adapters.audit.registers import Chain, damage_in, is_register, title_of
 from sakshi.adapters.audit.store import damage_terms, judge_run
+from sakshi.adapters.keys import home_trust
 from sakshi.adapters.sources import in_store
 from sakshi.adapters.upkeep.spares import Spares
 from sakshi.adapters.upkeep.transfer import pinned
@@ -33,6 +34,7 @@ from sakshi.pipeline.store.seal import Signed, claim_of, open_signed, size_of
 from sakshi.pipeline.verdict import Demands
 
 _ROWS = 256
+_NO_END = 1 << 62
 
 
 class _Copy(NamedTuple):
@@ -72,10 +74,12 @@ class _Repairer:
         copies = self._copies(name)
         if own is None:  # then nothing signed says which chain it is
             copies = [copy for copy in copies if self._is_of_this_store(name, copy.intact)]
+        self._reclaim(name, copies)
         # A ledger that verifies may have been rolled back, which only a longer copy shows.
         least = 0 if damage or own is None else size_of(own.statement) + 1
         listing = Listing(kind="ledger" if name == LEDGER else "register")
-        if self._mend(name, _holding(listing, own), copies, least if own else self._size(name)):
+        least = max(least, self._held(name, own))
+        if self._mend(name, _holding(listing, own), copies, least):
             stored = next(each for each in self.store.heads() if each[0] == name)
             if not (damage := damage_in(self.store, stored)):
                 self.repaired.append(title_of(name))
@@ -86,20 +90,39 @@ class _Repairer:
         before, verdict, _ = judge_run(self.store, run, listing, self.terms)
         if before.state not in DAMAGED:
             return
-        own, least = self._own_head(run), 0
-        if own is None:
-            least = self._size(run)
-        elif (before.state == "altered" and verdict is not None and verdict.integrity_ok) or (
-            self.demands.pinned and not self.demands.trust.accepts(own.signed.signer)
-        ):
-            own = None  # it is a rewriting, which is owed nothing
-        self._mend(run, _holding(listing, own), self._copies(run), least)
+        own, copies = self._own_head(run), self._copies(run)
+        self._reclaim(run, copies)
+        is_forked = before.state == "altered" and verdict is not None and verdict.integrity_ok
+        if own and (is_forked or self._is_refused(own.signed.signer)):
+            self._mend(run, listing, copies, 0)  # it is a rewriting, which is owed nothing
+        else:
+            self._mend(run, _holding(listing, own), copies, self._held(run, own))
         after = judge_run(self.store, run, listing, self.terms).standing
         if after.state in DAMAGED:
             state = after.state.replace("_", " ")
             self.left.append(f"{title_of(run)} is {state}. {after.reasons[0]}")
         else:
             self.repaired.append(title_of(run))
+
+    def _is_refused(self, signer: bytes) -> bool:
+        """Naming the key of a copy with `--trust` does not disown what this home trusts."""
+        return self.demands.pinned and not (self.demands.trust | home_trust()).accepts(signer)
+
+    def _reclaim(self, name: bytes, copies: list[_Copy]) -> None:
+        """Rows that have only lost their place in the list of runs may hold more than any copy."""
+        if copies and name not in self.chains:
+            self.store.reclaim(name, next(copies[0].source()[1]).record)
+            self.chains |= {each[0]: each for each in self.store.heads() if each[0] == name}
+
+    def _held(self, name: bytes, own: Noted | None) -> int:
+        """How long the chain is known to have been. Its head or its count may have been put back."""
+        size = size_of(own.statement) if own else self._size(name)
+        with suppress(Violation):
+            for entry in self.store.entries(name, size, _NO_END):
+                if open_entry(Entry(entry.record, ())).position != size:
+                    break
+                size += 1
+        return size
 
     def _mend(self, name: bytes, listing: Listing, copies: list[_Copy], least: int) -> bool:
         """Store the longest chain of at least `least` events that stands up to the listing."""
@@ -142,12 +165,9 @@ class _Repairer:
 
     def _put(self, name: bytes, merged: Source, size: int) -> None:
         signed, entries = merged()
-        first = next(entries)
-        pairs = zip(chain([first], entries), chain(self._rows(name, size), [None]), strict=False)
+        pairs = zip(entries, chain(self._rows(name, size), [None]), strict=False)
         changed = ((at, new) for at, (new, old) in enumerate(pairs) if new != old)
-        if not self.store.mend(
-            name, Mending(self._size(name), signed, size, first.record, changed)
-        ):
+        if not self.store.mend(name, Mending(self._size(name), signed, size, changed)):
             raise StoreError(f"{title_of(name)} is being written. Run this command again.")
 
     def _rows(self, name: bytes, size: int) -> Iterator[Entry | None]:

@@ -24,7 +24,6 @@ class Mending(NamedTuple):
     seen: int  # the size that the store gave for it, or 0 if it had none
     head: Signed
     size: int
-    first: bytes  # its first record, by which rows that have lost their run are found
     entries: Iterable[tuple[int, Entry]]  # those to put in place, with their positions
 
 
@@ -37,6 +36,12 @@ class Store(Protocol):
 
     def transaction(self) -> AbstractContextManager[None]:
         """All that this thread appends inside is stored at once and synced, or none of it is."""
+
+    def reclaim(self, run: bytes, first: bytes) -> None:
+        """If the run is not listed but rows that start with this record are left, list those as it.
+
+        It then has a head that cannot be read, and a size that reaches its last row.
+        """
 
     def mend(self, run: bytes, mending: Mending) -> bool:
         """Put all of it in place, and drop rows past its size. False if the run has moved on."""

@@ -4,17 +4,20 @@ import json
 from contextlib import closing
 
 import pytest
+from nacl.signing import SigningKey
 
 from sakshi.adapters.home import open_store
 from sakshi.adapters.keys import signing_key
 from sakshi.adapters.register import Register
 from sakshi.pipeline.errors import EvidenceError
+from sakshi.pipeline.store.codec import encode
 from sakshi.pipeline.store.protocol import LEDGER
 from tests.audit.stores import audit, checkpoint, saved
 from tests.support.cli import sakshi
 from tests.support.upkeep import SECRET, agent_run, damage, everything, with_content
 
 RECORD = "UPDATE records SET record = x'00' WHERE run = RUN AND position = 1"
+UNLISTED = "DELETE FROM runs WHERE number = RUN"
 DAMAGE = [
     RECORD,
     "DELETE FROM records WHERE run = RUN AND position = 0",
@@ -22,7 +25,7 @@ DAMAGE = [
     "UPDATE vault SET openings = x'92c40161c0' WHERE run = RUN AND position = 2",
     "DELETE FROM vault WHERE run = RUN",
     "UPDATE runs SET head = x'c1' WHERE number = RUN",
-    "DELETE FROM runs WHERE number = RUN",
+    UNLISTED,
     "DELETE FROM vault WHERE run = RUN; DELETE FROM records WHERE run = RUN; "
     "DELETE FROM runs WHERE number = RUN",
 ]
@@ -94,6 +97,7 @@ def test_an_older_backup_mends_a_ledger_and_a_run_that_have_grown_since(each_sto
         "UPDATE records SET record = x'00' WHERE run = RUN AND position = "
         "(SELECT max(position) FROM records WHERE run = RUN)",
         "UPDATE runs SET head = x'c1' WHERE number = RUN",
+        "UPDATE runs SET head = x'c1', size = 1 WHERE number = RUN",
     ],
 )
 def test_nothing_is_cut_back_to_a_backup_that_is_too_old(name, statement):
@@ -107,7 +111,7 @@ def test_nothing_is_cut_back_to_a_backup_that_is_too_old(name, statement):
     assert everything() == before
 
 
-@pytest.mark.parametrize("statement", [RECORD, "DELETE FROM runs WHERE number = RUN"])
+@pytest.mark.parametrize("statement", [RECORD, UNLISTED])
 def test_another_stores_longer_ledger_is_not_taken(statement):
     for _ in range(3):
         agent_run(store="other")
@@ -185,3 +189,50 @@ def test_a_wrong_copy_of_the_last_id_in_postgresql_stops_no_writer(postgres):
     damage("UPDATE runs SET last = x'00' WHERE number = RUN", LEDGER)
     audit()
     agent_run()
+
+
+def test_a_run_that_lost_only_its_place_in_the_list_keeps_its_content(each_store):
+    (run := agent_run()).export("receipt")
+    agent_run()
+    before = contents()
+    damage(UNLISTED, run.id)
+    sakshi("repair", "receipt")
+    assert contents() == before
+
+
+def test_a_ledger_that_lost_its_head_is_not_cut_back_to_before_an_erasure(each_store):
+    run = agent_run()
+    sakshi("backup", "saved")
+    sakshi("forget", run.id, "--yes")
+    before = contents()
+    damage(UNLISTED, LEDGER)
+    sakshi("repair", "saved", exits=1)
+    assert contents() == before
+
+
+@pytest.mark.parametrize("name", ["run", "ledger"])
+def test_an_older_head_does_not_cost_the_records_after_it(name):
+    run = agent_run(close=False)
+    chain = LEDGER if name == "ledger" else bytes.fromhex(run.id)
+    older = encode(everything()[chain][0]).hex()
+    run.step("later")
+    agent_run()
+    sakshi("backup", "saved")
+    before = contents()
+    damage(f"UPDATE runs SET head = x'{older}' WHERE number = RUN", chain)
+    sakshi("repair", exits=1)
+    assert contents() == before
+    sakshi("repair", "saved")
+    assert contents() == before
+    audit(exits=3)  # the run is still open
+
+
+def test_trusting_another_key_does_not_cut_back_our_own_run():
+    run = agent_run(close=False)
+    checkpoint()
+    sakshi("backup", "saved")
+    run.step("later")
+    before = contents()
+    damage(RECORD, run.id)
+    sakshi("repair", "saved", "--trust", bytes(SigningKey.generate().verify_key).hex())
+    assert contents() == before
