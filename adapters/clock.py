@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -21,22 +22,13 @@ def now() -> int:
     return microseconds if microseconds > 0 else 0
 
 
-def uptime() -> Uptime:
-    """It goes on while the machine sleeps. Where a boot has no id, the machine's name stands in."""
-    import socket
-    from hashlib import sha256
-
-    try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_bytes()
-    except OSError:
-        boot = socket.gethostname().encode(errors="replace")
+def uptime() -> Uptime | None:
+    """It goes on while the machine sleeps. Only Linux says which boot it belongs to."""
     if sys.platform == "linux":
-        elapsed = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
-    elif sys.platform == "darwin":
-        elapsed = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
-    else:
-        elapsed = time.monotonic_ns()
-    return Uptime(sha256(boot).digest()[:16], elapsed // 1000)
+        with suppress(OSError):
+            boot = Path("/proc/sys/kernel/random/boot_id").read_bytes()
+            return Uptime(boot.strip(), time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1000)
+    return None
 
 
 def iso(microseconds: int) -> str:

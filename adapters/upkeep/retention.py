@@ -1,8 +1,8 @@
 """The retention period: content that is older is erased by whichever process writes next.
 
 One look at a clock is not trusted with that. The store keeps a reading of it from each day of use,
-and counts age in the gaps between readings, less the longest. A gap of well over a day may be a
-jump, so it counts only as far as the machine's uptime bears it out, which nobody can set.
+and counts age in the gaps between readings, less the longest. A gap of well over a day may be
+another jump, so it counts for no more than the machine's uptime, where that spans it.
 A jump back pulls the later readings back with it.
 """
 
@@ -59,16 +59,12 @@ class Retention(Value):
         oldest = self.cutoff or self.readings[0]
         kept = tuple(reading for reading in self.readings if oldest <= reading < time)
         doubted = tuple(pair for pair in self.doubted if oldest <= pair[0] < time)
-        if kept and (gap := time - kept[-1]) > _LONGEST_DAY:
-            doubted += ((time, max(gap - self._witnessed(uptime), 0)),)
-        return replace(self, readings=(*kept, time), doubted=doubted, uptime=uptime)
-
-    def _witnessed(self, uptime: Uptime | None) -> int:
-        """How long it has been since the last reading. If nothing can tell, it is a day."""
         before = self.uptime
-        if not (before and uptime and before.boot == uptime.boot):
-            return DAY
-        return uptime.elapsed - before.elapsed if uptime.elapsed >= before.elapsed else DAY
+        if kept and before and uptime and before.boot == uptime.boot:
+            gap, elapsed = time - kept[-1], uptime.elapsed - before.elapsed
+            if gap > _LONGEST_DAY and 0 <= elapsed < gap:
+                doubted += ((time, gap - elapsed),)
+        return replace(self, readings=(*kept, time), doubted=doubted, uptime=uptime)
 
 
 _decode: Callable[[bytes], Retention] = decoder(Retention, Check.CONTENT, "the retention period")

@@ -1,5 +1,6 @@
 """The retention period, under right and wrong clocks."""
 
+import sys
 import time
 from itertools import accumulate
 
@@ -128,6 +129,7 @@ def test_a_failed_sweep_fails_no_run_and_the_next_finishes_it(go_to, monkeypatch
     assert with_content(run.id) == []
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which boot it is on")
 def test_a_clock_that_keeps_jumping_ahead_erases_nothing(go_to):
     sakshi("retention", "--days", 2, "--yes")
     run = agent_run()
@@ -142,12 +144,12 @@ def test_a_store_that_is_seldom_used_still_erases_on_time():
     assert retention.cutoff == 0
 
 
-def test_a_gap_that_no_uptime_bears_out_counts_for_a_day():
-    retention = Retention(3, (0,))
-    for boot in range(1, 5):
-        assert retention.cutoff is None
-        retention = retention.seeing(boot * 100 * DAY, Uptime(bytes([boot]), 50 * DAY))
-    assert retention.cutoff == 0
+@pytest.mark.parametrize("has_uptime", [True, False])
+def test_pauses_that_span_a_restart_count_too_but_for_the_longest(has_uptime):
+    retention = Retention(30, (0,), uptime=Uptime(b"first", 0))
+    for day, cutoff in [(400, None), (420, None), (440, 0), (460, 400 * DAY)]:
+        retention = retention.seeing(day * DAY, Uptime(b"%d" % day, HOUR) if has_uptime else None)
+        assert retention.cutoff == cutoff
 
 
 @given(
