@@ -1,6 +1,8 @@
 """What a job holds, and what is known of it. A worker trusts none of it."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from io import BytesIO
 from typing import Any, Literal
 
 import msgspec
@@ -9,6 +11,9 @@ from msgspec.structs import asdict, replace
 
 from sakshi.adapters.scan.config import Config
 from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.store.checks import Violation
+from sakshi.pipeline.store.receipt import read_receipt
+from sakshi.pipeline.store.seal import claim_of
 from sakshi.pipeline.trust import Trust
 
 MAX_INPUT = 256 << 20
@@ -75,9 +80,19 @@ class HaltedError(Exception):
     """The worker is to leave this job: it was told to stop, or the job is no longer its own."""
 
 
+def run_carried(job: Input) -> bytes | None:
+    """The run whose receipt the job holds, so that erasing the run can find the job."""
+    if isinstance(job, RecomputeInput) and job.receipt:
+        with suppress(Violation):
+            return claim_of(read_receipt(BytesIO(job.receipt))[0]).run
+    return None
+
+
 def read_input(data: bytes | None) -> Input:
+    if data is None:
+        raise UsageError("The job's run was erased, and what the job held went with it.")
     try:
-        job: Input = msgspec.json.Decoder(Input | _ScanInputV1).decode(data or b"")
+        job: Input = msgspec.json.Decoder(Input | _ScanInputV1).decode(data)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise UsageError(
             "This worker cannot read the job. Give workers and submitters one version of sakshi."

@@ -16,7 +16,15 @@ from procrastinate.manager import JobManager
 from procrastinate.schema import SchemaManager
 
 from sakshi.adapters.fleet.connector import Connector
-from sakshi.adapters.fleet.jobs import MAX_INPUT, HaltedError, Input, Outcome, State, Status
+from sakshi.adapters.fleet.jobs import (
+    MAX_INPUT,
+    HaltedError,
+    Input,
+    Outcome,
+    State,
+    Status,
+    run_carried,
+)
 from sakshi.adapters.storage.database import Database
 from sakshi.pipeline.errors import StoreError, UsageError
 
@@ -77,8 +85,8 @@ class Queue:
                     queueing_lock=None,
                 )
                 numbers.append(run(self._manager.defer_job_async(job)).id or 0)
-                row = numbers[-1], self.database.storable(name), data
-                self.database.rows("INSERT INTO work VALUES (%s, %s, %b)", row)
+                row = numbers[-1], self.database.storable(name), data, run_carried(given)
+                self.database.rows("INSERT INTO work VALUES (%s, %s, %b, %b)", row)
         return numbers
 
     def statuses(self, numbers: Sequence[int] = ()) -> list[Status]:

@@ -105,6 +105,12 @@ ON CONFLICT (run, position) DO UPDATE SET {1} = excluded.{1}
 _ERASE = f"""
 WITH erased AS (DELETE FROM sakshi.vault WHERE {_BETWEEN}) SELECT pg_current_xact_id()::xid::text
 """
+# A job's input is a receipt of its run, or else the cases and prompt that the run starts with.
+_ERASE_INPUTS = """
+UPDATE sakshi_queue.work SET input = NULL FROM sakshi_queue.procrastinate_jobs
+WHERE job = id AND run = %b AND input IS NOT NULL AND (%s OR NOT starts_with(task_name, 'scan/'))
+"""
+_HAS_JOBS = "SELECT FROM pg_tables WHERE (schemaname, tablename) = ('sakshi_queue', 'work')"
 # Autovacuum has no user. `backend_type` would say so too, but is hidden for other users' sessions.
 _OLD_READERS = """
 SELECT FROM pg_stat_activity WHERE usesysid IS NOT NULL AND (
@@ -213,6 +219,8 @@ class PostgresStore:
 
     def erase(self, run: bytes, start: int, stop: int, *, more: bool = False) -> None:
         """A plain VACUUM leaves a deleted row's bytes in its page, so the table is rewritten."""
+        if self.database.rows(_HAS_JOBS):
+            self.database.rows(_ERASE_INPUTS, (run, start == 0 and stop > 1))
         [(transaction,)] = self.database.rows(_ERASE, (run, start, stop))
         if more:
             return

@@ -115,7 +115,7 @@ class _Repairer:
             self.chains |= {each[0]: each for each in self.store.heads() if each[0] == name}
 
     def _held(self, name: bytes, own: Noted | None) -> int:
-        """How long the chain is known to have been. Its head or its count may have been put back."""
+        """How long the chain is known to have been, even if its head or count was put back."""
         size = size_of(own.statement) if own else self._size(name)
         with suppress(Violation):
             for entry in self.store.entries(name, size, _NO_END):

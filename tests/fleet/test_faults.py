@@ -17,6 +17,7 @@ from sakshi.pipeline.store.protocol import LEDGER
 from tests.support.cli import configure, public_key, sakshi, start, trials, verdict
 from tests.support.endpoint import REFUSAL, attacks
 from tests.support.fleet import generated, jobs, runs, submit, until, work
+from tests.support.postgres import sql
 
 
 @pytest.fixture
@@ -53,12 +54,16 @@ def ledger():
 
 
 @pytest.mark.parametrize("killed", [True, False])
-def test_a_job_whose_run_is_erased_says_so(worker, endpoint, killed):
+def test_a_job_whose_run_is_erased_says_so(worker, endpoint, killed, postgres):
     submit("scan")
     options = ["--allow", endpoint.origin, "--until-idle"]
     first = worker(*options)
     held(endpoint)
+    inputs = "SELECT count(input) FROM sakshi_queue.work"
+    sakshi("forget", *runs("scan"), "--event", 0, "--yes")
+    assert sql(postgres, inputs) == [(1,)]
     sakshi("forget", *runs("scan"), "--yes")
+    assert sql(postgres, inputs) == [(0,)]
     if killed:
         first.kill()
         worker(*options)

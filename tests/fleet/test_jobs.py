@@ -28,6 +28,7 @@ from tests.support.cli import (
 from tests.support.endpoint import REFUSAL, attacks
 from tests.support.fleet import generated, jobs, runs, submit, work
 from tests.support.postgres import PASSWORD, sql
+from tests.support.upkeep import agent_run
 
 pytestmark = pytest.mark.usefixtures("postgres")
 KEY = "sk-4fJ9aa81Lq0Zx7Bn2Tt5"
@@ -108,6 +109,16 @@ def test_erasing_a_run_takes_its_jobs_input_and_results_too(endpoint, postgres, 
     assert b"lighthouse" not in all_bytes(postgres_server.data / "base" / str(number))
     assert "erased" in sakshi("jobs", "fetch", 1, exits=1).stderr
     assert not Path("results.json").exists()
+
+
+def test_erasing_a_run_takes_its_receipt_from_a_waiting_job(postgres):
+    for name in ("erased", "kept"):
+        agent_run(f"{name}-text").export(name, disclose="all")
+    submit("recompute", "erased", "kept")
+    sakshi("forget", verdict("erased")["run"], "--event", 2, "--yes")
+    assert sql(postgres, "SELECT job FROM sakshi_queue.work WHERE input IS NOT NULL") == [(2,)]
+    work()
+    assert ["was erased" in job["summary"] for job in jobs()] == [True, False]
 
 
 def test_recomputations_end_as_verify_would_on_one_loaded_model(model, tmp_path, monkeypatch):
