@@ -111,13 +111,13 @@ def test_erasing_a_run_takes_its_jobs_input_and_results_too(endpoint, postgres, 
     assert not Path("results.json").exists()
 
 
-def test_erasing_a_run_takes_its_receipt_from_a_waiting_job(postgres):
+def test_erasing_a_run_takes_its_receipt_from_a_waiting_job(postgres, model):
     for name in ("erased", "kept"):
         agent_run(f"{name}-text").export(name, disclose="all")
     submit("recompute", "erased", "kept")
     sakshi("forget", verdict("erased")["run"], "--event", 2, "--yes")
     assert sql(postgres, "SELECT job FROM sakshi_queue.work WHERE input IS NOT NULL") == [(2,)]
-    work()
+    work("--model", model)
     assert ["was erased" in job["summary"] for job in jobs()] == [True, False]
 
 
