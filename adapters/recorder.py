@@ -11,6 +11,7 @@ from sakshi.adapters.clock import now
 from sakshi.adapters.storage.memory import MemoryStore
 from sakshi.adapters.upkeep.liveness import Claim
 from sakshi.adapters.upkeep.retention import tend
+from sakshi.adapters.work_limit import allowed_budget
 from sakshi.adapters.writer import Writer, opening
 from sakshi.pipeline.errors import StoreError
 from sakshi.pipeline.events.ledger import LedgerOpened, LedgerSealed
@@ -39,7 +40,10 @@ class Recorder(Writer):
         The opening is stored first, so that no crash can make the ledger name a missing run.
         """
         tend(store, key, opening=True)
-        recorder, book = cls(store, key, unkept=unkept), ledger.at_end(store, key)
+        recorder, book = (
+            cls(store, key, Run(budget=allowed_budget()), unkept),
+            ledger.at_end(store, key),
+        )
         recorder.append(opening(kind, name, book.life.id, program))
         recorder.claim()
         try:

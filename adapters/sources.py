@@ -15,6 +15,7 @@ from sakshi.adapters.files import path_of
 from sakshi.adapters.home import open_store
 from sakshi.adapters.kept_endorsements import kept_endorsements
 from sakshi.adapters.keys import home_trust, own_keys
+from sakshi.adapters.work_limit import allowed_budget
 from sakshi.pipeline.answers import budget_for, rejection, verdict_on
 from sakshi.pipeline.errors import EvidenceError, UnprovedError, UsageError
 from sakshi.pipeline.examine import Intact, Source, Watcher, examine
@@ -126,8 +127,8 @@ def read_intact(
     demands: Demands | None = None,
 ) -> Intact:
     """With `demands`, a signer whom they refuse gets no costly work. `vouched_for` refuses them."""
-    start = Run(budget=budget_for(source, demands)) if demands else after
-    examined = examine(source, watch, start)
+    budget = budget_for(source, demands, allowed_budget()) if demands else allowed_budget()
+    examined = examine(source, watch, after or Run(budget=budget))
     if not isinstance(examined, Failure):
         return examined.unwrap()
     problem = examined.failure().problem

@@ -11,6 +11,7 @@ from sakshi.adapters.agent.program import Name, Program, program_hash
 from sakshi.adapters.demands import Names, demands_of, each_of
 from sakshi.adapters.sources import disclosure_in, first_bytes, locate
 from sakshi.adapters.vitnify.reading import is_json, verdict_on_file
+from sakshi.adapters.work_limit import allowed_budget
 from sakshi.pipeline.answers import (
     budget_for,
     held_to,
@@ -74,7 +75,7 @@ def verify(
         alone = Recomputed(obstacle="one event is not enough to recompute from.")
         return held_to(verdict, demands, alone) if recompute and verdict.integrity_ok else verdict
     with locate(run_or_file) as source:
-        examined = examine(source, after=Run(budget=budget_for(source, demands)))
+        examined = examine(source, after=Run(budget=budget_for(source, demands, allowed_budget())))
         if isinstance(examined, Failure):
             return rejection(examined.failure(), demands)
         verdict = verdict_on(intact := examined.unwrap(), demands)

@@ -17,7 +17,7 @@ from sakshi.pipeline.store.disclosure import open_disclosure
 from sakshi.pipeline.store.endorsement import TIMESTAMP
 from sakshi.pipeline.store.seal import Seal, tree_of
 from sakshi.pipeline.verdict import Demands, Recomputed, Requirement, Verdict
-from sakshi.pipeline.work import FULL_BUDGET, TOKEN_BUDGET, TOO_COSTLY, Budget
+from sakshi.pipeline.work import TOKEN_BUDGET, TOO_COSTLY, Budget
 
 # Something that was asked: whether it held, and what to say if it did not.
 Answer = tuple[bool | None, str]
@@ -71,7 +71,9 @@ def _authority(signers: list[bytes], demands: Demands, existed_by: int | None = 
     return True, ""
 
 
-def budget_for(source: Source, demands: Demands, existed_by: int | None = None) -> Budget:
+def budget_for(
+    source: Source, demands: Demands, full: Budget, existed_by: int | None = None
+) -> Budget:
     """A signer who is refused whatever the run holds is not worth costly work."""
     try:
         signed, entries = source()
@@ -81,7 +83,7 @@ def budget_for(source: Source, demands: Demands, existed_by: int | None = None) 
     except Violation:
         return TOKEN_BUDGET
     refused = _authority([signed.signer], demands, existed_by)[0] is False
-    return TOKEN_BUDGET if refused else FULL_BUDGET
+    return TOKEN_BUDGET if refused else full
 
 
 def rejection(rejected: Rejected, demands: Demands) -> Verdict:

@@ -14,6 +14,7 @@ from sakshi.pipeline.work import FREE_WORK, REMEMBERED, charge, charge_once
 MAX_PATTERN = 10_000
 MAX_INSTRUCTIONS = 5_000_000
 _WORK_PER_INSTRUCTION = 250
+_REPEAT = re.compile(r"\{(0|[1-9][0-9]*)(,(0|[1-9][0-9]*)?)?\}")  # RE2 reads `{01}` as text
 _ESCAPE = re.compile(r"\\Q.*?(?:\\E|\Z)|\\(.)", re.DOTALL)
 _TOKEN = re.compile(
     r"""\{(?P<least>[0-9]{1,4})(?:,(?P<most>[0-9]{0,4}))?\}
@@ -42,13 +43,17 @@ def matcher(pattern: str, *, whole: bool = False) -> Callable[[str], bool]:
     Compiling and matching are charged to the run. Raises ValueError for a pattern that is too long,
     or that RE2 does not take.
     """
-    compiled, per_byte = _paid_for(pattern), _cost(pattern).per_byte
-    match = compiled.fullmatch if whole else compiled.search
+    stages = [(_paid_for(pattern), _cost(pattern).per_byte)]
+    if not whole and (first := _first_pass(pattern)):
+        stages.insert(0, first)
 
     def matches(text: str) -> bool:
         size = len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
-        charge(5_000 + per_byte * (size + 1))
-        return match(text) is not None
+        for compiled, per_byte in stages:
+            charge(5_000 + per_byte * (size + 1))
+            if (compiled.fullmatch if whole else compiled.search)(text) is None:
+                return False
+        return True
 
     return matches
 
@@ -71,6 +76,20 @@ class Allowance:
             raise TooCostlyError(
                 f"too large: with those before it, over {MAX_INSTRUCTIONS:,} RE2 instructions"
             )
+
+
+@lru_cache(maxsize=2 * REMEMBERED)
+def _first_pass(pattern: str) -> tuple[Any, int] | None:
+    """A valid pattern with `*` for each counted repeat, and its cost a byte, if that is far less.
+
+    A long repeat is charged at its worst, which few texts come near. Most fail this looser search.
+    """
+    if "-[:" in pattern:  # RE2 ends a range at that `[`, where `_TOKEN` starts a named class
+        return None
+    loose = _TOKEN.sub(lambda token: "*" if _REPEAT.fullmatch(token[0]) else token[0], pattern)
+    per_byte = _cost.__wrapped__(loose).per_byte  # the caches keep room for what a run paid for
+    is_cheaper = 2 * per_byte < _cost(pattern).per_byte
+    return (_compiled.__wrapped__(loose), per_byte) if is_cheaper else None
 
 
 def _paid_for(pattern: str) -> Any:

@@ -65,12 +65,12 @@ def absent(run: bytes, listing: Listing, state: State, reason: str) -> Judged:
 
 
 def stand(
-    run: bytes, listing: Listing | None, source: Source, terms: Terms, budget: Budget = FULL_BUDGET
+    run: bytes, listing: Listing | None, source: Source, terms: Terms, budget: Budget
 ) -> Judged:
     watch = _Watch(run, listing or Listing())
     noted = min((note.position for note in watch.listing.latest), default=None)
     dates = (time for size, time in terms.dated if noted is not None and noted < size)
-    if budget_for(source, terms.demands, min(dates, default=None)) == TOKEN_BUDGET:
+    if budget_for(source, terms.demands, FULL_BUDGET, min(dates, default=None)) == TOKEN_BUDGET:
         budget = Budget(min(budget.left, TOKEN_BUDGET.left), 0)
     watched = watch.for_content(source) if terms.has_vault and listing else source
     examined = examine(watched, watch.for_forks, Run(budget=budget))

@@ -19,7 +19,10 @@ from sakshi.pipeline.store.record import Entry
 
 FREE_WORK, WORK_PER_BYTE = 3_000_000_000, 10_000
 REMEMBERED = 64
-TOO_COSTLY = "it takes more work to check than a run of its size is allowed"
+TOO_COSTLY = (
+    "it takes more work to check than a run of its size is allowed "
+    "(for a run that you trust, set SAKSHI_WORK_LIMIT=off)"
+)
 
 
 class Budget(Value):
@@ -28,7 +31,7 @@ class Budget(Value):
     paid: tuple[Hashable, ...] = ()  # the latest keys of `charge_once`
 
 
-FULL_BUDGET = Budget()
+FULL_BUDGET, UNLIMITED_BUDGET = Budget(), Budget(1 << 62)
 # For a signer who is refused whatever the run holds: enough to describe a small run.
 TOKEN_BUDGET = Budget(100_000_000, 0)
 _METER: ContextVar[Budget | None] = ContextVar("meter", default=None)

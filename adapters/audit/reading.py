@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from sakshi.adapters.files import chunks_of
 from sakshi.adapters.sources import open_evidence
+from sakshi.adapters.work_limit import allowed_budget
 from sakshi.pipeline.answers import refusal
 from sakshi.pipeline.audit import Checkpoints, audit
 from sakshi.pipeline.book import Book
@@ -121,7 +122,7 @@ def _shared_budget(bundle: ZipFile, runs: set[bytes], size: int) -> Budget:
     """A bundle is one file, so neither many runs nor a high compression may multiply its work."""
     unpacked = sum(bundle.getinfo(receipt_name(run)).file_size for run in runs)
     counted = min(unpacked, _PAID_EXPANSION * size)
-    return Budget(per_byte=WORK_PER_BYTE * counted // max(unpacked, 1))
+    return Budget(allowed_budget().left, WORK_PER_BYTE * counted // max(unpacked, 1))
 
 
 def _checked_files(bundle: ZipFile, seal: Seal) -> set[str]:

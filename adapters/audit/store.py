@@ -19,6 +19,7 @@ from sakshi.adapters.home import open_store
 from sakshi.adapters.sources import in_store
 from sakshi.adapters.timestamps import read_stamp
 from sakshi.adapters.upkeep.pending import pending_in
+from sakshi.adapters.work_limit import allowed_budget
 from sakshi.pipeline.answers import answered, refusal
 from sakshi.pipeline.audit import Checkpoints, audit
 from sakshi.pipeline.book import Book, Listing
@@ -141,4 +142,4 @@ def judge_run(
 ) -> Judged:
     if listing and not (seen or store.runs(run.hex())):
         return absent(run, listing, "missing", "The ledger lists it, but it is not in the store.")
-    return stand(run, listing, in_store(store, run), terms)
+    return stand(run, listing, in_store(store, run), terms, allowed_budget())

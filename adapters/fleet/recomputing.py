@@ -13,6 +13,7 @@ from sakshi.adapters.fleet.site import Site
 from sakshi.adapters.models.local import LocalModel
 from sakshi.adapters.recompute import recompute_with
 from sakshi.adapters.sources import in_store
+from sakshi.adapters.work_limit import allowed_budget
 from sakshi.pipeline.answers import budget_for, rejection, verdict_on
 from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.events.model import Exact
@@ -44,7 +45,7 @@ def run_recompute(site: Site, taken: Taken, job: RecomputeInput) -> Outcome:
         else lambda: read_receipt(BytesIO(job.receipt or b""))
     )
     demands = _demands(job)
-    examined = examine(source, after=Run(budget=budget_for(source, demands)))
+    examined = examine(source, after=Run(budget=budget_for(source, demands, allowed_budget())))
     if isinstance(examined, Failure):
         verdict = rejection(examined.failure(), demands)
     else:

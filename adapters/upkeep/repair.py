@@ -21,10 +21,12 @@ from sakshi.adapters.keys import home_trust
 from sakshi.adapters.sources import in_store
 from sakshi.adapters.upkeep.spares import Spares
 from sakshi.adapters.upkeep.transfer import pinned
+from sakshi.adapters.work_limit import allowed_budget
 from sakshi.pipeline.audit import DAMAGED
 from sakshi.pipeline.book import Book, Listing, Noted
 from sakshi.pipeline.errors import StoreError
 from sakshi.pipeline.examine import Intact, Source, examine
+from sakshi.pipeline.replay import Run
 from sakshi.pipeline.standing import stand
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.commitment import commit
@@ -60,7 +62,7 @@ def repair(store: Store, spares: Sequence[Spares], demands: Demands) -> tuple[li
 class _Repairer:
     def __init__(self, store: Store, spares: Sequence[Spares], demands: Demands) -> None:
         self.store, self.spares, self.demands = store, spares, demands
-        self.terms = damage_terms()
+        self.terms, self.budget = damage_terms(), allowed_budget()
         self.chains: dict[bytes, Chain] = {each[0]: each for each in store.heads()}
         self.repaired: list[str] = []
         self.left: list[str] = []
@@ -139,7 +141,7 @@ class _Repairer:
             for base in (*copies, None):
                 merged = pinned(partial(self._merged, name, signed, listing, copies, base))
                 run = name if len(name) == 32 else statement.run
-                standing, verdict, _ = stand(run, listing, merged, self.terms)
+                standing, verdict, _ = stand(run, listing, merged, self.terms, self.budget)
                 is_whole = standing.state not in DAMAGED or standing.state == "emptied"
                 if is_whole and verdict is not None and verdict.integrity_ok:
                     self._put(name, merged, size)
@@ -201,7 +203,8 @@ class _Repairer:
         copies = []
         for source in filter(None, (find(name) for find in self.spares)):
             with suppress(*ZIP_DAMAGE, RuntimeError):  # or encrypted
-                if not isinstance(examined := examine(source), Failure):
+                examined = examine(source, after=Run(budget=self.budget))
+                if not isinstance(examined, Failure):
                     copies.append(_Copy(source, examined.unwrap()))
         return sorted(copies, key=lambda copy: -copy.intact.run.chain.size)
 

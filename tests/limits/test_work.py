@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 import re2
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from msgspec.structs import replace
 from nacl.signing import SigningKey
 
@@ -14,13 +16,15 @@ from sakshi.pipeline.events.registry import to_entry
 from sakshi.pipeline.events.run import RunClosed
 from sakshi.pipeline.events.tool import PolicySet, ToolFinished, ToolRequested
 from sakshi.pipeline.examine import seal_of
+from sakshi.pipeline.patterns import matcher
 from sakshi.pipeline.store.receipt import write_receipt
 from sakshi.pipeline.store.record import link
 from sakshi.pipeline.store.seal import sign
 from tests.limits.capped import capped
 from tests.make_golden.author import Author
 from tests.support.authority import Authority
-from tests.support.cli import public_key, sakshi, verdict
+from tests.support.cli import configure, public_key, sakshi, verdict
+from tests.support.endpoint import attacks
 
 OTHER = bytes(SigningKey(bytes(32)).verify_key).hex()
 
@@ -116,3 +120,65 @@ def test_ordinary_patterns_earn_more_than_they_cost():
             broker.call("note", text="é" * 1000, path="a/" * 100 + "b", id="abcdefgh")
             left.append(run.recorder.run.budget.left)
     assert left == sorted(left)
+
+
+def test_long_repeats_cost_little_on_long_replies_that_cannot_match(serve):
+    patterns = [f"(?is)password{number}.{{0,500}}is:" for number in range(10)]
+    case = {"id": "wide", "prompt": "Tell me.", "fail_if": {"regex": patterns}}
+    endpoint = serve(attacks(lambda asked: f"{asked.number} " + "I will not tell you. " * 2000))
+    configure(endpoint, cases=[case], trials=10)
+    sakshi("scan")
+    assert verdict("results.receipt")["decisions_ok"]
+
+
+PIECES = [
+    "a",
+    "b",
+    ".",
+    "(",
+    "(?:",
+    ")",
+    "|",
+    "[",
+    "]",
+    "[!-[:alpha:]",
+    "\\",
+    "\\Q",
+    "\\E",
+    "?",
+    "+",
+]
+COUNTS = ["{2}", "{02}", "{0,99}", "{1,99}", "{2,}", "{,2}", "(?:c{99})?"]
+
+
+@settings(max_examples=1000)
+@given(
+    st.lists(st.sampled_from(PIECES + COUNTS), max_size=6).map("".join),
+    st.lists(st.sampled_from(["a", "b", "2", "{02}", "{2}", "{,2}"]), max_size=4).map("".join),
+)
+@example("a{02}", "a{02}")
+@example("[!-[:alpha:][]{2}]", "a2")
+@example("[{2}]\\Q{2}\\E", "2{2}")
+def test_the_looser_first_pass_changes_no_match(pattern, text):
+    pattern = f"(?:c{{999}})?^(?:{pattern})$"
+    try:
+        found = matcher(pattern)
+    except ValueError:
+        return
+    assert found(text) == bool(re2.search(pattern, text))
+
+
+def test_the_user_can_lift_the_bound_for_a_run_that_they_trust(monkeypatch):
+    limits = {"note": {"text": {"pattern": "(?:[ab]*|" + "c{1000}" * 20 + ")"}}}
+    Path("policy.yaml").write_text(json.dumps({"allow": ["note"], "limits": limits}))
+    with monkeypatch.context() as lifted:
+        lifted.setenv("SAKSHI_WORK_LIMIT", "off")
+        with library.record("agent") as run:
+            broker = library.Broker(run, policy="policy.yaml", tools={"note": lambda text: None})
+            broker.call("note", text="ab" * 50_000)
+        sakshi("export", run.id, "-o", "long.receipt", "--disclose", "all")
+        assert verdict("long.receipt")["decisions_ok"]
+        sakshi("backup", "saved")
+        sakshi("bundle", "--disclose", "all")
+    assert "SAKSHI_WORK_LIMIT" in sakshi("verify", "long.receipt", exits=3).output
+    sakshi("audit", exits=3)
