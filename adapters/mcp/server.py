@@ -42,7 +42,6 @@ TOOLS = {
     for name, entry in load_data("mcp/tools.yaml", dict[str, dict[str, Any]]).items()
 }
 _PARAMETERS = {name for tool in TOOLS.values() for name in tool.input_schema["properties"]}
-_MAX_NAMED = 10
 
 
 class Connection:
@@ -64,10 +63,7 @@ class Connection:
 
             self._reasoner = Reasoner(Desk(self._location, self._trusted))
         self._reasoner.desk.client = client[:200]
-        reply = self._reasoner.call(tool, checked)
-        if named := [inert(name[:80]) for name in sorted(extra)[:_MAX_NAMED]]:
-            reply["ignored"] = reply.get("ignored", []) + named
-        return reply
+        return self._reasoner.call(tool, checked, {name: given[name] for name in sorted(extra)})
 
     def close(self) -> None:
         if self._reasoner:

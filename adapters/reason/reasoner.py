@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
+from sakshi.adapters.inert import inert
 from sakshi.adapters.reason import debate, gating, queries, safety, solve, state
+from sakshi.adapters.reason.client_arguments import storable
 from sakshi.adapters.reason.desk import Desk
 from sakshi.adapters.reason.draft import Draft
 from sakshi.adapters.reason.footing import shaken
@@ -19,6 +21,7 @@ from sakshi.pipeline.events.reason import Thought
 
 Handler = Callable[..., Reply]
 NEW = "new"
+_MAX_NAMED = 10
 
 
 def _by_name(*handlers: Handler) -> dict[str, Handler]:
@@ -62,7 +65,11 @@ class Reasoner:
         self.desk = desk
         self._current: bytes | None = None
 
-    def call(self, tool: str, arguments: Mapping[str, Any]) -> Reply:
+    def call(
+        self, tool: str, arguments: Mapping[str, Any], own: Mapping[str, Any] | None = None
+    ) -> Reply:
+        """`own` are the arguments that the client added for itself. A write keeps them."""
+        kept = storable(own or {})
         given = {name: value for name, value in arguments.items() if name != "sessionId"}
         handler: Handler = think
         if tool in MODES:
@@ -71,7 +78,7 @@ class Reasoner:
         keywords, ignored = _fitted(handler, given)
         run = self._session(handler, arguments)
         while True:
-            draft = Draft(self.desk, None if handler in _SESSIONLESS else run)
+            draft = Draft(self.desk, None if handler in _SESSIONLESS else run, kept)
             reply = handler(draft, **keywords)
             if (lost := _lost(given, ignored)) and draft.run is not draft.before:
                 raise UsageError(f"{handler.__name__} would not store {lost}. {_takes(handler)}")
@@ -84,7 +91,8 @@ class Reasoner:
         reply = {"sessionId": session_id(run) if run else None} | reply | dict(_effects(draft))
         if note := self._note(handler, draft, arguments):
             reply["note"] = note
-        if ignored:
+        unkept = (name for name in own or () if name not in kept or draft.run is draft.before)
+        if ignored := ignored + [inert(name[:80]) for name in sorted(unkept)[:_MAX_NAMED]]:
             reply["ignored"] = reply.get("ignored", []) + ignored
         if notes := safety.notes(list(_words(arguments))):
             reply["safetyNotes"] = reply.get("safetyNotes", {}) | notes

@@ -1,6 +1,7 @@
 """A session's thoughts in order, each with where it came from."""
 
 from sakshi.adapters.clock import iso
+from sakshi.adapters.reason.client_arguments import sent_with
 from sakshi.adapters.reason.view import Reply, View, clipped, filled, session_id
 from sakshi.pipeline.events.reason import Expected, Joined, Linked, Observed, Recalled, Thought
 from sakshi.pipeline.store.codec import readable
@@ -22,6 +23,7 @@ class Transcript:
         entry = view.describe(position, width) | {
             "time": iso(graph.times[position]),
             "client": self._client(position),
+            "clientArguments": sent_with(graph, position),
             "banners": self._banners(position),
         }
         if (expectation := self._expectations.get(position)) is not None:

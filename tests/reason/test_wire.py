@@ -15,19 +15,29 @@ HELLO = {
 }
 
 
-def test_a_clients_own_arguments_are_passed_over_and_a_near_miss_is_refused():
+def test_a_clients_own_arguments_are_stored_and_a_near_miss_is_refused():
     own = {"toolCallId": "c1", "action": "send", "chatInput": "Hi", "thought_signature": "x"}
     own |= {"callId": 1, "requestId": 2, "userId": 3, "context": {}, "_meta": {}}
 
     async def talk():
         async with client() as connected:
             stored = (await connected.call_tool("viveka_think", THOUGHT | own)).structured_content
-            assert stored["thoughtId"] and stored["ignored"] == sorted(own)
+            assert stored["thoughtId"] and "ignored" not in stored
             for name in ("lnes", "Lens", "revise", "conclusion", "confidenceLevel", "claimId"):
                 refused = await connected.call_tool("viveka_think", THOUGHT | own | {name: "x"})
                 assert refused.is_error and f"no parameter {name}" in refused.content[0].text
             stats = await connected.call_tool("viveka_graph", {"queryType": "stats"} | own)
             assert stats.structured_content["thoughts"] == 1
+            assert stats.structured_content["ignored"] == sorted(own)
+            more = {"thoughtNumber": 2, "apiKey": "hunter2", "page": "x" * 20_000}
+            second = await connected.call_tool("viveka_think", THOUGHT | more)
+            assert second.structured_content["ignored"] == ["page"]
+            await connected.call_tool("viveka_think", THOUGHT | {"thoughtNumber": 3})
+            read = await connected.call_tool("viveka_graph", {"queryType": "transcript"})
+            thoughts = read.structured_content["thoughts"]
+            sent = [thought.get("clientArguments") for thought in thoughts]
+            assert sent == [own, {"apiKey": "[masked]"}, None]
+            assert not any("banners" in thought for thought in thoughts)
 
     asyncio.run(talk())
 
