@@ -1,9 +1,14 @@
 """Finishing a tool's result. An iterator does its work as it is read, so the call must read it."""
 
+import copy
+import dataclasses
 import inspect
 import io
+from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
+
+import msgspec
 
 from sakshi.adapters.agent.session import Arguments
 from sakshi.adapters.agent.values import MAX_DEPTH
@@ -11,6 +16,7 @@ from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.stages.broker.limits import POSITIONAL
 
 _PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
+_SEQUENCES = list, tuple, deque
 
 
 def finished(tool: str, result: Any, arguments: Arguments, most: int) -> Any:
@@ -30,7 +36,7 @@ async def afinished(result: Any, arguments: Arguments, most: int) -> Any:
 
 
 class _Finisher:
-    """Turns each iterator into a list, also inside lists, tuples and dicts. The rest is kept."""
+    """Turns each iterator into a list, also inside collections and records. The rest is kept."""
 
     def __init__(self, arguments: Arguments, most: int, refused_for: str | None) -> None:
         self._most = most
@@ -48,12 +54,13 @@ class _Finisher:
         return self._met[id(value)][1]
 
     async def _made(self, value: Any, depth: int) -> Any:
-        if (kind := type(value)) in (dict, list, tuple):
-            before = list(value.values() if kind is dict else value)
-            after = [v if type(v) in _PLAIN else await self.finish(v, depth) for v in before]
-            if all(old is new for old, new in zip(before, after, strict=True)):
-                return value
-            return dict(zip(value, after, strict=True)) if kind is dict else kind(after)
+        if (parts := _parts(value)) is not None:
+            changed = {
+                key: made
+                for key, part in parts
+                if type(part) not in _PLAIN and (made := await self.finish(part, depth)) is not part
+            }
+            return _with_parts(value, changed) if changed else value
         if isinstance(value, Iterator) and iter(value) is value:
             return value if isinstance(value, io.IOBase) else await self._read(value, depth)
         if inspect.iscoroutine(value):
@@ -94,6 +101,36 @@ class _Finisher:
             if inspect.iscoroutine(value):
                 value.close()  # or it would run later, outside the record
             raise UsageError(f"{tool!r} is async, so it did not run. Use `await broker.acall`.")
+
+
+def _parts(value: Any) -> list[tuple[Any, Any]] | None:
+    """The items of a collection, or the public fields of a dataclass or a model."""
+    if isinstance(value, dict):
+        return list(value.items())
+    if isinstance(value, _SEQUENCES):
+        return list(enumerate(value))
+    kind, names = type(value), None
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+    names = names or getattr(kind, "__struct_fields__", None) or getattr(kind, "model_fields", None)
+    if not names or isinstance(value, Iterator | AsyncIterator):
+        return None
+    return [(name, getattr(value, name, None)) for name in names if not name.startswith("_")]
+
+
+def _with_parts(value: Any, changed: dict[Any, Any]) -> Any:
+    """A copy, since the tool may still hold the value."""
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), (changed.get(at, v) for at, v in enumerate(value)))
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.replace(value, **changed)
+    made = copy.copy(value)
+    for key, part in changed.items():
+        if isinstance(made, dict | list | deque):
+            made[key] = part
+        else:
+            object.__setattr__(made, key, part)  # it may be frozen
+    return made
 
 
 def _positional(arguments: Arguments) -> list[Any]:

@@ -1,11 +1,16 @@
 """Python functions as tools: their signatures, and results that work as they are read."""
 
 import asyncio
+import collections
+import dataclasses
 import functools
 import itertools
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
+import msgspec
+import pydantic
 import pytest
 
 import sakshi as sk
@@ -167,3 +172,27 @@ def test_an_open_file_and_a_plain_result_are_handed_back_as_they_are():
     with sk.record("handles") as run, Path("log").open("w") as file:
         broker = sk.Broker(run, ["file", "plain"], {"file": lambda: file, "plain": lambda: plain})
         assert broker.call("file") is file and broker.call("plain") is plain
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        collections.OrderedDict,
+        functools.partial(collections.defaultdict, list),
+        collections.namedtuple("Page", "rows"),
+        dataclasses.make_dataclass("Page", ["rows"], frozen=True, slots=True),
+        msgspec.defstruct("Page", ["rows"], frozen=True),
+        pydantic.create_model("Page", rows=(Iterable[int], ...)),
+    ],
+)
+def test_an_iterator_in_any_kind_of_record_is_read_within_the_call(holder):
+    done = []
+
+    def tool():
+        return holder(rows=(done.append(n) or n for n in (1, 2)))
+
+    with sk.record("held") as run:
+        page = sk.Broker(run, ["f"], {"f": tool}).call("f")
+        assert done == [1, 2]
+    assert type(page) is type(holder(rows=[]))
+    assert (page["rows"] if isinstance(page, dict) else page.rows) == [1, 2]
