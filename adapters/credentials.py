@@ -28,7 +28,9 @@ _CREDENTIAL_WORD = re.compile(
 # A name that ends so is about a credential, and holds none: TOKEN_FILE, stop_token_ids.
 _ABOUT = re.compile(
     r"\b(file|path|dir|sock|name|user|username|host|port|domain|type|method|mode|provider|enabled"
-    r"|ttl|timeout|expiry|limit|count|budget|usage|length|size|ids)$"
+    r"|ttl|timeout|expiry|limit|count|budget|usage|length|size|ids|rate|ratio|threshold|score)$"
+    # Or it is the kind of key by which data is looked up.
+    r"|\b(sort|partition|foreign|cache|routing|row|lookup|group|order|idempotency) keys?$"
 )
 _SWITCH = re.compile(r"(?i)true|false|none|null|basic|bearer|token|(en|dis)abled|default|\d{1,5}")
 _FLAG = re.compile(r"-[^=]*")
@@ -212,7 +214,7 @@ class Masker:
 
     def data(self, data: bytes) -> bytes:
         """Mask text, or JSON so that it stays JSON. What holds no credential keeps every byte."""
-        if self._hint is None or not self._hint.search(data):
+        if self._hint is None or not self._hint.Match(data):
             return data
         text = data.decode(errors="surrogateescape")
         try:
@@ -283,4 +285,11 @@ def _compiled(pattern: str) -> Any:
 
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1
-    return re2.compile(pattern.encode(), options)
+    options.log_errors = False
+    patterns = re2.Set.SearchSet(options)  # it says only whether, which takes half the time
+    try:
+        patterns.Add(pattern.encode())
+        patterns.Compile()
+    except re2.error:  # there are too many credentials for a hint, so everything is looked at
+        return _compiled("")
+    return patterns

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from hashlib import sha256
 
 import pytest
 
@@ -66,6 +67,9 @@ def test_ordinary_settings_are_no_credentials(tmp_path):
         "GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path),
         "GIT_AUTHOR_NAME": "Ada Lovelace",
         "KEYBOARD": "dvorak-intl",
+        "SORT_KEY": "name",
+        "CACHE_KEY": "users",
+        "PASS_RATE": "0.9512",
         "USE_AUTH": "true",
         "PROXY_BYPASS": "localhost",
         "BASE_URL": "https://api.example/v1/chat",
@@ -102,6 +106,11 @@ def test_a_number_a_basic_header_and_bytes_that_are_no_text_are_masked():
     for user in ("a", "ab", "abc"):
         assert MASK in mask(base64.b64encode(f"{user}:123456789012!".encode()).decode())
     assert mask("task-" + "a" * 30) == "task-" + "a" * 30
+
+
+def test_thousands_of_credentials_are_masked_like_one():
+    secrets = [sha256(str(n).encode()).hexdigest()[:40] for n in range(3000)]
+    assert Masker(secrets).data(f"It is {secrets[-1]}.".encode()) == f"It is {MASK}.".encode()
 
 
 def test_every_text_of_an_event_is_masked():
