@@ -36,7 +36,8 @@ class Broker:
     ) -> None:
         if not isinstance(tools, Mapping | None):
             raise UsageError('tools maps each name to its function, as in {"read": read}.')
-        made, given = make_policy(policy, allow or (), enforced=not watch), dict(tools or {})
+        made = make_policy(policy, allow or (), enforced=not watch, replaying=run.replaying)
+        given = dict(tools or {})
         run.tool_names.update(given)
         for name in made.event.grants:
             if not callable(given.get(name)) and not run.replaying and not name.startswith("mcp:"):

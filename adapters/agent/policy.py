@@ -102,10 +102,12 @@ def make_policy(
     *,
     enforced: bool = True,
     on_disk: bool = True,
+    replaying: bool = False,
 ) -> Policy:
     """The policy in a file or mapping, with the tools in `allow` granted too.
 
-    Without `on_disk`, its folders are only names, and are not looked up on this machine.
+    Without `on_disk`, its folders are only names, and are not looked up on this machine. A replay
+    needs the policy that was recorded, even if that has a limit which nothing could meet.
     """
     if isinstance(allow, str):
         raise UsageError(f"allow takes a list of tools: write [{allow!r}].")
@@ -114,17 +116,19 @@ def make_policy(
     else:
         origin, written = os.fspath(source), load(Path(source), "policy", WrittenPolicy)
     try:
-        return _compiled(written, list(allow), enforced, on_disk)
+        return _compiled(written, list(allow), enforced, _Compiler(on_disk, replaying))
     except ValueError as mistake:
         raise UsageError(f"{origin}: {mistake}") from None
 
 
-def _compiled(written: WrittenPolicy, allow: list[str], enforced: bool, on_disk: bool) -> Policy:
+def _compiled(
+    written: WrittenPolicy, allow: list[str], enforced: bool, compiler: "_Compiler"
+) -> Policy:
     listed = [*written.allow, *allow, *(PROMPT + name for name in written.prompts)]
     for tool in listed:
         if not isinstance(tool, str) or not TOOL_NAME.fullmatch(tool):
             raise ValueError(f"allow: {tool!r} is not a tool's name. Name each tool in full.")
-    grants, compiler = set(listed), _Compiler(on_disk)
+    grants = set(listed)
     limits = {
         _granted(tool, grants, "limits"): compiler.fields(fields, f"limits.{tool}")
         for tool, fields in written.limits.items()
@@ -188,15 +192,15 @@ def _seconds(text: str | None, key: str) -> int | None:
 
 
 class _Compiler:
-    def __init__(self, on_disk: bool) -> None:
+    def __init__(self, on_disk: bool, replaying: bool) -> None:
         self._spellings = cache(_spellings) if on_disk else lambda name: [name]
-        self._patterns, self._on_disk = Allowance(), on_disk
+        self._patterns, self._on_disk, self._replaying = Allowance(), on_disk, replaying
 
     def fields(self, fields: dict[str, WrittenLimit], key: str) -> dict[str, Limit]:
         return {name: self._limit(limit, f"{key}.{name[:200]}") for name, limit in fields.items()}
 
     def _limit(self, written: WrittenLimit, key: str) -> Limit:
-        for mistake in _mistakes(written, self._patterns):
+        for mistake in () if self._replaying else _mistakes(written, self._patterns):
             raise ValueError(f"{key}{mistake}")
         folders = (found for name in written.folder or () for found in self._spellings(name))
         limit = Limit(
@@ -213,7 +217,7 @@ class _Compiler:
             each=None if written.each is None else self._limit(written.each, f"{key}.each"),
             fields=None if written.fields is None else self.fields(written.fields, f"{key}.fields"),
         )
-        for mistake in _unmeetable(limit, self._on_disk):
+        for mistake in () if self._replaying else _unmeetable(limit, self._on_disk):
             raise ValueError(f"{key}{mistake}, so nothing could meet it.")
         return limit
 

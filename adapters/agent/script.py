@@ -5,7 +5,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from sakshi.adapters.agent.lanes import lane
 from sakshi.adapters.credentials import MASK, Masker, could_be
@@ -36,7 +36,11 @@ class Act:
 
     def could_be(self, other: "Act") -> bool:
         """Whether this is the other with its credentials masked."""
-        return could_be(self.what, other.what) and could_be(self.detail, other.detail)
+        return (
+            self.is_masked
+            and could_be(self.what, other.what)
+            and could_be(self.detail, other.detail)
+        )
 
 
 @dataclass(eq=False)
@@ -175,7 +179,12 @@ class Script:
         """The machine that recorded and this one may each know credentials that the other lacks."""
         if self._by_act.get(act := self._masked(act)):
             return act
-        pending = filter(self._by_act.get, self._by_act if act.is_masked else self._with_masks)
+        # A mask fits many acts, so those that are due come first, and this lane's before others'.
+        latest = self._latest.get(lane())
+        lanes = [latest.lane, *self._by_lane] if latest else self._by_lane
+        due = (cue.act for cue in map(self._next_in, lanes) if cue)
+        later = filter(self._by_act.get, self._by_act if act.is_masked else self._with_masks)
+        pending = chain(due, later) if act.is_masked or self._with_masks else ()
         return next((other for other in pending if act.could_be(other) or other.could_be(act)), act)
 
     def _match(self, act: Act, here: int) -> Cue | Diverged:

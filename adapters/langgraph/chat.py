@@ -11,6 +11,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from sakshi.adapters.agent.models import LocalModel
 from sakshi.adapters.agent.session import Run
 from sakshi.adapters.langgraph.faults import escalating
+from sakshi.adapters.langgraph.first_release import SCHEMA_AS_TOOL
 from sakshi.adapters.langgraph.messages import as_chat
 from sakshi.adapters.langgraph.model_calls import Absent, Asking, ModelCalls, Response
 from sakshi.adapters.langgraph.offers import Tool, offered
@@ -33,12 +34,16 @@ class RecordedChatModel(BaseChatModel):
         return str(getattr(self.inner, "_llm_type", "replayed"))
 
     def bind_tools(self, tools: Sequence[Tool], **kwargs: Any) -> "RecordedChatModel":
-        return self.model_copy(update={"offers": offered(tools, self.gated), "binding": kwargs})
+        is_schema = SCHEMA_AS_TOOL in kwargs and self.calls.schemas_are_tools
+        offers = list(tools) if is_schema else offered(tools, self.gated)
+        return self.model_copy(update={"offers": offers, "binding": kwargs})
 
     def with_structured_output(
         self, schema: Any = None, **kwargs: Any
     ) -> Runnable[LanguageModelInput, Any]:
         self.calls.expect(schema)
+        if self.calls.schemas_are_tools:
+            return super().with_structured_output(schema, **kwargs)
         tools = offered(kwargs.get("tools") or (), self.gated)
         passed = kwargs | {"tools": tools} if kwargs.get("tools") else kwargs
         settings = {name: value for name, value in kwargs.items() if name != "tools"}

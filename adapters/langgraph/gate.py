@@ -40,7 +40,8 @@ class Gate:
         watch: bool = False,
     ) -> None:
         run.types.update(TYPES)
-        self._run, self._tools = run, ToolCalls(run, make_policy(policy, allow, enforced=not watch))
+        made = make_policy(policy, allow, enforced=not watch, replaying=run.replaying)
+        self._run, self._tools = run, ToolCalls(run, made)
         self._models = ModelCalls(run, self._tools)
 
     def create_agent(

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from langchain.agents.middleware import ModelResponse
@@ -14,6 +15,7 @@ from sakshi.adapters.agent.session import Line, Run
 from sakshi.adapters.agent.values import arguments_to_json, class_name, error_from_json, from_json
 from sakshi.adapters.langgraph.credentials import safe_to_record, without_credentials
 from sakshi.adapters.langgraph.faults import escalating
+from sakshi.adapters.langgraph.first_release import as_recorded, forced_a_tool_call
 from sakshi.adapters.langgraph.messages import answered, as_chat, provider_calls
 from sakshi.adapters.langgraph.offers import Tool, check_settings, offer_of
 from sakshi.adapters.langgraph.results import classes_in
@@ -81,6 +83,10 @@ class ModelCalls:
     def __init__(self, run: Run, tools: ToolCalls) -> None:
         self._run, self._tools = run, tools
 
+    @cached_property
+    def schemas_are_tools(self) -> bool:
+        return forced_a_tool_call(self._run)
+
     def expect(self, schema: Any) -> None:
         """Let a replay rebuild a structured response of this shape."""
         self._run.types.update({class_name(kind): kind for kind in classes_in(schema)})
@@ -109,14 +115,14 @@ class ModelCalls:
         with escalating():
             check_settings(asking.all_settings(), self._tools)
             options = describe(asking.model).copy()
-            line = self._run.line(
-                declared("langchain", options.pop("model_name"), options.pop("provider"))
-            )
+            model = declared("langchain", options.pop("model_name"), options.pop("provider"))
+            line, settings = self._run.line(model), options | asking.settings
             offers = tuple(filter(None, map(offer_of, asking.tools)))
-            written = arguments_to_json(without_credentials(options | asking.settings))
+            written = arguments_to_json(without_credentials(settings))
             messages = stored_messages(as_chat(asking.messages))
+            request = Request(messages, offers, NO_SAMPLING, 0, written)
             try:
-                yield line, Request(messages, offers, NO_SAMPLING, 0, written)
+                yield line, as_recorded(self._run, model, request, settings)
             except Exception as recorded:
                 if asking.error in (None, recorded):
                     raise

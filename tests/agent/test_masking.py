@@ -39,3 +39,16 @@ def test_a_run_that_holds_a_key_replays_where_it_is_known(monkeypatch):
     monkeypatch.setenv("DB_PASS", KEY)
     with sk.replay(run.id) as again:
         assert agent(again) == "Hello"
+
+
+def test_a_call_that_is_all_mask_does_not_take_an_earlier_calls_place(monkeypatch):
+    def act(run, tools=None):
+        broker = sk.Broker(run, ["size"], tools)
+        return [broker.call("size", text) for text in (KEY, f"db://me:{KEY}@db", KEY)]
+
+    monkeypatch.setenv("DB_PASS", KEY)
+    with sk.record("masked") as run:
+        sizes = act(run, {"size": len})
+    monkeypatch.delenv("DB_PASS")
+    with sk.replay(run.id) as again:
+        assert act(again) == sizes
