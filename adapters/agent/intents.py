@@ -167,8 +167,11 @@ class Intents:
             counts = counts_in(self._recorder.run.gates, scope, time, elsewhere)
             return decide(self._rules, tool, veto, breached, counts)
 
-        if self._shared is None or given(None) != "allowed":
-            return None, given(None)
-        rules = self._rules.event.counters
+        rules, own = self._rules.event.counters, given(None)
+        if self._shared is None or own != "allowed":
+            if self._shared and own in ("budget", "order"):
+                with suppress(SakshiError):  # so that both counters notice a wrong clock at once
+                    claim(self._shared, rules, tool, time, lambda _: False)
+            return None, own
         elsewhere = claim(self._shared, rules, tool, time, lambda seen: given(seen) == "allowed")
         return elsewhere, given(elsewhere)

@@ -12,13 +12,15 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from sakshi.pipeline.stages.broker.ambiguity import QUOTING
+from sakshi.pipeline.stages.broker.ambiguity import PARAMETER, QUOTING
 from sakshi.pipeline.stages.broker.limits import ANY_OTHER, Limit
 from sakshi.pipeline.stages.broker.places import split
 
 MAX_ENTRIES = 200_000  # of the folders that one call's globs are matched against
 _ORDINARY = re.compile(r"(?:[\w-]|\.(?![./]*(?:/|$))|/)*", re.ASCII)
 _READINGS: tuple[Callable[[str], str], ...] = (
+    partial(PARAMETER.sub, lambda found: os.environ.get(found[1], "")),
+    partial(PARAMETER.sub, lambda found: os.environ.get(found[1].upper(), "")),  # as on Windows
     unquote,
     partial(unicodedata.normalize, "NFKC"),
     partial(unicodedata.normalize, "NFD"),

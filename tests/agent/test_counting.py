@@ -60,7 +60,7 @@ def test_brokers_with_other_rules_count_apart():
             assert tried(broker, "pay") == "done"
 
 
-@pytest.mark.parametrize("ahead", [YEAR, 300])
+@pytest.mark.parametrize("ahead", [800, 300])
 @pytest.mark.parametrize("calls", [1, 2])
 @pytest.mark.parametrize("shared", [True, False], ids=["shared", "one run"])
 def test_a_call_dated_ahead_of_the_clock_counts_for_one_window(set_clock, shared, calls, ahead):
@@ -82,6 +82,40 @@ def test_a_call_dated_ahead_of_the_clock_counts_for_one_window(set_clock, shared
         for minute in 62, 124:
             assert at(minute, calls + 1) == ["done"] * calls + ["budget"]
     assert sk.verify(run.id, require="derived")
+
+
+def paying(shared, calls=1):
+    budgets = [{"tools": "pay", "calls": calls, "per": "1h"}]
+    return {"allow": "pay", "budgets": budgets} | ({"shared": "desk"} if shared else {})
+
+
+@pytest.mark.parametrize("back", [0, 120])
+@pytest.mark.parametrize("ahead", [YEAR, 24 * 60])
+@pytest.mark.parametrize("shared", [True, False], ids=["shared", "one run"])
+def test_a_budget_renews_once_a_wrong_date_is_corrected(set_clock, shared, ahead, back):
+    with sk.record("long") as run:
+        broker = sk.Broker(run, tools=TOOLS, policy=paying(shared))
+        for minute in ahead, back, back + 62, back + 124:
+            set_clock(minute)
+            assert [tried(broker, "pay"), tried(broker, "pay")] == ["done", "budget"]
+    assert sk.verify(run.id, require="derived")
+
+
+def test_a_runs_own_and_shared_counts_wait_out_the_same_window(set_clock):
+    with sk.record("long") as run:
+        broker = sk.Broker(run, tools=TOOLS, policy=paying(shared=True))
+        for minute, decision in (300, "done"), (0, "budget"), (62, "done"):
+            set_clock(minute)
+            assert tried(broker, "pay") == decision
+
+
+def test_machines_whose_dates_differ_do_not_renew_each_others_budgets(set_clock):
+    made = []
+    for minute in range(12):
+        set_clock(minute + YEAR * (minute % 2 == 0))
+        with sk.record("fleet") as run:
+            made.append(tried(sk.Broker(run, tools=TOOLS, policy=paying(True, calls=2)), "pay"))
+    assert made.count("done") <= 4 and made[-6:] == ["budget"] * 6
 
 
 def test_a_machine_whose_clock_is_slow_frees_nothing_for_the_others(set_clock):

@@ -98,9 +98,19 @@ def test_ordinary_names_are_allowed(docs):
         *("my notes.txt", "Q&A.md", "Terms & Conditions.pdf", "it's (1), final.doc", "100%.txt"),
         *("Artist - Title.mp3", "why?.md", "C#/a.cs", "c++/a.cc", "10:30.log", "wait... what.md"),
         *("\u65e5\u672c\u8a9e\uff06\uff1f.txt", "r%C3%A9sum%C3%A9.pdf", "aux.c", "a..b", ".env"),
+        *("$id.tsx", "users.$userId.edit.tsx", "($lang)._index.tsx", "{-$locale}/$a.$b/x.ts"),
         *("*.md", "a.*", "app/**/*.tsx", "-x", "~lock", "unit private", "sub/"),
     ]
     expect({"folder": "docs"}, "allowed", [f"docs/{path}" for path in below])
+
+
+def test_a_routes_parameter_cannot_lead_out_as_a_variable(docs, monkeypatch):
+    odd = [".$a./s", "$a../s", "a $b/etc", ".$a*/s", "$env:TEMP", "$a[1]", "$a$HOME", "$$a{b}"]
+    expect({"folder": "docs"}, "arguments", ["docs$a/s", *(f"docs/{path}" for path in odd)])
+    expect({"folder": "."}, "arguments", ["$a/etc/passwd", "$a~/s", "$a-rf"])
+    for name in "up", "ABOVE":
+        monkeypatch.setenv(name, "..")
+    expect({"folder": "docs"}, "vetoed", ["docs/$up/s", "docs/$above/s", "docs/link$a.txt"])
 
 
 def test_the_folders_own_name_may_hold_anything():
@@ -116,6 +126,7 @@ def test_a_glob_that_reaches_too_much_to_check_is_denied(docs, monkeypatch):
 
 def test_nothing_that_is_allowed_leaves_the_folder_in_a_real_shell_or_glob(docs):
     pieces = [*"./*?[]{},'\\ ", "..", "sub/", "out", "link", "a.md", "/key.md", "secret.txt", "$1"]
+    pieces.append("$unset")
     chance = random.Random(0)
     paths = {"docs/" + "".join(chance.choices(pieces, k=chance.randint(1, 6))) for _ in range(2000)}
     allowed = [p for p, made in decided({"folder": "docs"}, paths).items() if made == "allowed"]

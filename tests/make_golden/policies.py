@@ -50,6 +50,7 @@ LIMITS = [
         ],
     ),
     ({"folder": ["."]}, ["./-a", "@a/b"], ["-a", "host:a", "'/a'"]),
+    ({"folder": ["."]}, ["a/b.$id.tsx", "$id.tsx"], ["$a/b", "a/.$b./c", "a/$b:c", "a/$B"]),
     (
         {"host": ["*.a.example"]},
         ["x.a.example/@b"],
@@ -153,7 +154,7 @@ def counters():
 def clock_and_pools():
     rules = [Rule("budget", ("pay",), 120, 2, ("pay",))]
     run = Agent("pay", rules=rules)
-    run.call("pay", "allowed", at=10**7)
+    run.call("pay", "allowed", at=10**4)
     # That call counts for one window from when the clock is found to be behind it.
     for at, decision in [(0, "allowed"), (121, "budget"), (122, "allowed"), (122, "allowed")]:
         run.call("pay", decision, at=at)
@@ -165,6 +166,15 @@ def clock_and_pools():
     run.add(ToolFinished(run.call("pay", "budget", under=other), "returned"))
     name = "policy-with-pools-and-a-wrong-clock"
     run.then(RunClosed()).good(name, tool_calls_denied=2, tool_calls_would_deny=1)
+
+
+def wrong_date():
+    """Calls that are dated far ahead do not count, but are kept for a clock that agrees."""
+    run = Agent("pay", rules=[Rule("budget", ("pay",), 120, 1, ("pay",))])
+    for at, decision in [(50_522, "allowed"), (0, "allowed"), (1, "budget"), (122, "allowed")]:
+        run.call("pay", decision, at=at)
+    run.call("pay", "budget", at=50_523)
+    run.then(RunClosed()).good("policy-with-a-wrong-date", decisions_ok=True)
 
 
 def masks():
@@ -239,6 +249,7 @@ def make():
         limits,
         counters,
         clock_and_pools,
+        wrong_date,
         masks,
         earlier_rules,
         vetoes_and_endings,

@@ -1,7 +1,7 @@
 """Places that are inside a limit as written, but not as a shell, a glob or Windows reads them.
 
-Each test here narrows its namesake in `places`. It refuses a form only if that can lead elsewhere
-whatever is on the disk. Names such as `[id]`, `(shop)`, `Q&A` and `my notes` pass.
+Each test here refines its namesake in `places`. It refuses a form only if that can lead elsewhere
+whatever is on the disk. Names such as `[id]`, `$id`, `(shop)`, `Q&A` and `my notes` pass.
 """
 
 import re
@@ -22,6 +22,8 @@ _LOOKALIKES = str.maketrans(
     | dict.fromkeys("\u2025\ufe30", "..")
     | dict.fromkeys("\u2044\u2215\u2216\ufe68\uff0f\uff3c\xa5\u20a9", "/")
 )
+# A route's parameter, as in `users.$id.tsx`. To a shell it is a variable, which is seldom set.
+PARAMETER = re.compile(r"\$([a-z][A-Za-z0-9_]*+)(?![:\[(])")
 _SIMPLE = re.compile(r"[A-Za-z0-9_./-]*")
 _PARENT = re.compile(rf"(?:^|[/\\]|{_SPACE})\.\.(?:\.|{_SPACE})*(?:[/\\?#;&]|$)")
 _PARENT_AS_WORD = re.compile(rf"(?:[/\\]|{_SPACE})\.\.{_SPACE}")
@@ -52,8 +54,18 @@ _WEB_ORIGIN = re.compile(r"(?:https?|wss?|ftp)://[^/?#]+")
 
 
 def plainly_in_folder(path: str, folders: Sequence[str]) -> bool:
+    """A parameter must be harmless both as a name and as a variable that is empty."""
+    if len(path) > MAX_PATH:
+        return False
+    if "$" not in path:
+        return _in_folder(path, folders)
+    readings = PARAMETER.sub(r"_\1", path), PARAMETER.sub("", path)
+    return places.split(path, folders) is not None and all(_in_folder(r, folders) for r in readings)
+
+
+def _in_folder(path: str, folders: Sequence[str]) -> bool:
     """The folder's own name is the operator's word, so only what lies below it is doubted."""
-    found = places.split(path, folders) if 0 < len(path) <= MAX_PATH else None
+    found = places.split(path, folders) if path else None
     if found is None or places.is_odd_path(path):
         return False
     folder, below = found

@@ -5,6 +5,8 @@ counts for at most a sixtieth longer than the window, and never for less.
 
 When the clock steps back, some calls are dated ahead of it, and either time may be the wrong one.
 They count for one window from when that is `noticed`, and again if the clock is soon set right.
+Those that are further ahead than a wrong time zone explains are outside the window, as old ones
+are. They are only kept that long, for a clock that agrees with them.
 """
 
 from collections.abc import Sequence
@@ -13,12 +15,13 @@ from typing import NamedTuple
 from sakshi.pipeline.events.tool import Rule
 
 SLICES = 60
+ZONE_S = 14 * 3600  # the furthest that a time zone is from UTC
 
 
 class Tally(NamedTuple):
     slice: int
     calls: int
-    noticed: int | None = None  # the clock's slice, when it was found to be behind `slice`
+    noticed: int | None = None  # where its window starts, once the clock is found behind `slice`
 
 
 Counter = tuple[Tally, ...]  # oldest first. Without a window there is one slice.
@@ -34,17 +37,18 @@ def follows(rule: Rule, tool: str) -> bool:
 
 
 def count(rule: Rule, counter: Counter, time: int) -> int:
-    return sum(tally.calls for tally in _live(counter, _slice(rule, time)))
+    now = _slice(rule, time)
+    return sum(tally.calls for tally in counter if _start(tally, now) >= now - SLICES)
 
 
 def charged(rule: Rule, counter: Counter, time: int) -> Counter:
     """The counter with one more call. If the clock has stepped back, it joins the latest slice."""
     now = _slice(rule, time)
-    live = _live(counter, now)
-    if not live or live[-1].slice < now:
-        return (*live, Tally(now, 1))
-    last = live[-1]
-    return _merged((*live, Tally(last.slice, 1, None if last.noticed is None else now)))
+    kept = [t for t in counter if _start(t, now) >= now - SLICES * (2 if t.slice > now else 1)]
+    if not kept or kept[-1].slice < now:
+        return (*kept, Tally(now, 1))
+    last = kept[-1]
+    return _merged((*kept, Tally(last.slice, 1, None if last.noticed is None else now)))
 
 
 def noticed(rule: Rule, counter: Counter, time: int) -> Counter:
@@ -52,7 +56,15 @@ def noticed(rule: Rule, counter: Counter, time: int) -> Counter:
     now = _slice(rule, time)
     if not counter or counter[-1].slice <= now:
         return counter
-    return _merged([t._replace(noticed=now) if _start(t, now) > now else t for t in counter])
+    furthest = _slice(rule, time + ZONE_S * 1_000_000) + SLICES
+
+    def started(tally: Tally) -> Tally:
+        start = _start(tally, now)
+        if start <= now:
+            return tally
+        return tally._replace(noticed=now if start <= furthest else now - SLICES - 1)
+
+    return _merged(list(map(started, counter)))
 
 
 def _slice(rule: Rule, time: int) -> int:
@@ -61,10 +73,6 @@ def _slice(rule: Rule, time: int) -> int:
 
 def _start(tally: Tally, now: int) -> int:
     return tally.slice if tally.noticed is None or tally.slice <= now else tally.noticed
-
-
-def _live(counter: Counter, now: int) -> list[Tally]:
-    return [tally for tally in counter if _start(tally, now) >= now - SLICES]
 
 
 def _merged(tallies: Sequence[Tally]) -> Counter:

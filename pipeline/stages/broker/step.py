@@ -71,8 +71,10 @@ def counts_in(gates: Gates, scope: Scope, time: int, elsewhere: Sequence[int] | 
     rules = policy.event.counters
     if elsewhere is not None and len(elsewhere) != len(rules):
         raise Violation(Check.DECISION, "its shared counts do not fit the policy's rules")
-    counters = gates.counters.get(scope) or [()] * len(rules)
+    counters: Sequence[Counter] = gates.counters.get(scope) or [()] * len(rules)
     charge(policy.work + 100 * (sum(map(len, counters)) + len(gates.followed)))
+    if policy.rules.expires_future_calls:
+        counters = [noticed(rule, c, time) for rule, c in zip(rules, counters, strict=True)]
     own = [count(rule, counter, time) for rule, counter in zip(rules, counters, strict=True)]
     if tools := {tool for within, tool in gates.followed.values() if within == scope}:
         charge(policy.work * len(tools))
@@ -117,7 +119,8 @@ def _requested(
     if runs:
         if len(running) >= MAX_RUNNING:
             raise Violation(Check.TOOL_CALL, f"more than {MAX_RUNNING} calls are running at once")
-        charge(40 * len(running))  # for this copy, and for the one at its ending
+        if running:
+            charge(40 * len(running))  # for this copy, and for the one at its ending
         running = running | {position}
     if rules:
         counters = _charged(gates, scope, time, lambda rule: runs and covers(rule.counts, tool))
