@@ -9,12 +9,13 @@ from nacl.signing import SigningKey
 
 from sakshi.adapters import ledger
 from sakshi.adapters.clock import now
+from sakshi.adapters.endless import REPAIR
 from sakshi.adapters.files import read_text
 from sakshi.adapters.sources import in_store, read_intact, stored_head
 from sakshi.adapters.timestamps import fetch
 from sakshi.pipeline.audit import Checkpoints
 from sakshi.pipeline.book import Book
-from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.events.ledger import LedgerSealed
 from sakshi.pipeline.examine import Attachments, head_of, seal_of
 from sakshi.pipeline.replay import Run
@@ -38,7 +39,10 @@ def read_ledger(store: Store) -> tuple[Book, Run]:
     if not has_ledger(store):
         raise UsageError("The store has no ledger: no run was made in it. Check SAKSHI_STORE.")
     book = Book()
-    return book, read_intact(in_store(store, LEDGER), _LEDGER, book.watch).run
+    try:
+        return book, read_intact(in_store(store, LEDGER), _LEDGER, book.watch).run
+    except EvidenceError as error:
+        raise EvidenceError(f"{error} {REPAIR}") from None
 
 
 def caught_up(

@@ -37,8 +37,8 @@ class MemoryStore:
                     del entries[heads[run][1] if run in heads else 0 :]
                 raise
 
-    def reclaim(self, run: bytes, first: bytes) -> None:
-        """Rows here never lose their run."""
+    def reclaim(self, run: bytes, first: bytes) -> bool:
+        return False  # rows here never lose their run
 
     def mend(self, run: bytes, mending: Mending) -> bool:
         with self._lock:

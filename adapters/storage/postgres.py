@@ -91,7 +91,7 @@ INSERT INTO sakshi.runs (number, id, size, head)
 SELECT run, %b, max(position) + 1, '' FROM sakshi.records WHERE run = (
     SELECT min(run) FROM sakshi.records WHERE position = 0 AND record = %b
     AND run NOT IN (SELECT number FROM sakshi.runs)
-) GROUP BY run ON CONFLICT DO NOTHING
+) GROUP BY run ON CONFLICT DO NOTHING RETURNING number
 """
 _LIST = "INSERT INTO sakshi.runs (id, size, head) VALUES (%b, 0, '') ON CONFLICT (id) DO NOTHING"
 _SET_HEAD = """
@@ -164,8 +164,8 @@ class PostgresStore:
     def transaction(self) -> AbstractContextManager[None]:
         return self.database.transaction()
 
-    def reclaim(self, run: bytes, first: bytes) -> None:
-        self._query(_RECLAIM, run, first)
+    def reclaim(self, run: bytes, first: bytes) -> bool:
+        return bool(self._query(_RECLAIM, run, first))
 
     def mend(self, run: bytes, mending: Mending) -> bool:
         seen, head, size, entries = mending

@@ -69,7 +69,7 @@ _RECLAIM = """
 INSERT INTO runs SELECT run, ?1, max(position) + 1, x'' FROM records WHERE run = (
     SELECT min(run) FROM records WHERE position = 0 AND record = ?2
     AND run NOT IN (SELECT number FROM runs)
-) GROUP BY run ON CONFLICT DO NOTHING
+) GROUP BY run ON CONFLICT DO NOTHING RETURNING number
 """
 # Its number is above those of rows that have lost their run.
 _LIST = """
@@ -138,9 +138,9 @@ class SqliteStore:
         with self._lock, self._explained("write to"), self._writer(sync=True):
             yield
 
-    def reclaim(self, run: bytes, first: bytes) -> None:
+    def reclaim(self, run: bytes, first: bytes) -> bool:
         with self.transaction():
-            self._db.execute(_RECLAIM, (run, first))
+            return bool(self._db.execute(_RECLAIM, (run, first)).fetchall())
 
     def mend(self, run: bytes, mending: Mending) -> bool:
         seen, head, size, entries = mending

@@ -112,8 +112,8 @@ class _Repairer:
 
     def _reclaim(self, name: bytes, copies: list[_Copy]) -> None:
         """Rows that have only lost their place in the list of runs may hold more than any copy."""
-        if copies and name not in self.chains:
-            self.store.reclaim(name, next(copies[0].source()[1]).record)
+        is_lost = copies and name not in self.chains
+        if is_lost and self.store.reclaim(name, next(copies[0].source()[1]).record):
             self.chains |= {each[0]: each for each in self.store.heads() if each[0] == name}
 
     def _held(self, name: bytes, own: Noted | None) -> int:

@@ -37,8 +37,8 @@ class Store(Protocol):
     def transaction(self) -> AbstractContextManager[None]:
         """All that this thread appends inside is stored at once and synced, or none of it is."""
 
-    def reclaim(self, run: bytes, first: bytes) -> None:
-        """If the run is not listed but rows that start with this record are left, list those as it.
+    def reclaim(self, run: bytes, first: bytes) -> bool:
+        """List as this run the rows that start with this record and have no run. False if none do.
 
         It then has a head that cannot be read, and a size that reaches its last row.
         """

@@ -161,6 +161,7 @@ def test_writers_and_the_audit_agree_on_a_miscounted_ledger_and_name_the_remedy(
         kept = checkpoint()
         damage(statement, LEDGER)
         assert "sakshi repair" in sakshi("audit", exits=1).stdout
+        assert "sakshi repair" in sakshi("checkpoint", exits=1).stderr
         with pytest.raises(EvidenceError, match="sakshi repair"):
             agent_run()
         sakshi("repair")
