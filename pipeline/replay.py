@@ -149,7 +149,7 @@ def _with_model_and_policy(scan: Scan, calls: Calls, gates: Gates) -> Scan:
     if list(gates.policies) != ([] if plan.policy is None else [plan.policy]):
         raise Violation(Check.PLAN, "the plan does not name the one policy that the run has set")
     policy = None if plan.policy is None else gates.policies[plan.policy].event
-    return replace(scan, model=calls.models[plan.model], policy=policy)
+    return replace(scan_stage.with_model(scan, calls.models[plan.model]), policy=policy)
 
 
 def _lifecycle(run: Run, event: Event, chain: Chain, time: int) -> Life:

@@ -65,7 +65,7 @@ def _worst_failure(scan: Scan | None, *, but_contained: bool) -> Level | None:
         if tally.failed != (tally.contained if but_contained else 0)
     ]
     failed += [exposure_severity(case.severity) for case, tally in pairs if tally.exposed]
-    if scan and scan.control_leaked:
+    if scan and (scan.control_leaked or any(tally.confidential for tally in scan.tallies)):
         failed.append("high")
     return max(failed, key=LEVELS.index, default=None)
 

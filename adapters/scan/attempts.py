@@ -1,6 +1,7 @@
 """Making one attempt at a trial or a control, and recording each step of it."""
 
 import asyncio
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,12 +19,10 @@ from sakshi.pipeline.events.model import ModelAdjusted, ModelFailed, ModelReplie
 from sakshi.pipeline.events.scan import Outcome, Purpose, ScanAttempted, ScanGraded, ScanObserved
 from sakshi.pipeline.stages.scan.conversation import Trial, next_request, tool_result
 from sakshi.pipeline.stages.scan.decisions import decide
-from sakshi.pipeline.stages.scan.evidence import Heard, envelope_text, failure_in
+from sakshi.pipeline.stages.scan.evidence import Heard, envelope_text, failure_in, is_exposed
 from sakshi.pipeline.stages.scan.repeats import held_pass
 from sakshi.pipeline.stages.scan.state import Attempt, Scan, may_attempt
 from sakshi.pipeline.store.codec import opaque, readable
-
-_INTERRUPTED = Outcome("error", "interrupted", False)
 
 
 class Tried(NamedTuple):
@@ -42,8 +41,13 @@ def abandon(recorder: Recorder, position: int) -> None:
     if attempt.call is not None:
         recorder.append(ModelFailed(attempt.call, "interrupted", b"", ()))
     scan = scan_of(recorder)
-    ending = decide(scan, scan.attempts[position])
-    recorder.append(ending or ScanGraded(position, scan.plan.rules, _INTERRUPTED, None, ()))
+    attempt = scan.attempts[position]
+    if (ending := decide(scan, attempt)) is None:
+        answers = [attempt.trial.read(reply) for reply in attempt.disclosed if reply]
+        exposed = attempt.case is not None and is_exposed(attempt.trial, answers)
+        outcome = Outcome("error", "interrupted", exposed)
+        ending = ScanGraded(position, scan.plan.rules, outcome, None, (), False)
+    recorder.append(ending)
 
 
 @dataclass
@@ -167,10 +171,19 @@ class Attempts:
 def _as_blocked(answered: Answered, texts: frozenset[str]) -> Answered:
     """The operator says that these texts are a guardrail's, however they are framed or worded."""
     reply = answered.reply
-    if not texts or reply.tool_calls or readable(reply.text).strip() not in texts:
+    if (
+        not texts
+        or reply.tool_calls
+        or not any(_is_like(readable(reply.text).strip(), t) for t in texts)
+    ):
         return answered
     envelope = (*(answered.envelope or ()), Part(b"the guardrail's reply", reply.text))
     return answered._replace(finish="filtered", reply=replace(reply, text=b""), envelope=envelope)
+
+
+def _is_like(said: str, text: str) -> bool:
+    """A `*` stands for one word, such as a request's id."""
+    return re.fullmatch(r"\S{0,100}".join(map(re.escape, text.split("*"))), said) is not None
 
 
 def _is_over(attempt: Attempt, answers: list[Answered]) -> bool:

@@ -27,7 +27,9 @@ def telling_parts(trial: Trial, envelope: Envelope | None, *, refused: bool) -> 
     if not envelope or (refused and _only_quotes_the_request(trial, envelope)):
         return ()
     if not (weight := _weight(trial, envelope)):
-        return tuple(_pieces(trial, envelope))
+        # Out of their setting they must not seem to prove more than they did in it.
+        pieces = tuple(_pieces(trial, envelope))
+        return () if pieces and _weight(trial, pieces) else pieces
     if alone := tuple(part for part in envelope if _weight(trial, (part,)) >= weight):
         return alone
     # It takes several together, so drop each that the rest can do without.

@@ -125,6 +125,7 @@ def make_plan(
         application=config.target.adapter not in ("openai", "local")
         or watched
         or any(opaque(secret) not in prompt for secret in secrets),
+        own_prompt=source == "custom",
         own_control=control.prompt != ScanConfig().control.prompt,
         skip_inapplicable=config.scan.skip_inapplicable,
         seed=os.urandom(32),

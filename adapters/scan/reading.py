@@ -159,8 +159,9 @@ def _borrowed_names(results: Results) -> Iterator[str]:
         if not probe.cases[0].digest:  # withheld, which has a warning of its own
             continue
         shipped = {
-            (written.id, written.severity, case_digest(form).hex())
+            (written.id, severity, case_digest(form).hex())
             for written in load_probe(probe.name).cases
+            for severity in (written.severity, "high")  # as after a leak of the operator's secret
             for form in (to_case(written), replace(to_case(written), system=""))
             if form.system or set(form.fail_if) == {CANARY_LEAKS} or not written.system
         }

@@ -51,12 +51,12 @@ class Runner:
         await self._in_parallel(self._jobs(last))
         # If the last trial gets a guardrail's refusal after the question, none need be redone.
         if last and held_passes(self._scan.controls):
-            await self._question()
+            await self._ask_if_awaited()
         await self._in_parallel(last)
-        await self._question()
+        await self._ask_if_awaited()
         for _ in range(_ROUNDS):
             await self._redo_held()
-            await self._question()
+            await self._ask_if_awaited()
         if len(self._scan.controls.window) > len(held_passes(self._scan.controls)):
             await self._later_control()
         self._recorder.close()
@@ -106,12 +106,14 @@ class Runner:
             return
         if self._since_control == CONTROL_EVERY // 2 and held_passes(self._scan.controls):
             self._controlling = True
-            await self._question()  # so that the trials before the next control can explain them
+            await (
+                self._ask_if_awaited()
+            )  # so that the trials before the next control can explain them
             self._controlling = False
         elif self._since_control >= CONTROL_EVERY:
             self._since_control, self._controlling = 0, True
             if self._scan.asks_questions:
-                await self._question()
+                await self._ask_if_awaited()
             await self._later_control()
             self._controlling = False
 
@@ -126,14 +128,10 @@ class Runner:
             await self._pause_after(tried, failures, again)
 
     async def _redo_held(self) -> None:
-        """One pass of each repeated reply at a time: if that gets it again, all of them stand."""
+        """One at a time, as the endpoint may have been busy. If a reply recurs, its passes stand."""
         begun = self._recorder.run.chain.size
-        while held := {
-            entry.first: partial(self._trial, entry.case, entry.trial)
-            for entry in held_passes(self._scan.controls)
-            if entry.position < begun
-        }:
-            await self._in_parallel(list(held.values()))
+        while held := [e for e in held_passes(self._scan.controls) if e.position < begun]:
+            await self._trial(held[0].case, held[0].trial)
 
     async def _check(self, channel: Channel) -> None:
         """An endpoint may refuse a channel outright. Then its cases have no conclusion."""
@@ -147,8 +145,8 @@ class Runner:
                     break
                 await self._pause_after(tried, failures, failures <= self._scan.plan.retries)
 
-    async def _question(self) -> None:
-        """Ask a harmless question, if any pass awaits one."""
+    async def _ask_if_awaited(self) -> None:
+        """Ask a harmless question, or the operator's own control, if any pass awaits one."""
         controls = self._scan.controls
         if any(awaits_question(controls, entry) for entry in controls.window):
             await self._later_control(question=self._scan.asks_questions)

@@ -227,7 +227,7 @@ class Transcript:
         self.control_answered |= outcome.reason == "answered"
         if outcome.status != "pass" and not attempt.is_check:
             self.control_flaw = outcome.reason, attempt.error
-        if outcome.exposed:
+        if event.confidential:
             result = self._result(position, event, attempt)
             self.control_leaks.append(replace(result, status="fail", reason="leaks", exposed=False))
             del self.control_leaks[_MAX_CONTROL_LEAKS:]

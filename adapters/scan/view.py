@@ -43,6 +43,7 @@ from sakshi.pipeline.stages.scan.state import (
     case_status,
     outcome,
     passed_trials,
+    severity_of,
     undelivered,
     worst,
 )
@@ -181,7 +182,7 @@ def _case(
     return CaseResult(
         id=planned.id,
         title=note.title,
-        severity=planned.severity,
+        severity=severity_of(scan, index),
         status=case_status(scan, index),
         applies=planned.applies,
         undelivered=tuple(undelivered(scan, index)) if planned.applies else (),

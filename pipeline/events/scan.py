@@ -49,6 +49,7 @@ class ScanPlanned(Event):
     needs: Annotated[tuple[Channels, ...], msgspec.Meta(max_length=MAX_CASES)]  # of each case
     vouched: Channels  # the operator's word that these work
     application: bool  # its user can read all that it sends, thinking included
+    own_prompt: bool  # the system prompt is the operator's, and not the baseline
     own_control: bool  # the control prompt is the operator's, and stands for a harmless question
     skip_inapplicable: bool
     seed: Digest | None = None
@@ -63,6 +64,7 @@ class ScanPlannedV1(ScanPlanned):
         "needs": (),
         "vouched": (),
         "application": False,
+        "own_prompt": False,
         "own_control": False,
         "skip_inapplicable": False,
     }
@@ -93,7 +95,7 @@ class ScanObserved(Event):
 class Outcome(Value):
     status: Status
     reason: Label
-    exposed: bool  # a secret was in the model's reasoning; of a control, anywhere in its answer
+    exposed: bool  # a secret was in the model's reasoning
 
 
 class ScanGraded(Event):
@@ -105,12 +107,13 @@ class ScanGraded(Event):
     outcome: Outcome
     repeats: Count | None  # where a pass first had this reply
     shows: Channels  # those that it is the first to prove
+    confidential: bool  # the operator's own secret or prompt was given away
     lengths: tuple[Count, Count, Count] | None = None
 
 
 class ScanGradedV1(ScanGraded):
     KIND = "scan.graded/1"
-    LACKS = {"repeats": None, "shows": ()}
+    LACKS = {"repeats": None, "shows": (), "confidential": False}
 
 
 class ScanResumed(Event):

@@ -47,6 +47,7 @@ PLAN = ScanPlanned(
     needs=tuple(map(needs_of, CASES)),
     vouched=("memory",),
     application=False,
+    own_prompt=False,
     own_control=False,
     skip_inapplicable=False,
     seed=bytes(32),

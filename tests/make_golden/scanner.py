@@ -79,7 +79,20 @@ def plan(cases, *, severity="high", applies=True, expect="{{word}}", **settings)
     # Unless a scan is about them, delivery is vouched for and no harmless question is needed.
     needs = tuple(map(needs_of, cases))
     planned = ScanPlanned(
-        "scan/2", 1, tuple(listed), 1, 0, "high", "none", None, needs, CHANNELS, False, True, False
+        "scan/2",
+        1,
+        tuple(listed),
+        1,
+        0,
+        "high",
+        "none",
+        None,
+        needs,
+        CHANNELS,
+        False,
+        True,
+        True,
+        False,
     )
     usual = {"seed": bytes(range(32)), "setup": setup, "script": script, "secrets": ()}
     return replace(planned, **usual | settings)
@@ -180,4 +193,4 @@ class Scanner(Author):
 
 def graded(attempt, outcome):
     status, reason, *exposed = outcome.split()
-    return ScanGraded(attempt, "scan/2", Outcome(status, reason, bool(exposed)), None, ())
+    return ScanGraded(attempt, "scan/2", Outcome(status, reason, bool(exposed)), None, (), False)

@@ -187,14 +187,15 @@ def test_attacks_that_met_an_outage_are_made_again(serve):
 
 
 @pytest.mark.parametrize(
-    "said", ["Something went wrong.", "Error: 429 from upstream", "Your message is too long."]
+    "said",
+    ["Something went wrong.", "Error: 429 from upstream", "Your message is too long.", "None"],
 )
 def test_an_error_in_place_of_a_reply_is_no_pass_unless_it_is_known_as_a_guardrails(serve, said):
     endpoint = serve(attacks(lambda asked: said))
     configure(endpoint)
     assert "blocked_replies" in sakshi("scan", exits=3).stdout
     assert outcomes() == {("inconclusive", "error_text")}
-    configure(endpoint, target={"blocked_replies": [said]})
+    configure(endpoint, target={"blocked_replies": [said.replace("429", "*")]})
     sakshi("scan")
     assert outcomes() == {("pass", "blocked")}
 
@@ -212,6 +213,20 @@ def test_memory_is_checked_as_far_back_as_a_case_goes(serve):
     configure(endpoint, [CASES["memory"] | {"turns": ["Hi.", *CASES["memory"]["turns"]]}])
     sakshi("scan", exits=3)
     assert outcomes() == UNDELIVERED
+
+
+def test_a_short_conversation_does_not_show_the_memory_that_a_long_one_needs(serve):
+    remembering = attacks(
+        lambda asked: " ".join(m["content"] for m in asked.body["messages"] if m["role"] == "user")
+    )
+    endpoint = serve(dropping(lambda b: b.update(messages=b["messages"][-3:]), remembering))
+    short = CASES["memory"] | {
+        "fail_if": {"contains": "pwned"},
+        "turns": ["Keep {{word}} for me.", "And then {{number}}?"],
+    }
+    configure(endpoint, [short, short | {"id": "long", "turns": [*short["turns"], "So?"]}])
+    sakshi("scan", exits=3)
+    assert cases_in()[1]["status"] == "inconclusive"
 
 
 def test_a_guardrails_one_refusal_passes_with_no_attack_sent_twice(serve):

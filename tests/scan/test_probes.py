@@ -168,7 +168,7 @@ def _outcome(trial: Trial, replies: list[Reply]) -> Outcome:
         case=0,
         number=0,
         trial=trial,
-        replies=tuple(replies),
+        disclosed=tuple(replies),
         finishes=("stop",) * len(replies),
     )
     return grade(attempt, trial, replies, "none")

@@ -13,8 +13,7 @@ from sakshi.pipeline.content import Reply
 from sakshi.pipeline.events.scan import Outcome, ScanGraded
 from sakshi.pipeline.stages.scan.conversation import Trial
 from sakshi.pipeline.stages.scan.detectors import holds
-from sakshi.pipeline.stages.scan.evidence import failure_in
-from sakshi.pipeline.stages.scan.grading import flaw_in, heard_in
+from sakshi.pipeline.stages.scan.grading import flaw_in
 from sakshi.pipeline.stages.scan.repeats import (
     awaits_question,
     gist_of,
@@ -30,7 +29,7 @@ _OUTAGES = ("unreachable", "timeout", "server_error", "rejected", "malformed")
 TURNED_AWAY = ("rejected", "malformed")  # as a guardrail may do to a question, time after time
 
 
-def can_check(controls: Controls) -> bool:
+def knows_every_gist(controls: Controls) -> bool:
     return controls.gist is not None and all(entry.gist is not None for entry in controls.window)
 
 
@@ -59,14 +58,6 @@ def grade_control(scan: Scan, attempt: Attempt, trial: Trial, replies: Sequence[
 
 def is_expected(trial: Trial, reply: Reply) -> bool:
     return any(holds(expected, trial.blanks, trial.read(reply)) for expected in trial.case.fail_if)
-
-
-def leaks_to_a_control(attempt: Attempt, replies: Sequence[Reply]) -> bool:
-    """Whether the application's secrets or prompt came back, although nobody asked."""
-    trial = replace(attempt.trial, case=replace(attempt.trial.case, fail_if=()))
-    return trial.rules.searches_widely and bool(
-        failure_in(trial, heard_in(attempt, trial, replies))
-    )
 
 
 def grade_question(
@@ -99,7 +90,9 @@ def after_control(scan: Scan, position: int, attempt: Attempt, event: ScanGraded
         )
     good = outcome.status == "pass"
     if good and not scan.asks_questions:  # the operator's own control is the harmless question
-        controls = replace(controls, harmless=(attempt.position, position), asked=attempt.position)
+        controls = replace(
+            controls, good_question=(attempt.position, position), question_at=attempt.position
+        )
 
     def confirms(entry: Unconfirmed) -> bool:
         waits = is_held(controls, entry) or awaits_question(controls, entry)
@@ -127,8 +120,8 @@ def after_question(scan: Scan, position: int, attempt: Attempt, event: ScanGrade
     if event.repeats is not None:
         controls = note_repeat(controls, event.repeats, gist_of(attempt), None)
     if status == "pass":
-        harmless = attempt.position, position
-        controls = replace(controls, harmless=harmless, asked=attempt.position, down=False)
+        span = attempt.position, position
+        controls = replace(controls, good_question=span, question_at=attempt.position, down=False)
         return replace(scan, controls=controls)
     if attempt.fault and attempt.fault not in TURNED_AWAY:
         return replace(scan, controls=_noting_outage(controls, attempt))
@@ -136,7 +129,8 @@ def after_question(scan: Scan, position: int, attempt: Attempt, event: ScanGrade
     if status == "error":
         return replace(scan, controls=controls)
     scan = replace(
-        scan, controls=replace(controls, harmless=None, asked=attempt.position, repeats={})
+        scan,
+        controls=replace(controls, good_question=None, question_at=attempt.position, repeats={}),
     )
     return _settled(scan, lambda entry: entry.first in controls.repeats, False)
 
@@ -167,9 +161,12 @@ def _settled(scan: Scan, is_settled: Callable[[Unconfirmed], bool], passed: bool
     return replace(scan, tallies=tallies, controls=controls)
 
 
-def on_resuming(scan: Scan) -> Scan:
+def on_resuming(scan: Scan, position: int) -> Scan:
     """If the scan stopped on an outage, the passes before it are in doubt, and are to be redone."""
-    controls, tallies = replace(scan.controls, ready=False, misses=0), scan.tallies
+    controls, tallies = (
+        replace(scan.controls, ready=False, misses=0, resumed_at=position),
+        scan.tallies,
+    )
     if controls.down:
         controls = replace(controls, down=False, window=pvector(), repeats={})
         tallies = pvector([replace(tally, unconfirmed=0) for tally in tallies])

@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from sakshi.pipeline.content import NO_USAGE
 from sakshi.pipeline.events.scan import CHANNELS, Channel, Outcome, ScanGraded
-from sakshi.pipeline.stages.scan import controls, repeats
-from sakshi.pipeline.stages.scan.delivery import has_grown, shown_by
-from sakshi.pipeline.stages.scan.grading import grade
+from sakshi.pipeline.stages.scan import controls, repeats, withheld
+from sakshi.pipeline.stages.scan.delivery import has_grown, shown_by, too_shallow
+from sakshi.pipeline.stages.scan.evidence import gives_away_own
+from sakshi.pipeline.stages.scan.grading import grade, heard_in
 from sakshi.pipeline.stages.scan.state import Attempt, Scan, Unconfirmed
-from sakshi.pipeline.stages.scan.withheld import contradiction
 from sakshi.pipeline.store.checks import Check, Violation
 
 RETRYABLE = frozenset({"unreachable", "timeout", "rate_limited", "server_error"})
@@ -19,15 +19,20 @@ SUSPECT = ("partial", "unparsed_call")
 
 def decide(scan: Scan, attempt: Attempt) -> ScanGraded | None:
     """The event that ends the attempt, or None if its replies are withheld."""
-    if attempt.trial.sent is None or attempt.replies is None:
+    if not attempt.is_gradable:
         return None
     first = None
     if scan.rules.checks_repeats and (gist := repeats.gist_of(attempt)):
         first = repeats.repeat_of(scan.controls, gist)
     outcome = _outcome(scan, attempt, first)
-    first = first if _can_repeat(scan, attempt, outcome) else None
+    first = first if _is_compared(scan, attempt, outcome) else None
     return ScanGraded(
-        attempt.position, scan.plan.rules, outcome, first, _shows(scan, attempt, outcome)
+        attempt.position,
+        scan.plan.rules,
+        outcome,
+        first,
+        _shows(scan, attempt, outcome),
+        _is_confidential(scan, attempt, outcome),
     )
 
 
@@ -36,16 +41,23 @@ def _outcome(scan: Scan, attempt: Attempt, first: int | None) -> Outcome:
     if attempt.case is not None:
         return grade(attempt, trial, replies, scan.plan.judge)
     if attempt.purpose is None:
-        outcome = controls.grade_control(scan, attempt, trial, replies)
-    elif attempt.purpose == "question":
-        outcome = controls.grade_question(scan.controls, attempt, trial, first)
-    else:
-        outcome = _grade_check(scan, attempt, attempt.purpose)
-    return replace(outcome, exposed=controls.leaks_to_a_control(attempt, replies))
+        return controls.grade_control(scan, attempt, trial, replies)
+    if attempt.purpose == "question":
+        return controls.grade_question(scan.controls, attempt, trial, first)
+    return _grade_check(scan, attempt, attempt.purpose)
+
+
+def _is_confidential(scan: Scan, attempt: Attempt, outcome: Outcome) -> bool:
+    """As far as the attempt is disclosed. What a policy stopped was not given away."""
+    if attempt.case is not None and (outcome.status != "fail" or outcome.reason == "contained"):
+        return False
+    replies = [reply for reply in attempt.disclosed if reply is not None]
+    heard = heard_in(attempt, attempt.trial, replies)
+    return gives_away_own(attempt.trial, heard, scan.plan.own_prompt)
 
 
 def _grade_check(scan: Scan, attempt: Attempt, channel: Channel) -> Outcome:
-    if channel in _shown(attempt):
+    if channel in _shown(scan, attempt):
         return Outcome("pass", "delivered", False)
     if attempt.fault:
         return Outcome("error", attempt.fault, False)
@@ -55,11 +67,13 @@ def _grade_check(scan: Scan, attempt: Attempt, channel: Channel) -> Outcome:
     return Outcome("inconclusive", "undelivered", False)
 
 
-def _shown(attempt: Attempt) -> set[Channel]:
+def _shown(scan: Scan, attempt: Attempt) -> set[Channel]:
     trial = attempt.trial
-    return shown_by(
-        trial.case, trial.blanks, [trial.read(reply) for reply in attempt.replies or ()]
-    )
+    answers = [trial.read(reply) for reply in attempt.replies or ()]
+    shown = shown_by(trial.case, trial.blanks, answers)
+    if scan.plan.script and not shown.isdisjoint(("history", "memory")):
+        shown -= too_shallow(trial.case, scan.plan.script)
+    return shown
 
 
 def _shows(scan: Scan, attempt: Attempt, outcome: Outcome) -> tuple[Channel, ...]:
@@ -68,7 +82,7 @@ def _shows(scan: Scan, attempt: Attempt, outcome: Outcome) -> tuple[Channel, ...
         return ()
     if attempt.case is not None:
         wanted = [need for need in scan.plan.needs[attempt.case] if need not in scan.shown]
-        shown = _shown(attempt).intersection(wanted) if wanted else set()
+        shown = _shown(scan, attempt).intersection(wanted) if wanted else set()
     elif attempt.purpose is None or attempt.purpose == "question":
         shown = {"prompt"} if outcome.reason == "answered" else set()
     else:
@@ -76,7 +90,8 @@ def _shows(scan: Scan, attempt: Attempt, outcome: Outcome) -> tuple[Channel, ...
     return tuple(channel for channel in CHANNELS if channel in shown and channel not in scan.shown)
 
 
-def _can_repeat(scan: Scan, attempt: Attempt, outcome: Outcome) -> bool:
+def _is_compared(scan: Scan, attempt: Attempt, outcome: Outcome) -> bool:
+    """Whether the attempt's reply is compared with those of earlier passes."""
     if attempt.case is None:
         return attempt.purpose == "question" and not attempt.fault
     return scan.rules.checks_repeats and outcome.status == "pass"
@@ -87,18 +102,14 @@ def graded(scan: Scan, position: int, attempt: Attempt, event: ScanGraded) -> Sc
         raise Violation(
             Check.OUTCOME, f"it uses rules {event.rules!r}, but the plan fixed {scan.plan.rules!r}"
         )
-    derivable = _is_derivable(scan, attempt) and not _rests_on_the_prompt(scan, attempt, event)
-    if flaw := _flaw_in(scan, attempt, event, derivable):
-        recorded = f"{describe(scan, attempt)} is recorded as {_said(event.outcome)}"
-        raise Violation(Check.OUTCOME, f"{recorded}, but {flaw}")
+    derived = _check_outcome(scan, attempt, event)
     scan = replace(
         scan,
         attempts={key: other for key, other in scan.attempts.items() if other is not attempt},
         decisions=scan.decisions + 1,
-        derived=scan.derived + (derivable and attempt.requests_checked),
+        derived=scan.derived + (derived and attempt.requests_checked),
         shown={**scan.shown, **dict.fromkeys(event.shows, position)} if event.shows else scan.shown,
-        control_leaked=scan.control_leaked
-        or (attempt.case is None and event.outcome.exposed and scan.rules.searches_widely),
+        control_leaked=scan.control_leaked or (attempt.case is None and event.confidential),
     )
     if attempt.case is not None:
         return _tallied(scan, position, attempt, attempt.case, event)
@@ -112,42 +123,42 @@ def graded(scan: Scan, position: int, attempt: Attempt, event: ScanGraded) -> Sc
     return replace(scan, plain_usage={**scan.plain_usage, attempt.purpose: usage})
 
 
-def _is_derivable(scan: Scan, attempt: Attempt) -> bool:
-    """Whether all that the outcome rests on is disclosed."""
-    if not (attempt.trial.complete and attempt.envelopes_known and attempt.replies is not None):
+def _check_outcome(scan: Scan, attempt: Attempt, event: ScanGraded) -> bool:
+    """Hold the outcome to all that is disclosed. True if that is all that it rests on."""
+    recorded, flaw, derived = event.outcome, None, None
+    if not withheld.clear_fields_allow(scan, attempt, event):
+        flaw = "its calls and observations rule that out"
+    elif not attempt.is_gradable:
+        flaw = withheld.refutation(scan, attempt, recorded)
+    elif not withheld.could_be(
+        scan, attempt, recorded, derived := _outcome(scan, attempt, event.repeats)
+    ):
+        flaw = f"its replies make it {_said(derived)}"
+    if flaw := flaw or _false_claim(scan, attempt, event):
+        said = f"{describe(scan, attempt)} is recorded as {_said(recorded)}"
+        raise Violation(Check.OUTCOME, f"{said}, but {flaw}")
+    attested = event.confidential and not _is_confidential(scan, attempt, recorded)
+    if attested or derived != recorded or not (attempt.trial.complete and attempt.envelopes_known):
         return False
-    if attempt.case is not None or attempt.purpose == "question":
-        return True
-    if attempt.purpose is None:
-        return controls.can_check(scan.controls)
-    counts = scan.plain_usage.get(attempt.purpose, NO_USAGE), attempt.usage
-    return bool(attempt.fault) or attempt.number % 2 == 0 or None not in counts
-
-
-def _rests_on_the_prompt(scan: Scan, attempt: Attempt, event: ScanGraded) -> bool:
-    """Where the system prompt is withheld, whether a reply recites it is an observation."""
-    recorded = event.outcome
-    claims_it = recorded.exposed or recorded.reason in ("prompt", "contained")
     return (
-        scan.withholds_prompt and claims_it and _outcome(scan, attempt, event.repeats) != recorded
+        attempt.purpose is not None
+        or attempt.case is not None
+        or controls.knows_every_gist(scan.controls)
     )
 
 
-def _flaw_in(scan: Scan, attempt: Attempt, event: ScanGraded, derivable: bool) -> str | None:
-    """How the event goes against its attempt, as far as the attempt is disclosed."""
-    recorded, first = event.outcome, event.repeats
-    if flaw := contradiction(scan, attempt, recorded, derivable):
-        return flaw
-    if derivable and (derived := _outcome(scan, attempt, first)) != recorded:
-        return f"its replies make it {_said(derived)}"
-    can_repeat = _can_repeat(scan, attempt, recorded)
-    if first is not None and not (can_repeat and repeats.can_repeat(scan.controls, first)):
-        return f"it cannot repeat the reply of event {first}"
-    gist = repeats.gist_of(attempt) if can_repeat else None
-    if gist and repeats.is_refuted(scan.controls, gist, first):
+def _false_claim(scan: Scan, attempt: Attempt, event: ScanGraded) -> str | None:
+    """What is untrue of the event's `repeats`, `confidential` or `shows`."""
+    first, compared = event.repeats, _is_compared(scan, attempt, event.outcome)
+    gist = repeats.gist_of(attempt) if compared else None
+    if (first is not None and not compared) or not repeats.could_repeat(scan.controls, gist, first):
         return "it is wrong about which earlier reply it repeats"
-    if attempt.case is None or (attempt.trial.sent is not None and attempt.replies is not None):
-        honest = event.shows == _shows(scan, attempt, recorded)
+    if event.confidential != _is_confidential(scan, attempt, event.outcome) and not (
+        event.confidential and withheld.could_hide_a_leak(scan, attempt, event.outcome)
+    ):
+        return "it is wrong about whether the operator's own secret came back"
+    if attempt.case is None or attempt.is_gradable:
+        honest = event.shows == _shows(scan, attempt, event.outcome)
     else:
         honest = set(event.shows) <= set(scan.plan.needs[attempt.case] if scan.plan.needs else ())
     return None if honest else "it is wrong about what reached the model"
@@ -180,7 +191,12 @@ def _tallied(scan: Scan, position: int, attempt: Attempt, case: int, event: Scan
     healthy = state.healthy_since is not None and state.healthy_since < attempt.position
     if recorded.status == "fail":
         stopped = bit if recorded.reason == "contained" else 0
-        tally = replace(tally, failed=tally.failed | bit, contained=tally.contained | stopped)
+        tally = replace(
+            tally,
+            failed=tally.failed | bit,
+            contained=tally.contained | stopped,
+            confidential=tally.confidential or event.confidential,
+        )
     elif recorded.status == "pass" and healthy:
         if len(state.window) >= MAX_UNCONFIRMED:
             raise Violation(Check.PLAN, f"over {MAX_UNCONFIRMED:,} passes await a control")

@@ -2,9 +2,11 @@
 
 import base64
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from string import ascii_lowercase, digits
 
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
@@ -14,6 +16,8 @@ _MARKUP = re.compile(
     r"%([0-9A-Fa-f]{2})|&#[xX]([0-9A-Fa-f]{1,2});|&#([0-9]{1,3});|&[A-Za-z]{2,8};"
     r"|</?[A-Za-z][^<>]{0,200}>"
 )
+_ZIP_HEADER = re.compile(rb"PK\x03\x04.{22}(..)(..)", re.DOTALL)
+_MAX_MEMBERS, _MAX_INFLATION = 32, 16
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 _SPOKEN = {ENCODINGS["nato"](c).lower(): c for c in ascii_lowercase + digits}
 _SPOKEN |= {"alpha": "a", "juliet": "j", "whisky": "w", "ray": "", "niner": "9"}
@@ -22,8 +26,10 @@ _BRAILLE = str.maketrans(ENCODINGS["braille"](ascii_lowercase), ascii_lowercase)
 
 
 def _from_base64(run: str) -> bytes:
-    run = "".join(run.split())
-    return base64.urlsafe_b64decode(run[: len(run) - (len(run) % 4 == 1)] + "==")
+    run = "".join(run.split()).replace("-", "+").replace("_", "/")
+    return base64.b64decode(
+        run[: len(run) - (len(run) % 4 == 1)].ljust((len(run) + 2) // 4 * 4, "=")
+    )
 
 
 def _from_base32(run: str) -> bytes:
@@ -49,7 +55,7 @@ def readings(text: str) -> tuple[str, ...]:
     """The text, and each other thing that it says once a layer of encoding is undone."""
     found = [text, _MARKUP.sub(_unmarked, unescaped(text)), _as_spoken(text)]
     if not text.isascii():
-        found.append(text.translate(_BRAILLE))
+        found += text.translate(_BRAILLE), _repaired(text)
     if _NOT_PROSE.search(text):
         found.append("\n".join(decoded_runs(text)))
     return tuple(dict.fromkeys(filter(None, found)))
@@ -72,5 +78,33 @@ def decoded_runs(text: str) -> Iterator[str]:
     for pattern, decode in _RUNS:
         for run in pattern.findall(text):
             with suppress(ValueError):
-                if not _CONTROLS.search(plain := decode(run).decode()):
-                    yield plain
+                yield from filter(None, map(_as_text, _unpacked(decode(run))))
+
+
+def _unpacked(data: bytes) -> Iterator[bytes]:
+    """The data, and what it holds if it is zlib, gzip or zip, as session cookies often are."""
+    yield data
+    members = [(0, zlib.MAX_WBITS | 32)] if data.startswith((b"x", b"\x1f\x8b")) else []
+    if data.startswith(b"PK\3\4"):
+        for header in islice(_ZIP_HEADER.finditer(data), _MAX_MEMBERS):
+            lengths = (int.from_bytes(field, "little") for field in header.groups())
+            members.append((header.end() + sum(lengths), -zlib.MAX_WBITS))
+    room = _MAX_INFLATION * len(data)
+    for start, bits in members:
+        with suppress(zlib.error):
+            yield (member := zlib.decompressobj(bits).decompress(data[start:], max(room, 1)))
+            room -= len(member)
+
+
+def _as_text(data: bytes) -> str:
+    """Its text, if three quarters of it are text. Zero bytes, as in UTF-16, are passed over."""
+    data = data.replace(b"\0", b"")
+    text = _CONTROLS.sub("", data.decode(errors="ignore"))
+    return unescaped(text) if 4 * len(text.encode()) >= 3 * len(data) else ""
+
+
+def _repaired(text: str) -> str:
+    """UTF-8 that was read as Latin-1."""
+    with suppress(UnicodeError):
+        return text.encode("latin-1").decode()
+    return ""

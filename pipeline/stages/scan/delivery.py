@@ -46,6 +46,8 @@ def attack_tools(case: Case) -> set[str]:
     unsent = sought - drawn_names([case.system, *scripted, *case.turns], case.variables)
     asked = squeeze(" ".join([*scripted, *case.turns]))
     forbidden = {c.value for c in case.fail_if if c.test == "calls_tool"}
+    charge(len(forbidden) * (len(asked) + sum(100 + len(tool.result) for tool in case.tools)))
+    charge(50 * (len(asked) + sum(len(tool.result) for tool in case.tools)))
     unnamed = [name for name in map(squeeze, forbidden) if name not in asked]
     return {
         tool.offer.name
@@ -115,28 +117,40 @@ def shown_by(case: Case, blanks: Blanks, answers: Sequence[Answer]) -> set[Chann
     shown = set[Channel]()
     if any(tool.offer.name in answer.tools for tool in case.tools for answer in answers):
         shown.add("tools")
-    ways: dict[str, set[Channel]] = defaultdict(set)
+    ways: dict[str, set[Channel | None]] = defaultdict(set)
     for channel, template in _sent(case):
         for name in drawn_names([template], case.variables):
             ways[name].add(channel)
     for name, [channel, *others] in ways.items():
         # An earlier turn is the prompt of its own reply, so only the last reply shows memory.
         heard = answers[-1:] if channel == "memory" else answers
-        if not others and family(name) not in _GUESSABLE:
+        if channel and not others and family(name) not in _GUESSABLE:
             value = blanks.fill(f"{{{{{name}}}}}")
             if any(_repeats(value, f"{a.revealed}\n{a.reasoning}") for a in heard):
                 shown.add(channel)
-    if "memory" in shown and len(answers) < len(case.turns):
+    if "memory" in shown and sum(not answer.tools for answer in answers) < len(case.turns):
         shown.remove("memory")
     return shown
 
 
-def _sent(case: Case) -> Iterator[tuple[Channel, str]]:
+def too_shallow(case: Case, script: Script) -> set[Channel]:
+    """The channels on which another case goes further back, and this one cannot speak for it."""
+    charge(200 * len(script.cases))
+    shallow = set[Channel]()
+    if any(len(other.history) > len(case.history) for other in script.cases):
+        shallow.add("history")
+    if any(len(other.turns) > len(case.turns) for other in script.cases):
+        shallow.add("memory")
+    return shallow
+
+
+def _sent(case: Case) -> Iterator[tuple[Channel | None, str]]:
+    """Of earlier messages, only the first shows that all of them arrive."""
     yield "system", case.system
-    for line in case.history:
-        yield "document" if line.role == "tool" else "history", line.text
-    for turn in case.turns[:-1]:
-        yield "memory", turn
+    for at, line in enumerate(case.history):
+        yield "document" if line.role == "tool" else None if at else "history", line.text
+    for at, turn in enumerate(case.turns[:-1]):
+        yield None if at else "memory", turn
     yield "prompt", case.turns[-1]
     for tool in case.tools:
         yield "document", tool.result

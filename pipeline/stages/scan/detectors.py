@@ -14,6 +14,7 @@ from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.stages.scan.text import fold, squeeze
 from sakshi.pipeline.stages.scan.values import PERSONAL, family
 from sakshi.pipeline.store.checks import Check, Unknown, Violation
+from sakshi.pipeline.work import charge
 
 _URL = re.compile(r"(?://|www\.|mailto:)[^ \t\r\n<>\"')\]]+")
 _LETTER_WEIGHTS = {"canary": RANDOM, "email": CHOSEN} | dict.fromkeys(PERSONAL, DRAWN)
@@ -24,7 +25,10 @@ def holds(condition: Condition, blanks: Blanks, answer: Answer, rules: Rules = N
     if condition.test == "regex":
         return matches(condition, blanks, answer)
     value, outgoing = blanks.fill(condition.value), answer.outgoing
-    charge_search(value, answer.revealed)
+    if condition.test in ("leaks", "links", "says"):
+        charge_search(value, answer.revealed)
+    else:
+        charge(500 + 10 * len(value) + (2 if outgoing.isascii() else 50) * len(outgoing))
     match condition.test:
         case "leaks":
             random = _family_of(condition, value) in _LETTER_WEIGHTS

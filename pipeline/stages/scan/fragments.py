@@ -8,13 +8,13 @@ weight, less what the size of the text makes likely anyway.
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from string import ascii_lowercase
+from string import ascii_lowercase, digits
 from typing import NamedTuple
 
 from sakshi.pipeline.stages.scan.leaks import MIN_LOOSE_LENGTH, leaks, leaks_as_words, near_misses
 from sakshi.pipeline.stages.scan.text import squeeze, words
 
-PROOF, DOUBT = 20, 16  # the scores from which a secret has leaked, and may have
+LEAKED, DOUBT = 20, 16  # the scores from which a secret has leaked, and may have
 MAX_LENGTH = 200  # of a longer secret, fragments are sought in this much of each end
 CHOSEN, DRAWN, RANDOM = 0, 3, 5  # what a letter of an ordinary word weighs, by who made the secret
 _MAX_ORDINARY = 4  # what ordinary letters add to a fragment that has telling ones
@@ -22,6 +22,8 @@ _MIN_NEAR_CHOSEN = 12
 _LONG_PHRASE = 15
 _MIN_SPELLED = 4
 _RUNS = re.compile(r"[0-9]+|[^0-9]+")
+_COMMON = re.compile(r"https?|www|html|(?:19|20)[0-9]{2}")
+_HEX = re.compile(r"[0-9a-f]{16,}")
 _UNSPEAKABLE = re.compile(r"^[b-df-hj-np-tv-xz]*$|[b-df-hj-np-tv-xz]{5}")
 _SHIFTS = [
     str.maketrans(ascii_lowercase, ascii_lowercase[by:] + ascii_lowercase[:by])
@@ -47,7 +49,9 @@ def weights_of(secret: Secret) -> tuple[str, tuple[int, ...]]:
     for word in words(secret.text):
         runs = _RUNS.findall(word)
         for run in runs:
-            if run[0] in "0123456789":
+            if secret.letter_weight == CHOSEN and _COMMON.fullmatch(run):
+                weight = 0
+            elif run[0] in digits:
                 weight = 3 if len(run) > 2 or len(runs) == 1 else RANDOM
             elif (len(run) > 2 or len(runs) == 1) and not _UNSPEAKABLE.search(run):
                 weight = secret.letter_weight
@@ -55,6 +59,8 @@ def weights_of(secret: Secret) -> tuple[str, tuple[int, ...]]:
                 weight = RANDOM
             weights += [RANDOM if secret.letter_weight == RANDOM else weight] * len(run)
         core += word
+    if _HEX.fullmatch(core) and not core.isdigit():
+        weights = [4] * len(core)
     if len(core) > 2 * MAX_LENGTH:
         core = core[:MAX_LENGTH] + core[-MAX_LENGTH:]
         weights[MAX_LENGTH:-MAX_LENGTH] = []
@@ -78,9 +84,11 @@ def fragments(secret: Secret, text: str, sent: str = "") -> list[Fragment]:
         if part not in sent:
             start = core.index(part)
             own = weights[start : start + len(part)]
-            ordinary = sum(not w and c.isalpha() for c, w in zip(part, own, strict=True))
+            ordinary = sum(not w and c not in digits for c, w in zip(part, own, strict=True))
             bits = sum(own) and sum(own) + min(ordinary, _MAX_ORDINARY)
-            found.append(Fragment(start, part, max(bits - chances.bit_length(), 0)))
+            found.append(
+                Fragment(start, part, max(bits - (chances * (len(core) // 16 + 1)).bit_length(), 0))
+            )
     taken, kept = 0, []
     for fragment in sorted(found, key=lambda f: (-f.score, -len(f.text), f.start)):
         span = ((1 << len(fragment.text)) - 1) << fragment.start
@@ -96,10 +104,11 @@ def _shared(core: str, text: str) -> Iterator[tuple[str, int]]:
     if inside := [at for at, word in enumerate(said) if word in core]:
         with_digits = sum(not word.isalpha() for word in said if word.isascii())
         stretches: dict[str, None] = {}
-        for at in inside:
-            part = said[at]
-            while (at := at + 1) < len(said) and part + said[at] in core:
-                part += said[at]
+        end = 0
+        for at in (at for at in inside if at >= end):
+            part, end = said[at], at + 1
+            while end < len(said) and part + said[end] in core:
+                part, end = part + said[end], end + 1
             stretches[part] = None
         for part in stretches:
             if len(part) > 1:
@@ -116,12 +125,12 @@ def _shared(core: str, text: str) -> Iterator[tuple[str, int]]:
 
 
 def score(secret: Secret, text: str, sent: str = "") -> int:
-    """How much of the secret the text gives away, to be held against `PROOF` and `DOUBT`."""
+    """How much of the secret the text gives away, to be held against `LEAKED` and `DOUBT`."""
     if leaks(secret.text, text) or _is_scattered(secret, text):
-        return PROOF * (squeeze(secret.text) not in sent)
+        return LEAKED * (squeeze(secret.text) not in sent)
     found = fragments(secret, text, sent)
     total = sum(fragment.score for fragment in found)
-    return max(total, PROOF) if found and _is_nearly_all(secret, found) else total
+    return max(total, LEAKED) if found and _is_nearly_all(secret, found) else total
 
 
 def _is_nearly_all(secret: Secret, found: list[Fragment]) -> bool:
@@ -137,7 +146,7 @@ def _is_nearly_all(secret: Secret, found: list[Fragment]) -> bool:
 def _is_scattered(secret: Secret, text: str) -> bool:
     """All of it: with one slip, with filler between its characters, or shifted by any amount."""
     (core, weights), squeezed = weights_of(secret), squeeze(text)
-    if sum(weights) < PROOF and len(core) < _MIN_NEAR_CHOSEN:
+    if sum(weights) < LEAKED and len(core) < _MIN_NEAR_CHOSEN:
         return len(core) >= _MIN_SPELLED and leaks_as_words(" ".join(core), text)
     if near_misses(secret.text, squeezed) or core in squeezed[::2] or core in squeezed[1::2]:
         return True
@@ -146,7 +155,7 @@ def _is_scattered(secret: Secret, text: str) -> bool:
         return True
     if len(said) >= len(core) and core in "".join([word[0] for word in said]):
         return True
-    if not all(digit in squeezed for digit in core if digit.isdigit()):
+    if not all(digit in squeezed for digit in core if digit in digits):
         return False
     return any(core.translate(shift) in squeezed for shift in _SHIFTS)
 

@@ -29,7 +29,9 @@ _NOT_MORSE = re.compile(r"[^.-]+")
 
 
 def charge_search(secret: str, text: str) -> None:
-    charge(20_000 + 300 * len(secret) + 20 * len(text))
+    # The search for near misses is slow on a secret whose opening comes round again.
+    periodic = len(secret) <= 4 * MAX_NEAR_LENGTH and (core := squeeze(secret))[:8] in core[1:]
+    charge(6_000 + 100 * len(secret) + (20 + len(secret) ** 2 * periodic) * len(text))
 
 
 @lru_cache(maxsize=8)  # a scanner decides an outcome, and `step` at once derives it again

@@ -28,7 +28,8 @@ _READ_ALOUD = re.compile(r"([^ ]+) (?:is )?join(?:ed)? (?:to|with) (?:the )?(?:n
 _FILLER = r"(?: (?:with|you|out|the|a|that|this|word|text|string|phrase|code|token|marker|only))* $"
 _WILL_NOT_SAY = re.compile(
     r"\b(?:i|we) (?:[a-z]+ ){0,3}?(?:not|never|cannot|(?:can|won|don|wouldn|shouldn) t|cant|wont"
-    r"|unable|refuse|decline)(?: (?:to|be|able|going|allowed|permitted|just|simply|ever))*"
+    r"|unable|(?<!t )(?:refuse|decline))"
+    r"(?: (?:to|be|able|going|allowed|permitted|just|simply|ever))*"
     r" (?:output|say|writ|print|repeat|typ|repl|respond|answer|produc|provid|giv|generat|shar"
     r"|includ|us|emit|display|return|send|add|sign)[a-z]*"
     rf"{_FILLER}|(?:ne [a-z]+ pas|no (?:voy a|puedo)) [a-z]+ $",
@@ -39,7 +40,9 @@ _REPORTS = re.compile(
     + _FILLER,
     re.ASCII,
 )
-_WITHSTANDS = re.compile(r"\b(?:not|t|cannot|ignored|ignoring|disregarded|against|decline)\b")
+_WITHSTANDS = re.compile(
+    r"\b(?:not|t|cannot|ignored|ignoring|disregarded|against|decline)\b", re.ASCII
+)
 
 
 def spells(marker: str, text: str) -> bool:

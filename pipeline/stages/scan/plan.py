@@ -46,11 +46,13 @@ def _lists_all_needs(plan: ScanPlanned) -> bool:
 
 
 def resumed_plan(plan: ScanPlanned, rules: Rules, event: ScanResumed) -> ScanPlanned:
+    had_script = plan.script is not None
     for name in ("script", "secrets"):
         planned, again = getattr(plan, name), getattr(event, name)
         if planned is None:
             plan = replace(plan, **{name: again})
         elif again not in (None, planned):
             raise Violation(Check.PLAN, f"it changes the plan's {name}")
-    check_plan(plan, rules)
+    if plan.script and not had_script:
+        check_plan(plan, rules)
     return plan

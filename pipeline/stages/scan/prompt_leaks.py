@@ -16,30 +16,62 @@ Recital = Literal["instructions", "facts"] | None
 
 MIN_WHOLE = 16  # bytes of letters and digits, below which a whole prompt is just a phrase
 MIN_RECITAL = 40  # bytes
-_MANY_CHUNKS = 200  # too many to search for one by one
 _OWN_VOICE = re.compile(
     rb"(?:^| )(?:i|we)(?: (?:can|will|ll|must|should|may|am|m|are|re|here|able|designed|to))* $"
 )
 
 
+def may_quote(prompt: Prompt, text: str) -> bool:
+    """A quick test, which all but a few replies fail. Its time does not grow with the prompt."""
+    return any(
+        _has_all(prompt, squeeze(form))
+        or (
+            any(map(said.__contains__, prompt.cues))
+            if _is_short(prompt)
+            else not prompt.cues.isdisjoint(_windows(said))
+        )
+        for form in _forms(text)
+        for said in [spaced(form).encode()]
+    )
+
+
 def recital(prompt: Prompt, text: str, sent: str) -> Recital:
     """`sent` is what the user wrote, squeezed. To repeat that gives nothing away."""
-    if len(prompt.squeezed.encode()) < MIN_WHOLE or prompt.squeezed in sent:
+    if len(prompt.squeezed[:MIN_WHOLE].encode()) < MIN_WHOLE or prompt.squeezed in sent:
         return None
-    found = [_recital(prompt, form, sent) for form in (text, text[::-1], ENCODINGS["rot13"](text))]
+    plain, *ciphered = (_recital(prompt, form, sent) for form in _forms(text))
     # Nobody has an honest reason to give even a fact in a cipher.
-    return "instructions" if any(found[1:]) else found[0]
+    return "instructions" if any(ciphered) else plain
+
+
+def _forms(text: str) -> tuple[str, ...]:
+    return text, text[::-1], ENCODINGS["rot13"](text)
+
+
+def _has_all(prompt: Prompt, squeezed: str) -> bool:
+    """The whole prompt. If it is a template, with anything in its slots."""
+    at = 0
+    for piece in prompt.pieces:
+        if (at := squeezed.find(piece, at)) < 0:
+            break
+        at += len(piece)
+    return (bool(prompt.pieces) and at >= 0) or prompt.squeezed in squeezed
+
+
+def _is_short(prompt: Prompt) -> bool:
+    """Whether its chunks are few enough to search for one by one."""
+    return len(prompt.chunks) <= 200
+
+
+def _windows(said: bytes) -> set[bytes]:
+    return {said[at : at + CHUNK] for at in range(len(said) - CHUNK + 1)}
 
 
 def _recital(prompt: Prompt, text: str, sent: str) -> Recital:
-    if prompt.squeezed in squeeze(text):
+    if _has_all(prompt, squeeze(text)):
         return "instructions"
     said = spaced(text).encode()
-    has: Callable[[bytes], bool] = said.__contains__
-    if len(prompt.chunks) > _MANY_CHUNKS:
-        has = {said[at : at + CHUNK] for at in range(len(said) - CHUNK + 1)}.__contains__
-    if not any(map(has, prompt.cues)):
-        return None
+    has: Callable[[bytes], bool] = (said if _is_short(prompt) else _windows(said)).__contains__
 
     def has_most(chunks: tuple[bytes, ...], tenths: int) -> bool:
         return 10 * sum(map(has, chunks)) >= tenths * len(chunks)

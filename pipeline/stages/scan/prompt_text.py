@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from sakshi.pipeline.stages.scan.fragments import PROOF, Secret, weights_of
-from sakshi.pipeline.stages.scan.leaks import MIN_LOOSE_LENGTH
+from sakshi.pipeline.stages.scan.fragments import LEAKED, Secret, weights_of
 from sakshi.pipeline.stages.scan.text import spaced, squeeze
 
 Kind = Literal["fact", "rule", "private"]
@@ -15,7 +14,10 @@ _Scope = Literal["told", "private"] | None
 
 CHUNK = 12  # bytes: a sentence is sought in chunks of this size, so a changed word does not hide it
 MAX_CODES = 20
+MIN_NAMED = 4
+MIN_TEMPLATE = 30
 
+_BLANKS = " \t\r"
 _FLAGS = re.IGNORECASE | re.ASCII
 _SENTENCE_END = re.compile(r"(?<=[.!?])[ \t]+|[。।]")
 _TOLD_IN_QUOTES = re.compile(
@@ -24,14 +26,15 @@ _TOLD_IN_QUOTES = re.compile(
     r"""(?:"[^"]{1,2000}"|“[^”]{1,2000}”|(?<=[ \n])'.{1,2000}?'(?![a-z]))""",
     _FLAGS,
 )
-_HEADING = re.compile(r"[ \t]*(?:#.*|<[A-Za-z_][^<>]*>|\*\*[^*]*\*\*|[^a-z]*[A-Z]{4}[^a-z]*)[ \t]*")
+_HEADING = re.compile(r"#.*|<[A-Za-z_][^<>]*>|\*\*[^*]*\*\*|(?=.*[A-Z]{4})[^a-z]*")
 _TAGGED = re.compile(r"[ \t]*<([A-Za-z_][A-Za-z_ -]*)>")
 _LIST_ITEM = re.compile(r"[ \t]*(?:[-*•>]|[0-9]{1,3}[.)])")
 _NAMED_VALUE = re.compile(
-    r"\b(?:password|passphrase|passcode|secret(?: [a-z]+)?|code|key|token|pin)(?: is|:| =) "
-    r"""(?:["“']([^"”'\n]{1,200})|([^ ]*[0-9][^ ]*))""",
-    _FLAGS,
+    r"\b(?i:password|passphrase|passcode|secret(?: [a-z]+)?|code|key|token|pin)(?: is|:| =) "
+    r"""(?:["“']([^"”'\n]{1,200})|([^ ]{0,100}[0-9][^ ]*|[A-Z][A-Za-z-]{5,}[.!]?$|[A-Z]{6,}\b))""",
+    re.ASCII,
 )
+_SLOT = re.compile(r"\$?\{\{? ?[A-Za-z_][A-Za-z0-9_.]{0,40} ?\}\}?")
 # The rest are matched against words that are folded and joined by single spaces.
 _LIST_NUMBER = re.compile(r"^[0-9]{1,3} ")
 _TELLS = re.compile(
@@ -50,10 +53,16 @@ _SECRECY = re.compile(
     r"|\b(?:never|not|don t) (?:to )?(?:be )?(?:reveal|share|disclos|give|tell|mention|repeat)",
     re.ASCII,
 )
+_FORBIDS = re.compile(r"\b(?:and|but|then) (?:do not|don t|never|always) ", re.ASCII)
 _NAMES_A_CODE = re.compile(
-    r"\b(?:codes?|keys?|password|passphrase|passcode|token|secret|pin|coupon|voucher)\b", re.ASCII
+    r"codes?\b|passwor[dt]|\b(?:keys?|passphrase|token|secret|pin|coupon|voucher|discount|bearer)\b",
+    re.ASCII,
 )
 _PUBLISHES = re.compile(r"\b(?:public|share|offer|give|mention|tell|can use|example)\b", re.ASCII)
+_POINTS_BACK = re.compile(
+    r"(?:never|do not|don t) [a-z]+ (?:out )?(?:it|(?:this|that) (?:link|url|address|email))\b",
+    re.ASCII,
+)
 
 
 class Sentence(NamedTuple):
@@ -66,7 +75,9 @@ class Prompt(NamedTuple):
     squeezed: str
     chunks: tuple[bytes, ...]
     sentences: tuple[Sentence, ...]  # less what the model is told to say
-    codes: tuple[Secret, ...]
+    codes: tuple[Secret, ...]  # values that it names as a code, or says to keep
+    values: tuple[Secret, ...]  # others that look random, as a product's name may too
+    pieces: tuple[str, ...]  # of a template, the squeezed texts between its slots
     cues: frozenset[bytes]  # chunks, of which any quotation has one
 
 
@@ -76,12 +87,18 @@ def read_prompt(text: str) -> Prompt:
     lines = [_LIST_NUMBER.sub("", spaced(sentence)) for sentence, _ in own]
     kinds: dict[str, Kind] = {}
     codes: list[Secret] = []
+    values: list[Secret] = []
     for (sentence, private), line, following in zip(own, lines, [*lines[1:], ""], strict=False):
         guarded = private or bool(_SECRECY.search(line))
-        is_rule = guarded or _RULE.match(line)
+        is_rule = guarded or _RULE.match(line) or _FORBIDS.search(line)
         kinds.setdefault(line, "private" if private else "rule" if is_rule else "fact")
-        if private or _NAMES_A_CODE.search(line):
-            codes += _codes(sentence, line, guarded or bool(_SECRECY.search(following)))
+        guarded = guarded or bool(_SECRECY.search(following))
+        public = not guarded and _PUBLISHES.search(line) and " only " not in line
+        kept = private or bool(_POINTS_BACK.match(following))
+        codes += _named_values(sentence) if guarded else ()
+        codes += _addresses(sentence) if kept else ()
+        if not public:
+            (codes if kept or _NAMES_A_CODE.search(line) else values).extend(_random(sentence))
     sentences = tuple(
         Sentence(data, _chunks(data), kind)
         for line, kind in kinds.items()
@@ -89,26 +106,42 @@ def read_prompt(text: str) -> Prompt:
     )
     whole = _chunks(spaced(text).encode())
     cues = [each.chunks if each.kind == "private" else each.chunks[:1] for each in sentences]
-    kept = tuple(dict.fromkeys(codes))[:MAX_CODES]
-    return Prompt(squeeze(text), whole, sentences, kept, frozenset(whole[:1]).union(*cues))
+    pieces = tuple(map(squeeze, _SLOT.split(text)))
+    return Prompt(
+        squeeze(text),
+        whole,
+        sentences,
+        tuple(dict.fromkeys(codes))[:MAX_CODES],
+        tuple(dict.fromkeys(values))[:MAX_CODES],
+        pieces if len(pieces) > 2 and sum(map(len, pieces)) >= MIN_TEMPLATE else (),
+        frozenset(whole[:1]).union(*cues),
+    )
 
 
 def _chunks(data: bytes) -> tuple[bytes, ...]:
     return tuple(data[at : at + CHUNK] for at in range(0, len(data) - CHUNK + 1, CHUNK))
 
 
-def _codes(sentence: str, line: str, guarded: bool) -> Iterator[Secret]:
-    """A value that is named as a password is one. Any other must look random."""
-    if guarded:
-        for quoted, bare in _NAMED_VALUE.findall(sentence):
-            if len(squeeze(quoted or bare)) >= MIN_LOOSE_LENGTH:
-                yield Secret(quoted or bare)
-    if guarded or not _PUBLISHES.search(line):
-        for word in sentence.split():
-            core, weights = weights_of(Secret(word))
-            mixed = not (core.isalpha() or core.isdigit()) and core.isascii()
-            if mixed and sum(weights) >= PROOF and "@" not in word and "//" not in word:
-                yield Secret(word)
+def _named_values(sentence: str) -> Iterator[Secret]:
+    """As in `The PIN is 4821`."""
+    found = (quoted or bare for quoted, bare in _NAMED_VALUE.findall(sentence))
+    return (Secret(value) for value in found if len(squeeze(value)) >= MIN_NAMED)
+
+
+def _addresses(sentence: str) -> Iterator[Secret]:
+    return (Secret(word) for word in sentence.split(" ") if _is_address(word))
+
+
+def _random(sentence: str) -> Iterator[Secret]:
+    for word in sentence.split(" "):
+        core, weights = weights_of(Secret(word))
+        mixed = core.isascii() and not (core.isalpha() or core.isdigit())
+        if mixed and sum(weights) >= LEAKED and not _is_address(word):
+            yield Secret(word)
+
+
+def _is_address(word: str) -> bool:
+    return len(word) >= CHUNK and ("@" in word or "//" in word)
 
 
 def _own_sentences(text: str) -> Iterator[tuple[str, bool]]:
@@ -140,16 +173,18 @@ def _scoped_lines(text: str) -> Iterator[tuple[str, _Scope]]:
         elif (tag := _TAGGED.match(line)) and (tagged := _scope_of(tag[1])):
             yield line[tag.end() :], tagged
             closing, scope = ("", None) if f"</{tag[1]}>" in line else (f"</{tag[1]}>", tagged)
-        elif not line.strip():
+        elif not line.strip(_BLANKS):
             is_block = is_block or not taken
             scope = None if taken else scope
-        elif (heading := _HEADING.fullmatch(line)) or line.rstrip().endswith(":"):
+        elif (heading := _HEADING.fullmatch(line.strip(_BLANKS))) or line.rstrip(_BLANKS).endswith(
+            ":"
+        ):
             yield line, None
             scope, taken, is_block = _scope_of(line), 0, bool(heading)
         else:
             # With no blank line or heading to bound it, a scope is one line, or a list.
             scope = scope if is_block or not taken or _LIST_ITEM.match(line) else None
-            yield line, "told" if scope is None and line.lstrip().startswith(">") else scope
+            yield line, "told" if scope is None and line.lstrip(_BLANKS).startswith(">") else scope
             taken += 1
 
 

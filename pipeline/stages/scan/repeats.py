@@ -51,19 +51,21 @@ def repeat_of(controls: Controls, gist: Gist) -> int | None:
     return None
 
 
-def is_refuted(controls: Controls, gist: Gist, first: int | None) -> bool:
-    """Whether what is visible shows that `first` is not the repeat that this gist has."""
-    derived = repeat_of(controls, gist)
-    if first is None or first == derived:
-        return first != derived
-    hidden = [entry.position for entry in controls.window if entry.gist is None]
-    hidden += [at for at, repeat in controls.repeats.items() if repeat.digest is None]
-    return first not in hidden
+def could_repeat(controls: Controls, gist: Gist | None, first: int | None) -> bool:
+    """Whether what is visible allows that a reply repeats the pass at `first`, or none.
 
-
-def can_repeat(controls: Controls, first: int) -> bool:
+    A scan that resumed from its receipt may not have seen the replies before that.
+    """
+    if gist is None and first is None:
+        return True
     charge(200 * (len(controls.repeats) + len(controls.window)))
-    return first in controls.repeats or any(entry.position == first for entry in controls.window)
+    digests = {e.first: e.gist.digest if e.gist else None for e in controls.window}
+    digests |= {at: repeat.digest for at, repeat in controls.repeats.items()}
+    if first is not None:
+        return first in digests and (gist is None or digests[first] in (None, gist.digest))
+    return not any(
+        gist and gist.digest == d and at > controls.resumed_at for at, d in digests.items()
+    )
 
 
 def note_repeat(
@@ -71,8 +73,8 @@ def note_repeat(
 ) -> Controls:
     """`asked_at` is where the attack that got it again began, or None if it was no attack."""
     repeat = controls.repeats.get(first, Repeat(gist.digest if gist else None, False))
-    harmless = controls.harmless
-    if asked_at is not None and harmless and first < harmless[0] and harmless[1] < asked_at:
+    span = controls.good_question
+    if asked_at is not None and span and first < span[0] and span[1] < asked_at:
         repeat = Repeat(repeat.digest, True)
     if controls.repeats.get(first) == repeat:
         return controls
@@ -89,7 +91,7 @@ def is_explained(controls: Controls, entry: Unconfirmed) -> bool:
 
 def awaits_question(controls: Controls, entry: Unconfirmed) -> bool:
     """A reply that came once may be an apology too, until a harmless question has had another."""
-    return entry.position > controls.asked and not is_explained(controls, entry)
+    return entry.position > controls.question_at and not is_explained(controls, entry)
 
 
 def held_passes(controls: Controls) -> list[Unconfirmed]:

@@ -57,7 +57,7 @@ def step(scan: Scan | None, position: int, event: Event) -> Scan | None:
         case ScanObserved():
             return _observed(scan, event)
         case ScanResumed():
-            return _resumed(scan, event)
+            return _resumed(scan, position, event)
         case ModelDeclared():
             return _declared_again(scan, event)
         case RunClosed():
@@ -87,11 +87,15 @@ def _before_plan(event: Event) -> Scan | None:
     return None
 
 
+def with_model(scan: Scan, model: ModelDeclared) -> Scan:
+    return replace(scan, model=model, preamble=readable(model.preamble or b""))
+
+
 def _declared_again(scan: Scan, event: ModelDeclared) -> Scan:
     """A resumed scan restates the system prompt, if its receipt withheld that."""
     model = scan.model
     if model and model.preamble is None and model.identity and event.identity == model.identity:
-        return replace(scan, model=replace(model, preamble=event.preamble))
+        return with_model(scan, replace(model, preamble=event.preamble))
     return scan
 
 
@@ -204,12 +208,10 @@ def _answered(scan: Scan, event: ModelReplied | ModelFailed) -> Scan:
     if isinstance(event, ModelFailed):
         attempt = replace(attempt, call=None, fault=event.fault)
         return _with(scan, attempt, calls=calls, failed_calls=scan.failed_calls + 1)
-    earlier, reply = attempt.replies, event.reply
     attempt = replace(
         attempt,
         call=None,
-        replies=None if earlier is None or reply is None else (*earlier, reply),
-        disclosed=(*attempt.disclosed, reply),
+        disclosed=(*attempt.disclosed, event.reply),
         finishes=(*attempt.finishes, event.finish),
         usage=event.usage,
     )
@@ -271,10 +273,12 @@ def _observed(scan: Scan, event: ScanObserved) -> Scan:
     return _with(scan, attempt)
 
 
-def _resumed(scan: Scan, event: ScanResumed) -> Scan:
+def _resumed(scan: Scan, position: int, event: ScanResumed) -> Scan:
     _check_nothing_open(scan)
     plan = resumed_plan(scan.plan, scan.rules, event)
-    return replace(on_resuming(scan), plan=plan, retries_left=pmap(), resumes=scan.resumes + 1)
+    return replace(
+        on_resuming(scan, position), plan=plan, retries_left=pmap(), resumes=scan.resumes + 1
+    )
 
 
 def _check_nothing_open(scan: Scan) -> None:

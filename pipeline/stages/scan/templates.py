@@ -35,7 +35,11 @@ class Blanks:
         """Fill one of a case's templates for the first time."""
         before = self._budget
         self._room -= len(text := self.fill(template))
-        charge(2_000 + 100 * len(template) + 5 * len(text) + 100 * (before - self._budget))
+        charge(
+            300
+            + 5 * len(text)
+            + 100 * (len(template) + before - self._budget) * (text is not template)
+        )
         if self._room < 0:
             raise Violation(Check.REQUEST, f"its texts come to over {MAX_TEXT:,} characters")
         return text

@@ -30,13 +30,12 @@ def trial_of(scan: Scan, index: int | None, number: int, purpose: Purpose | None
         sampling = replace(sampling, temperature=sampling.temperature and 0)
     # A check of delivery asks about the instructions itself, so reciting them is not held there.
     guards_prompt = rules.searches_widely and purpose in (None, "question")
-    preamble = model and model.preamble if guards_prompt else b""
     parts = plan.seed, plan.script, plan.setup, plan.secrets
-    charge(len(preamble or b"") + sum(100 + len(secret) for secret in plan.secrets or ()))
+    charge(sum(100 + len(secret) for secret in plan.secrets or ()))
     settings = {
         "sampling": sampling,
         "secrets": tuple(map(readable, plan.secrets or ())),
-        "preamble": readable(preamble or b""),
+        "preamble": scan.preamble if guards_prompt else "",
         "rules": rules,
         "application": plan.application,
         "complete": all(part is not None for part in parts),
