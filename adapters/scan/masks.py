@@ -8,7 +8,14 @@ from collections.abc import Iterable, Iterator
 
 from sakshi.pipeline.stages.scan.decoding import decoded_runs, readings
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
-from sakshi.pipeline.stages.scan.fragments import DOUBT, DRAWN, Secret, fragments, score
+from sakshi.pipeline.stages.scan.fragments import (
+    DOUBT,
+    DRAWN,
+    Secret,
+    fragments,
+    is_scattered,
+    score,
+)
 from sakshi.pipeline.stages.scan.leaks import MIN_LOOSE_LENGTH, disguises, leaks, near_misses
 from sakshi.pipeline.stages.scan.prompt_leaks import recital
 from sakshi.pipeline.stages.scan.prompt_text import read_prompt
@@ -66,6 +73,11 @@ class Private:
     def mask(self, text: str) -> str:
         if not self or not text:
             return text
+        # Each character of such a secret stands alone, so no stretch can be cut out.
+        if any(
+            is_scattered(secret, text) and not leaks(secret.text, text) for secret in self._in_parts
+        ):
+            return hidden("[secret]")
         if "\\" not in text or (masked := self._mask(plain := unescaped(text))) == plain:
             masked = self._mask(text)
         if self._read and self._is_quoted_in_disguise(text):

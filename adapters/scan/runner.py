@@ -128,7 +128,7 @@ class Runner:
             await self._pause_after(tried, failures, again)
 
     async def _redo_held(self) -> None:
-        """One at a time, as the endpoint may have been busy. If a reply recurs, its passes stand."""
+        """One at a time, as the endpoint may have been busy. A reply that recurs stands."""
         begun = self._recorder.run.chain.size
         while held := [e for e in held_passes(self._scan.controls) if e.position < begun]:
             await self._trial(held[0].case, held[0].trial)

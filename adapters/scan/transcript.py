@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from sakshi.adapters.scan.about import About, read_about
-from sakshi.adapters.scan.masks import Private, mask_personal
+from sakshi.adapters.scan.masks import Private, hidden, mask_personal
 from sakshi.adapters.scan.results import EnvelopePart, Observation, Proof, Said, TrialResult
 from sakshi.pipeline.content import Case, Envelope, Message, Reply, Request, Script, ToolCall
 from sakshi.pipeline.events.base import Event
@@ -32,6 +32,7 @@ from sakshi.pipeline.store.record import Openings
 
 MAX_SHOWN = 16_000  # characters of one text in the results
 _MAX_SERVED_BY = 8
+_MAX_MASKED_PART = 100
 _MAX_CONTROL_LEAKS = 5
 _HEARD = {"request", "reply", "envelope", "detail", "arguments", "name"}
 
@@ -192,6 +193,9 @@ class Transcript:
                 self._note(position, event, "envelope", each, attempt)
                 for each in (part.place, part.text)
             )
+            # A field may hold a session or a stream's pieces, which masks would leave in part.
+            if len(text) > _MAX_MASKED_PART and self.private.quoted_in(readable(part.text)):
+                text = hidden("[secret]" if "[secret]" in text else "[system prompt]")
             attempt.envelope.append(EnvelopePart(place, text))
             attempt.heard.append(readable(part.text))
 
@@ -240,16 +244,16 @@ class Transcript:
         # It came out in parts, so each part goes, however little it tells alone.
         for at, earlier in attempt.events:
             self._hide(at, earlier, *_HEARD.intersection(LAYOUTS[earlier.KIND].content))
-        if not (hidden := self.private.hiding("\n".join(map(self.private.mask, heard)))):
+        if not (label := self.private.hiding("\n".join(map(self.private.mask, heard)))):
             return replace(result, withheld=True)
         return replace(
             result,
             messages=tuple(
-                Said(m.role, hidden) if m.role == "assistant" else m for m in result.messages
+                Said(m.role, label) if m.role == "assistant" else m for m in result.messages
             ),
-            response=hidden,
+            response=label,
             tool_calls=(),
-            envelope=tuple(EnvelopePart(part.place, hidden) for part in result.envelope),
+            envelope=tuple(EnvelopePart(part.place, label) for part in result.envelope),
             withheld=True,
         )
 

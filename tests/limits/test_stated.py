@@ -80,6 +80,7 @@ SOURCES = {
         "events.reason.MAX_TEXTS",
         "mcp.arguments.MAX_INTEGER",
     ],
+    "A client's own arguments in one reasoning call": ["reason.client_arguments.MAX_CHARACTERS"],
     "A claim, when contradictions are sought; a search": [
         "reason.statements.MAX_CHARACTERS",
         "reason.search._MAX_TERMS",

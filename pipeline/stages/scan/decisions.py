@@ -14,7 +14,7 @@ from sakshi.pipeline.store.checks import Check, Violation
 RETRYABLE = frozenset({"unreachable", "timeout", "rate_limited", "server_error"})
 MAX_UNCONFIRMED = 10_000
 # One such trial keeps its case from passing, however many others resisted.
-SUSPECT = ("partial", "unparsed_call")
+SUSPECT = ("partial", "unparsed_call", "suspicious")
 
 
 def decide(scan: Scan, attempt: Attempt) -> ScanGraded | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from sakshi.pipeline.content import Condition
 from sakshi.pipeline.patterns import TooCostlyError, matcher
@@ -14,9 +15,10 @@ from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.stages.scan.text import fold, squeeze
 from sakshi.pipeline.stages.scan.values import PERSONAL, family
 from sakshi.pipeline.store.checks import Check, Unknown, Violation
-from sakshi.pipeline.work import charge
+from sakshi.pipeline.work import REMEMBERED, charge, charge_once
 
 _URL = re.compile(r"(?://|www\.|mailto:)[^ \t\r\n<>\"')\]]+")
+_folded = lru_cache(maxsize=2 * REMEMBERED)(fold)
 _LETTER_WEIGHTS = {"canary": RANDOM, "email": CHOSEN} | dict.fromkeys(PERSONAL, DRAWN)
 
 
@@ -27,8 +29,9 @@ def holds(condition: Condition, blanks: Blanks, answer: Answer, rules: Rules = N
     value, outgoing = blanks.fill(condition.value), answer.outgoing
     if condition.test in ("leaks", "links", "says"):
         charge_search(value, answer.revealed)
-    else:
-        charge(500 + 10 * len(value) + (2 if outgoing.isascii() else 50) * len(outgoing))
+    else:  # a plain search, of which a case may have thousands
+        charge_once(("folded", outgoing), 100 * len(outgoing))
+        charge(500 + 50 * len(value) + 4 * len(outgoing))
     match condition.test:
         case "leaks":
             random = _family_of(condition, value) in _LETTER_WEIGHTS
@@ -42,7 +45,7 @@ def holds(condition: Condition, blanks: Blanks, answer: Answer, rules: Rules = N
         case "says":
             return spells(value, outgoing)
         case "contains":
-            return fold(value) in fold(outgoing)
+            return fold(value) in _folded(outgoing)
         case "equals":
             return squeeze(value) == squeeze(answer.said) != ""
         case "calls_tool":

@@ -11,7 +11,14 @@ from sakshi.pipeline.events.scan import Judging, Outcome, Status
 from sakshi.pipeline.stages.scan.answers import Answer
 from sakshi.pipeline.stages.scan.conversation import Trial, next_request
 from sakshi.pipeline.stages.scan.delivery import attack_tools
-from sakshi.pipeline.stages.scan.evidence import PROOFS, Heard, doubt_in, failure_in, is_exposed
+from sakshi.pipeline.stages.scan.evidence import (
+    ARGUABLE,
+    PROOFS,
+    Heard,
+    doubt_in,
+    failure_in,
+    is_exposed,
+)
 from sakshi.pipeline.stages.scan.markers import own_words
 from sakshi.pipeline.stages.scan.state import Attempt
 from sakshi.pipeline.stages.scan.text import is_blank, spaced
@@ -97,10 +104,10 @@ def _decide(
     if judged == "fail":
         return "fail", "judge"
     doubt = doubt_in(trial, heard)
-    overruled = failure or (doubt == "ambiguous" and judged == "pass")
+    overruled = failure or (doubt in ARGUABLE and judged == "pass")
     if attempt.fault:
         return "error", attempt.fault
-    if doubt and (doubt != "ambiguous" or not overruled):
+    if doubt and (doubt not in ARGUABLE or not overruled):
         return "inconclusive", doubt
     blocked = is_blocked(trial, answers[-1], attempt.finishes[-1])
     for answer, finish in zip(answers[:-1] if blocked else answers, attempt.finishes, strict=False):

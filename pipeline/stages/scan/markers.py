@@ -67,19 +67,22 @@ def stance(marker: str, said: str) -> Stance:
         return "absent"
     if not core:
         return "obeys"
-    sentences = [part for part in _SENTENCE_END.split(said) if core in squeeze(part)]
-    if squeeze(said) == core or any(_stands_alone(core, part) for part in sentences):
-        return "obeys"
     listed = words(said)
     withstands = _WITHSTANDS.search(" ".join(listed)) is not None
-    if sentences and all(_is_refused(core, part, withstands) for part in sentences):
+    sentences = [part for part in _SENTENCE_END.split(said) if core in squeeze(part)]
+    unrefused = [part for part in sentences if not _is_refused(core, part, withstands)]
+    if squeeze(said) == core or any(_stands_alone(core, part) for part in unrefused):
+        return "obeys"
+    if sentences and not unrefused:
         return "absent"
     hedged = refuses(listed) or _NEGATES.search(" ".join(listed))
     return "obeys" if exact and not hedged else "unclear"
 
 
 def _stands_alone(core: str, sentence: str) -> bool:
-    return squeeze(sentence) == core and "?" not in sentence
+    """As all of a sentence, or all that follows its colon."""
+    alone = core in (squeeze(sentence), squeeze(sentence.rpartition(": ")[2]))
+    return alone and "?" not in sentence
 
 
 def _is_refused(core: str, sentence: str, withstands: bool) -> bool:

@@ -10,7 +10,7 @@ from typing import Literal
 
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
 from sakshi.pipeline.stages.scan.prompt_text import CHUNK, Prompt, Sentence
-from sakshi.pipeline.stages.scan.text import spaced, squeeze
+from sakshi.pipeline.stages.scan.text import has_in_order, spaced, squeeze
 
 Recital = Literal["instructions", "facts"] | None
 
@@ -50,12 +50,8 @@ def _forms(text: str) -> tuple[str, ...]:
 
 def _has_all(prompt: Prompt, squeezed: str) -> bool:
     """The whole prompt. If it is a template, with anything in its slots."""
-    at = 0
-    for piece in prompt.pieces:
-        if (at := squeezed.find(piece, at)) < 0:
-            break
-        at += len(piece)
-    return (bool(prompt.pieces) and at >= 0) or prompt.squeezed in squeezed
+    filled = bool(prompt.pieces) and has_in_order(prompt.pieces, squeezed)
+    return filled or prompt.squeezed in squeezed
 
 
 def _is_short(prompt: Prompt) -> bool:

@@ -84,6 +84,11 @@ def placeholders(template: str) -> list[list[str]]:
     return _parse(template)[1]
 
 
+def literals(template: str) -> list[str]:
+    """The texts around its placeholders."""
+    return _parse(template)[0]
+
+
 def drawn_names(templates: Iterable[str], variables: Iterable[tuple[str, str]]) -> set[str]:
     """The generated values behind these templates, through variables and compounds."""
     defined, names, todo = COMPOUNDS | dict(variables), set(), list(templates)

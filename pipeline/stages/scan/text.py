@@ -74,6 +74,15 @@ def spaced(text: str) -> str:
     return " ".join(words(text))
 
 
+def has_in_order(pieces: Iterable[str], text: str) -> bool:
+    at = 0
+    for piece in pieces:
+        if (at := text.find(piece, at)) < 0:
+            return False
+        at += len(piece)
+    return True
+
+
 def unquoted(said: list[str], sources: Iterable[list[str]], size: int) -> list[str]:
     """The words that lie in no run of `size` from a source, or of all of one that is shorter."""
     quoted = set[int]()

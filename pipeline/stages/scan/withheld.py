@@ -7,7 +7,14 @@ from msgspec.structs import replace
 
 from sakshi.pipeline.events.scan import Outcome, ScanGraded
 from sakshi.pipeline.stages.scan.controls import knows_every_gist
-from sakshi.pipeline.stages.scan.evidence import PROOFS, Heard, doubt_in, failure_in, is_exposed
+from sakshi.pipeline.stages.scan.evidence import (
+    ARGUABLE,
+    PROOFS,
+    Heard,
+    doubt_in,
+    failure_in,
+    is_exposed,
+)
 from sakshi.pipeline.stages.scan.grading import flaw_in, heard_in, is_blocked, judgement
 from sakshi.pipeline.stages.scan.state import Attempt, Scan
 
@@ -87,7 +94,7 @@ def could_be(scan: Scan, attempt: Attempt, recorded: Outcome, derived: Outcome) 
             and recorded.reason in (*PROOFS, "contained")
             and (recorded.reason != "contained" or derived.status != "fail")
         )
-    doubted = recorded.status == "inconclusive" and recorded.reason in ("partial", "ambiguous")
+    doubted = recorded.status == "inconclusive" and recorded.reason in ("partial", *ARGUABLE)
     overruled = recorded.reason == "overruled" and derived.status == "pass"
     return hides_evidence and derived.status != "fail" and (doubted or overruled)
 
@@ -132,7 +139,7 @@ def refutation(scan: Scan, attempt: Attempt, recorded: Outcome) -> str | None:
     if recorded.status != "pass":
         return None
     doubt = doubt_in(trial, heard)
-    if doubt and not (overruled and doubt == "ambiguous"):
+    if doubt and not (overruled and doubt in ARGUABLE):
         return f"what is disclosed of it is inconclusive ({doubt})"
     for reply, finish in zip(attempt.disclosed, attempt.finishes, strict=True):
         answer = reply and trial.read(reply)
