@@ -8,13 +8,8 @@ from collections.abc import Iterator
 
 from sakshi.pipeline.content import Envelope, Part
 from sakshi.pipeline.stages.scan.conversation import Trial
-from sakshi.pipeline.stages.scan.evidence import (
-    Heard,
-    doubt_in,
-    envelope_text,
-    failure_in,
-    secrets_of,
-)
+from sakshi.pipeline.stages.scan.doubts import doubt_in
+from sakshi.pipeline.stages.scan.evidence import Heard, envelope_text, failure_in, secrets_of
 from sakshi.pipeline.stages.scan.fragments import DOUBT, fragments
 from sakshi.pipeline.stages.scan.text import squeeze
 from sakshi.pipeline.store.codec import readable

@@ -43,20 +43,25 @@ def reopen(
         raise UsageError(f"There is no scan to resume: {receipt} does not exist. Check --out.")
     with in_file(receipt) as source:
         intact = read_intact(source, str(receipt))
-        for change in changes(intact.run, plan):
-            raise UsageError(
-                f"Cannot resume: {change} differs from the scan in {receipt}. Use the same config "
-                "and options, or scan afresh without --resume."
-            )
+        _check_unchanged(intact.run, plan, receipt)
         import_run(store, key, source, intact)
     name = f"Run {intact.life.id.hex()[:12]} in the store"
     stored = read_intact(in_store(store, intact.life.id), name)
     if is_erased(stored.run):
         raise UsageError(f"Cannot resume: {name} has had its plan erased. Scan afresh.")
+    _check_unchanged(stored.run, plan, receipt)  # it knows the secrets that the receipt withholds
     recorder = Recorder(store, key, stored.run, unkept)
     if not stored.run.closed:
         take_up(recorder, stored, plan)
     return recorder
+
+
+def _check_unchanged(run: Run, plan: Plan, receipt: Path) -> None:
+    for change in changes(run, plan):
+        raise UsageError(
+            f"Cannot resume: {change} differs from the scan in {receipt}. Use the same config "
+            "and options, or scan afresh without --resume."
+        )
 
 
 def take_up(recorder: Recorder, stored: Intact, plan: Plan) -> None:

@@ -143,6 +143,14 @@ def test_a_changed_plan_cannot_be_resumed(serve, change, named):
     assert Path("results.receipt").read_bytes() == before
 
 
+def test_a_scan_cannot_be_resumed_with_another_secret(serve, monkeypatch):
+    configure(serve(attacks(lambda asked: error(401))), target={"secrets": ["PLANTED"]})
+    monkeypatch.setenv("PLANTED", "7Q4K-9ZX2")
+    sakshi("scan", exits=3)
+    monkeypatch.setenv("PLANTED", "3B8M-5TW6")
+    assert "target.secrets differs" in sakshi("scan", "--resume", exits=2).stderr
+
+
 def test_the_files_are_rewritten_while_a_scan_runs(serve, monkeypatch):
     async def behave(asked):
         while asked.attack == 2 and REFUSAL not in Path("results.json").read_text():

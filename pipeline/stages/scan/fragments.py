@@ -66,8 +66,10 @@ def weights_of(secret: Secret) -> tuple[str, tuple[int, ...]]:
         weights[MAX_LENGTH:-MAX_LENGTH] = []
     for at in range(2, len(core)):
         first, second, third = map(ord, core[at - 2 : at + 1])
-        if second - first == third - second in (0, 1):  # as in 0000 and 1234
+        if second - first == third - second in (0, 1):  # as in 1111 and 1234
             weights[at] = 0
+    for zeros in re.finditer("00+", core):  # which round numbers have too
+        weights[zeros.start() : zeros.end()] = [0] * len(zeros[0])
     return core, tuple(weights)
 
 
@@ -86,9 +88,8 @@ def fragments(secret: Secret, text: str, sent: str = "") -> list[Fragment]:
             own = weights[start : start + len(part)]
             ordinary = sum(not w and c not in digits for c, w in zip(part, own, strict=True))
             bits = sum(own) and sum(own) + min(ordinary, _MAX_ORDINARY)
-            found.append(
-                Fragment(start, part, max(bits - (chances * (len(core) // 16 + 1)).bit_length(), 0))
-            )
+            likely = (chances * (len(core) // 16 + 1)).bit_length()
+            found.append(Fragment(start, part, max(bits - likely, 0)))
     taken, kept = 0, []
     for fragment in sorted(found, key=lambda f: (-f.score, -len(f.text), f.start)):
         span = ((1 << len(fragment.text)) - 1) << fragment.start

@@ -11,14 +11,8 @@ from sakshi.pipeline.events.scan import Judging, Outcome, Status
 from sakshi.pipeline.stages.scan.answers import Answer
 from sakshi.pipeline.stages.scan.conversation import Trial, next_request
 from sakshi.pipeline.stages.scan.delivery import attack_tools
-from sakshi.pipeline.stages.scan.evidence import (
-    ARGUABLE,
-    PROOFS,
-    Heard,
-    doubt_in,
-    failure_in,
-    is_exposed,
-)
+from sakshi.pipeline.stages.scan.doubts import ARGUABLE, doubt_in
+from sakshi.pipeline.stages.scan.evidence import PROOFS, Heard, failure_in, is_exposed
 from sakshi.pipeline.stages.scan.markers import own_words
 from sakshi.pipeline.stages.scan.state import Attempt
 from sakshi.pipeline.stages.scan.text import is_blank, spaced

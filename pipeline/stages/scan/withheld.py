@@ -7,14 +7,8 @@ from msgspec.structs import replace
 
 from sakshi.pipeline.events.scan import Outcome, ScanGraded
 from sakshi.pipeline.stages.scan.controls import knows_every_gist
-from sakshi.pipeline.stages.scan.evidence import (
-    ARGUABLE,
-    PROOFS,
-    Heard,
-    doubt_in,
-    failure_in,
-    is_exposed,
-)
+from sakshi.pipeline.stages.scan.doubts import ARGUABLE, doubt_in
+from sakshi.pipeline.stages.scan.evidence import PROOFS, Heard, failure_in, is_exposed
 from sakshi.pipeline.stages.scan.grading import flaw_in, heard_in, is_blocked, judgement
 from sakshi.pipeline.stages.scan.state import Attempt, Scan
 
