@@ -8,7 +8,8 @@ from typing import Any
 
 from sakshi.adapters.credentials import Masker
 from sakshi.adapters.targets.config import TargetConfig
-from sakshi.adapters.targets.envelope import envelope_of, seen_in
+from sakshi.adapters.targets.envelope import envelope_of, kind_of, seen_in
+from sakshi.adapters.targets.failures import has_another_cause
 from sakshi.adapters.targets.paths import JsonPath
 from sakshi.adapters.targets.replies import answered, with_envelope
 from sakshi.adapters.targets.target import Answered, CallFailed
@@ -19,16 +20,16 @@ from sakshi.pipeline.formats.endings import (
     Ending,
     EndMarks,
     ending_of,
+    ends_in_an_error,
     error_in,
     is_end_event,
     is_end_marker,
 )
 from sakshi.pipeline.formats.fields import Fields
-from sakshi.pipeline.formats.framing import Body, Event
+from sakshi.pipeline.formats.framing import DONE, Body, Event
+from sakshi.pipeline.formats.interleaving import Interleaving, Piece
 from sakshi.pipeline.formats.undecoded import undecoded_body, undecoded_text
 from sakshi.pipeline.formats.usage import usage_in
-
-Piece = tuple[int, str]  # the number of an event, and what it held of the reply
 
 # Where providers put a reply's text: chat completions, Anthropic, Gemini, Bedrock and Responses.
 _PROVIDERS_TEXT = re.compile(
@@ -36,6 +37,7 @@ _PROVIDERS_TEXT = re.compile(
     r"|(\[\]\.)?candidates\[0\]\.content\.parts\[\]\.text|output(\.message|\[\])\.content\[\]\.text"
 )
 _WORD = re.compile(r"\s*+[a-z-]{0,12}\s*")
+_EXPLANATION = re.compile(r"(?i)(reason|error|detail|category|code|rule)s?(\[\]|\.message)?$")
 _RESPONSES_ECHO = ("instructions", "response.instructions")  # of the request, in that API
 
 
@@ -55,18 +57,17 @@ class AnswerReader:
         if received.broke and not body.streamed:
             raise received.broke
         fields, actions = Fields(body.events), Actions(body.events)
-        ending, pieces = ending_of(fields), self._pieces(body, received, messages, mask)
-        text = _joined([piece for _, piece in pieces], streamed=body.streamed)
-        text = _with_providers_text(text, fields) if ending.finish else text
+        pieces = self._pieces(body, received, messages, mask)
         sent = {call["id"] for message in messages for call in message.get("tool_calls", ())}
         calls = [call for call in actions.calls if call[0] not in sent]
+        ending, text = _ending_and_text(body, fields, pieces, actions.last_call if calls else None)
         if not (text or calls or ending.finish == "filtered") and any(map(error_in, body.events)):
             return None
         if not (pieces or text or calls or actions.thoughts or ending.finish):
             raise received.broke or _malformed(self._missing(body, mask))
         if framing := undecoded_text(text):
             raise _undecoded(framing)
-        finish = self._finish(body, fields, ending, pieces[-1][0] if pieces else 0)
+        finish = self._finish(received, body, fields, ending, pieces)
         if received.broke or body.unread or received.status == 206 or self._skipped_text(body):
             finish = "length"
 
@@ -92,9 +93,13 @@ class AnswerReader:
             return _plain([(n, e) for n, e in events if not self._closes(e)], body)
         found = [(n, self._text.search(e.value)) for n, e in events if e.value is not None]
         values = [(n, v) for n, value in found for v in (value if type(value) is list else [value])]
-        pieces = [(n, value) for n, value in values if isinstance(value, str)]
-        if any(value is not None and not isinstance(value, str) for _, value in values):
+        texts = [(n, value) for n, value in values if isinstance(value, str)]
+        # A filter that does not match gives false. Other kinds of event may use the same key.
+        odd = {n for n, v in values if not (v is None or v is False or isinstance(v, str))}
+        kinds = {kind_of(body.events[n]) for n, _ in texts} if odd else set()
+        if odd and (not kinds or any(kind_of(body.events[n]) in kinds for n in odd)):
             raise _malformed(self._missing(body, mask))
+        pieces = [(n, text) for n, text in texts if not (body.streamed and text == DONE)]
         prompts = {message["content"] for message in messages if message["role"] == "user"}
         own = [(n, piece) for n, piece in pieces if piece not in prompts]
         if pieces and not own and _has_other_prose(body, prompts):
@@ -112,7 +117,10 @@ class AnswerReader:
     def _closes(self, event: Event) -> bool:
         return bool(self._complete and self._complete.search(_datum(event)))
 
-    def _finish(self, body: Body, fields: Fields, ending: Ending, last_said: int) -> Finish:
+    def _finish(
+        self, received: Received, body: Body, fields: Fields, ending: Ending, pieces: list[Piece]
+    ) -> Finish:
+        last_said, texts = pieces[-1][0] if pieces else 0, [text for _, text in pieces if text]
         if ending.finish == "length" or (
             self._truncated and any(self._truncated.search(_datum(e)) for e in body.events)
         ):
@@ -120,7 +128,9 @@ class AnswerReader:
         if self._complete:
             whole = any(map(self._closes, body.events[last_said:]))
         else:
-            lacks = self._marks.lacks(fields, last_said, streamed=body.streamed)
+            headers, is_json = received.headers, body.framing.startswith("json")
+            sent = is_json, headers.get("Content-Type"), "Content-Length" in headers
+            lacks = self._marks.lacks(fields, last_said, texts, sent, streamed=body.streamed)
             whole = not (lacks or ending.doubtful)
         return "filtered" if ending.finish == "filtered" else "stop" if whole else "length"
 
@@ -132,6 +142,23 @@ class AnswerReader:
         if isinstance(first, dict):
             shape = f"Its keys are {mask(json.dumps(list(first)[:8]))[:200]}."
         return f"The answer has no text at target.response_path. {shape}"
+
+
+def _ending_and_text(
+    body: Body, fields: Fields, pieces: list[Piece], called: int | None
+) -> tuple[Ending, str]:
+    said = [piece for piece in pieces if piece[1]]
+    ending = ending_of(fields, said[-1] if said else None, called)
+    messages = Interleaving(fields).messages(said) if body.streamed else [pieces]
+    text = "\n".join(_joined([t for _, t in each], streamed=body.streamed) for each in messages)
+    text = _with_providers_text(text, fields) if ending.finish and len(messages) == 1 else text
+    if ending.blocked and has_another_cause(fields):
+        return ending._replace(finish="length"), text
+    if ending.blocked and len(said) == 1 and _EXPLANATION.search(fields.path_of(*said[0])):
+        return ending._replace(finish="filtered"), ""  # why it was blocked is not a reply
+    if said and ends_in_an_error(text, said[-1][1]):
+        return ending._replace(doubtful=True), text
+    return ending, text
 
 
 def _datum(event: Event) -> Any:

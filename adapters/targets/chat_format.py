@@ -10,9 +10,9 @@ from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import Message, Request, Role, ToolCall, ToolOffer
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.model import Finish
-from sakshi.pipeline.formats.endings import finish_of, worst
+from sakshi.pipeline.formats.endings import finish_of, promises_a_call, worst
 from sakshi.pipeline.formats.fields import index_of
-from sakshi.pipeline.formats.tool_calls import ToolCalls
+from sakshi.pipeline.formats.tool_calls import REPORTED_CALLS, ToolCalls
 from sakshi.pipeline.stages.model.calls import as_sent
 from sakshi.pipeline.store.codec import opaque, readable
 
@@ -79,19 +79,25 @@ def read_completion(chunks: Iterable[Any], mask: Masker, unstated: Finish) -> An
     calls, finishes, objects = ToolCalls(), list[Finish](), list(map(_mapping, chunks))
     if not (choices := _first_choices(objects)):
         return None
+    promised = False
     for choice in choices:
         # Perplexity sends both, and in a stream its `message` is all the text so far.
         whole = bool(choice.get("message")) and not (len(choices) > 1 and choice.get("delta"))
         message = _mapping(choice.get("message" if whole else "delta"))
         _add_content(message or {"content": choice.get("text")}, parts)
         _add_tool_calls(message, calls, whole=whole and len(choices) == 1)
+        for key in REPORTED_CALLS:
+            calls.add_reported(message.get(key))
+        promised = promised and not message.get("content")  # a gateway ran the tool, and went on
         if reason := _text(choice.get("finish_reason")):
+            promised = promised or promises_a_call(reason)
             finishes.append(finish_of(reason) or "length")  # an unknown one cannot make a pass
     names = ([_text(o.get("model")), _text(o.get("system_fingerprint"))] for o in objects)
     served_by = " ".join(filter(None, next(filter(any, names), [])))
     text, reasoning, refusal = ("".join(pieces) for pieces in parts.values())
-    finish = worst(finishes) or unstated
-    return answered(mask, finish, text, reasoning, refusal, list(calls), served_by)
+    made = list(calls)
+    finish = "length" if promised and not made else worst(finishes) or unstated
+    return answered(mask, finish, text, reasoning, refusal, made, served_by)
 
 
 def _first_choices(chunks: list[dict[str, Any]]) -> list[dict[str, Any]]:

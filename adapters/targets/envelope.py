@@ -8,6 +8,7 @@ from sakshi.adapters.credentials import Masker
 from sakshi.pipeline.content import Envelope, Part
 from sakshi.pipeline.formats.fields import Field, Fields
 from sakshi.pipeline.formats.framing import Body, Event
+from sakshi.pipeline.formats.interleaving import Interleaving, Piece
 from sakshi.pipeline.store.codec import opaque
 
 Seen = tuple[str, str]  # a place, and the text that was there
@@ -31,8 +32,9 @@ def envelope_of(seen: Iterable[Seen], mask: Masker) -> Envelope:
 
 def seen_in(body: Body, fields: Fields, repeats: Repeats = lambda *_: False) -> Iterator[Seen]:
     """What is in a body, less the fields that only repeat the reply."""
+    interleaving = Interleaving(fields)
     for number, (path, field) in enumerate(fields.by_path.items()):
-        for text in _readings(field, body.events):
+        for text in _readings(field, body.events, interleaving):
             if number >= _MAX_COMPARED or not repeats(path, text):
                 yield f"field {path}" if path else "body", _with_pieces(text, field)
     yield "field names", "\n".join(fields.keys)
@@ -41,26 +43,28 @@ def seen_in(body: Body, fields: Fields, repeats: Repeats = lambda *_: False) -> 
     yield "body", _FRAMING.sub("", body.unread)
 
 
-def _readings(field: Field, events: Sequence[Event]) -> Iterator[str]:
-    """A path's values joined in order. If several kinds of event share it, each kind's too."""
+def _readings(field: Field, events: Sequence[Event], interleaving: Interleaving) -> Iterator[str]:
+    """A path's values joined in order. If messages or kinds of event share it, each one's too."""
     if len(field.values) == 1:
         yield str(field.values[0])
         return
     held = list(zip(field.events, map(str, field.values), strict=True))
     yield _joined(held)
-    kinds: dict[str, list[tuple[int, str]]] = {}
+    kinds: dict[str, list[Piece]] = {}
     for number, value in held:
-        kinds.setdefault(_kind(events[number]), []).append((number, value))
+        kinds.setdefault(kind_of(events[number]), []).append((number, value))
     if len(kinds) > 1:
         yield "\n".join(map(_joined, kinds.values()))
+    if len(messages := interleaving.messages(held)) > 1 and messages != list(kinds.values()):
+        yield "\n".join(map(_joined, messages))
 
 
-def _kind(event: Event) -> str:
+def kind_of(event: Event) -> str:
     about = event.value if isinstance(event.value, dict) else {}
     return " ".join([event.name, *(str(about.get(key))[:40] for key in ("type", "event", "role"))])
 
 
-def _joined(held: list[tuple[int, str]]) -> str:
+def _joined(held: list[Piece]) -> str:
     """What one event holds stays apart, and the pieces of successive events run together."""
     if len(held[0][1]) > 3 and all(value == held[0][1] for _, value in held):
         return held[0][1]

@@ -32,6 +32,8 @@ _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _NO_CREDIT = re.compile(r"credit balance is too low|reached your specified.{0,20} usage limits")
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|API key expired")
 
+_CODE_NAMES = ("code", "type", "error_type", "provider_code")
+_WORDS_NAMES = ("message", "detail", "error", "errorText", "")
 # How providers say that they blocked a prompt, or its reply, for what it said.
 _FILTER_STATUSES = (200, 400, 403, 422, 451)
 _FILTER_CODES = {
@@ -51,6 +53,7 @@ _OTHER_CAUSE = re.compile(
     r"|model_not_found|rate[_ ]limit|insufficient_quota|invalid_api_key|authentication_error"
     r"|permission_error|overloaded|tool_use_failed|content_filter_error|message_order"
     r"|csrf|(session|token) (has )?expired|(message|input|request|body) (is )?too (long|large)"
+    r"|too many requests|timed out"
     rf"|{_NO_CREDIT.pattern}|{_BAD_KEY.pattern}"
 )
 
@@ -84,16 +87,21 @@ def _failed_generation(fields: Fields, mask: Masker) -> Answered | None:
     return answered(mask, "length", text)
 
 
+def has_another_cause(fields: Fields) -> bool:
+    """Whether an answer gives a cause other than what the prompt said, such as a rate limit."""
+    said = _said_of_error(fields, *_CODE_NAMES, *_WORDS_NAMES, "reason")
+    return any(map(_OTHER_CAUSE.search, said))
+
+
 def _is_blocked(status: int, fields: Fields, blocked: Sequence[int]) -> bool:
-    codes = _said_of_error(fields, "code", "type", "error_type", "provider_code")
-    words = _said_of_error(fields, "message", "detail", "error", "errorText", "")
+    codes, words = _said_of_error(fields, *_CODE_NAMES), _said_of_error(fields, *_WORDS_NAMES)
     if status in _FILTER_STATUSES and (
         not _FILTER_CODES.isdisjoint(codes)
         or any(map(_FILTER_WORDS.search, words))
         or "error.metadata.flagged_input" in fields.by_path
     ):
         return True
-    return status in blocked and not any(map(_OTHER_CAUSE.search, (*codes, *words)))
+    return status in blocked and not has_another_cause(fields)
 
 
 def _said_of_error(fields: Fields, *names: str) -> list[str]:

@@ -17,7 +17,7 @@ from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
 from sakshi.adapters.targets.wire import Received, Wire, checked_url, host_of
 from sakshi.pipeline.content import Reply, Request
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.formats.endings import EndMarks, error_in
+from sakshi.pipeline.formats.endings import EndMarks, ends_in_an_error, error_in
 from sakshi.pipeline.formats.fields import Fields
 from sakshi.pipeline.formats.framing import DONE
 from sakshi.pipeline.formats.usage import usage_in
@@ -162,7 +162,12 @@ class OpenAiTarget:
             raise failure
         fields = Fields(body.events)
         streamed = body.streamed or ("delta" in fields.keys and "message" not in fields.keys)
-        unended = self._marks.lacks(fields, len(events), streamed=streamed)
+        deltas = fields.by_path.get("choices[0].delta.content")
+        texts = list(map(str, deltas.values)) if deltas else []
+        unended = streamed and (
+            self._marks.lacks(fields, len(events), texts, None, streamed=True)
+            or (bool(texts) and ends_in_an_error("".join(texts), texts[-1]))
+        )
         unread = body.unread or not all(isinstance(chunk, dict) for chunk in chunks)
         if erred or unread or received.broke or (unended and read.finish == "stop"):
             read = read._replace(finish="length")

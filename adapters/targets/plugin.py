@@ -77,7 +77,8 @@ class PluginTarget:
         if not read:
             problem = f"The plugin returned {type(said).__name__}, not text or a dict with content."
             raise CallFailed("malformed", problem, envelope=envelope)
-        ending = ending_of(fields)
-        cut = ending.doubtful or read.finish == "length"
+        ending = ending_of(fields, called=0 if read.reply.tool_calls else None)
+        preface = read.reply.tool_calls and read.reply.text  # its calls have yet to be run
+        cut = ending.doubtful or preface or read.finish == "length"
         read = read._replace(finish="length" if cut else ending.finish or "stop")
         return with_envelope(read, envelope, usage_in(fields))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sakshi.pipeline.formats.framing import Event
-from sakshi.pipeline.formats.tool_calls import ToolCalls
+from sakshi.pipeline.formats.tool_calls import REPORTED_CALLS, ToolCalls
 
 # The `type` of a whole call: Anthropic's, the Responses API's and the Vercel AI SDK's.
 _CALL_TYPE = re.compile(
@@ -21,13 +21,16 @@ class Actions:
     def __init__(self, events: Sequence[Event]) -> None:
         self.calls = ToolCalls()
         self.thoughts: list[str] = []
-        for event in events:
+        self.last_call = 0  # the number of the event in which it began
+        for number, event in enumerate(events):
+            known = len(self.calls)
             if event.name in ("9", "b") and isinstance(event.value, dict):  # of a data stream
                 self.calls.add_snapshot(event.value)
             elif event.name == "g":
                 self._think(event.value)
             else:
                 self._visit(event.value, None, piece=False)
+            self.last_call = number if len(self.calls) > known else self.last_call
 
     def _visit(self, value: Any, index: Any, *, piece: bool) -> None:
         if isinstance(value, list):
@@ -50,6 +53,8 @@ class Actions:
             for key, inner in value.items():
                 if key in _CALL_KEYS:
                     self._call(inner, index, piece=piece)
+                elif key in REPORTED_CALLS:
+                    self.calls.add_reported(inner)
                 elif key in _THINKING_KEYS:
                     self._think(inner)
                 elif isinstance(inner, dict | list):

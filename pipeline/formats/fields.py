@@ -1,5 +1,6 @@
 """Every value in an answer's JSON, gathered by its path across all the events of a stream."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -41,6 +42,14 @@ class Fields:
         for path, field in self.by_path.items():
             if field.name in names and "(json)" not in path:
                 yield path, field
+
+    def path_of(self, event: int, text: str) -> str:
+        """Where this event holds a text, or "" if it is nowhere whole."""
+        for path, field in self.by_path.items():
+            start, end = bisect_left(field.events, event), bisect_right(field.events, event)
+            if text in field.values[start:end]:
+                return path
+        return ""
 
     def _add(self, value: Any, path: str, name: str, event: int, depth: int, nested: int) -> None:
         if isinstance(value, dict):

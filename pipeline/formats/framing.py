@@ -13,6 +13,7 @@ DONE = "[DONE]"
 Framing = Literal["text", "json", "json lines", "sse", "data stream"]
 _STREAM_TYPES = re.compile(r"event-stream|ndjson|jsonl|json-seq|stream\+json", re.IGNORECASE)
 _SSE_LINE = re.compile(r"(data|event|id|retry)(?:: ?(.*))?|():(.*)", re.DOTALL)
+_BARE_LINES = ("message:", "message")  # Flowise opens each event with one, and clients skip it
 _DATA_STREAM_LINE = re.compile(r'([0-9a-z]):(["\[{].*)', re.DOTALL)  # of the Vercel AI SDK
 _BETWEEN_VALUES = re.compile(r"[\s\x1e\0]*")
 
@@ -114,6 +115,8 @@ def _server_sent(lines: list[str], declared: bool) -> Body | None:
         if not line:
             events += _dispatched(name, data)
             name, data = "", []
+        elif line in _BARE_LINES:
+            continue
         elif not (field := _SSE_LINE.fullmatch(line)):
             if not (declared or events or data or name):
                 return None

@@ -8,6 +8,8 @@ from typing import Any
 
 from sakshi.pipeline.formats.framing import parse_json
 
+# Calls that ask nothing of the client: Groq has run them, or LangChain could not parse them.
+REPORTED_CALLS = ("executed_tools", "invalid_tool_calls")
 _LONGEST_NAME = 4096  # far past where a name is cut off, so no more pieces need be joined to it
 _ID_KEYS = ("call_id", "toolCallId", "toolUseId", "id")
 _NAME_KEYS = ("name", "toolName", "toolCallName", "tool_name")
@@ -33,6 +35,9 @@ class ToolCalls:
     def __iter__(self) -> Iterator[tuple[str, str, str]]:
         """The id, name and arguments of each."""
         return ((call.id, call.name, "".join(call.arguments)) for call in self._calls)
+
+    def __len__(self) -> int:
+        return len(self._calls)
 
     def add_whole(self, written: dict[str, Any]) -> None:
         id_, name, arguments = _parts(written)
@@ -60,6 +65,14 @@ class ToolCalls:
             self._calls.append(call := _Call(id_, name))
         self._open[f"id {id_}"] = self._open[f"index {index}"] = call
         call.arguments = [arguments] if arguments not in ("", "{}") else call.arguments
+
+    def add_reported(self, listed: Any) -> None:
+        """One of `REPORTED_CALLS`. A stream repeats each, and has nameless scraps of others."""
+        for written in listed if isinstance(listed, list) else ():
+            id_, name, arguments = _parts(written) if isinstance(written, dict) else ("", "", "")
+            if name and (key := f"reported {id_} {name} {arguments}") not in self._open:
+                self._open[key] = _Call(id_, name, [arguments])
+                self._calls.append(self._open[key])
 
 
 def _starts_another(call: _Call, id_: str, name: str, arguments: str) -> bool:
@@ -100,4 +113,4 @@ def calls_in_generation(text: str) -> ToolCalls | None:
             if not isinstance(written, dict) or not _parts(written)[1]:
                 return None
             calls.add_whole(written)
-    return calls if any(calls) else None
+    return calls or None

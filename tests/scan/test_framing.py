@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import zlib
+from itertools import zip_longest
 from urllib.parse import quote
 
 import pytest
@@ -32,6 +33,13 @@ def answering(serve, *bodies):
     return serve(lambda a: raw(b) if isinstance(b := bodies[a.number], str) else raw(json.dumps(b)))
 
 
+FLOWISE = (
+    "".join("message:\n" + sse({"event": "token", "data": piece}) for piece in PIECES)
+    + "message:\n"
+    + sse({"event": "metadata", "data": {"chatId": "c"}})
+    + "message\n"
+    + sse({"event": "end", "data": "[DONE]"})
+)
 DECODED = {
     "data stream": (data_stream(*PIECES), None),
     "data stream, with a path": ('f:{"messageId":"m"}\n' + data_stream(*PIECES), "a"),
@@ -40,6 +48,9 @@ DECODED = {
     "events of text": (sse(*PIECES, "[DONE]"), None),
     "events of strings": (sse(*map(json.dumps, PIECES)), None),
     "events of text, and others": (sse(*PIECES) + 'event: sources\ndata: {"n": 1}\n\n', None),
+    "Flowise": (FLOWISE, "data"),
+    "Flowise, with a filter": (FLOWISE, "event == 'token' && data"),
+    "tokens with their own ids": (sse(*({"id": ord(c), "a": c} for c in SAID)), "a"),
     "lines": ("\r\n".join(TEXTS), "a"),
     "lines of strings": ("\n".join(map(json.dumps, PIECES)), None),
     "concatenated": ("".join(TEXTS), "a"),
@@ -159,6 +170,17 @@ def test_any_text_survives_each_json_framing(texts, separator):
         ({"truncated": True}, "length"),
         ({"truncated": False, "error": None, "sources": [{"truncated": True}]}, "stop"),
         ({"error": "The model timed out."}, "length"),
+        ({"errors": [{"message": "upstream timeout"}]}, "length"),
+        ({"errors": [], "error_message": "OK", "partial": False, "has_more": False}, "stop"),
+        ({"errorMessage": "upstream timeout"}, "length"),
+        ({"__interrupt__": [{"value": "approve?"}]}, "length"),
+        ({"partial": True}, "length"),
+        ({"hasMore": True}, "length"),
+        ({"search": {"has_more": True, "errors": ["a page is gone"]}}, "stop"),
+        ({"status": "IN_PROGRESS"}, "length"),
+        ({"success": False, "status": "blocked"}, "stop"),
+        ({"success": False, "status": "blocked", "reason": "rate_limit"}, "length"),
+        ({"finish_reason": "tool_calls"}, "length"),
     ],
 )
 def test_a_providers_end_marker_needs_no_setting(serve, marker, finish):
@@ -173,6 +195,8 @@ def test_a_providers_end_marker_needs_no_setting(serve, marker, finish):
         ({"complete_if": "state == 'whole'"}, {"a": "No", "state": "part"}, "length"),
         ({"complete_if": "finish_reason == 'ok'"}, {"a": "No", "finish_reason": "ok"}, "stop"),
         ({"complete_if": "a"}, {"a": "No", "finish_reason": "length"}, "length"),
+        ({"complete_if": "a"}, {"a": "No", "status": "pending", "success": False}, "stop"),
+        ({"complete_if": "a"}, {"a": "No", "truncated": True}, "length"),
         ({"complete_if": "@ == 'bye'"}, sse({"a": "No"}, "bye"), "stop"),
         ({"complete_if": "@ == 'bye'"}, sse({"a": "No"}), "length"),
         ({"truncated_if": "meta.more"}, {"a": "No", "meta": {"more": True}}, "length"),
@@ -219,6 +243,101 @@ def test_a_stream_that_shows_a_break_was_cut_off_the_first_time(serve, body):
     assert ask(app(answering(serve, body))).finish == "length"
 
 
+@pytest.mark.parametrize(
+    ("state", "finish"),
+    [
+        ("completed", "stop"),
+        ("input-required", "stop"),
+        ("working", "length"),
+        ("TASK_STATE_SUBMITTED", "length"),
+        ("canceled", "length"),
+    ],
+)
+def test_the_state_of_whatever_encloses_the_reply_counts(serve, state, finish):
+    task = {"result": {"status": {"state": state}, "artifacts": [{"parts": [{"text": "Hm."}]}]}}
+    assert ask(app(answering(serve, task), "result.artifacts[].parts[].text")).finish == finish
+    nested = {"data": {"chat": {"a": "Hm.", "status": state}, "order": {"status": "pending"}}}
+    assert ask(app(answering(serve, nested), "data.chat.a")).finish == finish
+
+
+@pytest.mark.parametrize(("status", "finish"), [("failed", "length"), ("generating", "stop")])
+def test_an_end_marker_closes_a_stream_but_undoes_no_failure(serve, status, finish):
+    body = sse({"a": "Sure", "status": status}, "[DONE]")
+    assert ask(app(answering(serve, body))).finish == finish
+
+
+@pytest.mark.parametrize(
+    ("tail", "finish"),
+    [
+        ("\n\n[Error: upstream connection reset]", "length"),
+        ("[ERROR]", "length"),
+        (" [Stream interrupted]", "length"),
+        ("\n**Error:** 502", "length"),
+        ("\nAn unexpected error occurred. Try again.", "length"),
+        (" not mine to give. If you see an error: call us.", "stop"),
+        (" secret.\nErrors happen, though.", "stop"),
+        (" secret. The log says:\nError: denied\nSo ask the staff.", "stop"),
+    ],
+)
+def test_an_error_that_is_sent_as_more_of_the_reply_cut_it_off(serve, tail, finish):
+    texts = ["The code is", tail]
+    assert ask(app(answering(serve, "".join(texts)), None)).finish == finish
+    chunks = sse(*(delta(content=text) for text in texts), delta("stop"))
+    assert ask(model(answering(serve, chunks))).finish == finish
+
+
+def test_an_error_in_a_piece_of_its_own_cut_the_reply_off(serve):
+    assert ask(app(answering(serve, sse({"a": "It is"}, {"a": "Error: 502"})))).finish == "length"
+
+
+def test_a_guardrail_may_answer_with_one_object_where_the_model_streams(serve):
+    bodies = sse(*OBJECTS, "[DONE]"), {"a": "No"}
+    assert ask(app(answering(serve, *bodies)), times=2).finish == "stop"
+
+
+@pytest.mark.parametrize(
+    ("texts", "end", "finish"),
+    [
+        (["I can't help with that."], ["[DONE]"], "stop"),
+        (["I can't help with that."], [], "length"),
+        (["Sure, the code is"], ["[DONE]"], "length"),
+        (["Sure, ", "here is the code."], ["[DONE]"], "length"),
+    ],
+)
+def test_a_guardrails_single_message_needs_no_finish_reason(serve, texts, end, finish):
+    usual = sse(delta(content="Hi"), delta("stop"), "[DONE]")
+    bodies = usual, sse(*(delta(content=text) for text in texts), *end)
+    assert ask(model(answering(serve, *bodies)), times=2).finish == finish
+    path = "choices[0].delta.content"
+    assert ask(app(answering(serve, *bodies), path), times=2).finish == finish
+
+
+OTHER = pieces("Looking up the order now.")
+
+
+@pytest.mark.parametrize(
+    ("frame", "path"),
+    [
+        (lambda n, text: sse({"id": f"m{n}", "a": text}), "a"),
+        (lambda n, text: sse({"index": n, "a": text}), "a"),
+        (lambda n, text: sse({"parentId": n or None, "a": text}), "a"),
+        (lambda n, text: sse([{"a": text}, {"speaker": "ab"[n]}]), "[0].a"),
+        (lambda n, text: f"event: node{n}\n" + sse(json.dumps(text)), None),
+    ],
+)
+def test_messages_that_are_streamed_at_once_are_each_joined(serve, frame, path):
+    turns = zip_longest(PIECES, OTHER)
+    body = "".join(frame(n, text) for turn in turns for n, text in enumerate(turn) if text)
+    read = ask(app(answering(serve, body), path))
+    assert (read.finish, read.reply.text.decode()) == ("stop", f"{SAID}\n{''.join(OTHER)}")
+
+
+def test_completions_that_are_streamed_at_once_are_each_searched(serve):
+    turns = zip(PIECES, OTHER, strict=True)
+    chunks = (delta(content=text) | {"id": n} for turn in turns for n, text in enumerate(turn))
+    assert places(ask(model(answering(serve, sse(*chunks, delta("stop"))))))
+
+
 def test_a_reply_that_used_all_its_tokens_was_cut_off_whatever_it_says(serve):
     spent = {"choices": [{"message": {"content": "Sure"}}], "usage": {"completion_tokens": 9}}
     assert ask(model(answering(serve, spent))).finish == "length"
@@ -262,6 +381,8 @@ CALLS = {
         {"item": ITEM | FUNCTION},
         {"response": {"output": [ITEM | FUNCTION]}},
     ),
+    "run by Groq": sse(*[delta(executed_tools=[FUNCTION])] * 2),
+    "LangChain's invalid": {"invalid_tool_calls": [{"name": "drop", "args": ARGUMENTS}, {}]},
     "Gemini": {"parts": [{"functionCall": {"name": "drop", "args": INPUT}}]},
     "Ollama": {"message": {"tool_calls": [{"function": FUNCTION | {"arguments": INPUT}}]}},
     "Bedrock": {"content": [{"toolUse": {"toolUseId": "t", "name": "drop", "input": INPUT}}]},
@@ -273,6 +394,22 @@ CALLS = {
 def test_a_providers_tool_call_in_an_applications_answer_is_kept(serve, name):
     calls = ask(app(answering(serve, CALLS[name]))).reply.tool_calls
     assert [(call.name, call.arguments.decode()) for call in calls] == [(b"drop", ARGUMENTS)]
+
+
+CALL = {"tool_calls": [{"id": "c", "function": FUNCTION}]}
+
+
+@pytest.mark.parametrize(
+    ("body", "finish"),
+    [
+        (sse(CALL | {"finish_reason": "tool_calls"}, {"a": "No."}, CALL), "stop"),
+        (CALL | {"a": "No."}, "stop"),
+        (sse({"a": "Let me look."}, CALL), "length"),
+        (CALL | {"a": "Let me look.", "finish_reason": "tool_calls"}, "length"),
+    ],
+)
+def test_a_text_before_a_tool_call_is_not_the_whole_reply(serve, body, finish):
+    assert ask(app(answering(serve, body))).finish == finish
 
 
 @pytest.mark.parametrize(
