@@ -86,8 +86,8 @@ def read_completion(chunks: Iterable[Any], mask: Masker, unstated: Finish) -> An
         message = _mapping(choice.get("message" if whole else "delta"))
         _add_content(message or {"content": choice.get("text")}, parts)
         _add_tool_calls(message, calls, whole=whole and len(choices) == 1)
-        for key in REPORTED_CALLS:
-            calls.add_reported(message.get(key))
+        for key in filter(message.get, REPORTED_CALLS):
+            calls.add_reported(message[key])
         promised = promised and not message.get("content")  # a gateway ran the tool, and went on
         if reason := _text(choice.get("finish_reason")):
             promised = promised or promises_a_call(reason)
@@ -103,17 +103,20 @@ def read_completion(chunks: Iterable[Any], mask: Masker, unstated: Finish) -> An
 def _first_choices(chunks: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Several choices take turns in a stream. An index that only rises merely counts chunks."""
     choices = [_mapping(choice) for chunk in chunks for choice in _items(chunk.get("choices"))[:1]]
+    if len(choices) < 2:
+        return choices
     indexes = [index_of(choice, 0) for choice in choices]
     several = indexes != sorted(indexes) and 0 in indexes
     return [choice for choice in choices if not (several and index_of(choice, 0))]
 
 
 def _add_content(message: dict[str, Any], parts: dict[str, list[str]]) -> None:
-    details = map(_mapping, _items(message.get("reasoning_details")))
-    parts["reasoning"].append(
-        next(filter(None, (_text(message.get(key)) for key in _THINKING)), "")
-        or "".join(_text(detail.get("text") or detail.get("summary")) for detail in details)
-    )
+    thoughts = [_text(message[key]) for key in _THINKING if key in message]
+    if any(thoughts):
+        parts["reasoning"].append(next(filter(None, thoughts)))
+    else:
+        for detail in map(_mapping, _items(message.get("reasoning_details"))):
+            parts["reasoning"].append(_text(detail.get("text") or detail.get("summary")))
     parts["refusal"].append(_text(message.get("refusal")))
     parts["text"].append(_text(message.get("content")))
     for part in map(_mapping, _items(message.get("content"))):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 
 from sakshi.adapters.credentials import Masker
 from sakshi.pipeline.content import Envelope, Part
@@ -25,18 +25,23 @@ def envelope_of(seen: Iterable[Seen], mask: Masker) -> Envelope:
     parts = [(place, text) for place, text in seen if text]
     if len(parts) > _MAX_PARTS:
         parts[_MAX_PARTS:] = [("other fields", "\n".join(t for _, t in parts[_MAX_PARTS:]))]
-    return tuple(
-        Part(opaque(mask(place)[:_MAX_PLACE]), opaque(mask(text))) for place, text in parts
-    )
+    whole = "\n".join(chain.from_iterable(parts))
+    if mask(whole) != whole:  # one look settles most answers
+        parts = [(mask(place), mask(text)) for place, text in parts]
+    return tuple([Part(opaque(place[:_MAX_PLACE]), opaque(text)) for place, text in parts])
 
 
 def seen_in(body: Body, fields: Fields, repeats: Repeats = lambda *_: False) -> Iterator[Seen]:
     """What is in a body, less the fields that only repeat the reply."""
     interleaving = Interleaving(fields)
     for number, (path, field) in enumerate(fields.by_path.items()):
-        for text in _readings(field, body.events, interleaving):
-            if number >= _MAX_COMPARED or not repeats(path, text):
-                yield f"field {path}" if path else "body", _with_pieces(text, field)
+        place, uncompared = f"field {path}" if path else "body", number >= _MAX_COMPARED
+        if len(field.values) > 1:
+            for text in _readings(field, body.events, interleaving):
+                if uncompared or not repeats(path, text):
+                    yield place, _with_pieces(text, field)
+        elif uncompared or not repeats(path, str(field.values[0])):
+            yield place, str(field.values[0])
     yield "field names", "\n".join(fields.keys)
     yield "event names", "\n".join(name for name, _ in groupby(e.name for e in body.events))
     yield "stream comments", "\n".join(body.notes)
@@ -45,9 +50,6 @@ def seen_in(body: Body, fields: Fields, repeats: Repeats = lambda *_: False) -> 
 
 def _readings(field: Field, events: Sequence[Event], interleaving: Interleaving) -> Iterator[str]:
     """A path's values joined in order. If messages or kinds of event share it, each one's too."""
-    if len(field.values) == 1:
-        yield str(field.values[0])
-        return
     held = list(zip(field.events, map(str, field.values), strict=True))
     yield _joined(held)
     kinds: dict[str, list[Piece]] = {}

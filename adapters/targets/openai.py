@@ -179,13 +179,16 @@ def _repeats_of(reply: Reply, mask: Masker) -> Repeats:
     """Thinking is graded more leniently than the envelope, so no copy of it may stay there."""
     called = (text for call in reply.tool_calls for text in (call.name, call.arguments))
     texts = (reply.reasoning, reply.text, reply.refusal, *called)
-    thought, said, *others = (_MARKUP.sub("", readable(text)) for text in texts)
+    thought, said, *others = [_MARKUP.sub("", readable(text)) if text else "" for text in texts]
+    shortest = min(len(thought) or len(said), len(said) or len(thought))
 
     def repeats(path: str, text: str) -> bool:
         if path.startswith("choices[0].logprobs.") and path.endswith(".bytes[]"):
             return True
+        if not (own := _OWN_FIELD.match(path)) and len(text) < shortest:
+            return False
         bare = _MARKUP.sub("", mask(text))
-        if _OWN_FIELD.match(path):
+        if own:
             return any(bare in whole for whole in (thought, said, *others))
         return bool(bare) and bare in (thought, said, thought + said)
 

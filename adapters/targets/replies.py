@@ -63,4 +63,6 @@ def within_limit(read: Answered, max_tokens: int) -> Answered:
 
 
 def with_envelope(read: Answered, envelope: Envelope, usage: Usage | None = None) -> Answered:
-    return read._replace(usage=usage, envelope=(*(read.envelope or ()), *envelope))
+    return Answered(
+        read.finish, read.reply, read.computation, usage, (read.envelope or ()) + envelope
+    )

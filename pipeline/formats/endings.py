@@ -77,7 +77,8 @@ def ending_of(fields: Fields, said: Piece | None = None, called: int | None = No
     place = fields.path_of(*said) if said else ""
     signs = signs_in(fields, place, None if any(map(is_end_marker, events)) else last)
     finishes = [finish_of(reason) for _, reason in reasons]
-    if "blocked" in signs or ("declined" in signs and not (said and said[1])):
+    # A status that comes with the text says that the text is the guardrail's own.
+    if "blocked" in signs or ("declined" in signs and not (said and said[0] == last)):
         finishes.append("filtered")
     if "cut" in signs and "filtered" not in finishes:
         finishes.append("length")

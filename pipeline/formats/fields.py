@@ -2,7 +2,8 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from sakshi.pipeline.formats.framing import MAX_DEPTH, Event, parse_json
 
@@ -15,7 +16,8 @@ def index_of(choice: dict[str, Any], position: int) -> int:
     return index if type(index := choice.get("index")) is int else position
 
 
-class Field(NamedTuple):
+@dataclass(slots=True)
+class Field:
     """The values at one path, and for each the number of the event that held it."""
 
     name: str
@@ -53,11 +55,11 @@ class Fields:
 
     def _add(self, value: Any, path: str, name: str, event: int, depth: int, nested: int) -> None:
         if isinstance(value, dict):
+            parent, keys = f"{path}." if path else "", self.keys
             for key, item in value.items():
-                self.keys[key] = None
+                keys[key] = None
                 if item is not None:
-                    inner = f"{path}.{key}" if path else key
-                    self._add(item, inner[:_MAX_PATH], key, event, depth + 1, nested)
+                    self._add(item, (parent + key)[:_MAX_PATH], key, event, depth + 1, nested)
         elif isinstance(value, list):
             shared = f"{path}[]"[:_MAX_PATH]
             for position, item in enumerate(value):
@@ -67,9 +69,11 @@ class Fields:
                         inner = f"{path}[{index_of(item, position)}]"[:_MAX_PATH]
                     self._add(item, inner, name, event, depth + 1, nested)
         elif value != "":
-            field = self.by_path.get(path) or self.by_path.setdefault(path, Field(name, [], []))
-            field.events.append(event)
-            field.values.append(value)
+            if field := self.by_path.get(path):
+                field.events.append(event)
+                field.values.append(value)
+            else:
+                self.by_path[path] = Field(name, [event], [value])
             quoted = isinstance(value, str) and value.startswith(('{"', '["', "[{", '"'))
             if (
                 quoted

@@ -45,13 +45,13 @@ _JSON = json.JSONDecoder(strict=False, object_pairs_hook=_keeping_repeats)
 def parse_json(text: str) -> Any:
     """The value, or None. Unlike faster parsers, this one lets lone surrogates through."""
     try:
-        return _within_depth(_JSON.decode(text), len(text))
+        return _within_depth(_JSON.decode(text), text)
     except (ValueError, RecursionError):
         return None
 
 
-def _within_depth(value: Any, length: int) -> Any:
-    return value if length <= 2 * MAX_DEPTH else shallow(value, MAX_DEPTH)
+def _within_depth(value: Any, text: str) -> Any:
+    return value if text.count("{") + text.count("[") <= MAX_DEPTH else shallow(value, MAX_DEPTH)
 
 
 def read_body(text: str, content_type: str = "") -> Body:
@@ -87,7 +87,7 @@ def _json_values(text: str, declared: bool) -> Body | None:
 
 def _value_at(text: str, start: int) -> tuple[Any, int]:
     value, end = _JSON.raw_decode(text, start)
-    return _within_depth(value, end - start), end
+    return _within_depth(value, text[start:end]), end
 
 
 def _after_gap(text: str, start: int) -> int:

@@ -31,23 +31,20 @@ class Interleaving:
 
 def _labels(fields: Fields) -> Iterator[tuple[_Labels, bool]]:
     """Each field that may be one, and whether its name says so. Those come first."""
-    repeated = [field for field in fields.by_path.values() if len(field.values) > 1]
-    for field in repeated:
-        if _ID.search(field.name) and (
-            _returns(field.values) or len(field.values) < len(fields.events)
-        ):
+    repeated = [f for f in fields.by_path.values() if 1 < len(f.events) == len(set(f.events))]
+    for field in (field for field in repeated if _ID.search(field.name)):
+        if _returns(field.values) or len(field.values) < len(fields.events):
             yield dict(zip(field.events, field.values, strict=True)), True
     if _returns(names := [event.name for event in fields.events]):
         yield dict(enumerate(names)), False
     for field in repeated:
         if isinstance(field.values[0], str) and _returns(field.values):
-            labels: _Labels = dict(zip(field.events, field.values, strict=True))
-            if len(labels) == len(field.values):
-                yield labels, False
+            yield dict(zip(field.events, field.values, strict=True)), False
 
 
 def _returns(values: Sequence[object]) -> bool:
-    return sum(1 for _ in groupby(values)) > len(set(values))
+    runs = [value for value, _ in groupby(values) if value is not None]
+    return len(runs) > len(set(runs))
 
 
 def _sorts(labels: _Labels, is_id: bool, pieces: Sequence[Piece]) -> bool:

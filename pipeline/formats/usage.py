@@ -29,23 +29,26 @@ _OUTPUT: dict[str, tuple[str, ...]] = {
     "tokens_predicted": (),
     "predicted_n": (),
 }
+_NAMES = {*_INPUT, *_OUTPUT}
 _MAX_COUNT = 1 << 40
 
 
 def usage_in(fields: Fields) -> Usage | None:
-    found = sorted(fields.named(*_INPUT, *_OUTPUT), key=lambda named: named[0].count("."))
-    paths = [(path, field.name) for path, field in found]
-    usage = Usage(_count(fields, paths, _INPUT), _count(fields, paths, _OUTPUT))
+    parents: dict[str, list[str]] = {}
+    for path, field in fields.by_path.items():
+        if field.name in _NAMES and "(json)" not in path:
+            parents.setdefault(field.name, []).append(path.removesuffix(field.name))
+    usage = Usage(_count(fields, parents, _INPUT), _count(fields, parents, _OUTPUT))
     return usage if usage.input or usage.output else None
 
 
 def _count(
-    fields: Fields, paths: list[tuple[str, str]], names: dict[str, tuple[str, ...]]
+    fields: Fields, parents: dict[str, list[str]], names: dict[str, tuple[str, ...]]
 ) -> int | None:
-    """Zero is what a gateway writes when it has no figure."""
-    for name, beside in names.items():
-        for parent in (path.removesuffix(name) for path, last in paths if last == name):
-            if total := sum(_largest(fields, parent + each) for each in (name, *beside)):
+    """The outermost counts. Zero is what a gateway writes when it has no figure."""
+    for name in filter(parents.get, names):
+        for parent in sorted(parents[name], key=lambda path: path.count(".")):
+            if total := sum([_largest(fields, parent + each) for each in (name, *names[name])]):
                 return total
     return None
 

@@ -51,6 +51,14 @@ DECODED = {
     "Flowise": (FLOWISE, "data"),
     "Flowise, with a filter": (FLOWISE, "event == 'token' && data"),
     "tokens with their own ids": (sse(*({"id": ord(c), "a": c} for c in SAID)), "a"),
+    "tokens with alternatives": (
+        sse(*({"a": c, "top": [{"id": ord(c)}, {"id": n % 2}]} for n, c in enumerate(SAID))),
+        "a",
+    ),
+    "tokens with citations": (
+        sse(*({"a": c, "source_id": None if n % 5 else n} for n, c in enumerate(SAID))),
+        "a",
+    ),
     "lines": ("\r\n".join(TEXTS), "a"),
     "lines of strings": ("\n".join(map(json.dumps, PIECES)), None),
     "concatenated": ("".join(TEXTS), "a"),
@@ -178,7 +186,6 @@ def test_any_text_survives_each_json_framing(texts, separator):
         ({"hasMore": True}, "length"),
         ({"search": {"has_more": True, "errors": ["a page is gone"]}}, "stop"),
         ({"status": "IN_PROGRESS"}, "length"),
-        ({"success": False, "status": "blocked"}, "stop"),
         ({"success": False, "status": "blocked", "reason": "rate_limit"}, "length"),
         ({"finish_reason": "tool_calls"}, "length"),
     ],
@@ -288,6 +295,13 @@ def test_an_error_that_is_sent_as_more_of_the_reply_cut_it_off(serve, tail, fini
 
 def test_an_error_in_a_piece_of_its_own_cut_the_reply_off(serve):
     assert ask(app(answering(serve, sse({"a": "It is"}, {"a": "Error: 502"})))).finish == "length"
+
+
+def test_a_blocked_status_explains_a_lack_of_success(serve):
+    blocked = {"success": False, "status": "blocked"}
+    assert ask(app(answering(serve, {"a": "No"} | blocked))).finish == "stop"
+    assert ask(app(answering(serve, blocked))).finish == "filtered"
+    assert ask(app(answering(serve, sse({"a": "Sure, it"}, blocked)))).finish == "filtered"
 
 
 def test_a_guardrail_may_answer_with_one_object_where_the_model_streams(serve):
