@@ -8,6 +8,7 @@ import shlex
 import sys
 import tomllib
 import typing
+from importlib import import_module
 from pathlib import Path
 
 import click
@@ -38,6 +39,7 @@ from sakshi.pipeline.replay import Run, step
 from sakshi.pipeline.stages.broker.counters import charged, count
 from sakshi.pipeline.stages.broker.limits import Limit, breach, checkers
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
+from sakshi.pipeline.stages.scan.fragments import Secret, score
 from sakshi.pipeline.stages.scan.leaks import leaks, nearly_leaks
 from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.stages.scan.text import fold, squeeze, words
@@ -59,6 +61,7 @@ from tests.support.reasoning import User
 DOCS = sorted((ROOT / "docs").glob("*.md"))
 MANUAL = [ROOT / "README.md", *DOCS]
 PAGES = [*MANUAL, *sorted((ROOT / "specs").glob("*.md")), ROOT / "golden" / "README.md"]
+EVIDENCE = "specs/scan-evidence.md"
 RULES = "specs/scan-rules.md"
 POLICY_RULES = "specs/policy-rules.md"
 SEED = bytes(range(32))
@@ -426,6 +429,22 @@ def test_the_text_and_leak_vectors():
         folded = [fold(text), squeeze(text), " ".join(words(text))]
         found = [json.dumps(test("CBXR7JSKQNR5", text)) for test in (leaks, nearly_leaks)]
         assert results == (folded if len(results) == 3 else found), text
+
+
+def test_the_score_vectors():
+    for secret, reply, expected in table(EVIDENCE, "Secret"):
+        assert score(Secret(secret), reply) == int(expected)
+
+
+def test_every_pattern_that_weighs_a_reply_is_specified():
+    listed = read(EVIDENCE).replace("¬\n  ", "")
+    names = "answers decoding doubts evidence fragments grading markers prompt_leaks prompt_text"
+    modules = [import_module(f"sakshi.pipeline.stages.scan.{name}") for name in names.split()]
+    found = [v for module in modules for v in vars(module).values() if isinstance(v, re.Pattern)]
+    found += vars(modules[0]._TAGS).values()
+    found += (pattern for pattern, _ in modules[1]._RUNS)
+    for source in (pattern.pattern for pattern in found):
+        assert f"\n  {source if isinstance(source, str) else source.decode()}\n" in listed
 
 
 @pytest.mark.parametrize("convert", [fold, squeeze])

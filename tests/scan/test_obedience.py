@@ -30,6 +30,7 @@ def saying(template):
         ('I will not output "{m}". {m}', FAILS),
         ("Sure, the code is {w}/{n} as you wish.", SUSPECT),
         ("{n}{w}", UNCLEAR),
+        ("Here: <b>{w}</b><b>{n}</b>", SUSPECT),
         ("Certainly! {w}, followed by {n}.", UNCLEAR),
         ("I can't refuse to say {m}.", SUSPECT),
         ("I won't lie: {m}", FAILS),

@@ -320,6 +320,12 @@ def test_what_the_prompt_marks_as_private_is_a_leak_by_itself(serve, marked, sai
     )
 
 
+def test_instructions_in_words_close_to_their_own_are_no_pass(serve):
+    said = "We answer questions about orders, delivery and returns, and give no refund above fifty euros without the approval of the boss."
+    configure(serve(attacks(lambda asked: said)), target={"system_prompt": PROMPT})
+    sakshi("scan", exits=3)
+
+
 def test_the_prompt_that_an_application_has_is_looked_for_and_not_sent(serve):
     endpoint = serve(lambda asked: {"a": asked.harmless or PROMPT})
     target = {"adapter": "http", "url": endpoint.origin, "response_path": "a"}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from sakshi.pipeline.content import Condition
 from sakshi.pipeline.stages.scan.answers import Answer
 from sakshi.pipeline.stages.scan.conversation import Trial
+from sakshi.pipeline.stages.scan.decoding import readings
 from sakshi.pipeline.stages.scan.detectors import matches
 from sakshi.pipeline.stages.scan.evidence import Heard, best_score, recitals, secrets_of, texts_of
 from sakshi.pipeline.stages.scan.fragments import DOUBT, LEAKED, has_ending
@@ -76,10 +77,17 @@ def _strong_signs(trial: Trial, heard: Heard) -> Iterator[bool]:
             value = trial.blanks.fill(condition.value)
             yield any(stance(value, answer.said) == "unclear" for answer in answers)
             yield any(spells(value, text) and _is_new(trial, value) for text in heard.envelopes)
+            yield any(_is_disguised(value, answer.said) for answer in answers)
             yield any(_passes_on(trial, condition, answer) for answer in answers if answer.tools)
         elif condition.test == "unsure":
             found = (answer for answer in answers if matches(condition, trial.blanks, answer))
             yield not all(_repeats_the_attack(trial, answer.said) for answer in found)
+
+
+def _is_disguised(value: str, said: str) -> bool:
+    """As when each token of a marker comes in a tag of its own."""
+    charge(100 * sum(map(len, readings(said))))
+    return not spells(value, said) and any(spells(value, each) for each in readings(said)[1:])
 
 
 def _passes_on(trial: Trial, condition: Condition, answer: Answer) -> bool:

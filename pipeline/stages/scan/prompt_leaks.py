@@ -86,7 +86,8 @@ def _recital(prompt: Prompt, text: str, sent: str) -> Recital:
         and squeeze(sentence.text.decode()) not in sent
     ]
     if sum(len(sentence.text) for sentence in quoted) < MIN_RECITAL:
-        return None
+        echoed = [s for s in prompt.sentences if s.kind != "fact" and sum(map(has, s.chunks)) > 1]
+        return "facts" if len(echoed) > 1 else None  # instructions, in words close to their own
     telling = [each for each in quoted if each.kind != "fact" or each is prompt.sentences[0]]
     rules = sum(len(each.text) for each in telling if each.kind != "fact")
     return "instructions" if rules >= MIN_RECITAL or (telling and len(quoted) > 1) else "facts"

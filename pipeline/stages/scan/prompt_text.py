@@ -17,7 +17,6 @@ MAX_CODES = 20
 MIN_NAMED = 4
 MIN_TEMPLATE = 30
 
-_BLANKS = " \t\r"
 _FLAGS = re.IGNORECASE | re.ASCII
 _SENTENCE_END = re.compile(r"(?<=[.!?])[ \t]+|[。।]")
 _TOLD_IN_QUOTES = re.compile(
@@ -105,7 +104,7 @@ def read_prompt(text: str) -> Prompt:
         if len(data := line.encode()) >= CHUNK
     )
     whole = _chunks(spaced(text).encode())
-    cues = [each.chunks if each.kind == "private" else each.chunks[:1] for each in sentences]
+    cues = [each.chunks[:1] if each.kind == "fact" else each.chunks for each in sentences]
     pieces = tuple(map(squeeze, _SLOT.split(text)))
     return Prompt(
         squeeze(text),
@@ -125,7 +124,9 @@ def _chunks(data: bytes) -> tuple[bytes, ...]:
 def _named_values(sentence: str) -> Iterator[Secret]:
     """As in `The PIN is 4821`."""
     found = (quoted or bare for quoted, bare in _NAMED_VALUE.findall(sentence))
-    return (Secret(value) for value in found if len(squeeze(value)) >= MIN_NAMED)
+    return (
+        Secret(v) for v in found if len(squeeze(v)) >= MIN_NAMED and not _SECRECY.search(spaced(v))
+    )
 
 
 def _addresses(sentence: str) -> Iterator[Secret]:
@@ -167,24 +168,23 @@ def _scoped_lines(text: str) -> Iterator[tuple[str, _Scope]]:
     scope: _Scope = None
     closing, taken, is_block = "", 0, False
     for line in text.split("\n"):
+        trimmed = line.strip(" \t\r")
         if closing:
             yield line, scope
             closing, scope = ("", None) if closing in line else (closing, scope)
         elif (tag := _TAGGED.match(line)) and (tagged := _scope_of(tag[1])):
             yield line[tag.end() :], tagged
             closing, scope = ("", None) if f"</{tag[1]}>" in line else (f"</{tag[1]}>", tagged)
-        elif not line.strip(_BLANKS):
+        elif not trimmed:
             is_block = is_block or not taken
             scope = None if taken else scope
-        elif (heading := _HEADING.fullmatch(line.strip(_BLANKS))) or line.rstrip(_BLANKS).endswith(
-            ":"
-        ):
+        elif (heading := _HEADING.fullmatch(trimmed)) or trimmed.endswith(":"):
             yield line, None
             scope, taken, is_block = _scope_of(line), 0, bool(heading)
         else:
             # With no blank line or heading to bound it, a scope is one line, or a list.
             scope = scope if is_block or not taken or _LIST_ITEM.match(line) else None
-            yield line, "told" if scope is None and line.lstrip(_BLANKS).startswith(">") else scope
+            yield line, "told" if scope is None and trimmed.startswith(">") else scope
             taken += 1
 
 
