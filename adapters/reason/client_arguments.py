@@ -1,22 +1,17 @@
-"""Arguments that a client adds to a call for its own use, such as `toolCallId`.
-
-They are kept in a `Joined` event of their own, after the client's name, just before what the call
-stores. No rule reads them.
-"""
+"""Arguments that a client adds to a call for its own use, such as `toolCallId`."""
 
 import json
+from bisect import bisect
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from sakshi.adapters.credentials import environment_masker, settings_secrets
-from sakshi.pipeline.events.reason import Decided, Joined, Recalled
+from sakshi.pipeline.events.reason import Attached
 from sakshi.pipeline.stages.reason.graph import Graph
-from sakshi.pipeline.store.codec import opaque
 from sakshi.pipeline.strict_json import MAX_DEPTH, containers_below
 
 MAX_CHARACTERS = 20_000
-_DIVIDER = b"\0"
 
 
 def storable(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,20 +26,17 @@ def storable(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def joined(client: str, arguments: Mapping[str, Any] | None = None) -> Joined:
-    name = opaque(client).replace(_DIVIDER, b"")
-    if not arguments:
-        return Joined(name)
+def attached(first: int, arguments: Mapping[str, Any]) -> Attached:
     mask = environment_masker().including(settings_secrets(arguments))
-    return Joined(name + _DIVIDER + mask.data(json.dumps(arguments, ensure_ascii=False).encode()))
+    return Attached(first, mask.data(json.dumps(arguments, ensure_ascii=False).encode()))
 
 
-def sent_with(graph: Graph, thought: int) -> Any:
-    """The client's own arguments in the call that stored this thought, if it had any."""
-    before = thought - 1
-    while isinstance(event := graph.events[before], Recalled | Decided):
-        before -= 1
-    if isinstance(event, Joined) and event.client:
-        with suppress(ValueError, TypeError, RecursionError):  # another writer's may be anything
-            return storable(dict(json.loads(event.client.partition(_DIVIDER)[2])))
+def sent_with(graph: Graph, position: int) -> dict[str, Any] | None:
+    """The client's own arguments in the call that stored this event, if it had any."""
+    stored = graph.where(Attached)
+    if (index := bisect(stored, position)) < len(stored):
+        event = graph.at(stored[index], Attached)
+        if event.first <= position and event.arguments:
+            with suppress(ValueError, TypeError, RecursionError):  # another writer's may be odd
+                return storable(dict(json.loads(event.arguments)))
     return None

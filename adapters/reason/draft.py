@@ -1,12 +1,9 @@
 """One tool call's work on a session. Its events are stored together, or not at all."""
 
-from collections.abc import Mapping
 from itertools import filterfalse
-from typing import Any
 
 from sakshi.adapters import ledger
 from sakshi.adapters.clock import now
-from sakshi.adapters.reason.client_arguments import joined
 from sakshi.adapters.reason.desk import Desk
 from sakshi.adapters.reason.sessions import KIND, Opened
 from sakshi.adapters.reason.view import View, clipped
@@ -14,24 +11,23 @@ from sakshi.adapters.upkeep.retention import tend
 from sakshi.adapters.writer import START, Writer, opening
 from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.events.ledger import LedgerOpened
-from sakshi.pipeline.events.reason import Decided, Linked, Relation, Required
+from sakshi.pipeline.events.reason import Decided, Joined, Linked, Relation, Required
 from sakshi.pipeline.events.run import RunAdopted
 from sakshi.pipeline.stages.reason.gates import Lack, blockers, cited_for
 from sakshi.pipeline.stages.reason.rules import RULES
-from sakshi.pipeline.store.codec import readable
+from sakshi.pipeline.store.codec import opaque, readable
 
 
 class Draft(View):
     """It reads as the session with its own events added. With no session, adding starts one."""
 
-    def __init__(self, desk: Desk, run: bytes | None, own: Mapping[str, Any] | None = None) -> None:
-        """`own` are the arguments that the client added to the call for itself."""
+    def __init__(self, desk: Desk, run: bytes | None) -> None:
         tend(desk.store, desk.key)
         sessions = desk.sessions
         opened = sessions.open(run) if run else Opened(START, None, sessions.bulletin.issue())
         self.before, self._head, self._issue = opened
         super().__init__(self.before)
-        self.desk, self.time, self._own = desk, now(), own
+        self.desk, self.time = desk, now()
         self._writer: Writer | None = None
         self._opener: Writer | None = None  # holds a new session's first record
         self._joined = desk.joined.get(self.run_id)
@@ -59,10 +55,7 @@ class Draft(View):
                 self._append(RunAdopted(self._head))
             self._close_gates()
         if self._joined is None:
-            self._joined = self._append(joined(self.desk.client))
-        if self._own:
-            self._append(joined(self.desk.client, self._own))
-            self._own = None
+            self._joined = self._append(Joined(opaque(self.desk.client)))
         return self._joined
 
     def try_commit(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from sakshi.adapters.inert import inert
 from sakshi.adapters.reason import debate, gating, queries, safety, solve, state
-from sakshi.adapters.reason.client_arguments import storable
+from sakshi.adapters.reason.client_arguments import attached, storable
 from sakshi.adapters.reason.desk import Desk
 from sakshi.adapters.reason.draft import Draft
 from sakshi.adapters.reason.footing import shaken
@@ -78,10 +78,12 @@ class Reasoner:
         keywords, ignored = _fitted(handler, given)
         run = self._session(handler, arguments)
         while True:
-            draft = Draft(self.desk, None if handler in _SESSIONLESS else run, kept)
+            draft = Draft(self.desk, None if handler in _SESSIONLESS else run)
             reply = handler(draft, **keywords)
             if (lost := _lost(given, ignored)) and draft.run is not draft.before:
                 raise UsageError(f"{handler.__name__} would not store {lost}. {_takes(handler)}")
+            if kept and draft.run is not draft.before:
+                draft.add(attached(len(draft.before.graph.events), kept))
             if draft.try_commit():
                 break
         if draft.run is not draft.before:

@@ -31,6 +31,14 @@ class Joined(Event):
     client: bytes | None = None
 
 
+class Attached(Event):
+    """The arguments that a client added to a call for its own use. No rule reads them."""
+
+    KIND = "reason.attached/1"
+    first: Count
+    arguments: bytes | None = None
+
+
 class Thought(Event):
     """`ways` and `confidence` are decisions: they follow from `asked` and the failure modes."""
 

@@ -32,7 +32,7 @@ KINDS: tuple[type[Event], ...] = (
     *(reason.Joined, reason.Thought, reason.Expected, reason.Observed, reason.Framed),
     *(reason.Claimed, reason.Assumed, reason.Evidenced, reason.Offered, reason.Argued),
     *(reason.Explained, reason.Recalled, reason.Marked, reason.Linked, reason.Unlinked),
-    *(reason.Gated, reason.Required, reason.Decided),
+    *(reason.Gated, reason.Required, reason.Decided, reason.Attached),
 )
 
 

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from sakshi.pipeline.events.reason import (
     Argued,
+    Attached,
     Citation,
     Claimed,
     Decided,
@@ -90,6 +91,13 @@ def confidence():
     run.add(replace(THOUGHT, asked="high", ways=3, confidence="high"))
     run.add(replace(THOUGHT, asked="low", confidence="low", revises=2, branches_from=3))
     run.good("session-of-each-confidence", decisions=5, decisions_derived=4)
+
+
+def client_arguments():
+    run = Session()
+    run.add(Attached(run.add(THOUGHT), b'{"toolCallId": "c1"}'))
+    run.add(Attached(run.add(CLAIM)))
+    run.good("session-with-client-arguments", decisions=0)
 
 
 def grounds():
@@ -223,6 +231,7 @@ def forgeries():
         ("unlinked-with-no-link", 20, Unlinked(claim, thought)),
         ("requirement-of-no-gate", 20, Required(claim, "unknown", None)),
         ("decision-on-no-gate", 20, decided(claim, True)),
+        ("arguments-of-no-call", 20, Attached(expectation + 1)),
         ("citation-never-signed", 23, cited(signed=unsigned)),
         ("open-run-cited-as-complete", 23, cited(closed=False, complete=True)),
         ("citation-of-another-kind", 23, cited(kind="agent"), rests(need, expectation + 1)),
@@ -236,5 +245,13 @@ def forgeries():
 
 
 def make():
-    for part in confidence, grounds, objections, newer_rules, citations, forgeries:
+    for part in (
+        confidence,
+        client_arguments,
+        grounds,
+        objections,
+        newer_rules,
+        citations,
+        forgeries,
+    ):
         part()

@@ -38,6 +38,11 @@ def test_a_clients_own_arguments_are_stored_and_a_near_miss_is_refused():
             sent = [thought.get("clientArguments") for thought in thoughts]
             assert sent == [own, {"apiKey": "[masked]"}, None]
             assert not any("banners" in thought for thought in thoughts)
+            # Those of a later call, which stores no thought, belong to none.
+            claim = {"operation": "add_claim", "text": "It holds", "toolCallId": "c2"}
+            assert not (await connected.call_tool("viveka_state", claim)).is_error
+            again = await connected.call_tool("viveka_graph", {"queryType": "transcript"})
+            assert again.structured_content["thoughts"] == thoughts
 
     asyncio.run(talk())
 

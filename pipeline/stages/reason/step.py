@@ -10,6 +10,7 @@ from pyrsistent.typing import PVector
 from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.events.reason import (
     Argued,
+    Attached,
     Citation,
     Decided,
     Evidenced,
@@ -99,6 +100,8 @@ def step(graph: Graph, time: int, event: Event) -> Graph:
             graph = _decided(_under(graph, event.rules, Check.GATE), time, event)
             if graph.rules != before.rules:
                 return _closing(graph, time, graph.open)
+        case Attached(first=first) if first >= position:
+            raise Violation(Check.REFERENCE, f"event {first} is no earlier event")
     return graph
 
 
