@@ -146,7 +146,7 @@ class Intents:
             gates, time = self._recorder.run.gates, now()
             others = replace(gates, followed={c: f for c, f in gates.followed.items() if c != call})
             seen = claim(self._shared, rules, tool, time, lambda _: False) if self._shared else None
-            counts = counts_in(others, (gates.pools[self.position], None), time, seen)
+            counts = counts_in(others, (self.position, None), time, seen)
             own, started = self._started.get(call, (None, 0))
 
         def its_share(rule: Rule) -> int:
@@ -161,7 +161,7 @@ class Intents:
     def _counted(
         self, tool: str, veto: Veto | None, breached: bool, cause: int | None, time: int
     ) -> tuple[tuple[int, ...] | None, Decision]:
-        scope = self._recorder.run.gates.pools[self.position], cause if self._scanning else None
+        scope = self.position, cause if self._scanning else None
 
         def given(elsewhere: tuple[int, ...] | None) -> Decision:
             counts = counts_in(self._recorder.run.gates, scope, time, elsewhere)

@@ -138,8 +138,7 @@ def _compiled(
             raise ValueError("resources: a * may only end a URI.")
         grants.add(RESOURCE)
         limits[RESOURCE] = {"uri": Limit(uri=written.resources)}
-    # Policies with equal rules count together, however they list them. Order rules decide first.
-    rules = tuple(sorted(set(_rules(written, grants)), key=lambda r: (r.kind != "order", repr(r))))
+    rules = tuple(_rules(written, grants))
     if len(rules) > MAX_RULES or len(grants) > MAX_NAMES:
         raise ValueError(f"a policy has at most {MAX_RULES} rules and {MAX_NAMES:,} grants.")
     if written.shared is not None and not rules:

@@ -222,7 +222,7 @@ def _portable(policy: PolicySet) -> object:
         return members
 
     limits = json.loads(policy.limits or b"{}", object_hook=relative)
-    return replace(policy, rules="", counters=(), limits=None), set(policy.counters), limits
+    return replace(policy, rules="", limits=None), limits
 
 
 class _Line:

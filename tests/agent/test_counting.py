@@ -41,8 +41,10 @@ def set_clock(monkeypatch):
         {"allow": ["other"]},
         {"policy": POLICY | {"budgets": BUDGETS[::-1]}},
         {"policy": POLICY | {"shared": "team"}},
+        {"policy": POLICY | {"budgets": BUDGETS[:1]}},
+        {"policy": POLICY | {"budgets": [*BUDGETS, {"tools": "read", "calls": 5}]}},
     ],
-    ids=["cleartext", "another grant", "another order", "shared"],
+    ids=["cleartext", "another grant", "another order", "shared", "fewer", "more"],
 )
 def test_brokers_with_the_same_rules_count_together(second):
     with sk.record("twice") as run:
@@ -55,9 +57,27 @@ def test_brokers_with_the_same_rules_count_together(second):
 
 def test_brokers_with_other_rules_count_apart():
     with sk.record("two desks") as run:
-        for budgets in BUDGETS, BUDGETS[:1]:
+        for calls in 1, 2:
+            budgets = [{"tools": "pay", "calls": calls}]
             broker = sk.Broker(run, tools=TOOLS, policy=POLICY | {"budgets": budgets})
-            assert tried(broker, "pay") == "done"
+            assert [tried(broker, "pay") for _ in range(calls + 1)] == ["done"] * calls + ["budget"]
+
+
+def test_an_order_rule_follows_another_brokers_call_for_as_long_as_it_runs(set_clock):
+    policy = {"allow": ["read", "send"], "order": [ORDER | {"within": "1m"}]}
+
+    def read():
+        set_clock(10)
+        return tried(sender, "send")
+
+    set_clock(0)
+    with sk.record("slow read") as run:
+        sender = sk.Broker(run, tools=TOOLS, policy=policy | {"budgets": BUDGETS[1:]})
+        assert sk.Broker(run, tools=TOOLS | {"read": read}, policy=policy).call("read") == "order"
+        assert tried(sender, "send") == "order"
+        set_clock(12)
+        assert tried(sender, "send") == "done"
+    assert sk.verify(run.id, require="derived,contained")
 
 
 @pytest.mark.parametrize("ahead", [800, 300])

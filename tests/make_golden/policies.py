@@ -168,6 +168,26 @@ def clock_and_pools():
     run.then(RunClosed()).good(name, tool_calls_denied=2, tool_calls_would_deny=1)
 
 
+def overlapping_policies():
+    """A rule has one counter, which only the calls of the policies that hold it are charged to."""
+    budget, order = (
+        Rule("budget", ("pay",), None, 2, ("pay",)),
+        Rule("order", ("read",), 60, 1, ("send",)),
+    )
+    run = Agent("pay", "read", rules=[budget, budget, order])
+    wider = run.add(policy("pay", "send", rules=[order, replace(budget, limit=9), budget]))
+    run.call("pay", "allowed", under=run.add(policy("pay", rules=[order])))
+    run.call("pay", "allowed")
+    run.call("pay", "allowed", under=wider)
+    run.bad("budget-renewed-beside-other-rules", 16, intent("pay", "allowed", under=wider))
+    run.call("pay", "budget")
+    reading = run.add(intent("read", "allowed"))
+    run.call("send", "order", under=wider, at=1000)
+    run.add(ToolFinished(reading, "returned"))
+    run.call("send", "allowed", under=wider, at=2000)
+    run.then(RunClosed()).good("policies-that-share-some-rules", tool_calls_denied=2)
+
+
 def wrong_date():
     """Calls that are dated far ahead do not count, but are kept for a clock that agrees."""
     run = Agent("pay", rules=[Rule("budget", ("pay",), 120, 1, ("pay",))])
@@ -249,6 +269,7 @@ def make():
         limits,
         counters,
         clock_and_pools,
+        overlapping_policies,
         wrong_date,
         masks,
         earlier_rules,

@@ -1,7 +1,6 @@
 """Track each tool call from intent to ending, and derive each decision from its policy."""
 
 from collections.abc import Callable, Mapping, Sequence
-from operator import add
 
 from msgspec.structs import replace
 
@@ -17,14 +16,16 @@ from sakshi.pipeline.work import charge
 
 MAX_POLICIES = 1024
 MAX_RUNNING = 4096
-# The first policy of a pool, and in a scan the attempt: each trial is an agent of its own.
+# A policy, and in a scan the attempt: each trial is an agent of its own.
 Scope = tuple[int, int | None]
+# The scopes that have one counter for each rule. None stands for all policies that pool theirs.
+Pool = tuple[int | None, int | None]
+Counters = Mapping[Pool, Mapping[Rule, Counter]]
 
 
 class Gates(Value):
     policies: Mapping[int, Policy]  # by position
-    pools: Mapping[int, int]  # for each policy, the first one that it counts together with
-    counters: Mapping[Scope, tuple[Counter, ...]]
+    counters: Counters
     running: frozenset[int]
     followed: Mapping[int, tuple[Scope, str]]  # the running calls that a rule follows
     decisions: int
@@ -43,7 +44,7 @@ class Gates(Value):
         return tuple(sorted({tool for policy in self.policies.values() for tool in policy.grants}))
 
 
-NO_GATES = Gates({}, {}, {}, frozenset(), {}, 0, 0, 0, 0, 0)
+NO_GATES = Gates({}, {}, frozenset(), {}, 0, 0, 0, 0, 0)
 
 
 def step(gates: Gates, position: int, time: int, event: Event, scanning: bool) -> Gates:
@@ -55,10 +56,11 @@ def step(gates: Gates, position: int, time: int, event: Event, scanning: bool) -
         case PolicySet() if len(gates.policies) >= MAX_POLICIES:
             raise Violation(Check.DECISION, f"the run sets more than {MAX_POLICIES} policies")
         case PolicySet():
-            return _policy_set(gates, position, policy_of(event))
+            charge(40 * len(gates.policies))
+            return replace(gates, policies={**gates.policies, position: policy_of(event)})
         case ScanGraded(attempt=attempt) if gates.counters:
             charge(100 * len(gates.counters))
-            kept = {scope: held for scope, held in gates.counters.items() if scope[1] != attempt}
+            kept = {pool: held for pool, held in gates.counters.items() if pool[1] != attempt}
             return replace(gates, counters=kept)
         case RunClosed() if gates.running:
             raise Violation(Check.TOOL_CALL, f"call {min(gates.running)} has no ending")
@@ -67,31 +69,42 @@ def step(gates: Gates, position: int, time: int, event: Event, scanning: bool) -
 
 def counts_in(gates: Gates, scope: Scope, time: int, elsewhere: Sequence[int] | None) -> list[int]:
     """What each counter stands at: this run's own count, or a shared one where that is higher."""
-    policy = gates.policies[scope[0]]
-    rules = policy.event.counters
+    rules = gates.policies[scope[0]].event.counters
     if elsewhere is not None and len(elsewhere) != len(rules):
         raise Violation(Check.DECISION, "its shared counts do not fit the policy's rules")
-    counters: Sequence[Counter] = gates.counters.get(scope) or [()] * len(rules)
-    charge(policy.work + 100 * (sum(map(len, counters)) + len(gates.followed)))
-    if policy.rules.expires_future_calls:
-        counters = [noticed(rule, c, time) for rule, c in zip(rules, counters, strict=True)]
-    own = [count(rule, counter, time) for rule, counter in zip(rules, counters, strict=True)]
-    if tools := {tool for within, tool in gates.followed.values() if within == scope}:
-        charge(policy.work * len(tools))
-        held = (any(follows(rule, tool) for tool in tools) for rule in rules)
-        own = list(map(add, own, held))
+    pairs = zip(rules, _counters(gates, scope, time), strict=True)
+    own = [count(rule, counter, time) for rule, counter in pairs]
+    if gates.followed:
+        following = _following(gates, _pool(gates, scope))
+        own = [calls + (rule in following) for rule, calls in zip(rules, own, strict=True)]
     return own if elsewhere is None else list(map(max, own, elsewhere))
 
 
-def _policy_set(gates: Gates, position: int, policy: Policy) -> Gates:
-    def counts_with(other: Policy) -> bool:
-        same = other.rules is policy.rules and other.event.counters == policy.event.counters
-        return policy.rules.pools_counters and same
+def _following(gates: Gates, pool: Pool) -> set[Rule]:
+    """The rules that follow some running call."""
+    charge(100 * len(gates.followed))
+    found: set[Rule] = set()
+    for scope, tool in set(gates.followed.values()):
+        if _pool(gates, scope) == pool:
+            policy = gates.policies[scope[0]]
+            charge(policy.work)
+            found.update(rule for rule in policy.event.counters if follows(rule, tool))
+    return found
 
-    charge((300 + policy.work // 4) * len(gates.policies))
-    first = next((at for at, other in gates.policies.items() if counts_with(other)), position)
-    policies, pools = {**gates.policies, position: policy}, {**gates.pools, position: first}
-    return replace(gates, policies=policies, pools=pools)
+
+def _pool(gates: Gates, scope: Scope) -> Pool:
+    return (None, scope[1]) if gates.policies[scope[0]].rules.pools_counters else scope
+
+
+def _counters(gates: Gates, scope: Scope, time: int) -> list[Counter]:
+    """The counter of each of the policy's rules, as it is found at this time."""
+    policy, held = gates.policies[scope[0]], gates.counters.get(_pool(gates, scope), {})
+    rules = policy.event.counters
+    counters = [held.get(rule, ()) for rule in rules]
+    charge(policy.work + 100 * sum(map(len, counters)))
+    if policy.rules.expires_future_calls:
+        return [noticed(rule, c, time) for rule, c in zip(rules, counters, strict=True)]
+    return counters
 
 
 def _requested(
@@ -105,11 +118,8 @@ def _requested(
     found = recorded_breach(policy, event)
     breached = recorded == "arguments" if found is None else found
     rules, counters, running = policy.event.counters, gates.counters, gates.running
-    followed = gates.followed
-    counts: Sequence[int] = ()
-    if rules or event.elsewhere:
-        scope = gates.pools[event.policy], attempt
-        counts = counts_in(gates, scope, time, event.elsewhere)
+    followed, scope = gates.followed, (event.policy, attempt)
+    counts = counts_in(gates, scope, time, event.elsewhere) if rules or event.elsewhere else ()
     if (derived := decide(policy, tool, event.veto, breached, counts)) != recorded:
         raise Violation(
             Check.DECISION,
@@ -128,7 +138,6 @@ def _requested(
             followed = {**followed, position: (scope, tool)}
     return Gates(
         gates.policies,
-        gates.pools,
         counters,
         running,
         followed,
@@ -140,18 +149,13 @@ def _requested(
     )
 
 
-def _charged(
-    gates: Gates, scope: Scope, time: int, due: Callable[[Rule], bool]
-) -> dict[Scope, tuple[Counter, ...]]:
-    policy = gates.policies[scope[0]]
-    rules, after = policy.event.counters, []
-    counters = gates.counters.get(scope) or [()] * len(rules)
-    charge(policy.work + 100 * sum(map(len, counters)) + 20 * len(gates.counters))
-    for rule, counter in zip(rules, counters, strict=True):
-        if policy.rules.expires_future_calls:
-            counter = noticed(rule, counter, time)
-        after.append(charged(rule, counter, time) if due(rule) else counter)
-    return {**gates.counters, scope: tuple(after)}
+def _charged(gates: Gates, scope: Scope, time: int, due: Callable[[Rule], bool]) -> Counters:
+    pool, rules = _pool(gates, scope), gates.policies[scope[0]].event.counters
+    held = dict(gates.counters.get(pool, {}))
+    charge(20 * (len(gates.counters) + len(held)))
+    for rule, counter in zip(rules, _counters(gates, scope, time), strict=True):
+        held[rule] = charged(rule, counter, time) if due(rule) else counter
+    return {**gates.counters, pool: held}
 
 
 def _finished(gates: Gates, time: int, event: ToolFinished) -> Gates:
@@ -164,7 +168,6 @@ def _finished(gates: Gates, time: int, event: ToolFinished) -> Gates:
         followed = {call: held for call, held in followed.items() if call != event.call}
     return Gates(
         gates.policies,
-        gates.pools,
         counters,
         gates.running - {event.call},
         followed,

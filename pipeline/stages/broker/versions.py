@@ -17,7 +17,7 @@ class Rules(Value, kw_only=True):
     host: PlaceTest
     mail_domain: PlaceTest
     uri: PlaceTest
-    # Whether a run's policies that have the same budgets and order rules count together.
+    # Whether a budget or order rule has one counter for all of a run's policies that hold it.
     pools_counters: bool
     # Whether calls that are dated ahead of the clock expire without waiting for that date.
     expires_future_calls: bool
