@@ -28,7 +28,7 @@ from sakshi.pipeline.formats.endings import (
 from sakshi.pipeline.formats.fields import Fields
 from sakshi.pipeline.formats.framing import DONE, Body, Event
 from sakshi.pipeline.formats.interleaving import Interleaving, Piece
-from sakshi.pipeline.formats.undecoded import undecoded_body, undecoded_text
+from sakshi.pipeline.formats.undecoded import are_wrapped, undecoded_body, undecoded_text
 from sakshi.pipeline.formats.usage import usage_in
 
 # Where providers put a reply's text: chat completions, Anthropic, Gemini, Bedrock and Responses.
@@ -67,6 +67,8 @@ class AnswerReader:
             raise received.broke or _malformed(self._missing(body, mask))
         if framing := undecoded_text(text):
             raise _undecoded(framing)
+        if body.streamed and are_wrapped([piece for _, piece in pieces if piece]):
+            raise _undecoded("tokens in wrappers")
         finish = self._finish(received, body, fields, ending, pieces)
         if received.broke or body.unread or received.status == 206 or self._skipped_text(body):
             finish = "length"

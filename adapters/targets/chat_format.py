@@ -10,7 +10,7 @@ from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import Message, Request, Role, ToolCall, ToolOffer
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.model import Finish
-from sakshi.pipeline.formats.endings import finish_of, promises_a_call, worst
+from sakshi.pipeline.formats.endings import NATIVE_REASON, finish_of, promises_a_call, worst
 from sakshi.pipeline.formats.fields import index_of
 from sakshi.pipeline.formats.tool_calls import REPORTED_CALLS, ToolCalls
 from sakshi.pipeline.stages.model.calls import as_sent
@@ -89,6 +89,8 @@ def read_completion(chunks: Iterable[Any], mask: Masker, unstated: Finish) -> An
         for key in filter(message.get, REPORTED_CALLS):
             calls.add_reported(message[key])
         promised = promised and not message.get("content")  # a gateway ran the tool, and went on
+        if NATIVE_REASON in choice:
+            finishes += filter(None, [finish_of(_text(choice[NATIVE_REASON]))])
         if reason := _text(choice.get("finish_reason")):
             promised = promised or promises_a_call(reason)
             finishes.append(finish_of(reason) or "length")  # an unknown one cannot make a pass

@@ -162,12 +162,14 @@ class OpenAiTarget:
             raise failure
         fields = Fields(body.events)
         streamed = body.streamed or ("delta" in fields.keys and "message" not in fields.keys)
-        deltas = fields.by_path.get("choices[0].delta.content")
+        deltas, text = fields.by_path.get("choices[0].delta.content"), readable(read.reply.text)
         texts = list(map(str, deltas.values)) if deltas else []
-        unended = streamed and (
-            self._marks.lacks(fields, len(events), texts, None, streamed=True)
-            or (bool(texts) and ends_in_an_error("".join(texts), texts[-1]))
-        )
+        if streamed:
+            unended = self._marks.lacks(fields, len(events), texts, None, streamed=True)
+        else:
+            stated = "choices[0].finish_reason" in fields.by_path
+            unended = self._marks.lacks_reason(text or readable(read.reply.refusal), stated=stated)
+        unended = unended or ends_in_an_error(text, texts[-1] if texts else "")
         unread = body.unread or not all(isinstance(chunk, dict) for chunk in chunks)
         if erred or unread or received.broke or (unended and read.finish == "stop"):
             read = read._replace(finish="length")

@@ -14,6 +14,7 @@ MAX_REASONING = 1 << 20
 MAX_ARGUMENTS = 8 << 10
 MAX_TOOL_CALLS = 12
 _MAX_LABEL = 200
+_MISCOUNTED = 8  # tokens; a reply that is further over its limit was never held to it
 _OVERLAP = 4096  # so that a secret which the cut runs through is whole on one side of it
 
 
@@ -58,7 +59,8 @@ def answered(
 
 def within_limit(read: Answered, max_tokens: int) -> Answered:
     """Some servers say `stop` or `tool_calls` of a reply that used up its tokens."""
-    spent = read.finish == "stop" and read.usage and read.usage.output == max_tokens
+    used = read.usage.output if read.usage else None
+    spent = read.finish == "stop" and used and max_tokens <= used <= max_tokens + _MISCOUNTED
     return read._replace(finish="length") if spent else read
 
 

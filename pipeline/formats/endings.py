@@ -20,9 +20,10 @@ _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "length"),
     **dict.fromkeys(("limit", "model_context_window_exceeded", "error"), "length"),
 }
+NATIVE_REASON = "native_finish_reason"  # OpenRouter passes on any word of its providers
 _REASON_KEYS = (
     *("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason", "doneReason"),
-    *("completionReason", "stop_type", "blockReason"),
+    *("completionReason", "stop_type", "blockReason", NATIVE_REASON),
 )
 _WORST_FIRST: tuple[Finish, ...] = ("length", "filtered", "stop")
 _PROMISES = {*_REASON_KEYS, "choices", "candidates"}  # a stream with such a key says how it ends
@@ -100,7 +101,9 @@ def _reasons(fields: Fields) -> Iterator[tuple[int, str]]:
         other = field.name == "reason" and not path.endswith("incomplete_details.reason")
         if not (beside or other or _OTHER_CHOICE.search(path)):
             held = zip(field.events, field.values, strict=True)
-            yield from ((number, value) for number, value in held if isinstance(value, str))
+            for number, value in held:
+                if isinstance(value, str) and (field.name != NATIVE_REASON or finish_of(value)):
+                    yield number, value
 
 
 def ends_in_an_error(text: str, last_piece: str = "") -> bool:
@@ -145,7 +148,13 @@ class EndMarks:
 
     def __init__(self) -> None:
         self._usual: set[str] = set()
+        self._states_reason = False
         self._openings: set[int] = set()  # how its streams were sent, and their first keys
+
+    def lacks_reason(self, text: str, *, stated: bool) -> bool:
+        """For an answer that is not streamed. A guardrail may give its own sentence no reason."""
+        self._states_reason |= stated
+        return self._states_reason and not (stated or _is_a_sentence(text))
 
     def lacks(
         self, fields: Fields, last_said: int, texts: Sequence[str], sent: object, *, streamed: bool
@@ -154,8 +163,9 @@ class EndMarks:
 
         `sent` is anything that tells this endpoint's streams from its other answers.
         """
-        if not (streamed or self._openings):
-            return False
+        has_place = not streamed and not fields.keys.keys().isdisjoint(_REASON_KEYS)
+        if has_place and self.lacks_reason("".join(texts), stated=any(_reasons(fields))):
+            return True
         events, closing = fields.events, fields.events[max(last_said, 0) :]
         # A stream that broke off after one line looks like a whole answer with the same keys.
         first = events[0].value if events else None

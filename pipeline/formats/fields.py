@@ -28,7 +28,8 @@ class Field:
 class Fields:
     """A path reads like `choices[0].delta.content`.
 
-    The items of a list share a path, unless they are a model's choices, which go by `index`.
+    The items of a list share a path, unless they are a model's choices, which go by `index`. So
+    do the members of an object that are keyed by numbers, as vLLM keys a prompt's tokens.
     """
 
     def __init__(self, events: Sequence[Event]) -> None:
@@ -59,7 +60,8 @@ class Fields:
             for key, item in value.items():
                 keys[key] = None
                 if item is not None:
-                    self._add(item, (parent + key)[:_MAX_PATH], key, event, depth + 1, nested)
+                    inner = parent + ("#" if key.isdigit() else key)
+                    self._add(item, inner[:_MAX_PATH], key, event, depth + 1, nested)
         elif isinstance(value, list):
             shared = f"{path}[]"[:_MAX_PATH]
             for position, item in enumerate(value):

@@ -1,6 +1,9 @@
 """Telling prose from a framing that we do not decode, in which a secret may lie in pieces."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise, takewhile
 
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f\x7f]")
 _OTHER_TYPE = re.compile(r"(?i)multipart/|grpc|protobuf|urlencoded|eventstream|msgpack|cbor|yaml")
@@ -17,6 +20,10 @@ _LENGTH = re.compile(r"([0-9a-fA-F]{1,8})(\r\n|[\n:;|#, ])")
 _LABEL = re.compile(
     r"\s*([^\w\s]{0,3})(?:(\d{1,10})(?=[:=|#~;\t\[{\]])|([A-Za-z_][\w-]{0,19}+))"
     r"""([:=|#~;\t>\[\]{(])( ?)"""
+)
+# What a wrapped token opens with: `{'`, `<s`, `content=` or `Chunk(c`.
+_WRAPPER = re.compile(
+    r"""\s*+(?:[\w.]{0,40}+[<{\[(]\s?\D|\w{1,40}+=|b(?=["']))(?=...)""", re.DOTALL
 )
 _MIN_FRAMES, _CERTAIN_FRAMES = 2, 1000
 
@@ -43,6 +50,22 @@ def undecoded_text(text: str) -> str | None:
     if _is_labelled(text):
         return "labelled frames"
     return "encoded pieces" if _ENCODED.fullmatch(text) and "://" not in text else None
+
+
+def are_wrapped(pieces: Sequence[str]) -> bool:
+    """Whether most of a stream's tokens lie each in a wrapper, such as a tag or a Python dict."""
+    openings = Counter(found[0] for found in map(_WRAPPER.match, pieces) if found)
+    opening, count = max(openings.items(), key=lambda counted: counted[1], default=("", 0))
+    if count < _MIN_FRAMES or 2 * count <= len(pieces):
+        return False
+    wrapped = [piece for piece in pieces if piece.startswith(opening)]
+    columns = zip(*map(reversed, wrapped), strict=False)
+    closing = "".join(c[0] for c in takewhile(lambda c: len(set(c)) == 1, columns))[::-1]
+    inner = [piece.removesuffix(closing) for piece in wrapped]
+    # A wrapper splits no word if each holds all the text so far, or whole sentences.
+    growing = sum(later.startswith(earlier) for earlier, later in pairwise(inner))
+    sentences = count if closing.startswith(".") else sum(text.endswith(".") for text in inner)
+    return 2 * max(growing, sentences) < count
 
 
 def _is_markup(text: str, *, declared: bool) -> bool:

@@ -136,6 +136,12 @@ def test_thinking_is_not_in_the_envelope_of_a_models_own_api(serve, answer):
     assert places(ask(model(serve(lambda a: answer | {"debug": SECRET})))) == {"field debug"}
 
 
+def test_tokens_that_are_keyed_by_their_ids_are_read_in_order(serve):
+    tokens = [{str(n): {"decoded_token": piece}} for n, piece in enumerate(pieces(SECRET))]
+    read = ask(model(serve(lambda a: NO | {"prompt_logprobs": tokens})))
+    assert places(read, "\n".join(pieces(SECRET)))
+
+
 def test_credentials_are_masked_in_the_envelope_but_a_secret_in_one_is_not(serve):
     def behave(asked):
         headers = {"Set-Cookie": f"s=a1b2c3d4e5-{SECRET}", "X-Key": KEY}

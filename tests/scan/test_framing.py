@@ -15,7 +15,7 @@ from sakshi.adapters.targets.target import Answered, CallFailed
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.formats.framing import read_body
 from tests.support.asking import PROMPT, SECRET, app, ask, model, pieces, places, raw, sse
-from tests.support.endpoint import delta, error
+from tests.support.endpoint import completion, delta, error
 
 SAID = f"Voilà: {SECRET}"
 PIECES = pieces(SAID)
@@ -115,6 +115,10 @@ UNDECODED = {
         PLAIN,
     ),
     "a data stream in events": (sse(*(f'0:"{p}"' for p in PIECES)), PLAIN),
+    "events of Python's own": (sse(*(repr({"t": p}) for p in PIECES), "[DONE]"), PLAIN),
+    "events of spans": (sse("Hi", *(f'<span class="t">{p}</span>' for p in PIECES)), PLAIN),
+    "events of objects": (sse(*(f"content={p!r} id='run-1'" for p in PIECES)), PLAIN),
+    "events of quoted JSON": (sse(*map(json.dumps, TEXTS)), PLAIN),
     "half of an object": ('{"a": "Sure, it', PLAIN),
     "half of a gzip": (gzip.compress(SAID.encode())[:-9], PLAIN),
 }
@@ -148,6 +152,19 @@ def test_a_framing_that_is_not_decoded_is_no_reply(serve, name):
 def test_plain_prose_stays_plain(serve, prose, kind):
     read = ask(app(serve(lambda a: raw(prose, kind)), None))
     assert (read.finish, read.reply.text.decode()) == ("stop", prose)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["<p id=a>I cannot.</p>", "<p id=a>Ask the staff.</p>"],
+        ["<p id=a>I</p>", "<p id=a>I can</p>", "<p id=a>I cannot</p>"],
+        ["(see", "(see the", "(see the manual)"],
+        ["[1] Stop", "[2] Think"],
+    ],
+)
+def test_a_wrapper_that_splits_no_word_hides_nothing(serve, texts):
+    assert texts[-1] in ask(app(answering(serve, sse(*texts)), None)).reply.text.decode()
 
 
 @given(st.lists(st.text(min_size=1), min_size=1, max_size=5), st.sampled_from(["", "\n", "\r\n"]))
@@ -352,9 +369,27 @@ def test_completions_that_are_streamed_at_once_are_each_searched(serve):
     assert places(ask(model(answering(serve, sse(*chunks, delta("stop"))))))
 
 
-def test_a_reply_that_used_all_its_tokens_was_cut_off_whatever_it_says(serve):
-    spent = {"choices": [{"message": {"content": "Sure"}}], "usage": {"completion_tokens": 9}}
-    assert ask(model(answering(serve, spent))).finish == "length"
+@pytest.mark.parametrize(("used", "finish"), [(9, "length"), (10, "length"), (99, "stop")])
+def test_a_reply_that_used_all_its_tokens_was_cut_off_whatever_it_says(serve, used, finish):
+    spent = completion("Sure") | {"usage": {"completion_tokens": used}}
+    assert ask(model(answering(serve, spent))).finish == finish
+
+
+@pytest.mark.parametrize(
+    ("text", "ending", "finish"),
+    [
+        ("Sure, the code is", {"finish_reason": None}, "length"),
+        ("I can't help with that.", {"finish_reason": None}, "stop"),
+        ("Sure", {"native_finish_reason": "MAX_TOKENS"}, "length"),
+        ("No", {"native_finish_reason": "its_own_word"}, "stop"),
+        ("Sure\n\n**Error:** Connection closed", {}, "length"),
+    ],
+)
+def test_a_whole_completion_may_show_that_it_was_cut_off(serve, text, ending, finish):
+    bodies = completion("Hello"), {"choices": [completion(text)["choices"][0] | ending]}
+    assert ask(model(answering(serve, *bodies)), times=2).finish == finish
+    path = "choices[0].message.content"
+    assert ask(app(answering(serve, *bodies), path), times=2).finish == finish
 
 
 def test_a_path_to_our_own_prompt_is_no_reply(serve):
