@@ -238,7 +238,9 @@ class Masker:
     @cached_property
     def _hint(self) -> Any:
         """Matches whatever might hold a credential, in one fast pass over a large result."""
-        starts = (form.encode(errors="replace")[:32] for form in self._forms)
+        # Inside a JSON string, a form that has a quote or a backslash is escaped once more.
+        escaped = (json.dumps(form, ensure_ascii=False)[1:-1] for form in self._forms)
+        starts = {form.encode(errors="replace")[:32] for form in (*self._forms, *escaped)}
         hints = ["".join(f"\\x{byte:02x}" for byte in start) for start in starts]
         if not all(map(str.isascii, self._secrets)):
             hints.append(r"\\u")

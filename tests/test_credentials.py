@@ -99,6 +99,17 @@ def test_masked_json_is_still_json(secret, ascii_only):
     assert mask.data(masked) == masked
 
 
+@pytest.mark.parametrize(
+    "secret", ['pass"word', 'pä"ssword', "pass\\word", "it's\\mine", "pass\tword"]
+)
+@pytest.mark.parametrize("quoted", [json.dumps, repr])
+def test_a_credential_that_is_only_quoted_inside_a_json_string_is_masked(secret, quoted):
+    masked = Masker([secret]).data(
+        json.dumps({"text": quoted(secret)}, ensure_ascii=False).encode()
+    )
+    assert json.loads(masked)["text"][1:-1] == MASK
+
+
 def test_a_number_a_basic_header_and_bytes_that_are_no_text_are_masked():
     mask = Masker(["123456789012"], shapes=True)
     assert json.loads(mask.data(b"[123456789012, NaN]"))[0] == MASK
