@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from sakshi.adapters.agent.lanes import cause, inside, lane
 from sakshi.adapters.agent.values import error_to_json
-from sakshi.adapters.credentials import Masker
+from sakshi.adapters.credentials import Masker, environment_masker, settings_secrets
 from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import Request
 from sakshi.pipeline.events.model import ModelFailed, ModelReplied, ModelRequested
@@ -20,20 +20,24 @@ class LiveLine:
         self._run, self._model = run, model
         self._mask = Masker() if exact else run.mask  # or its replies could not be recomputed
 
-    def call(self, request: Request, execute: Callable[[], Answered]) -> Answered:
-        with self._requested(request) as call:
+    def call(
+        self, request: Request, execute: Callable[[], Answered], settings: object = None
+    ) -> Answered:
+        with self._requested(request, settings) as call:
             answered = execute()
             self._end(ModelReplied(call, *answered))
         return answered
 
-    async def acall(self, request: Request, execute: Callable[[], Awaitable[Answered]]) -> Answered:
-        with self._requested(request) as call:
+    async def acall(
+        self, request: Request, execute: Callable[[], Awaitable[Answered]], settings: object = None
+    ) -> Answered:
+        with self._requested(request, settings) as call:
             answered = await execute()
             self._end(ModelReplied(call, *answered))
         return answered
 
     @contextmanager
-    def _requested(self, request: Request) -> Iterator[int]:
+    def _requested(self, request: Request, settings: object) -> Iterator[int]:
         run = self._run
         run.check_open()
         kept = self._mask.content(request)
@@ -43,10 +47,9 @@ class LiveLine:
             with inside(run, call):
                 yield call
         except BaseException as error:
-            failed = isinstance(error, Exception)
-            self._end(
-                ModelFailed(call, "rejected" if failed else "interrupted", error_to_json(error))
-            )
+            mask = environment_masker().including(settings_secrets(settings))
+            failed, detail = isinstance(error, Exception), mask.data(error_to_json(error))
+            self._end(ModelFailed(call, "rejected" if failed else "interrupted", detail))
             raise
 
     def _end(self, event: ModelReplied | ModelFailed) -> None:

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
+from sakshi.adapters.agent.options import masked
 from sakshi.adapters.agent.policy import make_policy
 from sakshi.adapters.agent.session import Run
 from sakshi.adapters.agent.values import arguments_to_json
-from sakshi.adapters.credentials import MASK, is_credential_name
 from sakshi.adapters.targets.chat_format import stored_messages
 from sakshi.adapters.targets.target import Answered
 from sakshi.pipeline.content import NO_USAGE, Identity, Request, Sampling, text_reply
@@ -82,7 +82,7 @@ class HostedModel:
         listed = _listed(messages)
         return self._noted(
             self._line.call(
-                _request(listed, options), lambda: _answered(self._ask(listed, **options))
+                _request(listed, options), lambda: _answered(self._ask(listed, **options)), options
             )
         )
 
@@ -93,7 +93,7 @@ class HostedModel:
             said = self._ask(listed, **options)
             return _answered(await said if inspect.isawaitable(said) else said)
 
-        return self._noted(await self._line.acall(_request(listed, options), execute))
+        return self._noted(await self._line.acall(_request(listed, options), execute, options))
 
     def _noted(self, answered: Answered) -> Reply:
         reply, ran = _reply(answered), tuple[str, ...]()
@@ -152,7 +152,7 @@ def _listed(messages: Messages) -> list[Mapping[str, Any]]:
 
 
 def _request(messages: list[Mapping[str, Any]], options: dict[str, Any]) -> Request:
-    written = arguments_to_json(_without_keys(dict(sorted(options.items())))) if options else b""
+    written = arguments_to_json(masked(dict(sorted(options.items())))) if options else b""
     return Request(stored_messages(map(_with_role, messages)), (), NO_SAMPLING, 0, written)
 
 
@@ -163,16 +163,6 @@ def _with_role(item: Any) -> Any:
         return item
     role = "tool" if str(plain["type"]).endswith(("_output", "_response")) else "assistant"
     return {"role": role, "content": [plain], "tool_call_id": plain.get("call_id")}
-
-
-def _without_keys(option: Any, name: str = "") -> Any:
-    """Only text is masked, so a tool's schema may still describe a parameter called `token`."""
-    if isinstance(option, str):
-        return MASK if is_credential_name(name) else option
-    if type(option) is dict:
-        headers = name.lower().endswith("headers")
-        return {k: _without_keys(v, name if headers else str(k)) for k, v in option.items()}
-    return list(map(_without_keys, option)) if type(option) is list else option
 
 
 def _exact_request(messages: Messages, max_tokens: int, temperature: float, seed: int) -> Request:

@@ -229,12 +229,16 @@ class _Line:
     def __init__(self, run: Replaying, model: Identity) -> None:
         self._run, self._model = run, model
 
-    def call(self, request: Request, execute: Callable[[], Answered]) -> Answered:
+    def call(
+        self, request: Request, execute: Callable[[], Answered], settings: object = None
+    ) -> Answered:
         return self._answer(
             self._run.in_turn(self._run.script.take(model_act(self._model, request)))
         )
 
-    async def acall(self, request: Request, execute: Callable[[], Awaitable[Answered]]) -> Answered:
+    async def acall(
+        self, request: Request, execute: Callable[[], Awaitable[Answered]], settings: object = None
+    ) -> Answered:
         cue = self._run.script.take(model_act(self._model, request))
         return self._answer(await self._run.in_turn_on_loop(cue))
 

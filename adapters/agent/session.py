@@ -42,12 +42,14 @@ class Gate(Protocol):
 
 
 class Line(Protocol):
-    """Calls to one model."""
+    """Calls to one model. A provider's error may quote a credential among the call's `settings`."""
 
-    def call(self, request: Request, execute: Callable[[], Answered]) -> Answered: ...
+    def call(
+        self, request: Request, execute: Callable[[], Answered], settings: object = None
+    ) -> Answered: ...
 
     async def acall(
-        self, request: Request, execute: Callable[[], Awaitable[Answered]]
+        self, request: Request, execute: Callable[[], Awaitable[Answered]], settings: object = None
     ) -> Answered: ...
 
 

@@ -13,7 +13,7 @@ from langchain_core.runnables import RunnableBinding
 from sakshi.adapters.agent.models import NO_SAMPLING, declared, note_provider_tools
 from sakshi.adapters.agent.session import Line, Run
 from sakshi.adapters.agent.values import arguments_to_json, class_name, error_from_json, from_json
-from sakshi.adapters.langgraph.credentials import safe_to_record, without_credentials
+from sakshi.adapters.langgraph.credentials import without_credentials
 from sakshi.adapters.langgraph.faults import escalating
 from sakshi.adapters.langgraph.first_release import as_recorded, forced_a_tool_call
 from sakshi.adapters.langgraph.messages import answered, as_chat, provider_calls
@@ -55,7 +55,6 @@ class Asking:
     tools: Sequence[Tool]
     settings: dict[str, Any]
     response: Response | None = None
-    error: Exception | None = None
 
     def got(self, response: Response) -> Answered:
         self.response = response
@@ -67,16 +66,6 @@ class Asking:
             settings = {**model.kwargs, **settings}
             model = model.bound
         return {**vars(model), **settings}
-
-    @contextmanager
-    def masking(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.error = error
-            if (safe := safe_to_record(error, self.all_settings())) is error:
-                raise
-            raise safe from None
 
 
 class ModelCalls:
@@ -95,20 +84,16 @@ class ModelCalls:
         return error_from_json(error.encode(), self._run.types)
 
     def call(self, asking: Asking, ask: Callable[[], Response]) -> Response:
-        def execute() -> Answered:
-            with asking.masking():
-                return asking.got(ask())
-
         with self._opened(asking) as (line, request):
-            return self._response(asking, line.call(request, execute))
+            reply = line.call(request, lambda: asking.got(ask()), asking.all_settings())
+            return self._response(asking, reply)
 
     async def acall(self, asking: Asking, ask: Callable[[], Awaitable[Response]]) -> Response:
         async def execute() -> Answered:
-            with asking.masking():
-                return asking.got(await ask())
+            return asking.got(await ask())
 
         with self._opened(asking) as (line, request):
-            return self._response(asking, await line.acall(request, execute))
+            return self._response(asking, await line.acall(request, execute, asking.all_settings()))
 
     @contextmanager
     def _opened(self, asking: Asking) -> Iterator[tuple[Line, Request]]:
@@ -121,12 +106,7 @@ class ModelCalls:
             written = arguments_to_json(without_credentials(settings))
             messages = stored_messages(as_chat(asking.messages))
             request = Request(messages, offers, NO_SAMPLING, 0, written)
-            try:
-                yield line, as_recorded(self._run, model, request, settings)
-            except Exception as recorded:
-                if asking.error in (None, recorded):
-                    raise
-                raise asking.error from asking.error.__cause__
+            yield line, as_recorded(self._run, model, request, settings)
 
     def _response(self, asking: Asking, reply: Answered) -> Response:
         response = asking.response or Response(*from_json(reply.reply.extra, self._run.types))

@@ -1,6 +1,7 @@
 """What is recorded of a hosted model's replies, in each provider's format."""
 
 import json
+from collections import OrderedDict
 
 import pytest
 from pydantic import BaseModel, ConfigDict
@@ -161,6 +162,31 @@ def test_a_key_among_the_options_is_not_recorded(home):
     keys = {"api_key": "hunter2-one", "extra_headers": {"X-Mine": "hunter2-two"}}
     run, _ = asked("Hello.", tools=tools, **keys)
     assert b"hunter2" not in all_bytes(home) and "integer" in shown(run)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"auth": ("me", "hunter2-one")},
+        {"api_keys": ["hunter2-one"]},
+        {"credentials": {"value": "hunter2-one"}},
+        {"extra_headers": [("X-Mine", "hunter2-one")]},
+        {"default_headers": OrderedDict(mine="hunter2-one")},
+        {"fallbacks": ({"api_key": "hunter2-one"},)},
+        {"base_url": "https://me:hunter2-one@llm.example/v1"},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_a_key_is_masked_wherever_it_lies_in_the_options_and_in_an_error(home, options):
+    def refuse(messages, **given):
+        assert given == options
+        raise PermissionError("Wrong key: hunter2-one")
+
+    with sk.record("refused") as run, pytest.raises(PermissionError, match="hunter2-one"):
+        sk.HostedModel(run, "m", refuse, provider="p").chat("Hi", **options)
+    assert b"hunter2" not in all_bytes(home)
+    with sk.replay(run.id) as again, pytest.raises(PermissionError, match=r"key: \[masked\]"):
+        sk.HostedModel(again, "m", provider="p").chat("Hi", **options)
 
 
 def test_equal_models_are_declared_once():
