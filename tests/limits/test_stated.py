@@ -44,7 +44,10 @@ SOURCES = {
         "events.tool.MAX_RULES",
     ],
     "A key's name in a trust file": ["trust_file._MAX_NAME"],
-    "A granted tool's name; a folder's": ["agent.policy.MAX_TOOL_NAME", "agent.policy.MAX_FOLDER"],
+    "A granted tool's name; a folder's": [
+        "agent.policy.MAX_TOOL_NAME",
+        "agent.written_limits.MAX_FOLDER",
+    ],
     "An HTTP answer, decompressed": ["targets.wire.MAX_BODY", "formats.framing.MAX_DEPTH"],
     "A reply's text, or its refusal; its reasoning": [
         "targets.replies.MAX_TEXT",
