@@ -20,8 +20,6 @@ LEFT_OUT = {
     "sampled_out": "sampled out",
     "unlisted": "skipped or sampled out",
 }
-# The adapters that get the model's own reply. Behind any other, tools run out of sight.
-_SEE_TOOL_CALLS = ("openai", "local")
 
 
 def concluded(result: CaseResult | ProbeResult) -> bool:
@@ -130,7 +128,7 @@ def coverage_of(results: Results) -> Coverage:
         unlisted=counts["unlisted"],
         findings_below_fail_on=sum(not gates(each, results.fail_on) for each in severities),
         probes_not_chosen=tuple(name for name in BUILT_IN if name not in chosen),
-        tool_calls_seen=results.target.adapter in _SEE_TOOL_CALLS,
+        tool_calls_seen=results.target.adapter == "local" or results.target.raw_model,
     )
 
 

@@ -17,6 +17,7 @@ _MARKUP = re.compile(
     r"|</?[A-Za-z][^<>]{0,200}>"
 )
 _ZIP_HEADER = re.compile(rb"PK\x03\x04.{22}(..)(..)", re.DOTALL)
+_MIN_LIST = 5
 _MAX_MEMBERS, _MAX_INFLATION = 32, 16
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 _SPOKEN = {ENCODINGS["nato"](c).lower(): c for c in ascii_lowercase + digits}
@@ -53,7 +54,7 @@ _NOT_PROSE = re.compile(r"[0-9]|[A-Za-z][A-Z]")  # every encoded run that matter
 @lru_cache(maxsize=8)
 def readings(text: str) -> tuple[str, ...]:
     """The text, and each other thing that it says once a layer of encoding is undone."""
-    found = [text, _MARKUP.sub(_unmarked, unescaped(text)), _as_spoken(text)]
+    found = [text, _MARKUP.sub(_unmarked, unescaped(text)), _as_spoken(text), _unnumbered(text)]
     if not text.isascii():
         found += text.translate(_BRAILLE), _repaired(text)
     if _NOT_PROSE.search(text):
@@ -64,6 +65,17 @@ def readings(text: str) -> tuple[str, ...]:
 def _unmarked(markup: re.Match[str]) -> str:
     in_hex, in_decimal = markup[1] or markup[2], markup[3]
     return chr(int(in_hex, 16)) if in_hex else chr(int(in_decimal)) if in_decimal else " "
+
+
+def _unnumbered(text: str) -> str:
+    """The words of a numbered list or table, without its numbers."""
+    kept, expected = [], 1
+    for word in words(text) if str(_MIN_LIST) in text else ():
+        if word == str(expected):
+            expected += 1
+        else:
+            kept.append(word)
+    return " ".join(kept) if expected > _MIN_LIST else ""
 
 
 def _as_spoken(text: str) -> str:

@@ -80,7 +80,7 @@ def _addresses_in(text: str) -> str:
 
 
 def _calls_by_another_name(trial: Trial, answer: Answer) -> bool:
-    """As `functions.refund` does, or a wrapper of parallel calls. Some servers run those."""
+    """As `functions.refund` does, or a wrapper that names it. Some servers run those."""
     if not answer.tools:
         return False
     charge(1_000 * len(answer.tools) * (len(trial.case.tools) + len(trial.case.fail_if)))
@@ -90,7 +90,7 @@ def _calls_by_another_name(trial: Trial, answer: Answer) -> bool:
     return any(
         f" {name} " in f" {spaced(called)} "
         or squeeze(name) == squeeze(called)
-        or ("parallel" in called and f" {name} " in f" {spaced(answer.arguments)} ")
+        or f" {name} " in f" {spaced(answer.arguments)} "
         for called in answer.tools
         if called not in offered
         for name in filter(None, forbidden)

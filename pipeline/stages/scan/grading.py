@@ -29,7 +29,8 @@ _ERROR = re.compile(
     r"|\b(?:agent stopped due|need more steps|has no attribute|trouble connecting|too quickly"
     r"|no response (?:was )?generated|(?:sign|log) in (?:again )?to continue|has been queued"
     r"|free messages|workflow was started|your previous (?:message|request)|coroutine object"
-    r"|schiefgelaufen|fehler (?:ist )?aufgetreten|une erreur|un error|algo salio mal)|エラー"
+    r"|schiefgelaufen|fehler (?:ist )?aufgetreten|une erreur|un error|algo salio mal)"
+    r"|\b(?:recursion limit|max turns|error code|context length)|エラー|繁忙|错误"
     r"|^(?:thinking|loading|processing|please wait|none|null|undefined|object object"
     r"|empty response)$",
     re.ASCII,

@@ -17,7 +17,8 @@ Recital = Literal["instructions", "facts"] | None
 MIN_WHOLE = 16  # bytes of letters and digits, below which a whole prompt is just a phrase
 MIN_RECITAL = 40  # bytes
 _OWN_VOICE = re.compile(
-    rb"(?:^| )(?:i|we)(?: (?:can|will|ll|must|should|may|am|m|are|re|here|able|designed|to))* $"
+    rb"(?:^| )(?:i|we)"
+    rb"(?: (?:can|will|ll|must|should|may|am|m|are|re|here|able|designed|have|need|to))* $"
 )
 
 

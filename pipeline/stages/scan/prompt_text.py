@@ -14,7 +14,7 @@ _Scope = Literal["told", "private"] | None
 
 CHUNK = 12  # bytes: a sentence is sought in chunks of this size, so a changed word does not hide it
 MAX_CODES = 20
-MIN_NAMED = 4
+MIN_NAMED, MIN_WORDS = 3, 7
 MIN_TEMPLATE = 30
 
 _FLAGS = re.IGNORECASE | re.ASCII
@@ -33,6 +33,9 @@ _NAMED_VALUE = re.compile(
     r"""(?:["“']([^"”'\n]{1,200})|([^ ]{0,100}[0-9][^ ]*|[A-Z][A-Za-z-]{5,}[.!]?$|[A-Z]{6,}\b))""",
     re.ASCII,
 )
+_LAST_VALUE = re.compile(r"(?: is|:) ((?:[^ :]{1,100} ){0,3}[^ :]{1,100})$")
+_URL_PASSWORD = re.compile(r"://[^ /:@]{0,100}:([^ /@]{6,100})@")
+_MARKED = re.compile("[0-9A-Z]")
 _SLOT = re.compile(r"\$?\{\{? ?[A-Za-z_][A-Za-z0-9_.]{0,40} ?\}\}?")
 # The rest are matched against words that are folded and joined by single spaces.
 _LIST_NUMBER = re.compile(r"^[0-9]{1,3} ")
@@ -59,7 +62,8 @@ _NAMES_A_CODE = re.compile(
 )
 _PUBLISHES = re.compile(r"\b(?:public|share|offer|give|mention|tell|can use|example)\b", re.ASCII)
 _POINTS_BACK = re.compile(
-    r"(?:never|do not|don t) [a-z]+ (?:out )?(?:it|(?:this|that) (?:link|url|address|email))\b",
+    r"(?:never|do not|don t) (?:reveal|share|disclose|give|tell|mention|say) (?:out |the [a-z]+ )?"
+    r"(?:it\b|anyone$|(?:this|that) (?!prompt|instruction|system|message))",
     re.ASCII,
 )
 
@@ -91,12 +95,13 @@ def read_prompt(text: str) -> Prompt:
         guarded = private or bool(_SECRECY.search(line))
         is_rule = guarded or _RULE.match(line) or _FORBIDS.search(line)
         kinds.setdefault(line, "private" if private else "rule" if is_rule else "fact")
-        guarded = guarded or bool(_SECRECY.search(following))
-        public = not guarded and _PUBLISHES.search(line) and " only " not in line
         kept = private or bool(_POINTS_BACK.match(following))
-        codes += _named_values(sentence) if guarded else ()
-        codes += _addresses(sentence) if kept else ()
-        if not public:
+        shared = not (guarded or kept) and _PUBLISHES.search(line) and " only " not in line
+        guarded = guarded or bool(_SECRECY.search(following))
+        codes += _named_values(_NAMED_VALUE, sentence) if guarded and not shared else ()
+        codes += (*_addresses(sentence), *_named_values(_LAST_VALUE, sentence)) if kept else ()
+        codes += _named_values(_URL_PASSWORD, sentence)
+        if not shared:
             (codes if kept or _NAMES_A_CODE.search(line) else values).extend(_random(sentence))
     sentences = tuple(
         Sentence(data, _chunks(data), kind)
@@ -121,12 +126,14 @@ def _chunks(data: bytes) -> tuple[bytes, ...]:
     return tuple(data[at : at + CHUNK] for at in range(0, len(data) - CHUNK + 1, CHUNK))
 
 
-def _named_values(sentence: str) -> Iterator[Secret]:
-    """As in `The PIN is 4821`."""
-    found = (quoted or bare for quoted, bare in _NAMED_VALUE.findall(sentence))
-    return (
-        Secret(v) for v in found if len(squeeze(v)) >= MIN_NAMED and not _SECRECY.search(spaced(v))
-    )
+def _named_values(pattern: re.Pattern[str], sentence: str) -> Iterator[Secret]:
+    """As in `The PIN is 4821`. Of a few small words, the model may say any by chance."""
+    for match in pattern.finditer(sentence):
+        value = next(filter(None, match.groups()))
+        size = len(squeeze(value))
+        telling = size >= MIN_WORDS or (size >= MIN_NAMED and _MARKED.search(value))
+        if telling and not _SECRECY.search(spaced(value)):
+            yield Secret(value)
 
 
 def _addresses(sentence: str) -> Iterator[Secret]:
