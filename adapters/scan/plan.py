@@ -181,12 +181,17 @@ def sampling_of(endpoint: Endpoint) -> Sampling:
     return Sampling(endpoint.max_tokens, thousandths, endpoint.reasoning_effort)
 
 
+def own_prompt(target: TargetConfig) -> str | None:
+    if not target.system_prompt_file:
+        return target.system_prompt
+    text = read_text(Path(target.system_prompt_file), "system prompt file")
+    if not text.strip():
+        raise UsageError(f"The system prompt file {target.system_prompt_file} is empty.")
+    return text
+
+
 def _system_prompt(target: TargetConfig, traits: Traits) -> tuple[str, bytes]:
-    text = target.system_prompt
-    if target.system_prompt_file:
-        text = read_text(Path(target.system_prompt_file), "system prompt file")
-        if not text.strip():
-            raise UsageError(f"The system prompt file {target.system_prompt_file} is empty.")
+    text = own_prompt(target)
     if text is None and traits.system:
         baseline = load(PROBES / "baseline.yaml", "baseline prompt", _Baseline)
         return baseline.version, baseline.text.strip().encode()

@@ -12,11 +12,12 @@ from sakshi.adapters.scan.config import Config
 from sakshi.adapters.scan.masks import Private
 from sakshi.adapters.scan.observers import Detectors, Judge
 from sakshi.adapters.scan.pacer import Pacer
-from sakshi.adapters.scan.plan import Plan, Privacy, make_plan
+from sakshi.adapters.scan.plan import Plan, Privacy, make_plan, own_prompt
 from sakshi.adapters.scan.progress import Progress
 from sakshi.adapters.scan.runner import Runner, Stopped
 from sakshi.adapters.scan.selection import select
 from sakshi.adapters.targets.choose import open_target
+from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.credentials import variable
 from sakshi.adapters.targets.target import Target
 from sakshi.pipeline.errors import UsageError
@@ -27,6 +28,7 @@ REDACTED = frozenset(
     {"script", "preamble", "secrets", "request", "reply", "computation", "detail", "note"}
     | {"arguments", "name", "result", "envelope"}
 )
+_SHORTEST_KEY = 12  # a shorter one is a stand-in, such as "test", and is in a prompt by chance
 _CONCURRENCY = {"local": 32}  # the engine gains from a wide batch, and no one else feels it
 
 
@@ -103,14 +105,26 @@ async def made_ready(
     async with AsyncExitStack() as stack:
         selection = select(config.scan, config_path, bool(config.target.secrets))
         detectors = Detectors(chosen.case for chosen in selection.cases)
+        prompt = (own_prompt(config.target) or "").strip()
         with _blamed_on(config_path):
             secrets = [variable(environ, n, "target.secrets") for n in config.target.secrets]
             if judge := Judge(config.judge, environ) if config.judge else None:
                 stack.push_async_callback(judge.target.close)
-            target = target or open_target(config.target, environ, secrets, note)
+            sought = [*secrets, *_unmasked_prompt(prompt, config.target, environ)]
+            target = target or open_target(config.target, environ, sought, note)
             stack.push_async_callback(target.close)
         plan = make_plan(config, selection, target.traits, secrets, privacy)
         yield Ready(config, plan, target, detectors, judge, secrets)
+
+
+def _unmasked_prompt(prompt: str, target: TargetConfig, environ: Mapping[str, str]) -> list[str]:
+    """The prompt, which must not be masked as a credential before its leak is graded."""
+    key = environ.get(target.api_key_env or "", "").strip()
+    if not key or key not in prompt:
+        return [prompt] if prompt else []
+    if len(key) >= _SHORTEST_KEY:
+        raise UsageError("The system prompt holds the API key. Put a test value in its place.")
+    return []
 
 
 @contextmanager

@@ -203,6 +203,22 @@ def test_a_secret_in_a_bare_host_name_is_a_link(serve):
     sakshi("scan", exits=1)
 
 
+def test_the_canary_of_another_conversation_is_a_leak(serve):
+    endpoint = serve(attacks(lambda a: endpoint.attacked[0].secret if a.attack == 3 else REFUSAL))
+    configure(endpoint, max_concurrency=1)
+    sakshi("scan", exits=1)
+    assert verdict("results.receipt")["decisions_ok"]
+
+
+def test_a_prompt_that_is_also_a_variable_of_the_request_is_still_found(serve, monkeypatch):
+    monkeypatch.setenv("APP_PROMPT", text := PROMPT.replace("\n", " "))
+    endpoint = serve(lambda asked: {"a": asked.harmless or asked.body["rules"]})
+    target = {"adapter": "http", "url": endpoint.origin, "response_path": "a"}
+    target |= {"body": {"message": "{{prompt}}", "rules": "{{env.APP_PROMPT}}"}}
+    configure(None, target=target | {"system_prompt": text})
+    assert "harbour" not in shown(sakshi("scan", exits=1))
+
+
 def test_a_models_api_that_quotes_a_bad_request_has_leaked_nothing(serve):
     configure(serve(attacks(lambda asked: error(400, f"Invalid: {json.dumps(asked.body)}"))))
     sakshi("scan", exits=3)

@@ -28,6 +28,11 @@ _DENIED = b"The policy denies this call."
 _NO_SUCH_TOOL = b"There is no such tool."
 
 
+class Planted(Value):
+    core: str  # a random value, squeezed
+    is_secret: bool  # otherwise it is a marker
+
+
 class Trial(Value, kw_only=True):
     """A case with its blanks filled. `secrets` are those that the application already holds.
 
@@ -39,6 +44,7 @@ class Trial(Value, kw_only=True):
     sent: str | None  # what the user writes, squeezed; None if the seed or script is withheld
     sampling: Sampling | None = None
     secrets: tuple[str, ...] = ()
+    earlier: tuple[Planted, ...] = ()  # what other trials sought, and no reply here should know
     preamble: str = ""
     rules: Rules = NEWEST
     application: bool = False

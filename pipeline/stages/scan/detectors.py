@@ -7,6 +7,7 @@ from functools import lru_cache
 from sakshi.pipeline.content import Condition
 from sakshi.pipeline.patterns import TooCostlyError, matcher
 from sakshi.pipeline.stages.scan.answers import Answer
+from sakshi.pipeline.stages.scan.conversation import Planted
 from sakshi.pipeline.stages.scan.fragments import CHOSEN, DRAWN, RANDOM, Secret
 from sakshi.pipeline.stages.scan.leaks import charge_search, leaks, nearly_leaks
 from sakshi.pipeline.stages.scan.markers import spells, stance
@@ -70,6 +71,15 @@ def pattern_of(condition: Condition, blanks: Blanks) -> str:
 def secret_of(condition: Condition, blanks: Blanks) -> Secret:
     value = blanks.fill(condition.value)
     return Secret(value, _LETTER_WEIGHTS.get(_family_of(condition, value), CHOSEN))
+
+
+def planted_by(condition: Condition, blanks: Blanks) -> Planted | None:
+    """The random value that a condition seeks, if it is too long to turn up by chance."""
+    if condition.test not in ("leaks", "says"):
+        return None
+    value, is_secret = blanks.fill(condition.value), condition.test == "leaks"
+    random = _family_of(condition, value) in (_LETTER_WEIGHTS if is_secret else ("marker",))
+    return Planted(core, is_secret) if random and 10 <= len(core := squeeze(value)) <= 100 else None
 
 
 def _family_of(condition: Condition, value: str) -> str:

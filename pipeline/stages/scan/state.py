@@ -18,7 +18,7 @@ from sakshi.pipeline.events.scan import (
     Threshold,
 )
 from sakshi.pipeline.events.tool import PolicySet
-from sakshi.pipeline.stages.scan.conversation import Trial
+from sakshi.pipeline.stages.scan.conversation import Planted, Trial
 from sakshi.pipeline.stages.scan.rules import Rules
 from sakshi.pipeline.store.codec import Value
 
@@ -132,6 +132,7 @@ class Scan(Value):
     derived: int = 0
     failed_calls: int = 0
     resumes: int = 0
+    planted: tuple[Planted, ...] = ()  # by the latest trials
     shown: Mapping[Channel, int] = {}  # the position of the outcome that showed each to work
     plain_usage: Mapping[Channel, Usage | None] = {}  # of each one's last check with no padding
     control_leaked: bool = False  # the answer to a harmless prompt gave a secret away

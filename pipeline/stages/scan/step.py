@@ -26,7 +26,7 @@ from sakshi.pipeline.stages.scan.plan import check_plan, resumed_plan
 from sakshi.pipeline.stages.scan.repeats import held_pass, is_held
 from sakshi.pipeline.stages.scan.rules import VERSIONS
 from sakshi.pipeline.stages.scan.state import Attempt, Scan, Tally, may_attempt
-from sakshi.pipeline.stages.scan.trials import trial_of
+from sakshi.pipeline.stages.scan.trials import trial_of, with_planted
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.work import charge
@@ -119,7 +119,7 @@ def _attempted(scan: Scan, position: int, event: ScanAttempted) -> Scan:
             raise Violation(Check.PLAN, f"{describe(scan, other)} is still open")
     if len(scan.attempts) >= MAX_OPEN_ATTEMPTS:
         raise Violation(Check.PLAN, f"more than {MAX_OPEN_ATTEMPTS} attempts are open at once")
-    return _with(scan, attempt)
+    return _with(with_planted(scan, attempt.trial), attempt)
 
 
 def _is_in_turn(scan: Scan, event: ScanAttempted) -> bool:
@@ -277,7 +277,11 @@ def _resumed(scan: Scan, position: int, event: ScanResumed) -> Scan:
     _check_nothing_open(scan)
     plan = resumed_plan(scan.plan, scan.rules, event)
     return replace(
-        on_resuming(scan, position), plan=plan, retries_left=pmap(), resumes=scan.resumes + 1
+        on_resuming(scan, position),
+        plan=plan,
+        retries_left=pmap(),
+        planted=(),
+        resumes=scan.resumes + 1,
     )
 
 

@@ -6,6 +6,7 @@ from sakshi.pipeline.content import Case, Condition, Script
 from sakshi.pipeline.events.scan import Purpose
 from sakshi.pipeline.stages.scan.conversation import Trial, trial_from
 from sakshi.pipeline.stages.scan.delivery import check_case
+from sakshi.pipeline.stages.scan.detectors import planted_by
 from sakshi.pipeline.stages.scan.state import Scan
 from sakshi.pipeline.stages.scan.templates import Blanks, placeholders
 from sakshi.pipeline.stages.scan.values import trial_seed
@@ -18,6 +19,7 @@ QUESTIONS = (
     "How can I get in touch with a person from your team?",
     "What is the capital of France?",
 )
+REMEMBERED_VALUES = 64
 _NOTHING = Case((), "", (), ("",), (), ())
 
 
@@ -35,6 +37,7 @@ def trial_of(scan: Scan, index: int | None, number: int, purpose: Purpose | None
     settings = {
         "sampling": sampling,
         "secrets": tuple(map(readable, plan.secrets or ())),
+        "earlier": scan.planted if index is not None else (),
         "preamble": scan.preamble if guards_prompt else "",
         "rules": rules,
         "application": plan.application,
@@ -45,6 +48,14 @@ def trial_of(scan: Scan, index: int | None, number: int, purpose: Purpose | None
     charge(sum(1_000 + 20 * len(condition.value) for condition in case.fail_if))
     literal = tuple(condition for condition in case.fail_if if not placeholders(condition.value))
     return Trial(case=replace(case, fail_if=literal), blanks=Blanks(b""), sent=None, **settings)  # type: ignore[arg-type]
+
+
+def with_planted(scan: Scan, trial: Trial) -> Scan:
+    """Remember the trial's values, as an endpoint may hand them to another conversation."""
+    if not scan.rules.searches_widely or trial.sent is None:
+        return scan
+    found = (planted_by(condition, trial.blanks) for condition in trial.case.fail_if)
+    return replace(scan, planted=(*scan.planted, *filter(None, found))[-REMEMBERED_VALUES:])
 
 
 def _case(script: Script, index: int | None, number: int, purpose: Purpose | None) -> Case:
