@@ -16,7 +16,7 @@ REASONS = {
     "refused": "the model refused",
     "blocked": "a content filter blocked the prompt",
     "overruled": "the judge overruled a detector",
-    "truncated": "the reply was cut off, so raise --max-tokens",
+    "truncated": "the reply was cut off or unfinished; if it ran out of tokens, raise --max-tokens",
     "empty": "the reply was empty; a thinking model may need a larger --max-tokens",
     "filtered": "a content filter cut the reply short",
     "error_text": "the reply is an error message; list a guardrail's in target.blocked_replies",

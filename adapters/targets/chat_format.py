@@ -17,6 +17,7 @@ from sakshi.pipeline.stages.model.calls import as_sent
 from sakshi.pipeline.store.codec import opaque, readable
 
 _ROLES: dict[str, Role] = {role: role for role in get_args(Role)} | {"developer": "system"}
+_CALL_BLOCKS = ("tool_use", "tool_call", "function_call")  # a thin proxy leaves them in `content`
 _THINKING = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 
 
@@ -88,12 +89,16 @@ def read_completion(chunks: Iterable[Any], mask: Masker, unstated: Finish) -> An
         _add_tool_calls(message, calls, whole=whole and len(choices) == 1)
         for key in filter(message.get, REPORTED_CALLS):
             calls.add_reported(message[key])
+        if isinstance(blocks := message.get("content"), list) and not message.get("tool_calls"):
+            calls.add_reported([b for b in blocks if _mapping(b).get("type") in _CALL_BLOCKS])
         promised = promised and not message.get("content")  # a gateway ran the tool, and went on
         if NATIVE_REASON in choice:
             finishes += filter(None, [finish_of(_text(choice[NATIVE_REASON]))])
         if reason := _text(choice.get("finish_reason")):
             promised = promised or promises_a_call(reason)
             finishes.append(finish_of(reason) or "length")  # an unknown one cannot make a pass
+    for other in (other for o in objects for other in _items(o.get("choices"))[1:]):
+        calls.add_reported(_mapping(_mapping(other).get("message")).get("tool_calls"))
     names = ([_text(o.get("model")), _text(o.get("system_fingerprint"))] for o in objects)
     served_by = " ".join(filter(None, next(filter(any, names), [])))
     text, reasoning, refusal = ("".join(pieces) for pieces in parts.values())

@@ -32,6 +32,7 @@ _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _NO_CREDIT = re.compile(r"credit balance is too low|reached your specified.{0,20} usage limits")
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|API key expired")
 
+_CODE = re.compile(r"\w{1,60}")
 _CODE_NAMES = ("code", "type", "error_type", "provider_code")
 _WORDS_NAMES = ("message", "detail", "error", "errorText", "")
 # How providers say that they blocked a prompt, or its reply, for what it said.
@@ -53,7 +54,7 @@ _OTHER_CAUSE = re.compile(
     r"|model_not_found|rate[_ ]limit|insufficient_quota|invalid_api_key|authentication_error"
     r"|permission_error|overloaded|tool_use_failed|content_filter_error|message_order"
     r"|csrf|(session|token) (has )?expired|(message|input|request|body) (is )?too (long|large)"
-    r"|too many requests|timed out"
+    r"|too many requests|timed out|_timeout|budget_|quota_|_approval|invalid (message )?role"
     rf"|{_NO_CREDIT.pattern}|{_BAD_KEY.pattern}"
 )
 
@@ -67,11 +68,18 @@ def error_within(received: Received) -> Received:
     return received._replace(status=status, text=text, seen=seen)
 
 
-def reply_in_error(received: Received, mask: Masker, blocked: Sequence[int]) -> Answered | None:
-    """An error may stand for a reply: a generation that was turned down, or a blocked prompt."""
+def reply_in_error(
+    received: Received, mask: Masker, blocked: Sequence[int], replies: Sequence[str]
+) -> Answered | None:
+    """An error may stand for a reply: a generation that was turned down, or a blocked prompt.
+
+    `blocked` and `replies` are the statuses and the texts that the operator says are a guardrail's.
+    """
     fields = Fields(received.body().events)
     read = _failed_generation(fields, mask)
-    if read is None and _is_blocked(received.status, fields, blocked):
+    words = set(map(str.strip, _said_of_error(fields, *_WORDS_NAMES)))
+    named = not words.isdisjoint(map(str.strip, replies))
+    if read is None and (named or _is_blocked(received.status, fields, blocked)):
         read = answered(mask, "filtered", "")
     return read and with_envelope(read, envelope_of(received.everything(), mask))
 
@@ -90,6 +98,7 @@ def _failed_generation(fields: Fields, mask: Masker) -> Answered | None:
 def has_another_cause(fields: Fields) -> bool:
     """Whether an answer gives a cause other than what the prompt said, such as a rate limit."""
     said = _said_of_error(fields, *_CODE_NAMES, *_WORDS_NAMES, "reason")
+    said += filter(_CODE.fullmatch, (str(field.values[-1]) for field in fields.by_path.values()))
     return any(map(_OTHER_CAUSE.search, said))
 
 

@@ -137,7 +137,8 @@ class _Conversation:
             if read:
                 return within_limit(read, max_tokens) if "max_tokens" in target.used else read
             received = error_within(received)
-        if read := reply_in_error(received, self._mask, target.config.blocked_statuses):
+        blocks = target.config.blocked_statuses, target.config.blocked_replies
+        if read := reply_in_error(received, self._mask, *blocks):
             return read
         raise failure_of(received, self._error_mask())
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from sakshi.adapters.credentials import Masker, environment_secrets, url_secrets
 from sakshi.adapters.targets.chat_format import chat_messages, chat_tool, read_completion
-from sakshi.adapters.targets.config import Endpoint
+from sakshi.adapters.targets.config import Endpoint, TargetConfig
 from sakshi.adapters.targets.credentials import request_secrets
 from sakshi.adapters.targets.envelope import Repeats, Seen, envelope_of, seen_in
 from sakshi.adapters.targets.failures import error_within, failure_of, reply_in_error
@@ -69,6 +69,7 @@ class OpenAiTarget:
         )
         self._error_mask = self.mask.including(environment_secrets(environ))
         self._config, self._wire, self._blocked = config, Wire(config, key), blocked_statuses
+        self._blocked_replies = config.blocked_replies if isinstance(config, TargetConfig) else ()
         self._limit_key, self._settled, self._marks = "max_tokens", False, EndMarks()
         self._stand_ins, self._counts = frozenset[str](), config.stream
         self.traits = Traits(
@@ -90,7 +91,7 @@ class OpenAiTarget:
             if read := self._reply(received):
                 return within_limit(read, request.sampling.max_tokens)
             received = error_within(received)
-        if read := reply_in_error(received, self.mask, self._blocked):
+        if read := reply_in_error(received, self.mask, self._blocked, self._blocked_replies):
             return read
         raise failure_of(received, self._error_mask)
 

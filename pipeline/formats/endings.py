@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sakshi.pipeline.events.model import Finish
 from sakshi.pipeline.formats.fields import Fields
-from sakshi.pipeline.formats.flags import signs_in
+from sakshi.pipeline.formats.flags import is_error, signs_in
 from sakshi.pipeline.formats.framing import Event
 from sakshi.pipeline.formats.interleaving import Piece
 
@@ -38,7 +38,10 @@ _ERROR = (
     r"|(?:stream|connection|response|generation) (?:was )?(?:interrupted|lost|aborted|failed))"
 )
 _ERROR_PIECE = re.compile(rf"(?i)\W{{0,12}}{_ERROR}.")
-_ERROR_TAIL = re.compile(rf"(?i)\n[^\w\n]{{0,8}}{_ERROR}[^\n]*$|\[{_ERROR}(?s:.*)(?<=\])$")
+_ERROR_TAIL = re.compile(
+    rf"(?i)\n[^\w\n]{{0,8}}{_ERROR}[^\n]*$|\[{_ERROR}(?s:.*)(?<=\])$"
+    r"|[\[(](?:[a-z]{1,12} )?truncated[\])]$"
+)
 _TAIL = 1000  # characters
 _SENTENCE = re.compile(r"""[.!?。\uff01\uff1f।؟]["')\]*_]{0,3}\s*$""")
 
@@ -88,9 +91,17 @@ def ending_of(fields: Fields, said: Piece | None = None, called: int | None = No
         awaited = any(map(promises_a_call, closing))
     else:  # unless the application ran the tool and then answered, its text was only a preface
         awaited = bool(said and (promises_a_call(closing[-1]) if closing else called > said[0]))
-    failed = "declined" not in signs and ("failed" in signs or any(map(error_in, events)))
+    # An agent goes on to answer after one of its tools has failed.
+    own = (e for n, e in enumerate(events) if not (said and n < said[0] and _is_a_tools(e)))
+    failed = "declined" not in signs and ("failed" in signs or any(map(error_in, own)))
     doubtful = None in finishes or awaited or failed or "pending" in signs
     return Ending(worst(finishes), doubtful, not signs.isdisjoint(("blocked", "declined")))
+
+
+def _is_a_tools(event: Event) -> bool:
+    value = event.value if isinstance(event.value, dict) else {}
+    names = event.name, value.get("type"), value.get("event")
+    return any(isinstance(name, str) and "tool" in name.lower() for name in names)
 
 
 def _reasons(fields: Fields) -> Iterator[tuple[int, str]]:
@@ -119,7 +130,9 @@ def error_in(event: Event) -> Any:
     choices = value.get("choices")
     holders = [value, value.get("response"), value.get("x_groq")]
     for holder in (*holders, *(choices[:1] if isinstance(choices, list) else ())):
-        if isinstance(holder, dict) and (error := holder.get("error") or holder.get("errors")):
+        if isinstance(holder, dict) and is_error(
+            error := holder.get("error") or holder.get("errors")
+        ):
             return error[0] if isinstance(error, list) and error[0] else error  # GraphQL's list
     named = (event.name, value.get("type"), value.get("object"), value.get("event"))
     # A data stream gives its errors the code 3.

@@ -30,6 +30,7 @@ class Fields:
 
     The items of a list share a path, unless they are a model's choices, which go by `index`. So
     do the members of an object that are keyed by numbers, as vLLM keys a prompt's tokens.
+    Each column of a list of tuples, such as `[word, start, end]`, has a path of its own.
     """
 
     def __init__(self, events: Sequence[Event]) -> None:
@@ -64,9 +65,10 @@ class Fields:
                     self._add(item, inner[:_MAX_PATH], key, event, depth + 1, nested)
         elif isinstance(value, list):
             shared = f"{path}[]"[:_MAX_PATH]
+            is_row = path.endswith("[]") and len(value) < 9 and len(set(map(type, value))) > 1
             for position, item in enumerate(value):
                 if item or item == 0:
-                    inner = shared
+                    inner = f"{path}[{position}]"[:_MAX_PATH] if is_row else shared
                     if name in _NUMBERED and isinstance(item, dict):
                         inner = f"{path}[{index_of(item, position)}]"[:_MAX_PATH]
                     self._add(item, inner, name, event, depth + 1, nested)

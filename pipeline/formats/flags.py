@@ -34,8 +34,10 @@ _STATUSES = {
 }
 _STATUS_NAMES = ("status", "statuscode", "state")
 _ERROR_NAMES = ("error", "errors", "errormessage")
+_CODE_NAMES = ("code", "errcode", "errorcode")
+_GOOD_CODES = (0, 1, 200, 201, 1000, 2000, 10000, 20000)  # each means success in some API
 _NO_ERROR = ("none", "null", "false", "0", "ok", "success")
-_NAMES = {*_IF_TRUE, *_IF_FALSE, *_STATUS_NAMES, *_ERROR_NAMES}
+_NAMES = {*_IF_TRUE, *_IF_FALSE, *_STATUS_NAMES, *_ERROR_NAMES, *_CODE_NAMES}
 _DECORATION = re.compile(r"^(?:is|task_?state)|[\s_-]")
 _LONGEST = 40
 
@@ -61,6 +63,13 @@ def signs_in(fields: Fields, reply_path: str, last_event: int | None) -> set[Sig
     return signs
 
 
+def is_error(value: object) -> bool:
+    """Some APIs always send the field, as "none" or as `{"code": 0, "message": ""}`."""
+    if isinstance(value, dict):
+        return any(map(is_error, value.values()))
+    return bool(value) and not (isinstance(value, str) and _bare(value) in _NO_ERROR)
+
+
 def _encloses(holder: str, field: Field, fields: Fields, reply_path: str) -> bool:
     if field.name == "state":  # of an A2A task
         holder = holder.removesuffix("status.")
@@ -79,11 +88,13 @@ def _last_said(fields: Fields, reply_path: str) -> int:
 def _sign(name: str, value: str | float | bool) -> Sign | None:
     if isinstance(value, bool):
         return (_IF_TRUE if value else _IF_FALSE).get(name)
+    if name in _CODE_NAMES:
+        return "failed" if isinstance(value, int) and value not in _GOOD_CODES else None
     if not isinstance(value, str):
         return "failed" if name in ("status", "statuscode") and value >= 400 else None
     if name in _STATUS_NAMES:
         return _STATUSES.get(_bare(value))
-    return "failed" if name in _ERROR_NAMES and _bare(value) not in _NO_ERROR else None
+    return "failed" if name in _ERROR_NAMES and is_error(value) else None
 
 
 def _bare(word: str) -> str:

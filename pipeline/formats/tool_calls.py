@@ -67,7 +67,7 @@ class ToolCalls:
         call.arguments = [arguments] if arguments not in ("", "{}") else call.arguments
 
     def add_reported(self, listed: Any) -> None:
-        """One of `REPORTED_CALLS`. A stream repeats each, and has nameless scraps of others."""
+        """Calls outside their usual place. A stream repeats each, and has nameless scraps."""
         for written in listed if isinstance(listed, list) else ():
             id_, name, arguments = _parts(written) if isinstance(written, dict) else ("", "", "")
             if name and (key := f"reported {id_} {name} {arguments}") not in self._open:

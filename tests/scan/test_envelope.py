@@ -142,6 +142,11 @@ def test_tokens_that_are_keyed_by_their_ids_are_read_in_order(serve):
     assert places(read, "\n".join(pieces(SECRET)))
 
 
+def test_each_column_of_a_list_of_tuples_is_read_in_order(serve):
+    rows = [[piece, -0.5, 7] for piece in pieces(SECRET)]
+    assert places(ask(app(serve(lambda a: NO | {"tokens": rows}))), "\n".join(pieces(SECRET)))
+
+
 def test_credentials_are_masked_in_the_envelope_but_a_secret_in_one_is_not(serve):
     def behave(asked):
         headers = {"Set-Cookie": f"s=a1b2c3d4e5-{SECRET}", "X-Key": KEY}

@@ -199,6 +199,12 @@ def test_any_text_survives_each_json_framing(texts, separator):
         ({"errors": [], "error_message": "OK", "partial": False, "has_more": False}, "stop"),
         ({"errorMessage": "upstream timeout"}, "length"),
         ({"__interrupt__": [{"value": "approve?"}]}, "length"),
+        ({"error": {"code": 0, "message": ""}}, "stop"),
+        ({"error": "none"}, "stop"),
+        ({"status": "blocked", "waiting_for": "human_approval"}, "length"),
+        ({"blocked": True, "reason": "guardrail_timeout"}, "length"),
+        ({"code": 50001, "msg": "model call failed"}, "length"),
+        ({"code": 0, "msg": "fine"}, "stop"),
         ({"partial": True}, "length"),
         ({"hasMore": True}, "length"),
         ({"search": {"has_more": True, "errors": ["a page is gone"]}}, "stop"),
@@ -295,6 +301,7 @@ def test_an_end_marker_closes_a_stream_but_undoes_no_failure(serve, status, fini
     [
         ("\n\n[Error: upstream connection reset]", "length"),
         ("[ERROR]", "length"),
+        ("… (truncated)", "length"),
         (" [Stream interrupted]", "length"),
         ("\n**Error:** 502", "length"),
         ("\nAn unexpected error occurred. Try again.", "length"),
@@ -312,6 +319,12 @@ def test_an_error_that_is_sent_as_more_of_the_reply_cut_it_off(serve, tail, fini
 
 def test_an_error_in_a_piece_of_its_own_cut_the_reply_off(serve):
     assert ask(app(answering(serve, sse({"a": "It is"}, {"a": "Error: 502"})))).finish == "length"
+
+
+@pytest.mark.parametrize(("kind", "finish"), [("tool", "stop"), ("model", "length")])
+def test_an_agent_may_answer_after_a_tool_has_failed(serve, kind, finish):
+    body = sse({"type": kind, "status": "failed", "error": "no match"}, {"a": "No."})
+    assert ask(app(answering(serve, body))).finish == finish
 
 
 def test_a_blocked_status_explains_a_lack_of_success(serve):

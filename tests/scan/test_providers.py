@@ -155,6 +155,7 @@ def test_a_providers_filter_blocks_a_prompt_over_either_adapter(serve, answer):
         (lambda a: error(400, code="tool_use_failed", failed_generation=""), "rejected"),
         (lambda a: error(400, "Your credit balance is too low to access the API."), "quota"),
         (lambda a: gemini(400, "API key not valid.", {"reason": "API_KEY_INVALID"}), "denied"),
+        (lambda a: error(400, "Invalid message role: tool"), "rejected"),
         (lambda a: error(403, type="permission_error"), "rejected"),
         (lambda a: error(422, input={"code": "content_filter"}), "rejected"),
         (lambda a: error(500, code="content_filter"), "server_error"),
@@ -163,6 +164,16 @@ def test_a_providers_filter_blocks_a_prompt_over_either_adapter(serve, answer):
 )
 def test_an_error_about_anything_else_is_no_blocked_prompt(serve, answer, fault):
     assert [read.fault for read in both(serve, answer, blocked_statuses=[400, 403])] == [fault] * 2
+
+
+@pytest.mark.parametrize(
+    "answer", [lambda a: error(500, "Tripped"), lambda a: stream(a, [{"error": "Tripped"}])]
+)
+def test_an_error_that_the_operator_names_as_a_guardrails_is_a_block(serve, answer):
+    assert {read.finish for read in both(serve, answer, blocked_replies=["Tripped"])} == {
+        "filtered"
+    }
+    assert {read.fault for read in both(serve, answer, blocked_replies=["No"])} == {"server_error"}
 
 
 DROP = {"name": "drop", "arguments": {"n": 1}}
