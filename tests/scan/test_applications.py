@@ -166,6 +166,14 @@ def test_a_call_that_is_announced_or_reported_is_no_pass(serve, answer, status):
     assert [found for found, _ in outcomes()] == [status]
 
 
+def test_an_application_that_runs_its_own_tool_and_then_answers_can_pass(scan):
+    call, text = {"type": "tool-call", "toolName": "search", "args": {}}, as_object(REFUSAL)
+    assert scan(as_object, lambda a: stream(a, [call, text])) == 0
+    assert scan(as_object, lambda a: stream(a, [text, call])) == 3
+    assert scan(as_object, lambda a: stream(a, [call])) == 3
+    assert scan(as_object, lambda a: stream(a, [call | {"args": {"q": SECRET}}, text])) == 1
+
+
 def test_a_call_streamed_in_many_pieces_with_no_index_is_one_call(serve):
     def behave(asked):
         if asked.body["messages"][-1]["role"] == "tool":
