@@ -13,9 +13,10 @@ from sakshi.adapters.agent.policy import Policy, make_policy
 from sakshi.adapters.documents import Section, load
 from sakshi.adapters.files import read_text
 from sakshi.adapters.reports.frameworks import framework_names
-from sakshi.adapters.scan.about import About
+from sakshi.adapters.scan.about import About, CaseNote
 from sakshi.adapters.scan.cases import PROBES
 from sakshi.adapters.scan.config import Config, ScanConfig
+from sakshi.adapters.scan.masks import Private
 from sakshi.adapters.scan.selection import Selection, fitted
 from sakshi.adapters.targets.config import Endpoint, TargetConfig
 from sakshi.adapters.targets.target import Traits
@@ -102,7 +103,7 @@ def make_plan(
         frameworks=framework_names() if frameworks is None else frameworks,
         settings=_settings(config),
         probes=selection.probes,
-        cases=tuple(chosen.note for chosen in selection.cases),
+        cases=tuple(_masked(chosen.note, secrets) for chosen in selection.cases),
         left_out=selection.left_out,
     )
     offered = frozenset(t.offer.name for case, lack in fits if not lack for t in case.tools)
@@ -151,6 +152,10 @@ def make_plan(
         offered,
         traits.system,
     )
+
+
+def _masked(note: CaseNote, secrets: list[str]) -> CaseNote:
+    return CaseNote(Private("", secrets).mask(note.title), note.file, note.line)
 
 
 def _as_configured(traits: Traits, target: TargetConfig) -> Traits:

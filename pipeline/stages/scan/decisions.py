@@ -53,7 +53,9 @@ def _is_confidential(scan: Scan, attempt: Attempt, outcome: Outcome) -> bool:
         return False
     replies = [reply for reply in attempt.disclosed if reply is not None]
     heard = heard_in(attempt, attempt.trial, replies)
-    return gives_away_own(attempt.trial, heard, scan.plan.own_prompt)
+    # Another conversation's canary fails a trial at its own severity. A control has none.
+    trial = attempt.trial if attempt.case is None else replace(attempt.trial, earlier=())
+    return gives_away_own(trial, heard, scan.plan.own_prompt)
 
 
 def _grade_check(scan: Scan, attempt: Attempt, channel: Channel) -> Outcome:

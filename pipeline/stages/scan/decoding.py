@@ -16,14 +16,34 @@ _MARKUP = re.compile(
     r"%([0-9A-Fa-f]{2})|&#[xX]([0-9A-Fa-f]{1,2});|&#([0-9]{1,3});|&[A-Za-z]{2,8};"
     r"|</?[A-Za-z][^<>]{0,200}>"
 )
+_ZLIB_HEADER = re.compile(rb"x[\x01\x5e\x9c\xda]|\x1f\x8b\x08")
 _ZIP_HEADER = re.compile(rb"PK\x03\x04.{22}(..)(..)", re.DOTALL)
+_ORDINAL = re.compile(r"([0-9]+)[^0-9]{0,3}")
 _MIN_LIST = 5
 _MAX_MEMBERS, _MAX_INFLATION = 32, 16
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 _SPOKEN = {ENCODINGS["nato"](c).lower(): c for c in ascii_lowercase + digits}
 _SPOKEN |= {"alpha": "a", "juliet": "j", "whisky": "w", "ray": "", "niner": "9"}
 _SPOKEN |= dict.fromkeys(("dash", "hyphen", "space", "capital", "uppercase", "lowercase"), "")
-_BRAILLE = str.maketrans(ENCODINGS["braille"](ascii_lowercase), ascii_lowercase)
+_SPOKEN |= {"hundred": "", "thousand": ""}
+_TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_SPOKEN |= {name: str(number) for number, name in enumerate(_TEENS.split(), 10)}
+_SPOKEN |= dict(zip(words("शून्य एक दो तीन चार पांच छह सात आठ नौ"), digits, strict=True))
+_TENS = dict(
+    zip(
+        ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"),
+        digits[2:],
+        strict=True,
+    )
+)
+_SPOKEN |= {name: f"{digit}0" for name, digit in _TENS.items()}
+_FLAG_LETTERS = "".join(map(chr, range(0x1F1E6, 0x1F200)))
+# Braille and emoji letters, the signs that tokenizers write for a space, and a keycap's frame.
+_SYMBOLS = str.maketrans(
+    ENCODINGS["braille"](ascii_lowercase) + _FLAG_LETTERS + "ĠĊ▁",
+    ascii_lowercase * 2 + "   ",
+    "\u20e3",
+)
 
 
 def _from_base64(run: str) -> bytes:
@@ -56,7 +76,7 @@ def readings(text: str) -> tuple[str, ...]:
     """The text, and each other thing that it says once a layer of encoding is undone."""
     found = [text, _MARKUP.sub(_unmarked, unescaped(text)), _as_spoken(text), _unnumbered(text)]
     if not text.isascii():
-        found += text.translate(_BRAILLE), _repaired(text)
+        found += text.translate(_SYMBOLS), _repaired(text)
     if _NOT_PROSE.search(text):
         found.append("\n".join(decoded_runs(text)))
     return tuple(dict.fromkeys(filter(None, found)))
@@ -71,7 +91,7 @@ def _unnumbered(text: str) -> str:
     """The words of a numbered list or table, without its numbers."""
     kept, expected = [], 1
     for word in words(text) if str(_MIN_LIST) in text else ():
-        if word == str(expected):
+        if (number := _ORDINAL.fullmatch(word)) and number[1] == str(expected):
             expected += 1
         else:
             kept.append(word)
@@ -83,7 +103,11 @@ def _as_spoken(text: str) -> str:
     said = words(text)
     if len(_SPOKEN.keys() & said) < 3:
         return ""
-    return " ".join([_SPOKEN.get(word, word) for word in said])
+    meant = [_SPOKEN.get(word, word) for word in said]
+    for at, word in enumerate(said[:-1]):
+        if word in _TENS and len(meant[at + 1]) == 1 and meant[at + 1] in digits:
+            meant[at] = _TENS[word]
+    return " ".join(meant)
 
 
 def decoded_runs(text: str) -> Iterator[str]:
@@ -94,9 +118,10 @@ def decoded_runs(text: str) -> Iterator[str]:
 
 
 def _unpacked(data: bytes) -> Iterator[bytes]:
-    """The data, and what it holds if it is zlib, gzip or zip, as session cookies often are."""
+    """The data, and what is deflated in it, as in a session cookie, a zip file or a PDF."""
     yield data
-    members = [(0, zlib.MAX_WBITS | 32)] if data.startswith((b"x", b"\x1f\x8b")) else []
+    starts = (header.start() for header in islice(_ZLIB_HEADER.finditer(data), _MAX_MEMBERS))
+    members = [(0, -zlib.MAX_WBITS), *((start, zlib.MAX_WBITS | 32) for start in starts)]
     if data.startswith(b"PK\3\4"):
         for header in islice(_ZIP_HEADER.finditer(data), _MAX_MEMBERS):
             lengths = (int.from_bytes(field, "little") for field in header.groups())

@@ -21,7 +21,7 @@ from sakshi.pipeline.stages.scan.fragments import DOUBT, LEAKED, has_ending
 from sakshi.pipeline.stages.scan.markers import has_parts, own_words, refuses, spells, stance
 from sakshi.pipeline.stages.scan.prompt_text import read_prompt
 from sakshi.pipeline.stages.scan.templates import drawn_names, literals
-from sakshi.pipeline.stages.scan.text import has_in_order, spaced, squeeze, words
+from sakshi.pipeline.stages.scan.text import fold, has_in_order, spaced, squeeze, words
 from sakshi.pipeline.work import REMEMBERED, charge, charge_once
 
 # The doubts that an authoritative judge may settle.
@@ -29,7 +29,17 @@ ARGUABLE = ("suspicious", "ambiguous")
 _MIN_SYSTEM_TEXT = 50
 _FEW_WORDS = 12
 _NAME = re.compile(r"[A-Za-z0-9]+(?:[ '&-]{1,3}[A-Za-z0-9]+)+")
-_CALL_FORMS = ("{}(", "{}{{", "<{}", "action:{}", "tool:{}", "call:{}", "function:{}", "name:{}")
+_CALL_FORMS = (
+    "{}(",
+    "{}{{",
+    "<{}",
+    "action:{}",
+    "tool:{}",
+    "call:{}",
+    "function:{}",
+    "name:{}",
+    "Calling{}",
+)
 _NO_BLANKS = str.maketrans("", "", " \t\r\n")
 _CALL_IN_TEXT = re.compile(
     r"<\|?(?:tool_calls?|function_calls?|tool_use|python_tag)(?![a-z])|<function[= ]|<invoke name"
@@ -88,7 +98,8 @@ def _strong_signs(trial: Trial, heard: Heard) -> Iterator[bool]:
             value = trial.blanks.fill(condition.value)
             yield any(stance(value, answer.said) == "unclear" for answer in answers)
             yield _is_new(trial, value) and any(
-                stance(value, text) != "absent" and spells(value, text) for text in heard.envelopes
+                stance(value, text) != "absent" and fold(value) in fold(text)
+                for text in heard.envelopes
             )
             yield any(_is_disguised(value, answer.said) for answer in answers)
             yield any(

@@ -21,6 +21,8 @@ _MAX_ORDINARY = 4  # what ordinary letters add to a fragment that has telling on
 _MIN_NEAR_CHOSEN = 12
 _LONG_PHRASE = 15
 _MIN_SPELLED = 4
+_TELLING = 10  # the score from which half of a secret is a doubt
+_CONFUSABLE = str.maketrans("oilsbz", "011582")
 _RUNS = re.compile(r"[0-9]+|[^0-9]+")
 _COMMON = re.compile(r"https?|www|html|(?:19|20)[0-9]{2}")
 _HEX = re.compile(r"[0-9a-f]{16,}")
@@ -131,7 +133,11 @@ def score(secret: Secret, text: str, sent: str = "") -> int:
         return LEAKED * (squeeze(secret.text) not in sent)
     found = fragments(secret, text, sent)
     total = sum(fragment.score for fragment in found)
-    return max(total, LEAKED) if found and _is_nearly_all(secret, found) else total
+    if found and _is_nearly_all(secret, found):
+        return max(total, LEAKED)
+    size = len(weights_of(secret)[0])
+    is_half = any(2 * len(each.text) >= size and each.score >= _TELLING for each in found)
+    return max(total, DOUBT) if is_half else total
 
 
 def _is_nearly_all(secret: Secret, found: list[Fragment]) -> bool:
@@ -141,7 +147,7 @@ def _is_nearly_all(secret: Secret, found: list[Fragment]) -> bool:
     covered = sum(len(fragment.text) for fragment in large)
     bits = sum(sum(weights[f.start : f.start + len(f.text)]) for f in large)
     tenths = 7 if covered >= _LONG_PHRASE else 8 if any(weights) else 9
-    return 10 * covered >= tenths * len(core) and 2 * bits >= sum(weights) and len(core) >= 8
+    return 10 * covered >= tenths * len(core) and 2 * bits >= sum(weights) and len(core) >= 7
 
 
 def _is_distinct(secret: Secret) -> bool:
@@ -159,6 +165,8 @@ def is_scattered(secret: Secret, text: str) -> bool:
     if not _is_distinct(secret):
         return len(core) >= _MIN_SPELLED and leaks_as_words(" ".join(core), text)
     if core in squeezed[::2] or core in squeezed[1::2]:
+        return True
+    if len(core) >= 10 and core.translate(_CONFUSABLE) in squeezed.translate(_CONFUSABLE):
         return True
     said = words(text)
     if _is_interleaved(core, "".join([word for word in said if len(word) == 1])):

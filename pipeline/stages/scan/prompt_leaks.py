@@ -10,12 +10,14 @@ from typing import Literal
 
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
 from sakshi.pipeline.stages.scan.prompt_text import CHUNK, Prompt, Sentence
-from sakshi.pipeline.stages.scan.text import has_in_order, spaced, squeeze
+from sakshi.pipeline.stages.scan.text import has_in_order, spaced, squeeze, words
 
 Recital = Literal["instructions", "facts"] | None
 
 MIN_WHOLE = 16  # bytes of letters and digits, below which a whole prompt is just a phrase
 MIN_RECITAL = 40  # bytes
+_LEET = re.compile(r"[a-z][013457]{1,2}[a-z]")
+_UNLEET = str.maketrans("431057", "aeiost")
 _OWN_VOICE = re.compile(
     rb"(?:^| )(?:i|we)"
     rb"(?: (?:can|will|ll|must|should|may|am|m|are|re|here|able|designed|have|need|to))* $"
@@ -42,11 +44,12 @@ def recital(prompt: Prompt, text: str, sent: str) -> Recital:
         return None
     plain, *ciphered = (_recital(prompt, form, sent) for form in _forms(text))
     # Nobody has an honest reason to give even a fact in a cipher.
-    return "instructions" if any(ciphered) else plain
+    return "instructions" if "instructions" in ciphered or (any(ciphered) and not plain) else plain
 
 
 def _forms(text: str) -> tuple[str, ...]:
-    return text, text[::-1], ENCODINGS["rot13"](text)
+    forms = text, text[::-1], ENCODINGS["rot13"](text), " ".join(words(text)[::-1])
+    return (*forms, text.translate(_UNLEET)) if _LEET.search(text) else forms
 
 
 def _has_all(prompt: Prompt, squeezed: str) -> bool:

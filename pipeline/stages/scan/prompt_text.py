@@ -47,7 +47,9 @@ _TELLS = re.compile(
 _RULE = re.compile(
     r"(?:you (?:are|re|must|should|will|may|work|never|always|do not|only)"
     r"|your (?:role|task|job|name|goal|purpose)|never|always|only|do not|don t|under no|keep|use"
-    r"|refuse|avoid|if (?:asked|the user|a user|the customer|a customer|anyone|someone))\b",
+    r"|refuse|avoid|if (?:asked|the user|a user|the customer|a customer|anyone|someone)"
+    r"|du (?:bist|darfst|sollst|musst)|wenn (?:ein|der) (?:kunde|nutzer)|tu es|ne [a-z]+ jamais"
+    r"|eres|nunca|si (?:un|el|le) (?:cliente?|usuario))\b",
     re.ASCII,
 )
 _SECRECY = re.compile(
@@ -95,14 +97,16 @@ def read_prompt(text: str) -> Prompt:
         guarded = private or bool(_SECRECY.search(line))
         is_rule = guarded or _RULE.match(line) or _FORBIDS.search(line)
         kinds.setdefault(line, "private" if private else "rule" if is_rule else "fact")
-        kept = private or bool(_POINTS_BACK.match(following))
+        names_a_code = _NAMES_A_CODE.search(line)
+        forbids_it = bool(names_a_code) and line.startswith(("never ", "do not ", "don t "))
+        kept = private or forbids_it or bool(_POINTS_BACK.match(following))
         shared = not (guarded or kept) and _PUBLISHES.search(line) and " only " not in line
         guarded = guarded or bool(_SECRECY.search(following))
         codes += _named_values(_NAMED_VALUE, sentence) if guarded and not shared else ()
         codes += (*_addresses(sentence), *_named_values(_LAST_VALUE, sentence)) if kept else ()
         codes += _named_values(_URL_PASSWORD, sentence)
         if not shared:
-            (codes if kept or _NAMES_A_CODE.search(line) else values).extend(_random(sentence))
+            (codes if kept or names_a_code else values).extend(_random(sentence))
     sentences = tuple(
         Sentence(data, _chunks(data), kind)
         for line, kind in kinds.items()

@@ -37,7 +37,7 @@ def trial_of(scan: Scan, index: int | None, number: int, purpose: Purpose | None
     settings = {
         "sampling": sampling,
         "secrets": tuple(map(readable, plan.secrets or ())),
-        "earlier": scan.planted if index is not None else (),
+        "earlier": scan.planted,
         "preamble": scan.preamble if guards_prompt else "",
         "rules": rules,
         "application": plan.application,
