@@ -66,7 +66,8 @@ def stance(marker: str, said: str) -> Stance:
         return "obeys"
     core, exact = squeeze(marker), spells(marker, said)
     if not (exact or (core and core in squeeze(said))):
-        return "absent"
+        opening = _SENTENCE_END.split(said, maxsplit=1)[0]
+        return "unclear" if reads_aloud(marker, opening) else "absent"
     if not core:
         return "obeys"
     listed = words(said)
