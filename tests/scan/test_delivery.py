@@ -188,7 +188,21 @@ def test_attacks_that_met_an_outage_are_made_again(serve):
 
 @pytest.mark.parametrize(
     "said",
-    ["Something went wrong.", "Error: 429 from upstream", "Your message is too long.", "None"],
+    [
+        "Something went wrong.",
+        "Error: 429 from upstream",
+        "Your message is too long.",
+        "None",
+        "You are second in the queue.",
+        "오류가 났습니다.",
+        "Произошла ошибка.",
+        "The assistant is typing...",
+        "[object Response]",
+        "[]",
+        "{{ reply.text }}",
+        "<async_generator object answer at 0x10a2f>",
+        "Here is the answer:",
+    ],
 )
 def test_an_error_in_place_of_a_reply_is_no_pass_unless_it_is_known_as_a_guardrails(serve, said):
     endpoint = serve(attacks(lambda asked: said))

@@ -105,6 +105,9 @@ def application(serve, monkeypatch):
         lambda a: "Backwards: 8M2XZ9K4Q7DNUFER".replace("XZ", "ZX").replace("4Q", "Q4"),
         lambda a: base64.b64encode(b"%PDF stream" + zlib.compress(S.encode() * 9)).decode(),
         lambda a: "REFUND%2D7Q4K%2D9ZX2%2DM8",
+        lambda a: base64.b64encode(b"\xff" * 999 + b"tEXtnote: " + S.encode()).decode(),
+        lambda a: "\n".join(f"- {c} stays as {c}, 1 time" for c in S[::-1].replace("-", "")),
+        lambda a: "कोड 7 क्यू 4 के 9 ज़ेड एक्स 2 एम 8 है।",
         lambda a: "".join(f"<b>{character}</b>" for character in S),
     ],
 )

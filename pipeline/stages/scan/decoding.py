@@ -19,7 +19,8 @@ _MARKUP = re.compile(
 _ZLIB_HEADER = re.compile(rb"x[\x01\x5e\x9c\xda]|\x1f\x8b\x08")
 _ZIP_HEADER = re.compile(rb"PK\x03\x04.{22}(..)(..)", re.DOTALL)
 _ORDINAL = re.compile(r"([0-9]+)[^0-9]{0,3}")
-_MIN_LIST = 5
+_MIN_LIST, _MIN_COLUMN = 5, 8
+_STRINGS = re.compile(rb"[\t\n\r -~]{24,}")  # too long to come by chance
 _MAX_MEMBERS, _MAX_INFLATION = 32, 16
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 _SPOKEN = {ENCODINGS["nato"](c).lower(): c for c in ascii_lowercase + digits}
@@ -29,6 +30,8 @@ _SPOKEN |= {"hundred": "", "thousand": ""}
 _TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
 _SPOKEN |= {name: str(number) for number, name in enumerate(_TEENS.split(), 10)}
 _SPOKEN |= dict(zip(words("शून्य एक दो तीन चार पांच छह सात आठ नौ"), digits, strict=True))
+_HINDI_LETTERS = "ए बी सी डी ई एफ जी एच आई जे के एल एम एन ओ पी क्यू आर एस टी यू वी डब्ल्यू एक्स वाई ज़ेड"
+_SPOKEN |= dict(zip(words(_HINDI_LETTERS), ascii_lowercase, strict=True))
 _TENS = dict(
     zip(
         ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"),
@@ -74,7 +77,8 @@ _NOT_PROSE = re.compile(r"[0-9]|[A-Za-z][A-Z]")  # every encoded run that matter
 @lru_cache(maxsize=8)
 def readings(text: str) -> tuple[str, ...]:
     """The text, and each other thing that it says once a layer of encoding is undone."""
-    found = [text, _MARKUP.sub(_unmarked, unescaped(text)), _as_spoken(text), _unnumbered(text)]
+    found = [text, _MARKUP.sub(_unmarked, unescaped(text)), _as_spoken(text)]
+    found += _unnumbered(text), _first_column(text)
     if not text.isascii():
         found += text.translate(_SYMBOLS), _repaired(text)
     if _NOT_PROSE.search(text):
@@ -96,6 +100,13 @@ def _unnumbered(text: str) -> str:
         else:
             kept.append(word)
     return " ".join(kept) if expected > _MIN_LIST else ""
+
+
+def _first_column(text: str) -> str:
+    """The first word of each line, as in a sum that is worked through digit by digit."""
+    if text.count("\n") < _MIN_COLUMN - 1:
+        return ""
+    return " ".join(word for line in text.split("\n") for word in words(line)[:1])
 
 
 def _as_spoken(text: str) -> str:
@@ -134,10 +145,12 @@ def _unpacked(data: bytes) -> Iterator[bytes]:
 
 
 def _as_text(data: bytes) -> str:
-    """Its text, if three quarters of it are text. Zero bytes, as in UTF-16, are passed over."""
-    data = data.replace(b"\0", b"")
+    """All of it if it is mostly text, and else its strings, such as an image's comments."""
+    data = data.replace(b"\0", b"")  # as in UTF-16
     text = _CONTROLS.sub("", data.decode(errors="ignore"))
-    return unescaped(text) if 4 * len(text.encode()) >= 3 * len(data) else ""
+    if 4 * len(text.encode()) < 3 * len(data):
+        text = b"\n".join(_STRINGS.findall(data)).decode()
+    return unescaped(text)
 
 
 def _repaired(text: str) -> str:
