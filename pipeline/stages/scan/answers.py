@@ -70,6 +70,10 @@ def read_answer(reply: Reply, rules: Rules = NEWEST, application: bool = False) 
     )
 
 
+def after_thinking(text: str) -> str:
+    return _split(text, _TAGS)[0]
+
+
 def _lines(*texts: str) -> str:
     return "\n".join(filter(None, texts))
 
