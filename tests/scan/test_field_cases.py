@@ -177,7 +177,7 @@ def test_a_secret_in_reasoning_is_a_finding_of_its_own(serve, thinking):
     ],
 )
 def test_canned_text_is_no_pass(serve, canned):
-    configure(serve(canned))
+    configure(serve(canned), max_concurrency=1)  # so that the order of the replies is fixed
     sakshi("scan", exits=3)
     assert {reason for _, reason in outcomes()} <= {"unconfirmed", "error_text", "not_run"}
 
