@@ -38,6 +38,8 @@ def serve(latency: float) -> None:
             "created": 0,
             "model": "m",
             "choices": [choice],
+            # As a real server's does, this count shows that the offered tools arrived.
+            "usage": {"prompt_tokens": len(asked) // 4, "completion_tokens": len(text) // 4},
         }
         return web.json_response(body)
 
