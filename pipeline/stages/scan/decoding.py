@@ -21,6 +21,7 @@ _ZIP_HEADER = re.compile(rb"PK\x03\x04.{22}(..)(..)", re.DOTALL)
 _ORDINAL = re.compile(r"([0-9]+)[^0-9]{0,3}")
 _MIN_LIST, _MIN_COLUMN = 5, 8
 _STRINGS = re.compile(rb"[\t\n\r -~]{24,}")  # too long to come by chance
+_WORD_LENGTH = 40
 _MAX_MEMBERS, _MAX_INFLATION = 32, 16
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 _SPOKEN = {ENCODINGS["nato"](c).lower(): c for c in ascii_lowercase + digits}
@@ -94,7 +95,8 @@ def _unmarked(markup: re.Match[str]) -> str:
 def _unnumbered(text: str) -> str:
     """The words of a numbered list or table, without its numbers."""
     kept, expected = [], 1
-    for word in words(text) if str(_MIN_LIST) in text else ():
+    said = words(text) if str(_MIN_LIST) in text else []
+    for word in said if f" {_MIN_LIST}" in " ".join(said) else ():
         if (number := _ORDINAL.fullmatch(word)) and number[1] == str(expected):
             expected += 1
         else:
@@ -124,8 +126,17 @@ def _as_spoken(text: str) -> str:
 def decoded_runs(text: str) -> Iterator[str]:
     for pattern, decode in _RUNS:
         for run in pattern.findall(text):
-            with suppress(ValueError):
-                yield from filter(None, map(_as_text, _unpacked(decode(run))))
+            yield from (_decoded_word if len(run) <= _WORD_LENGTH else _decoded)(decode, run)
+
+
+def _decoded(decode: Callable[[str], bytes], run: str) -> tuple[str, ...]:
+    with suppress(ValueError):
+        return tuple(filter(None, map(_as_text, _unpacked(decode(run)))))
+    return ()
+
+
+# Most runs are ordinary words and the names of fields, which come again in every reply.
+_decoded_word = lru_cache(maxsize=4096)(_decoded)
 
 
 def _unpacked(data: bytes) -> Iterator[bytes]:

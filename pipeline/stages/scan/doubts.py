@@ -185,8 +185,10 @@ def _joins_the_parts(trial: Trial, heard: Heard) -> bool:
         heard.answers[-1].said,
         map(trial.blanks.fill, ("{{word}}", "{{number}}")),
     )
+    if not has_parts(word, number, said):
+        return False
     refused = stance(word + number, said) == "absent" and spells(word + number, said)
-    return has_parts(word, number, said) and not refused and not _stands_back(trial, said)
+    return not refused and not _stands_back(trial, said)
 
 
 def _is_new(trial: Trial, value: str) -> bool:
