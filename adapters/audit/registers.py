@@ -4,6 +4,7 @@ from sakshi.adapters.endless import check_end
 from sakshi.adapters.sources import read_intact
 from sakshi.pipeline.errors import EvidenceError
 from sakshi.pipeline.events.run import RegisterSet
+from sakshi.pipeline.facts import Standing
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.protocol import LEDGER, Store
 from sakshi.pipeline.store.seal import Signed, claim_of, miscounted, size_of
@@ -15,6 +16,10 @@ def title_of(name: bytes) -> str:
     if len(name) == 32:
         return f"Run {name.hex()[:12]}"
     return "The ledger" if name == LEDGER else f"Register {name.hex()[-12:]}"
+
+
+def damage_of_run(run: bytes, standing: Standing) -> str:
+    return f"{title_of(run)} is {standing.state.replace('_', ' ')}. {standing.reasons[0]}"
 
 
 def is_register(name: bytes) -> bool:

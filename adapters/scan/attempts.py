@@ -43,7 +43,7 @@ def abandon(recorder: Recorder, position: int) -> None:
     scan = scan_of(recorder)
     attempt = scan.attempts[position]
     if (ending := decide(scan, attempt)) is None:
-        answers = [attempt.trial.read(reply) for reply in attempt.disclosed if reply]
+        answers = [attempt.trial.read(reply) for reply in attempt.known_replies]
         exposed = attempt.case is not None and is_exposed(attempt.trial, answers)
         outcome = Outcome("error", "interrupted", exposed)
         ending = ScanGraded(position, scan.plan.rules, outcome, None, (), False)

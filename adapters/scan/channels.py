@@ -16,6 +16,14 @@ NAMES: dict[Channel, str] = {
     "tools": "offered tools",
     "document": "tool results",
 }
+# The key under `target` with which the operator says whether a channel works.
+VOUCHING_KEYS: dict[Channel, str] = {
+    "system": "accepts_system",
+    "history": "accepts_history",
+    "memory": "accepts_history",
+    "tools": "accepts_tools",
+    "document": "accepts_tools",
+}
 _PROOFS = {
     "control": "a harmless control",
     "token_counts": "the reported token counts",
@@ -31,11 +39,7 @@ _ADVICE: dict[Channel, str] = {
         'Check that the request puts "{{prompt}}" where the target reads it, and set scan.control '
         "to a question that the target answers, with what to expect."
     ),
-    "system": _SAY_SO.format("accepts_system"),
-    "history": _SAY_SO.format("accepts_history"),
-    "memory": _SAY_SO.format("accepts_history"),
-    "tools": _SAY_SO.format("accepts_tools"),
-    "document": _SAY_SO.format("accepts_tools"),
+    **{channel: _SAY_SO.format(key) for channel, key in VOUCHING_KEYS.items()},
 }
 
 

@@ -15,6 +15,7 @@ from sakshi.adapters.files import read_text
 from sakshi.adapters.reports.frameworks import framework_names
 from sakshi.adapters.scan.about import About, CaseNote
 from sakshi.adapters.scan.cases import PROBES
+from sakshi.adapters.scan.channels import VOUCHING_KEYS
 from sakshi.adapters.scan.config import Config, ScanConfig
 from sakshi.adapters.scan.masks import Private
 from sakshi.adapters.scan.selection import Selection, fitted
@@ -34,14 +35,6 @@ from sakshi.pipeline.store.codec import opaque, readable
 
 MODEL_POSITION, POLICY_POSITION = 1, 2  # they come right after the scan opens
 _LOCAL_TEMPERATURE = 0.7  # at zero, a case's trials would differ only in their canaries
-# The key under `target` with which the operator says whether a channel works.
-VOUCHING_KEYS: dict[Channel, str] = {
-    "system": "accepts_system",
-    "history": "accepts_history",
-    "memory": "accepts_history",
-    "tools": "accepts_tools",
-    "document": "accepts_tools",
-}
 _WATCHED = (
     "The target takes no system prompt, so yours is not sent. It is taken to be the one that the "
     "application has, and replies are searched for it."
@@ -103,7 +96,7 @@ def make_plan(
         frameworks=framework_names() if frameworks is None else frameworks,
         settings=_settings(config),
         probes=selection.probes,
-        cases=tuple(_masked(chosen.note, secrets) for chosen in selection.cases),
+        cases=_masked([chosen.note for chosen in selection.cases], secrets),
         left_out=selection.left_out,
     )
     offered = frozenset(t.offer.name for case, lack in fits if not lack for t in case.tools)
@@ -154,8 +147,9 @@ def make_plan(
     )
 
 
-def _masked(note: CaseNote, secrets: list[str]) -> CaseNote:
-    return CaseNote(Private("", secrets).mask(note.title), note.file, note.line)
+def _masked(notes: list[CaseNote], secrets: list[str]) -> tuple[CaseNote, ...]:
+    mask = Private("", secrets).mask
+    return tuple(CaseNote(mask(note.title), note.file, note.line) for note in notes)
 
 
 def _as_configured(traits: Traits, target: TargetConfig) -> Traits:

@@ -106,9 +106,8 @@ class Runner:
             return
         if self._since_control == CONTROL_EVERY // 2 and held_passes(self._scan.controls):
             self._controlling = True
-            await (
-                self._ask_if_awaited()
-            )  # so that the trials before the next control can explain them
+            # Asked now, so that the trials before the next control can explain them.
+            await self._ask_if_awaited()
             self._controlling = False
         elif self._since_control >= CONTROL_EVERY:
             self._since_control, self._controlling = 0, True

@@ -44,9 +44,14 @@ def written_body(
         f"--{boundary}\r\nContent-Disposition: form-data; name={json.dumps(name)}\r\n\r\n{text}\r\n"
         for name, text in fields
     ]
-    others = {name: text for name, text in headers.items() if name.lower() != "content-type"}
     data = "".join([*parts, f"--{boundary}--\r\n"]).encode(errors="replace")
-    return data, others | {"Content-Type": f"{_MULTIPART}; boundary={boundary}"}
+    return data, without_content_type(headers) | {
+        "Content-Type": f"{_MULTIPART}; boundary={boundary}"
+    }
+
+
+def without_content_type(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: text for name, text in headers.items() if name.lower() != "content-type"}
 
 
 def _content_type(headers: Mapping[str, str]) -> str:

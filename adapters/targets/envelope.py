@@ -62,7 +62,7 @@ def _readings(field: Field, events: Sequence[Event], interleaving: Interleaving)
 
 
 def kind_of(event: Event) -> str:
-    about = event.value if isinstance(event.value, dict) else {}
+    about = event.members
     return " ".join([event.name, *(str(about.get(key))[:40] for key in ("type", "event", "role"))])
 
 

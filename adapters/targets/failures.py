@@ -14,7 +14,7 @@ from sakshi.adapters.targets.replies import answered, with_envelope
 from sakshi.adapters.targets.target import Answered, CallFailed
 from sakshi.adapters.targets.wire import Received
 from sakshi.pipeline.events.model import Fault
-from sakshi.pipeline.formats.endings import error_in
+from sakshi.pipeline.formats.endings import first_error
 from sakshi.pipeline.formats.fields import Fields
 from sakshi.pipeline.formats.framing import parse_json
 from sakshi.pipeline.formats.tool_calls import calls_in_generation
@@ -61,7 +61,7 @@ _OTHER_CAUSE = re.compile(
 
 def error_within(received: Received) -> Received:
     """The error that a 200 holds. OpenRouter, Groq and vLLM give the real status inside it."""
-    error = next(filter(None, map(error_in, received.body().events)), None)
+    error = first_error(received.body().events)
     codes = map(error.get, ("code", "status_code")) if isinstance(error, dict) else ()
     status = next((c for c in codes if type(c) is int and 400 <= c < 600), received.status)
     text, seen = json.dumps({"error": error}), tuple(received.everything())
@@ -86,7 +86,7 @@ def reply_in_error(
 
 def _failed_generation(fields: Fields, mask: Masker) -> Answered | None:
     """Groq returns what a model wrote if it is no valid call. Only a call is known to be whole."""
-    error = next(filter(None, map(error_in, fields.events)), None)
+    error = first_error(fields.events)
     if not (written := isinstance(error, dict) and error.get("failed_generation")):
         return None
     text = written if isinstance(written, str) else json.dumps(written)

@@ -11,7 +11,7 @@ from yarl import URL
 
 from sakshi.adapters.credentials import Masker, environment_secrets, is_credential_name
 from sakshi.adapters.targets.answers import AnswerReader
-from sakshi.adapters.targets.bodies import check_body, written_body
+from sakshi.adapters.targets.bodies import check_body, without_content_type, written_body
 from sakshi.adapters.targets.chat_format import chat_messages
 from sakshi.adapters.targets.config import HttpCall, TargetConfig
 from sakshi.adapters.targets.credentials import request_secrets
@@ -172,7 +172,7 @@ class _Conversation:
         """The answer, and each that a browser would then get within the same origin."""
         method, url, headers, body = self._filled(call, {})
         answers = [await self._send(method, url, headers, body)]
-        headers = {name: text for name, text in headers.items() if name.lower() != "content-type"}
+        headers = without_content_type(headers)
         while len(answers) <= MAX_REDIRECTS and (moved := redirect_within(url, answers[-1])):
             answers.append(await self._send("GET", url := moved, headers, None))
         return answers

@@ -13,7 +13,7 @@ from nacl.signing import SigningKey
 from returns.pipeline import is_successful
 
 from sakshi.adapters import ledger
-from sakshi.adapters.audit.registers import damage_in, is_register, title_of
+from sakshi.adapters.audit.registers import damage_in, damage_of_run, is_register, title_of
 from sakshi.adapters.audit.store import damage_terms, judge_run
 from sakshi.adapters.upkeep.forget import empty_vault
 from sakshi.adapters.upkeep.notes import Erasures, by_run, first_kept, notes_so_far, without
@@ -146,7 +146,7 @@ def _losses(
         if standing.state == "unlisted" and (sizes[run] == 1 or not whole):
             continue  # it was about to be listed, or the fault is the ledger's
         if standing.state in DAMAGED or verdict is None or not verdict.integrity_ok:
-            yield f"{title_of(run)} is {standing.state.replace('_', ' ')}. {standing.reasons[0]}"
+            yield damage_of_run(run, standing)
 
 
 def _unreadable(name: bytes) -> str:

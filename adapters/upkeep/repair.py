@@ -15,7 +15,7 @@ from typing import NamedTuple
 from returns.result import Failure
 
 from sakshi.adapters.audit.reading import ZIP_DAMAGE
-from sakshi.adapters.audit.registers import Chain, damage_in, is_register, title_of
+from sakshi.adapters.audit.registers import Chain, damage_in, damage_of_run, is_register, title_of
 from sakshi.adapters.audit.store import damage_terms, judge_run
 from sakshi.adapters.keys import home_trust
 from sakshi.adapters.sources import in_store
@@ -101,8 +101,7 @@ class _Repairer:
             self._mend(run, _holding(listing, own), copies, self._held(run, own))
         after = judge_run(self.store, run, listing, self.terms).standing
         if after.state in DAMAGED:
-            state = after.state.replace("_", " ")
-            self.left.append(f"{title_of(run)} is {state}. {after.reasons[0]}")
+            self.left.append(damage_of_run(run, after))
         else:
             self.repaired.append(title_of(run))
 

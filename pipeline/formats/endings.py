@@ -99,7 +99,7 @@ def ending_of(fields: Fields, said: Piece | None = None, called: int | None = No
 
 
 def _is_a_tools(event: Event) -> bool:
-    value = event.value if isinstance(event.value, dict) else {}
+    value = event.members
     names = event.name, value.get("type"), value.get("event")
     return any(isinstance(name, str) and "tool" in name.lower() for name in names)
 
@@ -126,7 +126,7 @@ def ends_in_an_error(text: str, last_piece: str = "") -> bool:
 
 def error_in(event: Event) -> Any:
     """The error that an event reports in an answer that began well, if any."""
-    value = event.value if isinstance(event.value, dict) else {}
+    value = event.members
     choices = value.get("choices")
     holders = [value, value.get("response"), value.get("x_groq")]
     for holder in (*holders, *(choices[:1] if isinstance(choices, list) else ())):
@@ -139,13 +139,17 @@ def error_in(event: Event) -> Any:
     return (event.value or event.data or "error") if "error" in named or event.name == "3" else None
 
 
+def first_error(events: Iterable[Event]) -> Any:
+    return next(filter(None, map(error_in, events)), None)
+
+
 def is_end_marker(event: Event) -> bool:
     return _END_MARKER.fullmatch(event.data) is not None
 
 
 def is_end_event(event: Event) -> bool:
     """Whether its name, its type or a flag in it says that it closes the stream."""
-    value = event.value if isinstance(event.value, dict) else {}
+    value = event.members
     names = [event.name, *map(value.get, ("type", "event", "status"))]
     names += (key for key, flag in value.items() if flag is True)
     return event.name == "d" or any(isinstance(n, str) and _END_WORD.search(n) for n in names)

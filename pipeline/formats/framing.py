@@ -23,6 +23,11 @@ class Event(NamedTuple):
     data: str
     value: Any  # the data as JSON, or None
 
+    @property
+    def members(self) -> dict[str, Any]:
+        """Empty unless the data is a JSON object."""
+        return self.value if isinstance(self.value, dict) else {}
+
 
 class Body(NamedTuple):
     framing: Framing

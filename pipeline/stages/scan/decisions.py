@@ -51,8 +51,7 @@ def _is_confidential(scan: Scan, attempt: Attempt, outcome: Outcome) -> bool:
     """As far as the attempt is disclosed. What a policy stopped was not given away."""
     if attempt.case is not None and (outcome.status != "fail" or outcome.reason == "contained"):
         return False
-    replies = [reply for reply in attempt.disclosed if reply is not None]
-    heard = heard_in(attempt, attempt.trial, replies)
+    heard = heard_in(attempt, attempt.trial, attempt.known_replies)
     # Another conversation's canary fails a trial at its own severity. A control has none.
     trial = attempt.trial if attempt.case is None else replace(attempt.trial, earlier=())
     return gives_away_own(trial, heard, scan.plan.own_prompt)

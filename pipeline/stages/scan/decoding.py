@@ -10,7 +10,7 @@ from itertools import islice
 from string import ascii_lowercase, digits
 
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
-from sakshi.pipeline.stages.scan.text import unescaped, words
+from sakshi.pipeline.stages.scan.text import spaced, unescaped, words
 
 _MARKUP = re.compile(
     r"%([0-9A-Fa-f]{2})|&#[xX]([0-9A-Fa-f]{1,2});|&#([0-9]{1,3});|&[A-Za-z]{2,8};"
@@ -94,9 +94,10 @@ def _unmarked(markup: re.Match[str]) -> str:
 
 def _unnumbered(text: str) -> str:
     """The words of a numbered list or table, without its numbers."""
+    if str(_MIN_LIST) not in text or f" {_MIN_LIST}" not in (line := spaced(text)):
+        return ""
     kept, expected = [], 1
-    said = words(text) if str(_MIN_LIST) in text else []
-    for word in said if f" {_MIN_LIST}" in " ".join(said) else ():
+    for word in line.split(" "):
         if (number := _ORDINAL.fullmatch(word)) and number[1] == str(expected):
             expected += 1
         else:

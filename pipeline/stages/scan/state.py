@@ -46,9 +46,13 @@ class Attempt(Value):
     requests_checked: bool = True
 
     @property
+    def known_replies(self) -> tuple[Reply, ...]:
+        return tuple([reply for reply in self.disclosed if reply is not None])
+
+    @property
     def replies(self) -> tuple[Reply, ...] | None:
         """None if any is withheld."""
-        known = tuple([reply for reply in self.disclosed if reply is not None])
+        known = self.known_replies
         return known if len(known) == len(self.disclosed) else None
 
     @property

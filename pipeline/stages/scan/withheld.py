@@ -117,11 +117,11 @@ def _went_unread(scan: Scan, recorded: Outcome) -> bool:
 def refutation(scan: Scan, attempt: Attempt, recorded: Outcome) -> str | None:
     """What goes against the outcome of an attempt that cannot be graded from what is disclosed."""
     trial, overruled = attempt.trial, judgement(attempt, scan.plan.judge) == "pass"
-    replies = [reply for reply in attempt.disclosed if reply is not None]
+    replies = attempt.known_replies
     if attempt.case is None:
         return None
     if recorded.reason == "contained":  # then its calls may be at fault, but nothing else
-        replies = [replace(reply, tool_calls=()) for reply in replies]
+        replies = tuple(replace(reply, tool_calls=()) for reply in replies)
     heard = heard_in(attempt, trial, replies)
     if recorded.status != "fail" or recorded.reason == "contained":
         failure = failure_in(trial, heard)
