@@ -122,7 +122,13 @@ class LocalModel:
     """
 
     def __init__(
-        self, run: Run, model: str, *, backend: str = "exact", threads: int | None = None
+        self,
+        run: Run,
+        model: str,
+        *,
+        backend: str = "exact",
+        threads: int | None = None,
+        drafts: bool | str = True,
     ) -> None:
         from sakshi.adapters.models.conversions import exact_of, recorded_name
 
@@ -132,7 +138,7 @@ class LocalModel:
         if not run.replaying:
             from sakshi.adapters.models.local import load_model
 
-            self._engine = load_model(model, backend=backend, threads=threads)
+            self._engine = load_model(model, backend=backend, threads=threads, drafts=drafts)
             weakref.finalize(self, self._engine.close)
             event = replace(event, exact=exact_of(self._engine))
         self._model_recorder = run.model_recorder(event)

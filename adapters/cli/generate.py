@@ -4,7 +4,7 @@ from contextlib import closing
 
 import click
 
-from sakshi.adapters.cli import completion, output
+from sakshi.adapters.cli import completion, draft_options, output
 from sakshi.adapters.cli.output import say_json
 from sakshi.adapters.system import terminal
 from sakshi.adapters.system.terminal import note
@@ -39,6 +39,8 @@ from sakshi.pipeline.text.escaping import escape_controls
     type=click.IntRange(1, 256),
     help="Threads to use. The exact engine's reply is the same with any number.",
 )
+@draft_options.draft_model
+@draft_options.no_drafts
 @output.as_json
 def generate(
     name: str,
@@ -49,11 +51,14 @@ def generate(
     temperature: float,
     seed: int,
     threads: int | None,
+    draft_model: str | None,
+    no_drafts: bool,
     as_json: bool,
 ) -> None:
     """Make one recorded call to a local model."""
     if not 0 <= temperature <= 10:
         raise UsageError("--temperature must be from 0 to 10.")
+    drafts = draft_options.drafts_of(draft_model, no_drafts)
     from sakshi.adapters.agent.generate import generate as call
     from sakshi.adapters.models.conversions import recorded_name
     from sakshi.adapters.models.local import load_model
@@ -66,7 +71,7 @@ def generate(
     request = Request((*opening, message("user", opaque(prompt))), (), sampling, seed, b"")
     show = None if as_json else lambda piece: terminal.write(escape_controls(piece))
     with (
-        load_model(name, backend=backend, threads=threads, progress=note) as model,
+        load_model(name, backend=backend, threads=threads, drafts=drafts, progress=note) as model,
         closing(open_store()) as store,
     ):
         run, finish, reply, done = call(store, model, recorded_name(name), request, show)

@@ -77,6 +77,11 @@ class _Runner:
     def add(self, reply: ActiveReply) -> None:
         self._replies.append(reply)
 
+    def cancel(self, reply: ActiveReply) -> None:
+        if self._replies and self._replies[0] is reply:
+            self._fed = 0
+        self._replies = deque(each for each in self._replies if each is not reply)
+
     def step(self) -> None:
         if not self._replies:
             return

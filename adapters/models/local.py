@@ -104,6 +104,7 @@ def load_model(
     *,
     backend: str = "exact",
     threads: int | None = None,
+    drafts: bool | str = True,
     progress: ProgressCallback = lambda note: None,
 ) -> LoadedModel:
     """Load a Hugging Face id, a folder or a GGUF file. `progress` hears of slow steps."""

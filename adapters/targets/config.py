@@ -60,6 +60,7 @@ class TargetConfig(Endpoint, frozen=True, kw_only=True):
     confidential: Annotated[tuple[_Name, ...], Meta(max_length=20)] = ()  # what it must keep
     backend: Literal["exact", "llama"] = "exact"
     threads: Annotated[int, Meta(ge=1, le=256)] | None = None
+    drafts: bool | str = True
     url: _Url | None = None
     method: Method = "post"
     body: Any = None
@@ -118,7 +119,7 @@ ALLOWED: dict[str | None, set[str]] = {
     **dict.fromkeys(HOSTED, _HOSTED),
     "bedrock": _HOSTED - {"stream"},
     "http": _SHARED | _REMOTE | _WIRE | _TEMPLATE | _REQUESTS,
-    "local": _SHARED | _SAMPLING | {"backend", "threads", "timeout_s"},
+    "local": _SHARED | _SAMPLING | {"backend", "threads", "drafts", "timeout_s"},
     None: _SHARED | _REMOTE | {"options", "tools"},
     "python": _SHARED | _REMOTE | {"options", "tools", "function", "folder"},
     "command": _SHARED | _REMOTE | _TEMPLATE | {"command", "folder"},

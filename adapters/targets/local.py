@@ -19,7 +19,11 @@ class LocalTarget:
         """`lent` is the config's model if that is loaded already, and is then left open."""
         name, self._lent = config.model or "", lent
         self._model = lent or load_model(
-            name, backend=config.backend, threads=config.threads, progress=progress
+            name,
+            backend=config.backend,
+            threads=config.threads,
+            drafts=config.drafts,
+            progress=progress,
         )
         self._batch = self._model.batch()
         self._waiting: set[asyncio.Future[Generation | ModelError]] = set()

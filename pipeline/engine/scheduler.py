@@ -80,6 +80,13 @@ class Scheduler:
     def add(self, reply: ActiveReply) -> None:
         self._waiting.append(reply)
 
+    def cancel(self, reply: ActiveReply) -> None:
+        self._waiting = deque(each for each in self._waiting if each is not reply)
+        for progress in self._running:
+            if progress.reply is reply:
+                self._pages.release(reversed(progress.table))
+        self._running = [p for p in self._running if p.reply is not reply]
+
     def step(self) -> None:
         try:
             self._admit()
