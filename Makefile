@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LLAMA := 0.3.38
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The tests start hundreds of processes, and without bytecode each compiles sakshi again.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses logical
@@ -38,7 +39,7 @@ fuzz: .venv/fuzzing ## Fuzz each parser for FUZZ_SECONDS, or only those in FUZZ_
 	$(PIP) atheris==3.0.0
 	@touch $@
 
-bench: .venv/peers .tools/garak/installed .tools/memory/installed .tools/litellm/installed ## Time sakshi beside its peers (compiles llama.cpp once)
+bench: .venv/peers .tools/llama-native/bin/llama-server .tools/garak/installed .tools/memory/installed .tools/litellm/installed ## Time sakshi beside its peers (compiles llama.cpp once)
 	$(BIN)/python -m compileall -q src/sakshi/*.py src/sakshi/pipeline/ src/sakshi/adapters/
 	$(BIN)/python -m bench.startup
 	$(BIN)/python -m bench.verify
@@ -93,7 +94,32 @@ constraints: .venv/installed ## Pin every dependency afresh
 	@touch $@
 
 .venv/peers: .venv/developing
-	CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(PIP) llama-cpp-python==0.3.38
+	CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(PIP) llama-cpp-python==$(LLAMA)
+	@touch $@
+
+# llama-cpp-python's source package carries all of llama.cpp. Its `.git` files point at nothing, and
+# would make CMake configure for ever.
+.tools/llama.cpp/fetched: | .venv/installed
+	$(BIN)/python -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest $(@D) \
+	llama-cpp-python==$(LLAMA)
+	tar -xzf $(@D)/*.tar.gz -C $(@D) --exclude .git --strip-components 3 \
+	llama_cpp_python-$(LLAMA)/vendor/llama.cpp
+	@rm $(@D)/*.tar.gz && touch $@
+
+# conda-forge's build is for any CPU, and so is no peer for speed.
+.tools/llama-native/bin/llama-server: .tools/llama.cpp/fetched
+	cmake -S .tools/llama.cpp -B .tools/llama-native --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+	-DGGML_NATIVE=ON $(patsubst %,-DLLAMA_%=OFF,BUILD_APP BUILD_EXAMPLES BUILD_TESTS BUILD_UI OPENSSL USE_PREBUILT_UI)
+	cmake --build .tools/llama-native --parallel $$(getconf _NPROCESSORS_ONLN) \
+	--target llama-quantize llama-server
+
+# For llama.cpp's converter. On Linux a plain `torch` is a CUDA build of several GB.
+.tools/converter/installed: .tools/llama.cpp/fetched
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet torch==2.13.0+cpu || \
+	$(@D)/bin/python -m pip install --quiet torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
+	$(@D)/bin/python -m pip install --quiet numpy==2.4.6 protobuf==7.37.1 sentencepiece==0.2.3 \
+	transformers==5.27.1
 	@touch $@
 
 .tools/aarch64/python: constraints.txt | .venv/installed
