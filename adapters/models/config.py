@@ -18,6 +18,7 @@ _CLASSES = {
     "mistral": "MistralForCausalLM",
     "qwen2": "Qwen2ForCausalLM",
     "qwen3": "Qwen3ForCausalLM",
+    "smollm3": "SmolLM3ForCausalLM",
 }
 _ONLY = {
     "attention_bias": False,
@@ -117,6 +118,12 @@ def _interpret(options: dict[str, Any]) -> tuple[Shape, Rope]:
             raise ValueError(f"{name} is {value!r}, and only {only!r} is supported")
     if kind == "mistral":
         options.setdefault("sliding_window", 4096)
+    rotated = []
+    if kind == "smollm3":
+        options.pop("no_rope_layer_interval", None)
+        rotated = msgspec.convert(options.pop("no_rope_layers", None), list[Literal[0, 1]])
+        if len(rotated) != options.get("num_hidden_layers"):
+            raise ValueError("no_rope_layers does not have one entry for each layer")
     remaining = {
         name: value
         for name, value in options.items()
@@ -138,6 +145,7 @@ def _interpret(options: dict[str, Any]) -> tuple[Shape, Rope]:
         epsilon=llama.rms_norm_eps,
         biased=kind == "qwen2",
         head_norm=kind == "qwen3",
+        unrotated=tuple(layer for layer, flag in enumerate(rotated) if not flag),
     )
     rope = llama.rope_parameters or llama.rope_scaling or _Rope()
     return shape, rope.resolved(llama.rope_theta)

@@ -13,7 +13,7 @@ from sakshi.pipeline.engine.rope import Rope, frequencies
 from sakshi.pipeline.engine.tensor_types import TENSOR_TYPES
 from sakshi.pipeline.engine.weights import Shape, Tensor, tensors
 
-_ARCHITECTURES = ("llama", "qwen2", "qwen3")
+_ARCHITECTURES = ("llama", "qwen2", "qwen3", "smollm3")
 _DIVISORS = "rope_freqs.weight"
 """How a file gives Llama 3's scaling."""
 
@@ -72,7 +72,7 @@ class GgufWeights:
         if tensor.role == "rope_frequencies":
             return self._frequencies(tensor)
         stored = _read(self._tensors[_name(tensor)], tensor)
-        if self._architecture != "llama" or tensor.role not in ("attn_q", "attn_k"):
+        if self._architecture.startswith("qwen") or tensor.role not in ("attn_q", "attn_k"):
             return stored
         # llama.cpp rotates neighbours, where the canonical order pairs a head's two halves.
         rows = np.arange(len(stored)).reshape(-1, self.shape.head_size // 2, 2).swapaxes(1, 2)
@@ -118,6 +118,7 @@ class GgufWeights:
             epsilon=o.attention_layer_norm_rms_epsilon,
             biased=name == "qwen2",
             head_norm=name == "qwen3",
+            unrotated=tuple(range(3, o.block_count, 4)) if name == "smollm3" else (),
         )
         factor = o.rope_scaling_factor or o.rope_scale_linear
         return shape, Rope(o.rope_freq_base, factor if o.rope_scaling_type == "linear" else 1.0)

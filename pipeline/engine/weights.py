@@ -36,6 +36,8 @@ class Shape:
     """Whether queries, keys and values have a bias, as in Qwen 2."""
     head_norm: bool = False
     """Whether each head's query and key are normalised, as in Qwen 3."""
+    unrotated: tuple[int, ...] = ()
+    """The layers without rotary positions, as in SmolLM3."""
 
     def __post_init__(self) -> None:
         for name, size, unit in (
@@ -85,6 +87,7 @@ class Vectors(NamedTuple):
     bias: Array
     query_gain: Array
     key_gain: Array
+    rotated: Array
 
 
 class Weights(NamedTuple):
@@ -155,6 +158,9 @@ def arrange(
     weights, used = allocate(shape, sum(sizes.values()), dequantiser), 0
     places = _places(shape, weights)
     digest = blake3(b"sakshi/weights/1\0llama\0" + struct.pack("<9Qf", *astuple(shape)[:10]))
+    for layer in shape.unrotated:
+        digest.update(struct.pack("<Q", layer))
+        weights.vectors.rotated[layer] = 0
     for tensor in tensors(shape):
         stored, kind = read(tensor), kinds.get(tensor, "F32")
         digest.update(f"{tensor.name}\0{kind}\0".encode() + struct.pack("<Q", stored.nbytes))
@@ -180,6 +186,7 @@ def describe(code: Code, tensor: Tensor, kind: str, packed: Array) -> tuple[int,
 def allocate(shape: Shape, size: int, dequantiser: int) -> Weights:
     layers, width, gains = shape.layers, shape.width, shape.head_size * shape.head_norm
     columns = (shape.qkv_starts[3] * shape.biased, gains, gains)
+    bias, query_gain, key_gain = (zeros((layers, count)) for count in columns)
     return Weights(
         heads=shape.heads,
         epsilon=shape.epsilon,
@@ -188,7 +195,7 @@ def allocate(shape: Shape, size: int, dequantiser: int) -> Weights:
         dequantiser=dequantiser,
         attention_gain=zeros((layers, width)),
         qkv=np.zeros((layers, 3), MATRIX),
-        vectors=Vectors(*(zeros((layers, count)) for count in columns)),
+        vectors=Vectors(bias, query_gain, key_gain, np.ones(layers, np.int64)),
         attention_out=np.zeros(layers, MATRIX),
         hidden_gain=zeros((layers, width)),
         gate=np.zeros(layers, MATRIX),

@@ -133,7 +133,8 @@ def _rotate(
         gains = vectors.query_gain if head < heads else vectors.key_gain
         if gains.shape[1]:
             normalise_head(qkv[row][head * size :], gains[layer], epsilon)
-        rotate(qkv[row][head * size :], rotations[row])
+        if vectors.rotated[layer]:
+            rotate(qkv[row][head * size :], rotations[row])
     for head in range(kv_heads):
         key = qkv[row][(heads + head) * size :]
         value = key[(qkv.shape[1] - heads * size) // 2 :]
