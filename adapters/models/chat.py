@@ -1,13 +1,22 @@
 """Between text and tokens: a model's tokenizer, chat template and stop tokens."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import tokenizers
 
 from sakshi.adapters.models.template import ChatTemplate
 from sakshi.pipeline.errors import ModelError
+
+BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {
+    chr(256 + n): byte for n, byte in enumerate(sorted(set(range(256)) - set(_VISIBLE)))
+}
+"""Byte pair vocabularies write each byte as a visible character."""
 
 
 class Tokenizer(Protocol):
@@ -17,12 +26,23 @@ class Tokenizer(Protocol):
 
     def text(self, ids: Sequence[int]) -> str: ...
 
+    def piece(self, token: int, first: bool = False) -> bytes:
+        """The bytes that a token adds to a reply. The `first` to add any may lose a space."""
+
+    def in_run(self, token: int) -> bool:
+        """Whether it is a byte that `text` loses if those beside it are not valid UTF-8."""
+
+    @property
+    def added(self) -> Sequence[int]:
+        """The tokens that are cut out of a text before the rest is encoded."""
+
 
 class LibraryTokenizer:
     """A `tokenizer.json`. One that the library refuses is a ValueError."""
 
     def __init__(self, definition: str) -> None:
         self.compiled = tokenizers.Tokenizer.from_str(definition).compile()
+        self._known: dict[tuple[int, bool], bytes] = {}
 
     def ids(self, text: str) -> Sequence[int]:
         try:
@@ -34,6 +54,29 @@ class LibraryTokenizer:
 
     def text(self, ids: Sequence[int]) -> str:
         return self.compiled.decode(list(ids), skip_special_tokens=False)
+
+    def piece(self, token: int, first: bool = False) -> bytes:
+        if (piece := self._known.get((token, first))) is None:
+            piece = self._known[token, first] = self._piece(token, first)
+        return piece
+
+    def _piece(self, token: int, first: bool) -> bytes:
+        """The library gives only text, so a part of a character is read from the token's name."""
+        if "\ufffd" in (alone := self.text([token])):
+            word = self.compiled.id_to_token(token) or ""
+            if byte := BYTE_TOKEN.fullmatch(word):
+                return bytes.fromhex(byte[1])
+            if all(character in _BYTE_OF for character in word):
+                return bytes(_BYTE_OF[character] for character in word)
+        return (alone if first else self.text([token, token])[len(alone) :]).encode()
+
+    def in_run(self, token: int) -> bool:
+        word = self.compiled.id_to_token(token) or ""
+        return len(self.piece(token)) == 1 and BYTE_TOKEN.fullmatch(word) is not None
+
+    @cached_property
+    def added(self) -> Sequence[int]:
+        return list(self.compiled.added_tokens)
 
 
 @dataclass(frozen=True)
@@ -52,9 +95,19 @@ class Chat:
         ids = tuple(self.tokenizer.ids(text))
         return ids if self.opening is None or ids[:1] == (self.opening,) else (self.opening, *ids)
 
-    def decode(self, tokens: Sequence[int]) -> str:
+    @cached_property
+    def special_tokens(self) -> Mapping[int, bytes]:
+        """The text of each token that a grammar allows only by name (specs/arithmetic.md, 7.4)."""
+        pieces = {token: self.tokenizer.piece(token).strip() for token in self.tokenizer.added}
+        stops = {token: self.tokenizer.piece(token).strip() for token in self.stop_tokens}
+        return {token: piece for token, piece in pieces.items() if piece} | stops
+
+    def check(self, tokens: Sequence[int]) -> None:
         if not in_vocabulary(tokens, self.vocabulary):
             raise ModelError(f"A token is outside the vocabulary of {self.vocabulary} ids.")
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        self.check(tokens)
         return self.tokenizer.text(
             tokens[:-1] if tokens and tokens[-1] in self.stop_tokens else tokens
         )

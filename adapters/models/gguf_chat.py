@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from blake3 import blake3
 
-from sakshi.adapters.models.chat import Chat, LibraryTokenizer
+from sakshi.adapters.models.chat import BYTE_TOKEN, Chat, LibraryTokenizer
 from sakshi.adapters.models.folder import unreadable, unsupported
 from sakshi.adapters.models.gguf_file import Gguf
 from sakshi.adapters.models.pre_tokenizers import PRE_TOKENIZERS
@@ -15,7 +15,6 @@ from sakshi.adapters.models.template import ChatTemplate
 from sakshi.pipeline.errors import ModelError
 
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
-_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _HARMLESS = re.compile(
     r"(padding|mask|cls|sep[ae]rator|prefix|suffix|middle|fim_(pre|suf|mid|pad|rep|sep))_token_id"
     r"|token_type_count|add_sep_token|dna_auto_tags|normalizer\.nfc|clean_spaces"
@@ -62,13 +61,20 @@ class _Pieces(LibraryTokenizer):
         super().__init__(definition)
         self._prefix = " " * space_prefix
         self._pieces = [
-            bytes.fromhex(byte[1]) if (byte := _BYTE.fullmatch(w)) else w.replace("▁", " ").encode()
+            bytes.fromhex(b[1]) if (b := BYTE_TOKEN.fullmatch(w)) else w.replace("▁", " ").encode()
             for w in words
         ]
 
     def text(self, ids: Sequence[int]) -> str:
         joined = b"".join(self._pieces[n] for n in ids if n < len(self._pieces))
         return joined.decode(errors="replace").removeprefix(self._prefix)
+
+    def piece(self, token: int, first: bool = False) -> bytes:
+        piece = self._pieces[token] if token < len(self._pieces) else b""
+        return piece.removeprefix(self._prefix.encode()) if first else piece
+
+    def in_run(self, token: int) -> bool:
+        return False
 
 
 class _MarkedStart(LibraryTokenizer):

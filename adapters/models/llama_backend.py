@@ -25,12 +25,12 @@ from sakshi.adapters.models.chat import Chat
 from sakshi.adapters.models.folder import ProgressCallback, gguf_path
 from sakshi.adapters.models.gguf_chat import gguf_template, tokenizer_digest
 from sakshi.adapters.models.gguf_file import Gguf, read_gguf
-from sakshi.adapters.models.local import LoadedModel
+from sakshi.adapters.models.local import LoadedModel, model_info
 from sakshi.adapters.models.machine_code import CODE, ieee_floats
 from sakshi.pipeline.engine.abi import LANES
 from sakshi.pipeline.engine.jobs import LLAMA_REGIME
-from sakshi.pipeline.engine.reply import ActiveReply, ModelInfo
-from sakshi.pipeline.engine.sampler import choose
+from sakshi.pipeline.engine.reply import ActiveReply
+from sakshi.pipeline.engine.sampler import Sampler
 from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.events.model import Conditions
 
@@ -60,7 +60,7 @@ def load(name: str, threads: int, progress: ProgressCallback) -> LoadedModel:
     chat = _chat(llama_cpp, llama, file)
     allotted = llama.n_ctx()  # rounded up, so it can exceed what the model was trained for
     context = min(llama_cpp.llama_model_n_ctx_train(llama.model) or allotted, allotted)
-    model = ModelInfo(LLAMA_REGIME, digest, chat.vocabulary, context, chat.stop_tokens)
+    model = model_info(LLAMA_REGIME, digest, context, chat)
     conditions = _conditions(llama_cpp, llama)
     return LoadedModel(model, chat, lambda _: _Runner(llama_cpp, llama), llama.close, conditions)
 
@@ -73,6 +73,7 @@ class _Runner:
         self._replies: deque[ActiveReply] = deque()
         self._fed = 0
         self._logits = np.zeros(llama.n_vocab() + LANES, np.float32)
+        self._sampler = Sampler(CODE, llama.n_vocab())
 
     def add(self, reply: ActiveReply) -> None:
         self._replies.append(reply)
@@ -102,9 +103,8 @@ class _Runner:
         if end > reply.next_position:
             logits = self._library.llama_get_logits_ith(llama.ctx, -1)
             self._logits[:vocabulary] = np.ctypeslib.as_array(logits, (vocabulary,))
-            sample, index = CODE.entry("sample"), len(reply.chosen)
             with ieee_floats():
-                reply.accept(*choose(sample, self._logits, vocabulary, reply.job, index))
+                reply.accept(*reply.choose(self._sampler, self._logits, len(reply.chosen)))
         if reply.outcome is None:
             self._fed = end
         else:
@@ -120,6 +120,24 @@ class _Tokenizer:
 
     def text(self, ids: Sequence[int]) -> str:
         return b"".join(map(self._piece, ids)).decode(errors="replace")
+
+    def piece(self, token: int, first: bool = False) -> bytes:
+        return self._piece(token)
+
+    def in_run(self, token: int) -> bool:
+        return False
+
+    @property
+    def added(self) -> Sequence[int]:
+        library = self._library
+        vocabulary = library.llama_model_get_vocab(self._llama.model)
+        kinds = (
+            library.LLAMA_TOKEN_ATTR_UNKNOWN
+            | library.LLAMA_TOKEN_ATTR_CONTROL
+            | library.LLAMA_TOKEN_ATTR_USER_DEFINED
+        )
+        tokens = range(self._llama.n_vocab())
+        return [n for n in tokens if library.llama_vocab_get_attr(vocabulary, n) & kinds]
 
     def _piece(self, token: int, room: int = 32) -> bytes:
         """The library's own `detokenize` drops a token of over 32 bytes."""

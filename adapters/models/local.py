@@ -12,9 +12,11 @@ from sakshi.adapters.models.folder_chat import folder_chat
 from sakshi.adapters.models.gguf_chat import gguf_chat
 from sakshi.adapters.models.gguf_file import read_gguf
 from sakshi.adapters.models.gguf_weights import GgufWeights
+from sakshi.adapters.models.grammars import Grammars, library_version
 from sakshi.adapters.models.hub import find
 from sakshi.adapters.models.machine_code import CODE, ieee_floats
 from sakshi.adapters.models.quantised import load_weights
+from sakshi.adapters.models.text_stream import TextStream
 from sakshi.adapters.models.threads import Threads, default_threads
 from sakshi.pipeline.engine.abi import Array
 from sakshi.pipeline.engine.batch import Batch
@@ -62,6 +64,30 @@ class LoadedModel:
     def text(self, tokens: Sequence[int]) -> str:
         """A reply's text. A final stop token is left out; other special tokens stay visible."""
         return self._chat.decode(tokens)
+
+    def text_stream(self) -> TextStream:
+        """`text`, piece by piece."""
+        return TextStream(self._chat)
+
+    @property
+    def special_tokens(self) -> dict[str, int]:
+        """The ids, by text, that a grammar allows only where it names them, as `<[id]>`."""
+        return {text.decode(errors="replace"): n for n, text in self._chat.special_tokens.items()}
+
+    @property
+    def grammar_library(self) -> str:
+        """The name and version of what turns a grammar into masks."""
+        return library_version()
+
+    def check(self, job: Job) -> None:
+        """Raise what `Batch.add` would, and compile the grammar so that no batch waits for it.
+
+        Any thread may call this.
+        """
+        if fault := self._model.fault_in(job):
+            raise ModelError(fault)
+        if job.grammar:
+            self._model.matcher(job.grammar)
 
     def reply(self, job: Job, watch: Callable[[Sequence[int]], None] | None = None) -> Generation:
         """One reply, whose growing tokens `watch` is shown.
@@ -121,11 +147,16 @@ def load_model(
         shape, chat, weights, digest = _gguf(path, progress) if path else _folder(name, progress)
     except MemoryError:
         raise ModelError(f"{name} does not fit in memory: use a smaller model.") from None
-    model = ModelInfo(REGIME, digest, shape.vocabulary, shape.context, chat.stop_tokens)
+    model = model_info(REGIME, digest, shape.context, chat)
     team = Threads(threads or default_threads())
     return LoadedModel(
         model, chat, lambda limits: Scheduler(CODE, shape, weights, team, limits), team.close
     )
+
+
+def model_info(regime: str, digest: bytes, context: int, chat: Chat) -> ModelInfo:
+    stops, matcher = chat.stop_tokens, Grammars(chat).matcher
+    return ModelInfo(regime, digest, chat.vocabulary, context, stops, chat.tokenizer, matcher)
 
 
 def _gguf(path: Path, progress: ProgressCallback) -> tuple[Shape, Chat, Weights, bytes]:

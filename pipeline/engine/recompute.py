@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from sakshi.pipeline.engine.jobs import Generation, Job
-from sakshi.pipeline.engine.reply import ActiveReply, Backend, ModelInfo
+from sakshi.pipeline.engine.reply import ActiveReply, Backend, GrammarError, ModelInfo
+from sakshi.pipeline.engine.stops import StopFinder
 
 _READ_AHEAD = 32
 """Calls in hand at once: enough to fill a pass even when each adds only a few tokens."""
@@ -19,11 +20,7 @@ def recompute(
     pending: deque[tuple[ActiveReply | str, Generation]] = deque()
     while True:
         for job, recorded in islice(unread, _READ_AHEAD - len(pending)):
-            if fault := model.fault_in(job) or _fault_in_reply(model, job, recorded):
-                pending.append((fault, recorded))
-            else:
-                scheduler.add(reply := ActiveReply(model, job, recorded.tokens))
-                pending.append((reply, recorded))
+            pending.append((_start(model, scheduler, job, recorded), recorded))
         if not pending:
             return
         check, recorded = pending.popleft()
@@ -32,14 +29,32 @@ def recompute(
         outcome = check.outcome if isinstance(check, ActiveReply) else check
         if not isinstance(outcome, Generation):
             yield outcome
+        elif (length := len(outcome.tokens)) < len(recorded.tokens):
+            yield f"Token {length} of the reply finishes the grammar, but the reply goes on."
+        elif outcome.stopped is not recorded.stopped:
+            said, found = ("cut off", "is") if outcome.stopped else ("stopped", "is not")
+            yield f"The reply is recorded as {said}, but its grammar {found} finished."
         elif outcome.digest != recorded.digest:
             yield "The tokens are the model's, but the recorded digest is not that of this call."
         else:
             yield None
 
 
+def _start(
+    model: ModelInfo, scheduler: Backend, job: Job, recorded: Generation
+) -> ActiveReply | str:
+    if fault := model.fault_in(job) or _fault_in_reply(model, job, recorded):
+        return fault
+    try:
+        reply = ActiveReply(model, job, recorded.tokens)
+    except GrammarError as error:
+        return str(error)
+    scheduler.add(reply)
+    return reply
+
+
 def _fault_in_reply(model: ModelInfo, job: Job, recorded: Generation) -> str | None:
-    """What is wrong with a reply whatever the logits are."""
+    """What is wrong with a reply whatever the logits and the grammar are."""
     if fault := model.fault_in_tokens("reply", recorded.tokens):
         return fault
     length, context = len(recorded.tokens), model.context
@@ -48,13 +63,21 @@ def _fault_in_reply(model: ModelInfo, job: Job, recorded: Generation) -> str | N
     if length > model.room(job):
         total = len(job.prompt) + length
         return f"The prompt and reply have {total} tokens, but the model's context is {context}."
-    for number, token in enumerate(recorded.tokens[:-1], 1):
+    stops, ending = StopFinder(model.spelling, job.stop), None
+    for number, token in enumerate(recorded.tokens):
+        if ending:
+            return f"Token {number} of the reply {ending}, but the reply goes on."
         if token in model.stop_tokens:
-            return f"Token {number} of the reply is a stop token, but the reply goes on."
-    stopped = recorded.tokens[-1] in model.stop_tokens
-    if recorded.stopped is not stopped:
-        said, found = ("cut off", "is") if stopped else ("stopped", "is not")
-        return f"The reply is recorded as {said}, but its last token {found} a stop token."
-    if not stopped and length < model.room(job):
+            ending = "is a stop token"
+        elif stops.add(token) is not None:
+            ending = "completes a stop sequence"
+    if ending and recorded.stopped is not True:
+        return f"The reply is recorded as cut off, but its last token {ending}."
+    if ending or (job.grammar and recorded.stopped is True):
+        return None
+    if recorded.stopped is not False:
+        nor = " and completes no stop sequence" if job.stop else ""
+        return f"The reply is recorded as stopped, but its last token is not a stop token{nor}."
+    if length < model.room(job):
         return f"The reply ends after {length} tokens, with no stop token and before its limit."
     return None

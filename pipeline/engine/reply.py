@@ -1,14 +1,49 @@
 """One job on its way to a reply, whether the tokens are being chosen or were recorded."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from blake3 import blake3
 
-from sakshi.pipeline.engine.jobs import Generation, Job
-from sakshi.pipeline.engine.sampler import NOT_FINITE
+from sakshi.pipeline.engine.abi import Array
+from sakshi.pipeline.engine.jobs import (
+    MILLION,
+    MOST_GRAMMAR_BYTES,
+    MOST_STOP_BYTES,
+    MOST_STOPS,
+    Generation,
+    Job,
+)
+from sakshi.pipeline.engine.sampler import NONE_ALLOWED, NOT_FINITE, Sampler
+from sakshi.pipeline.engine.stops import Spelling, StopFinder
+from sakshi.pipeline.errors import ModelError
+
+_RANGES = (
+    ("max_tokens", 1, 2**64 - 1, "2**64 - 1"),
+    ("temperature", 0, 2**32 - 1, "2**32 - 1"),
+    ("seed", 0, 2**64 - 1, "2**64 - 1"),
+    ("top_k", 0, 2**32 - 1, "2**32 - 1"),
+    ("top_p", 0, MILLION, "1,000,000 millionths"),
+    ("min_p", 0, MILLION, "1,000,000 millionths"),
+)
+
+
+class GrammarError(ModelError):
+    """A grammar that is refused on every machine."""
+
+
+class Matcher(Protocol):
+    """One reply's place in its grammar. It is asked for a mask, then given a token, in turn."""
+
+    def mask(self) -> bytes:
+        """A bit for each token that may come next. After a fault there is none."""
+
+    def add(self, token: int) -> bool:
+        """Whether the grammar is now finished, so that nothing but a stop token could follow."""
+
+    def fault(self) -> str | None: ...
 
 
 @dataclass(frozen=True)
@@ -20,6 +55,9 @@ class ModelInfo:
     vocabulary: int
     context: int
     stop_tokens: frozenset[int]
+    spelling: Spelling
+    matcher: Callable[[str], Matcher]
+    """Starts a grammar, or raises `GrammarError`."""
 
     def room(self, job: Job) -> int:
         """The most tokens that a reply to this job can have."""
@@ -27,10 +65,17 @@ class ModelInfo:
 
     def fault_in(self, job: Job) -> str | None:
         """Why a job cannot be run, if it cannot. No kernel sees a job that fails this."""
-        for name, low, bits in (("max_tokens", 1, 64), ("temperature", 0, 32), ("seed", 0, 64)):
+        for name, low, high, said in _RANGES:
             value = getattr(job, name)
-            if type(value) is not int or not low <= value < 2**bits:
-                return f"The job's {name} is not a whole number from {low} to 2**{bits} - 1."
+            if type(value) is not int or not low <= value <= high:
+                return f"The job's {name} is not a whole number from {low} to {said}."
+        if not isinstance(job.stop, tuple | list) or len(job.stop) > MOST_STOPS:
+            return f"The job's stop is not a list of at most {MOST_STOPS} stop sequences."
+        for number, stop in enumerate(job.stop, 1):
+            if not _is_text(stop, 1, MOST_STOP_BYTES):
+                return f"Stop sequence {number} is not text of 1 to {MOST_STOP_BYTES:,} bytes."
+        if not _is_text(job.grammar, 0, MOST_GRAMMAR_BYTES):
+            return f"The grammar or schema is not text of at most {MOST_GRAMMAR_BYTES:,} bytes."
         return self.fault_in_prompt(job.prompt)
 
     def fault_in_prompt(self, prompt: Sequence[int]) -> str | None:
@@ -64,9 +109,9 @@ class ActiveReply:
         """At the end, the generation or what went wrong."""
         self._model, self._recorded = model, recorded
         self._chosen: list[int] = []
-        numbers = (job.max_tokens, job.temperature, job.seed, len(job.prompt), *job.prompt)
-        self._digest = blake3(f"sakshi/generation/1\0{model.regime}\0".encode() + model.digest)
-        self._digest.update(struct.pack(f"<4Q{len(job.prompt)}I", *numbers))
+        self._stops = StopFinder(model.spelling, job.stop)
+        self._matcher = model.matcher(job.grammar) if job.grammar else None
+        self._digest = blake3(_heading(model, job))
 
     @property
     def chosen(self) -> Sequence[int]:
@@ -77,6 +122,17 @@ class ActiveReply:
         """The position whose logits decide the next token."""
         return len(self.job.prompt) + len(self._chosen) - 1
 
+    @property
+    def in_order(self) -> bool:
+        """Whether a choice must wait until those before it are accepted."""
+        return self._matcher is not None
+
+    def choose(self, sampler: Sampler, logits: Array, index: int) -> tuple[int, bytes]:
+        """The token at `index`, and the digest of the padded logits that it came from."""
+        assert index == len(self._chosen) or not self.in_order
+        mask = self._matcher.mask() if self._matcher else None
+        return sampler.token(logits, self.job, index, mask), sampler.digest(logits)
+
     def accept(self, token: int, logits_digest: bytes) -> None:
         index = len(self._chosen)
         if token == NOT_FINITE:
@@ -84,6 +140,8 @@ class ActiveReply:
                 f"The model's numbers overflow at token {index + 1} of the reply, so it has no "
                 "finite logits there: its weights are damaged or do not suit this engine."
             )
+        elif token == NONE_ALLOWED:
+            self._fail_grammar(index)
         elif self._recorded and token != self._recorded[index]:
             self.outcome = (
                 f"Token {index + 1} of the reply is recorded as id {self._recorded[index]}, "
@@ -92,11 +150,40 @@ class ActiveReply:
         else:
             self._chosen.append(token)
             self._digest.update(logits_digest + struct.pack("<I", token))
-            stopped = token in self._model.stop_tokens
-            if stopped or len(self.job.prompt) + index == self.longest:
+            stopped = token in self._model.stop_tokens or self._stops.add(token) is not None
+            if self._matcher and not stopped:
+                stopped = self._matcher.add(token)
+            if self._matcher and self._matcher.fault():
+                self._fail_grammar(index)
+            elif stopped or len(self.job.prompt) + index == self.longest:
                 self.outcome = Generation(tuple(self._chosen), stopped, self._digest.digest())
             elif not self._recorded:
                 self.tokens.append(token)
+
+    def _fail_grammar(self, index: int) -> None:
+        why = (self._matcher and self._matcher.fault()) or "it allows none of the model's tokens"
+        self.outcome = f"The grammar fails at token {index + 1} of the reply: {why}."
+
+
+def _heading(model: ModelInfo, job: Job) -> bytes:
+    """All that the digest covers before the reply. Later regimes keep the first one's label."""
+    numbers = (job.max_tokens, job.temperature, job.seed, len(job.prompt), *job.prompt)
+    filters, label = (job.top_k, job.top_p, job.min_p), model.regime.partition("/")[0]
+    common = f"{label}/1\0".encode() + model.digest
+    common += struct.pack(f"<4Q{len(job.prompt)}I", *numbers)
+    if filters == (0, MILLION, 0) and not job.stop and not job.grammar:
+        return b"sakshi/generation/1\0" + common
+    texts = [text.encode() for text in (*job.stop, job.grammar)]
+    settings = struct.pack("<4Q", *filters, len(job.stop))
+    settings += b"".join(struct.pack("<Q", len(text)) + text for text in texts)
+    return b"sakshi/generation/2\0" + common + settings
+
+
+def _is_text(value: object, least: int, most: int) -> bool:
+    try:
+        return isinstance(value, str) and least <= len(value.encode()) <= most
+    except UnicodeError:
+        return False
 
 
 class Backend(Protocol):

@@ -2,20 +2,38 @@
 
 import struct
 
+import numpy as np
 from blake3 import blake3
 
-from sakshi.pipeline.engine.abi import Array, Entry
-from sakshi.pipeline.engine.jobs import Job
+from sakshi.pipeline.engine.abi import LANES, Array, Code, prepared
+from sakshi.pipeline.engine.jobs import MILLION, Job
 
-NOT_FINITE = -1
+NOT_FINITE, NONE_ALLOWED = -1, -2
+
+_NO_MASK = np.zeros(0, np.uint32)
+PLAIN = prepared(((0, MILLION, 0), _NO_MASK, np.zeros(0, np.float32), np.zeros(0, np.int64)))
+"""The kernel's last arguments where there is no filter or mask, and so no need of scratch."""
 
 
-def choose(
-    sample: Entry, logits: Array, vocabulary: int, job: Job, index: int
-) -> tuple[int, bytes]:
-    """The reply's token at `index`, and the digest of the padded logits that it came from."""
-    token = sample(logits, vocabulary, job.temperature, draw(job.seed, index))
-    return token, blake3(logits[:vocabulary].data.cast("B")).digest()
+class Sampler:
+    """For any thread that is under IEEE 754's default float mode."""
+
+    def __init__(self, code: Code, vocabulary: int) -> None:
+        self._sample, self._vocabulary = code.entry("sample"), vocabulary
+
+    def token(self, logits: Array, job: Job, index: int, mask: bytes | None = None) -> int:
+        """The reply's token at `index`, from padded logits. A mask has a bit for each token."""
+        size, filters = self._vocabulary, (job.top_k, job.top_p, job.min_p)
+        rest: object = PLAIN
+        if mask is not None or filters != (0, MILLION, 0):
+            allowed = _NO_MASK if mask is None else np.frombuffer(mask, np.uint32)
+            assert mask is None or len(allowed) * 32 >= size
+            spare, keys = np.empty(size + 2 * LANES, np.float32), np.empty(size + 1, np.int64)
+            rest = filters, allowed, spare, keys
+        return self._sample(logits, size, job.temperature, draw(job.seed, index), rest)
+
+    def digest(self, logits: Array) -> bytes:
+        return blake3(logits[: self._vocabulary].data.cast("B")).digest()
 
 
 def draw(seed: int, index: int) -> float:

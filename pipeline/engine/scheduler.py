@@ -10,7 +10,7 @@ from typing import Protocol
 from sakshi.pipeline.engine.abi import PAGE, Code, prepared
 from sakshi.pipeline.engine.kv_pages import Pages, page_name
 from sakshi.pipeline.engine.reply import ActiveReply
-from sakshi.pipeline.engine.sampler import choose
+from sakshi.pipeline.engine.sampler import Sampler
 from sakshi.pipeline.engine.weights import Shape, Weights, tensors
 from sakshi.pipeline.engine.workspace import (
     Buffers,
@@ -69,7 +69,7 @@ class Scheduler:
         self, code: Code, shape: Shape, weights: Weights, team: ThreadTeam, limits: BatchLimits
     ) -> None:
         self._shape, self._weights, self._team, self._limits = shape, weights, team, limits
-        self._forward, self._sample = code.entry("forward"), code.entry("sample")
+        self._forward, self._sampler = code.entry("forward"), Sampler(code, shape.vocabulary)
         self._budget = limits.cache_bytes // sum(part.nbytes for part in KvCache.of(shape, 1))
         count = sum(math.prod(tensor.size) for tensor in tensors(shape))
         self._rows = min(limits.rows, max(PAGE, _PASS_WORK // count // PAGE * PAGE))
@@ -165,8 +165,7 @@ class Scheduler:
         )
 
     def _choose(self, row: int, reply: ActiveReply, index: int) -> tuple[int, bytes]:
-        logits, vocabulary = self._buffers.logits[row], self._shape.vocabulary
-        return choose(self._sample, logits, vocabulary, reply.job, index)
+        return reply.choose(self._sampler, self._buffers.logits[row], index)
 
 
 def _pages_for(positions: int) -> int:

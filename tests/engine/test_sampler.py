@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from sakshi.adapters.models.machine_code import CODE
-from sakshi.pipeline.engine.sampler import NOT_FINITE, draw
+from sakshi.pipeline.engine.sampler import NOT_FINITE, PLAIN, draw
 from tests.engine import reference
 
 
 def choose(logits, temperature, drawn, padding=np.nan):
     padded = np.append(logits, [padding] * 16).astype(np.float32)
-    return CODE.entry("sample")(padded, len(logits), temperature, drawn)
+    return CODE.entry("sample")(padded, len(logits), temperature, drawn, PLAIN)
 
 
 @pytest.mark.parametrize("temperature", [300, 1000, 2500])

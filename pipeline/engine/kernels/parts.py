@@ -18,6 +18,7 @@ from sakshi.pipeline.engine.kernels.forward import forward
 from sakshi.pipeline.engine.kernels.matmul import dequantise_row, multiply_groups
 from sakshi.pipeline.engine.kernels.native import I64, Emitter, instruction, kernel
 from sakshi.pipeline.engine.kernels.sample import sample
+from sakshi.pipeline.engine.sampler import PLAIN
 from sakshi.pipeline.engine.weights import Shape, allocate
 from sakshi.pipeline.engine.workspace import (
     Buffers,
@@ -46,7 +47,7 @@ def compiled(part: str, kind: str) -> Any:
         case "mode":
             return _entry(exchange_mode, 0)
         case "sample":
-            return _entry(sample, zeros((1,)), 1, 0, 0.0)
+            return _entry(sample, zeros((1,)), 1, 0, 0.0, PLAIN.value)
     shape = Shape(32, 32, 1, 32, 32, 1, 1, 32, tied=True, epsilon=1.0)  # sizes are in no type
     rows, buffers = Rows.of([TokenSpan([0], 0, [0], 1)]), Buffers.of(shape, 1, ())
     state = (buffers, rows, KvCache.of(shape, 1), Scratch.of(shape, 1))
