@@ -91,6 +91,14 @@ def smollm(kernels):
 
 
 @pytest.fixture(scope="session")
+def smollm_with_tools(kernels):
+    """Gives the folder of SmolLM2 "135M" or "360M", with a template that has tools and thinking."""
+    from tests.support.tool_template import with_tools
+
+    return with_tools
+
+
+@pytest.fixture(scope="session")
 def postgres_server(heavy_part):
     """Each worker has its own server, since some tests crash it."""
     from tests.support.postgres import Server, programs

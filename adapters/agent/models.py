@@ -160,11 +160,11 @@ class LocalModel:
         )
 
     def _generate(self, request: Request) -> Answered:
-        from sakshi.adapters.models.conversions import complete, job_of
+        from sakshi.adapters.models.conversions import complete, prepare
 
         assert self._engine is not None, "a replay never generates"
         with self._busy:
-            return Answered(*complete(self._engine, job_of(self._engine, b"", request)))
+            return Answered(*complete(prepare(self._engine, b"", request))[:3])
 
 
 def _listed(messages: Messages) -> list[Mapping[str, Any]]:

@@ -69,12 +69,12 @@ def generate(
     opening = [] if system is None else [message("system", opaque(system))]
     sampling = Sampling(max_tokens, round(temperature * 1000), None)
     request = Request((*opening, message("user", opaque(prompt))), (), sampling, seed, b"")
-    show = None if as_json else lambda piece: terminal.write(escape_controls(piece))
+    show = None if as_json else lambda piece: terminal.write(escape_controls(piece.text))
     with (
         load_model(name, backend=backend, threads=threads, drafts=drafts, progress=note) as model,
         closing(open_store()) as store,
     ):
-        run, finish, reply, done = call(store, model, recorded_name(name), request, show)
+        run, (finish, reply, done, _) = call(store, model, recorded_name(name), request, show)
     text = readable(reply.text)
     if as_json:
         result = {"run": run.hex(), "text": text, "tokens": done.tokens, "finish": finish}

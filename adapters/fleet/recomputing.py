@@ -14,6 +14,7 @@ from sakshi.adapters.models.local import LoadedModel
 from sakshi.adapters.receipts.recompute import recompute_with
 from sakshi.adapters.receipts.verification_policy import verification_policy_of
 from sakshi.adapters.system.work_limit import allowed_budget
+from sakshi.pipeline.engine.regimes import same_backend
 from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.events.model import Exact
 from sakshi.pipeline.replay import RunState
@@ -26,9 +27,9 @@ from sakshi.pipeline.verify.verdict import VerificationPolicy
 
 def run_recompute(context: WorkerContext, taken: ClaimedJob, job: RecomputeInput) -> JobOutcome:
     def load(_: str, exact: Exact) -> LoadedModel:
-        wanted = exact.regime, exact.weights, exact.tokenizer
         for model in context.models.values():
-            if (model.regime, model.weights, model.tokenizer) == wanted:
+            is_same = (model.weights, model.tokenizer) == (exact.weights, exact.tokenizer)
+            if is_same and same_backend(model.regime, exact.regime):
                 return model
         raise ModelError(
             f"the worker has no model with its weights ({exact.weights.hex()[:12]}), tokenizer and "

@@ -10,6 +10,8 @@ import tokenizers
 
 from sakshi.adapters.models.template import ChatTemplate
 from sakshi.pipeline.errors import ModelError
+from sakshi.pipeline.formats.local.control_tokens import control_tokens
+from sakshi.pipeline.formats.local.styles import Style, style_of
 
 BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -90,9 +92,12 @@ class Chat:
     """The token that every prompt starts with, whether or not the template writes it."""
 
     def encode(self, messages: Sequence[Mapping[str, str]]) -> tuple[int, ...]:
-        text = self.template.render(messages)
-        utf8(text, "The prompt")
-        ids = tuple(self.tokenizer.ids(text))
+        return self.encode_apart([self.template.render(messages)])
+
+    def encode_apart(self, stretches: Sequence[str]) -> tuple[int, ...]:
+        """A prompt in which no token spans two of the stretches."""
+        utf8("".join(stretches), "The prompt")
+        ids = tuple(token for text in stretches for token in self.tokenizer.ids(text))
         return ids if self.opening is None or ids[:1] == (self.opening,) else (self.opening, *ids)
 
     @cached_property
@@ -101,6 +106,20 @@ class Chat:
         pieces = {token: self.tokenizer.piece(token).strip() for token in self.tokenizer.added}
         stops = {token: self.tokenizer.piece(token).strip() for token in self.stop_tokens}
         return {token: piece for token, piece in pieces.items() if piece} | stops
+
+    @cached_property
+    def added(self) -> dict[str, int]:
+        """The same tokens, by their text."""
+        return {text.decode(errors="replace"): n for n, text in self.special_tokens.items()}
+
+    @cached_property
+    def style(self) -> Style:
+        return style_of(self.template.source)
+
+    @cached_property
+    def control_tokens(self) -> frozenset[str]:
+        """Those that stay text inside a message."""
+        return control_tokens(self.added, self.template.spelled)
 
     def check(self, tokens: Sequence[int]) -> None:
         if not in_vocabulary(tokens, self.vocabulary):

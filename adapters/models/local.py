@@ -72,7 +72,11 @@ class LoadedModel:
     @property
     def special_tokens(self) -> dict[str, int]:
         """The ids, by text, that a grammar allows only where it names them, as `<[id]>`."""
-        return {text.decode(errors="replace"): n for n, text in self._chat.special_tokens.items()}
+        return self._chat.added
+
+    @property
+    def chat(self) -> Chat:
+        return self._chat
 
     @property
     def grammar_library(self) -> str:

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from sakshi.pipeline.errors import ModelError
 
@@ -22,18 +23,21 @@ class TemplateEndedError(ModelError):
 class ChatTemplate:
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
         self._template, self._busy = [source, dict(special_tokens)], threading.Lock()
+        self.source = source
+        self.spelled = "\n".join([source, *special_tokens.values()])
+        """All the text that it has of its own."""
         self._start()  # now, so that it is ready by the time that the weights are
 
-    def render(self, messages: Sequence[Mapping[str, str]]) -> str:
+    def render(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> str:
         """The text of a prompt that asks for the next reply."""
-        outcome, text = self._ask(messages)
+        outcome, text = self._ask(messages, variables)
         if outcome == "invalid":
             raise ModelError(
                 f"The model's chat template is not valid ({text}). Correct it, or use another."
             )
         if outcome == "refused":
             others = [message for message in messages if message.get("role") != "system"]
-            if 0 < len(others) < len(messages) and self._ask(others)[0] == "text":
+            if 0 < len(others) < len(messages) and self._ask(others, variables)[0] == "text":
                 raise ModelError(
                     "The model's chat template takes no system message here. In a scan, set "
                     "target.accepts_system: false. Elsewhere, put its text in the first user "
@@ -45,8 +49,10 @@ class ChatTemplate:
             )
         return text
 
-    def _ask(self, messages: Sequence[Mapping[str, str]]) -> tuple[str, str]:
-        question = json.dumps([*self._template, [dict(message) for message in messages]])
+    def _ask(
+        self, messages: Sequence[Mapping[str, Any]], variables: dict[str, Any]
+    ) -> tuple[str, str]:
+        question = json.dumps([*self._template, list(map(dict, messages)), variables])
         with self._busy:
             if not self.close.alive:
                 self._start()

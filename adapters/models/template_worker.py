@@ -25,6 +25,7 @@ _TODAY = datetime(2025, 1, 1)
 """What a template is told the date is, so that a prompt's tokens never depend on a clock."""
 _ALLOWANCE = 2**20
 """The characters that a template may add to its messages."""
+_Object = dict[str, Any]
 
 
 class _Generation(Extension):
@@ -65,21 +66,22 @@ def _compiled(source: str) -> Template:
     return _Sandbox().from_string(source)
 
 
-def _render(template: Template, special: dict[str, str], messages: list[dict[str, str]]) -> str:
-    room = _ALLOWANCE + 8 * sum(len(str(text)) for each in messages for text in each.values())
+def _render(template: Template, variables: _Object, messages: list[_Object]) -> str:
+    given = [*messages, *variables.get("tools", ())]
+    room = _ALLOWANCE + 8 * sum(len(str(text)) for each in given for text in each.values())
     pieces = []
-    for piece in template.generate(special, messages=messages, add_generation_prompt=True):
+    for piece in template.generate(variables, messages=messages, add_generation_prompt=True):
         if (room := room - len(piece)) < 0:
             _refuse("it writes far more than the messages hold")
         pieces.append(piece)
     return "".join(pieces)
 
 
-def _answer(source: str, special: dict[str, str], messages: list[dict[str, str]]) -> list[str]:
+def _answer(source: str, special: _Object, messages: list[_Object], more: _Object) -> list[str]:
     failure = "invalid"
     try:
         template, failure = _compiled(source), "refused"
-        return ["text", _render(template, special, messages)]
+        return ["text", _render(template, special | more, messages)]
     except MemoryError:
         sys.exit(1)
     except Exception as error:  # a template can raise anything that Python can

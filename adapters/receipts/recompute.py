@@ -4,12 +4,15 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from sakshi.adapters.log.sources import read_again
-from sakshi.adapters.models.conversions import exact_of, job_of, result_of
+from sakshi.adapters.models.conversions import Prepared, exact_of, prepare
 from sakshi.adapters.models.local import LoadedModel, load_model
 from sakshi.adapters.models.template import TemplateEndedError
 from sakshi.pipeline.content import Request
-from sakshi.pipeline.engine.jobs import LLAMA_REGIME, REGIME, Generation, Job
+from sakshi.pipeline.engine.jobs import LLAMA_REGIME, REGIME, Generation
+from sakshi.pipeline.engine.regimes import same_backend
 from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.events.model import (
     Conditions,
@@ -21,6 +24,7 @@ from sakshi.pipeline.events.model import (
 )
 from sakshi.pipeline.replay import Problem, RunState
 from sakshi.pipeline.store.checks import Check
+from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.verify.log import Intact, Source
 from sakshi.pipeline.verify.verdict import Recomputed
 
@@ -32,7 +36,7 @@ _WITHHELD = "the receipt withholds a prompt or reply. Export it again with `--di
 
 class _Call(NamedTuple):
     position: int
-    job: Job
+    prepared: Prepared
     generation: Generation
     event: ModelReplied
 
@@ -98,10 +102,10 @@ class _Pass:
 
     def flush(self) -> None:
         for model, calls in self._waiting.items():
-            differences = model.recompute((call.job, call.generation) for call in calls)
+            differences = model.recompute((call.prepared.job, call.generation) for call in calls)
             for call, difference in zip(calls, differences, strict=True):
-                if difference := difference or _text_difference(model, call):
-                    self._mismatch(call.position, difference)
+                if difference := difference or _text_difference(call):
+                    self._differs(model, call, difference)
                     break
                 self.recomputed += 1
                 if self.recomputed % _REPORT_EVERY == 0:
@@ -124,8 +128,9 @@ class _Pass:
             self._models[key] = self._model_for(declared)
         if (model := self._models[key]) is None:
             return
+        assert declared.exact is not None
         try:
-            job = job_of(model, preamble, request)
+            prepared = prepare(model, preamble, request, declared.exact.regime)
         except TemplateEndedError as error:
             self.obstacle = self.obstacle or str(error)
             return
@@ -134,10 +139,10 @@ class _Pass:
             return
         generation = Generation(done.tokens, event.finish == "stop", done.digest)
         waiting = self._waiting.setdefault(model, [])
-        if job.prompt != done.prompt:
+        if prepared.job.prompt != done.prompt:
             self._mismatch(position, "its prompt's tokens do not match its request")
             return
-        waiting.append(_Call(position, job, generation, event))
+        waiting.append(_Call(position, prepared, generation, event))
         if len(waiting) == _BATCH:
             self.flush()
 
@@ -146,7 +151,7 @@ class _Pass:
         recorded = declared.exact
         assert recorded is not None
         try:
-            if recorded.regime != (LLAMA_REGIME if recorded.conditions else REGIME):
+            if not same_backend(recorded.regime, LLAMA_REGIME if recorded.conditions else REGIME):
                 raise ModelError(f"it was made under another regime, {recorded.regime!r}.")
             model = self._load(declared.identity.name if declared.identity else "", recorded)
             for part in ("weights", "tokenizer"):
@@ -163,6 +168,16 @@ class _Pass:
             return None
         return model
 
+    def _differs(self, model: LoadedModel, call: _Call, difference: str) -> None:
+        """Another version of the grammar library may allow other tokens."""
+        assert call.event.reply is not None
+        then, now = readable(call.event.reply.served_by), model.grammar_library
+        if call.prepared.job.grammar and then != now:
+            why = f"not comparable. Its grammar ran on {then[:80]!r}, and here that is {now!r}."
+            self.obstacle = self.obstacle or f"{why} Install that version."
+        else:
+            self._mismatch(call.position, difference)
+
     def _mismatch(self, position: int, detail: str) -> None:
         detail = detail[0].lower() + detail[1:].rstrip(".")
         self.problem = self.problem or Problem(Check.RECOMPUTE, position, detail, False)
@@ -177,8 +192,10 @@ def _compare(recorded: Conditions, ours: Conditions) -> None:
             )
 
 
-def _text_difference(model: LoadedModel, call: _Call) -> str | None:
-    finish, reply, _ = result_of(model, call.job, call.generation)
+def _text_difference(call: _Call) -> str | None:
+    finish, reply, *_ = call.prepared.result(call.generation)
+    if call.prepared.job.grammar and call.event.reply:  # any library that agrees will do
+        reply = replace(reply, served_by=call.event.reply.served_by)
     if reply != call.event.reply:
         return "its text does not match its tokens"
     return None if finish == call.event.finish else "the engine never finishes a reply that way"

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from sakshi.adapters.models.conversions import exact_of, job_of, recorded_name, result_of
+from sakshi.adapters.models.conversions import exact_of, prepare, recorded_name, takes_tools
 from sakshi.adapters.models.local import LoadedModel, load_model
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
@@ -27,7 +27,8 @@ class LocalTarget:
         )
         self._batch = self._model.batch()
         self._waiting: set[asyncio.Future[Generation | ModelError]] = set()
-        self.traits = Traits(name=recorded_name(name), exact=exact_of(self._model))
+        exact, tools = exact_of(self._model), takes_tools(self._model)
+        self.traits = Traits(name=recorded_name(name), exact=exact, tools=tools)
 
     def conversation(self) -> Ask:
         return self._ask
@@ -41,8 +42,8 @@ class LocalTarget:
         loop = asyncio.get_running_loop()
         done: asyncio.Future[Generation | ModelError] = loop.create_future()
         try:
-            job = job_of(self._model, preamble, request)
-            self._batch.add(done, job)
+            prepared = prepare(self._model, preamble, request)
+            self._batch.add(done, prepared.job)
         except ModelError as error:
             raise CallFailed("rejected", str(error)) from None
         if not self._waiting:
@@ -50,8 +51,8 @@ class LocalTarget:
         self._waiting.add(done)
         if isinstance(outcome := await done, ModelError):
             raise CallFailed("rejected", str(outcome))
-        usage = Usage(len(job.prompt), len(outcome.tokens))
-        return Answered(*result_of(self._model, job, outcome), usage=usage)
+        usage = Usage(len(prepared.job.prompt), len(outcome.tokens))
+        return Answered(*prepared.result(outcome)[:3], usage=usage)
 
     def _advance(self) -> None:
         """One step, on the event loop: it has nothing else to do, and a step is short."""

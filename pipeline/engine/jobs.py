@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-REGIME = "exact/1"
+REGIME = "exact/2"
 """The arithmetic of specs/arithmetic.md. Any change to any bit needs a new name."""
-LLAMA_REGIME = "llama.cpp/1"
+LLAMA_REGIME = "llama.cpp/2"
 """llama.cpp's logits under our sampler. They hold only under the recorded conditions."""
 
 MILLION = 1_000_000

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 import sakshi as sk
 from sakshi.adapters.models import template
-from sakshi.adapters.models.conversions import complete, job_of
+from sakshi.adapters.models.conversions import complete, prepare
 from sakshi.adapters.models.local import load_model
 from sakshi.adapters.receipts.tamper import forged, read_events
 from sakshi.adapters.targets.config import TargetConfig
@@ -190,8 +190,8 @@ def test_an_overflow_is_the_error_of_its_own_call():
 
 def test_a_reply_is_shown_as_it_is_made_in_whole_characters(smollm):
     pieces = []
-    job = job_of(smollm, b"", request("Repeat this: 👋 नमस्ते 👋", 24))
-    _, reply, done = complete(smollm, job, pieces.append)
+    prepared = prepare(smollm, b"", request("Repeat this: 👋 नमस्ते 👋", 24))
+    _, reply, done, _ = complete(prepared, lambda piece: pieces.append(piece.text))
     assert "".join(pieces).encode() == reply.text
     assert 3 < len(pieces) < len(done.tokens) - 1, "some characters took several tokens"
 

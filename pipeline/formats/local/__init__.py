@@ -1,0 +1,1 @@
+"""A local model's conversations: prompts, grammars and replies (specs/local-replies.md)."""
