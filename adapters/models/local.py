@@ -7,6 +7,7 @@ from typing import Self
 
 from sakshi.adapters.models.chat import Chat
 from sakshi.adapters.models.config import read_config
+from sakshi.adapters.models.draft_model import check_draft_model
 from sakshi.adapters.models.folder import ProgressCallback, gguf_path
 from sakshi.adapters.models.folder_chat import folder_chat
 from sakshi.adapters.models.gguf_chat import gguf_chat
@@ -20,10 +21,13 @@ from sakshi.adapters.models.text_stream import TextStream
 from sakshi.adapters.models.threads import Threads, default_threads
 from sakshi.pipeline.engine.abi import Array
 from sakshi.pipeline.engine.batch import Batch
+from sakshi.pipeline.engine.drafts import Drafter
 from sakshi.pipeline.engine.jobs import REGIME, Generation, Job
+from sakshi.pipeline.engine.model_drafts import DraftModel
+from sakshi.pipeline.engine.passes import FRUGAL, BatchLimits, Network
 from sakshi.pipeline.engine.recompute import recompute
 from sakshi.pipeline.engine.reply import Backend, ModelInfo
-from sakshi.pipeline.engine.scheduler import BatchLimits, Scheduler
+from sakshi.pipeline.engine.scheduler import Scheduler
 from sakshi.pipeline.engine.weights import Shape, Tensor, Weights, arrange
 from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.events.model import Conditions
@@ -116,7 +120,7 @@ class LoadedModel:
         self, calls: Iterable[tuple[Job, Generation]], limits: BatchLimits | None = None
     ) -> Iterator[str | None]:
         """For each untrusted call, lazily and in order: None, or the first difference."""
-        return recompute(self._model, self._runner(limits or BatchLimits()), calls)
+        return recompute(self._model, self._runner(limits or FRUGAL), calls)
 
     def close(self) -> None:
         self._close()
@@ -137,30 +141,55 @@ def load_model(
     drafts: bool | str = True,
     progress: ProgressCallback = lambda note: None,
 ) -> LoadedModel:
-    """Load a Hugging Face id, a folder or a GGUF file. `progress` hears of slow steps."""
+    """Load a Hugging Face id, a folder or a GGUF file. `progress` hears of slow steps.
+
+    `drafts` is whether to decode speculatively, or a smaller model to do it with.
+    """
     if threads is not None and not 1 <= threads <= _MOST_THREADS:
         raise ModelError(f"The thread count must be from 1 to {_MOST_THREADS}, not {threads}.")
+    if not isinstance(drafts, bool | str):
+        raise ModelError(f"drafts must be True, False or a smaller model's name, not {drafts!r}.")
     if backend == "llama":
+        if isinstance(drafts, str):
+            raise ModelError("The llama backend takes no draft model: use the exact engine.")
         from sakshi.adapters.models import llama_backend
 
         return llama_backend.load(name, threads or default_threads(), progress)
     if backend != "exact":
         raise ModelError(f"The backend must be exact or llama, not {backend!r}.")
-    try:
-        path = gguf_path(name)
-        shape, chat, weights, digest = _gguf(path, progress) if path else _folder(name, progress)
-    except MemoryError:
-        raise ModelError(f"{name} does not fit in memory: use a smaller model.") from None
-    model = model_info(REGIME, digest, shape.context, chat)
+    network, chat, digest = _load(name, progress)
+    small = _draft_model(drafts, (network, chat), progress) if isinstance(drafts, str) else None
     team = Threads(threads or default_threads())
-    return LoadedModel(
-        model, chat, lambda limits: Scheduler(CODE, shape, weights, team, limits), team.close
-    )
+
+    def scheduler(limits: BatchLimits) -> Scheduler:
+        def drafter() -> Drafter:
+            return Drafter(DraftModel(small, network, team, limits) if small else None)
+
+        return Scheduler(network, team, limits, drafter if drafts else None)
+
+    model = model_info(REGIME, digest, network.shape.context, chat)
+    return LoadedModel(model, chat, scheduler, team.close)
 
 
 def model_info(regime: str, digest: bytes, context: int, chat: Chat) -> ModelInfo:
     stops, matcher = chat.stop_tokens, Grammars(chat).matcher
     return ModelInfo(regime, digest, chat.vocabulary, context, stops, chat.tokenizer, matcher)
+
+
+def _load(name: str, progress: ProgressCallback) -> tuple[Network, Chat, bytes]:
+    try:
+        path = gguf_path(name)
+        shape, chat, weights, digest = _gguf(path, progress) if path else _folder(name, progress)
+    except MemoryError:
+        raise ModelError(f"{name} does not fit in memory: use a smaller model.") from None
+    return Network(CODE, shape, weights), chat, digest
+
+
+def _draft_model(name: str, large: tuple[Network, Chat], progress: ProgressCallback) -> Network:
+    network, chat, _ = _load(name, progress)
+    chat.template.close()
+    check_draft_model(name, (network, chat), large)
+    return network
 
 
 def _gguf(path: Path, progress: ProgressCallback) -> tuple[Shape, Chat, Weights, bytes]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from sakshi.adapters.models.machine_code import exchange_mode, ieee_floats
@@ -44,11 +44,13 @@ class Threads:
                 results[number] = task()
 
         helpers = [self._pool.submit(drain) for _ in range(min(self.size, len(tasks) // 2) - 1)]
-        with ieee_floats():
-            drain()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        try:
+            with ieee_floats():
+                drain()
+        finally:
+            wait(started := [helper for helper in helpers if not helper.cancel()])
+        for helper in started:
+            helper.result()
         return [results[number] for number in range(len(tasks))]
 
     def close(self) -> None:

@@ -9,6 +9,7 @@ from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
 from sakshi.pipeline.content import Request, Usage
 from sakshi.pipeline.engine.jobs import Generation
+from sakshi.pipeline.engine.passes import FRUGAL
 from sakshi.pipeline.errors import ModelError
 
 
@@ -25,7 +26,7 @@ class LocalTarget:
             drafts=config.drafts,
             progress=progress,
         )
-        self._batch = self._model.batch()
+        self._batch = self._model.batch(FRUGAL)
         self._waiting: set[asyncio.Future[Generation | ModelError]] = set()
         exact, tools = exact_of(self._model), takes_tools(self._model)
         self.traits = Traits(name=recorded_name(name), exact=exact, tools=tools)
@@ -49,19 +50,25 @@ class LocalTarget:
         if not self._waiting:
             loop.call_soon(self._advance)
         self._waiting.add(done)
-        if isinstance(outcome := await done, ModelError):
+        try:
+            outcome = await done
+        finally:
+            self._batch.cancel(done)  # if the scan gave up on it
+        if isinstance(outcome, ModelError):
             raise CallFailed("rejected", str(outcome))
         usage = Usage(len(prepared.job.prompt), len(outcome.tokens))
         return Answered(*prepared.result(outcome)[:3], usage=usage)
 
     def _advance(self) -> None:
         """One step, on the event loop: it has nothing else to do, and a step is short."""
+        self._waiting -= {done for done in self._waiting if done.cancelled()}
         if not self._waiting:
             return
         try:
             finished = dict(self._batch.advance())
         except Exception as error:
             for done in self._waiting:
+                self._batch.cancel(done)
                 if not done.done():
                     done.set_exception(error)
             self._waiting.clear()

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from sakshi.pipeline.engine.jobs import Generation, Job
-from sakshi.pipeline.engine.reply import ActiveReply, Backend, ModelInfo
+from sakshi.pipeline.engine.reply import ActiveReply, Backend, ModelInfo, NoMemoryError
 from sakshi.pipeline.errors import ModelError
 
 
@@ -32,8 +32,14 @@ class Batch:
             self._scheduler.cancel(reply)
 
     def advance(self) -> list[tuple[Hashable, Generation | ModelError]]:
-        """Run one pass, and return the jobs that it ended: an error where the model overflowed."""
-        self._scheduler.step()
+        """Run one pass, and return the jobs that it ended, each with its reply or its own error.
+
+        After an exception the jobs are still here, to be advanced again or cancelled.
+        """
+        try:
+            self._scheduler.step()
+        except NoMemoryError as error:
+            error.reply.outcome = str(error)
         ended = [(key, r.outcome) for key, r in self._replies.items() if r.outcome is not None]
         for key, _ in ended:
             del self._replies[key]

@@ -1,7 +1,9 @@
 """Who holds which page of the key-value cache.
 
-A full page is named by all the tokens up to its end. Since batching cannot change a bit, any
-sequence that starts with those tokens may use it, now or after its first holder has finished.
+A page is named by all the tokens up to its end. Since batching cannot change a bit, any sequence
+that starts with those tokens may use it, now or after its first holder has finished. A full page
+is shared. A sequence's last page, if partly filled, is handed on to one other, which goes on
+filling it.
 """
 
 import struct
@@ -10,41 +12,55 @@ from collections.abc import Iterable, Sequence
 
 from blake3 import blake3
 
+from sakshi.pipeline.engine.abi import PAGE
 from sakshi.pipeline.engine.weights import Shape
-from sakshi.pipeline.engine.workspace import KvCache
+from sakshi.pipeline.engine.workspace import KvCache, TokenSpan
 
-_FIRST_SIZE = 32
+_LEAST_SIZE = 32
 
 
-def page_name(previous: bytes, tokens: Sequence[int]) -> bytes:
-    return blake3(previous + struct.pack(f"<{len(tokens)}I", *tokens)).digest()
+def pages_for(positions: int) -> int:
+    return -(-positions // PAGE)
 
 
 class Pages:
-    """A pool that grows on demand. The caller ensures that at most `limit` pages are held."""
+    """A pool that grows on demand. The caller takes no more pages than are `free`."""
 
-    def __init__(self, shape: Shape, limit: int) -> None:
+    def __init__(self, shape: Shape, most_bytes: int, idle_bytes: int) -> None:
         self.memory = KvCache.of(shape, 0)
-        self._shape, self._limit = shape, limit
+        page_bytes = sum(part.nbytes for part in KvCache.of(shape, 1))
+        self._shape, self._budget = shape, most_bytes // page_bytes
+        self._limit = max(self._budget, pages_for(shape.context))
+        self._most_idle = min(idle_bytes // page_bytes, self._budget)
+        self._size = self._used = 0
         self._holders: Counter[int] = Counter()
         self._by_name: dict[bytes, int] = {}
         self._names: dict[int, bytes] = {}
         self._blank: list[int] = []
         self._idle: dict[int, None] = {}  # named and not held, the longest idle first
 
+    @property
+    def free(self) -> int:
+        return self._limit - self._used + len(self._blank) + len(self._idle)
+
     def take(self) -> int:
-        size = self.memory.keys.shape[2]
-        if not self._blank and size < self._limit and len(self._idle) <= size // 4:
-            self._grow(size, min(max(2 * size, _FIRST_SIZE), self._limit))
         if self._blank:
             return self._hold(self._blank.pop())
-        page = next(iter(self._idle))
-        del self._by_name[self._names.pop(page)]
-        return self._hold(page)
+        if self._used == self._limit or len(self._idle) > max(self._most_idle, self._used // 4):
+            return self._hold(self._unname(next(iter(self._idle))))
+        if self._used == self._size:
+            self._grow()
+        self._used += 1
+        return self._hold(self._used - 1)
 
     def share(self, name: bytes) -> int | None:
         page = self._by_name.get(name)
         return None if page is None else self._hold(page)
+
+    def claim(self, name: bytes) -> int | None:
+        """A page to write more in, which so loses its name."""
+        page = self.share(name)
+        return None if page is None else self._unname(page)
 
     def publish(self, name: bytes, page: int) -> None:
         if self._by_name.setdefault(name, page) == page:
@@ -63,9 +79,115 @@ class Pages:
         self._holders[page] += 1
         return page
 
-    def _grow(self, size: int, larger: int) -> None:
+    def _unname(self, page: int) -> int:
+        del self._by_name[self._names.pop(page)]
+        return page
+
+    def _grow(self) -> None:
+        """Sizes are counted down from the budget, so at most a quarter of that is ever copied.
+
+        The system gives memory only to the pages that are written. Past the budget, sizes double.
+        """
+        size, larger = self._size, max(self._budget, _LEAST_SIZE)
+        while larger // 4 > max(size, _LEAST_SIZE):
+            larger //= 4
+        larger = min(larger if larger > size else 2 * size, self._limit)
         memory = KvCache.of(self._shape, larger)
         for old, new in zip(self.memory, memory, strict=True):
             new[:, :, :size] = old
-        self.memory = memory
-        self._blank += reversed(range(size, larger))
+        self.memory, self._size = memory, larger
+
+
+class PageTable:
+    """One sequence's pages. `tokens` is what is certain of the sequence, and only ever grows.
+
+    A draft is written after the certain tokens, so in pages that have no name yet.
+    """
+
+    def __init__(self, pages: Pages, tokens: list[int]) -> None:
+        self.fed = 0
+        """The positions that have keys and values, or will have after the pass being planned."""
+        self._pages, self._tokens = pages, tokens
+        self._table: list[int] = []
+        self._draft: Sequence[int] = ()  # the last of the positions fed
+        self._full, self._name = 0, bytes(32)  # the pages of certain tokens, and the last's name
+        self._ended = False
+
+    def lacks(self, end: int) -> int:
+        """The pages that feeding up to `end` would take."""
+        return max(0, pages_for(end) - len(self._table))
+
+    def skip(self, end: int) -> None:
+        """Pass over the positions before `end` that another sequence has computed."""
+        while (self._full + 1) * PAGE <= end:
+            name = self._next_name()
+            if (page := self._pages.share(name)) is None:
+                break
+            self._cut(self._full)
+            self._table.append(page)
+            self._full, self._name, self.fed = self._full + 1, name, (self._full + 1) * PAGE
+        for filled in range(min(end, self._full * PAGE + PAGE - 1), self.fed, -1):
+            if (page := self._pages.claim(self._up_to(filled))) is not None:
+                self._cut(self._full)
+                self._table.append(page)
+                self.fed = filled
+                break
+
+    def feed(self, end: int, first_wanted: int, draft: Sequence[int] = ()) -> TokenSpan:
+        """Give pages to the tokens, and then the draft, up to the position `end`.
+
+        A page is shared as soon as it is planned: a pass stores a layer's keys before any is read.
+        """
+        start, certain = self.fed, len(self._tokens)
+        self._table += [self._pages.take() for _ in range(self.lacks(end))]
+        self.fed, self._draft = end, draft[: max(0, end - certain)]
+        self._publish(min(end, certain))
+        tokens = [*self._tokens[start:end], *self._draft[max(0, start - certain) :]]
+        return TokenSpan(tokens, start, self._table, max(0, end - max(start, first_wanted)))
+
+    def settle(self) -> None:
+        """Keep as much of the draft as has since become certain, and drop the rest."""
+        if draft := self._draft:
+            self.fed, self._draft = self.fed - len(draft), ()
+            self.fed += agreed(draft, self._tokens[self.fed : self.fed + len(draft)])
+            self._cut(pages_for(self.fed))
+            self._publish(self.fed)
+
+    def end(self) -> None:
+        """Nothing more will be fed, so another sequence may go on in the last page."""
+        if self.fed % PAGE and not self._ended:
+            self._pages.publish(self._up_to(self.fed), self._table[-1])
+        self._ended = True
+
+    def release(self) -> None:
+        self.settle()
+        self.end()
+        self._cut(0)
+
+    def _publish(self, end: int) -> None:
+        while (self._full + 1) * PAGE <= end:
+            self._name = self._next_name()
+            self._pages.publish(self._name, self._table[self._full])
+            self._full += 1
+
+    def _cut(self, count: int) -> None:
+        self._pages.release(reversed(self._table[count:]))  # beginnings are kept longest
+        del self._table[count:]
+
+    def _next_name(self) -> bytes:
+        return blake3(self._up_to((self._full + 1) * PAGE)).digest()
+
+    def _up_to(self, end: int) -> bytes:
+        """The name of the page after the full ones, filled this far. It is longer than a digest."""
+        tokens = self._tokens[self._full * PAGE : end]
+        return self._name + struct.pack(f"<{len(tokens)}I", *tokens)
+
+
+def agreed(some: Iterable[int], others: Iterable[int]) -> int:
+    """The length of the common beginning."""
+    count = 0
+    for one, other in zip(some, others, strict=False):
+        if one != other:
+            break
+        count += 1
+    return count

@@ -186,6 +186,17 @@ def _is_text(value: object, least: int, most: int) -> bool:
         return False
 
 
+class NoMemoryError(ModelError):
+    """A backend has dropped `reply`, and can go on. It is no outcome: another machine differs."""
+
+    def __init__(self, reply: ActiveReply) -> None:
+        super().__init__(
+            f"There is not enough memory for a job of {len(reply.tokens):,} tokens. Free some, or "
+            "use a shorter prompt or a smaller model."
+        )
+        self.reply = reply
+
+
 class Backend(Protocol):
     """Whatever computes the logits, and so brings replies to their outcomes."""
 

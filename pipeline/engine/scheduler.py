@@ -1,172 +1,148 @@
-"""Continuous batching: which tokens of which replies go into the next pass."""
+"""Continuous batching: which tokens of which replies go into the next pass.
 
-import math
+Every reply that is being generated gets a row in every pass, and drafts if they are worth it.
+Prompts share the rest. A reply holds cache only for the tokens that it has. If the cache fills,
+the newest reply gives up its pages and waits. Reading its tokens again later changes no bit.
+"""
+
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Protocol
+from collections.abc import Callable
 
-from sakshi.pipeline.engine.abi import PAGE, Code, prepared
-from sakshi.pipeline.engine.kv_pages import Pages, page_name
-from sakshi.pipeline.engine.reply import ActiveReply
+from sakshi.pipeline.engine.choosing import choose_tokens
+from sakshi.pipeline.engine.drafts import MOST_DRAFTED, Drafter
+from sakshi.pipeline.engine.kv_pages import PageTable
+from sakshi.pipeline.engine.passes import BatchLimits, Network, Passes, ThreadTeam
+from sakshi.pipeline.engine.reply import ActiveReply, NoMemoryError
 from sakshi.pipeline.engine.sampler import Sampler
-from sakshi.pipeline.engine.weights import Shape, Weights, tensors
-from sakshi.pipeline.engine.workspace import (
-    Buffers,
-    KvCache,
-    Rows,
-    Scratch,
-    TokenSpan,
-    thread_states,
-)
+from sakshi.pipeline.engine.workspace import TokenSpan
 
-_PASS_WORK = 2**38
-"""Multiplications. A pass cannot be interrupted, so a large model's has fewer rows."""
-
-
-class ThreadTeam(Protocol):
-    """The threads, which the engine itself never starts. Both calls run under `ieee_floats`."""
-
-    size: int
-
-    def cooperate(self, parts: Sequence[Callable[[], int]]) -> None:
-        """Call each part on a thread of its own until it is true. Return when the first is."""
-
-    def each(self, tasks: Sequence[Callable[[], tuple[int, bytes]]]) -> list[tuple[int, bytes]]:
-        """The results of all tasks, in order."""
-
-
-@dataclass(frozen=True)
-class BatchLimits:
-    """None of these can change a bit of any result."""
-
-    rows: int = 128
-    """Tokens in one pass."""
-    replies: int = 64
-    """Replies in progress at once."""
-    cache_bytes: int = 2**30
-    """The key-value cache. One reply that needs more still runs, alone."""
-
-    def __post_init__(self) -> None:
-        if min(self.rows, self.replies) < 1:
-            raise ValueError("A pass needs room for at least one row and one reply.")
-
-
-@dataclass
-class _Progress:
-    reply: ActiveReply
-    fed: int = 0
-    table: list[int] = field(default_factory=list)
-    name: bytes = b""
-    """Of the last full page."""
+_CHUNK = 32
+"""While others generate, prompts get one or two chunks of each pass, which so stays short."""
 
 
 class Scheduler:
     """Runs replies to their outcomes, a pass at a time."""
 
     def __init__(
-        self, code: Code, shape: Shape, weights: Weights, team: ThreadTeam, limits: BatchLimits
+        self,
+        network: Network,
+        team: ThreadTeam,
+        limits: BatchLimits,
+        drafter: Callable[[], Drafter] | None = None,
     ) -> None:
-        self._shape, self._weights, self._team, self._limits = shape, weights, team, limits
-        self._forward, self._sampler = code.entry("forward"), Sampler(code, shape.vocabulary)
-        self._budget = limits.cache_bytes // sum(part.nbytes for part in KvCache.of(shape, 1))
-        count = sum(math.prod(tensor.size) for tensor in tensors(shape))
-        self._rows = min(limits.rows, max(PAGE, _PASS_WORK // count // PAGE * PAGE))
+        self._network, self._team, self._limits = network, team, limits
+        self._sampler = Sampler(network.code, network.shape.vocabulary)
+        self._new_drafter = drafter
+        self._passes: Passes | None = None
+        self._drafter: Drafter | None = None
         self._waiting: deque[ActiveReply] = deque()
-        self._running: list[_Progress] = []
-        self._start_afresh()
+        self._running: dict[ActiveReply, PageTable] = {}  # the oldest first
+        self._full = False  # the first that waits did not fit, and no room has come since
+        self._shortest_first = False
 
     def add(self, reply: ActiveReply) -> None:
         self._waiting.append(reply)
 
     def cancel(self, reply: ActiveReply) -> None:
-        self._waiting = deque(each for each in self._waiting if each is not reply)
-        for progress in self._running:
-            if progress.reply is reply:
-                self._pages.release(reversed(progress.table))
-        self._running = [p for p in self._running if p.reply is not reply]
+        if reply in self._running:
+            self._drop(reply)
+        elif reply in self._waiting:
+            self._waiting.remove(reply)
+            self._full = False
 
     def step(self) -> None:
         try:
-            self._admit()
-            self._run_pass()
-        except BaseException:
+            if self._passes is None:
+                self._drafter = self._new_drafter() if self._new_drafter else None
+                self._passes = Passes(self._network, self._team, self._limits)
+            self._admit(self._passes)
+            if self._running:
+                self._run_pass(self._passes)
+        except BaseException as error:
             # The pass may be half done, and other threads may still be writing its memory.
-            self._start_afresh()
+            unfinished = [reply for reply in self._running if reply.outcome is None]
+            self._waiting.extendleft(reversed(unfinished))
+            self._passes, self._drafter, self._running, self._full = None, None, {}, False
+            if isinstance(error, MemoryError) and self._waiting:
+                longest = max(unfinished or self._waiting, key=lambda reply: len(reply.tokens))
+                self._waiting.remove(longest)
+                raise NoMemoryError(longest) from None
             raise
 
-    def _start_afresh(self) -> None:
-        shape, rows = self._shape, self._rows
-        self._pages = Pages(shape, max(self._budget, _pages_for(shape.context)))
-        self._buffers = Buffers.of(shape, rows, self._weights.forms())
-        self._lasting = prepared(self._weights), prepared(self._buffers)
-        self._scratch = [prepared(Scratch.of(shape, rows)) for _ in range(self._team.size)]
-        self._running = [_Progress(p.reply) for p in self._running if p.reply.outcome is None]
+    def _admit(self, passes: Passes) -> None:
+        """Leave running as many replies as have pages for all their tokens and a draft."""
+        for reply, table in self._running.items():
+            if table.fed < reply.next_position:
+                table.skip(reply.next_position)
+                self._full = False  # it may now share pages that were counted twice
+        while len(self._running) > 1 and self._spare(passes) < 0:
+            self._waiting.appendleft(newest := next(reversed(self._running)))
+            self._drop(newest)
+            self._full = True
+        most = min(self._limits.replies, passes.rows - passes.rows // 4)  # the rest is for prompts
+        while self._waiting and len(self._running) < most and not self._full:
+            reply = self._waiting[0]
+            self._running[reply] = table = PageTable(passes.pages, reply.tokens)
+            self._waiting.popleft()
+            table.skip(reply.next_position)
+            if len(self._running) > 1 and self._spare(passes) < len(self._running):
+                self._waiting.appendleft(reply)
+                self._drop(reply)
+                self._full = True
 
-    def _admit(self) -> None:
-        promised = sum(_pages_for(progress.reply.longest) for progress in self._running)
-        while self._waiting and len(self._running) < self._limits.replies:
-            promised += _pages_for(self._waiting[0].longest)
-            if self._running and promised > self._budget:
-                return
-            self._running.append(_Progress(self._waiting.popleft()))
-
-    def _run_pass(self) -> None:
-        runs: list[TokenSpan] = []
-        takers: list[tuple[ActiveReply, int]] = []
-        room = self._rows
-        for progress in self._running:
-            if room > 0:
-                runs.append(run := self._plan(progress, room))
-                room -= len(run.tokens)
-                end = progress.fed - len(progress.reply.job.prompt) + 1
-                takers += [(progress.reply, index) for index in range(end - run.wanted, end)]
-        if not runs:
-            return
-        shared = prepared((*self._lasting, Rows.of(runs), self._pages.memory))
-        team = thread_states(self._team.size, self._shape.layers)
-        self._team.cooperate(
-            [
-                partial(self._forward, thread, shared, self._scratch[thread.number])
-                for thread in team
-            ]
+    def _spare(self, passes: Passes) -> int:
+        return passes.pages.free - sum(
+            table.lacks(min(len(reply.tokens) + MOST_DRAFTED, reply.longest))
+            for reply, table in self._running.items()
         )
-        tasks = [partial(self._choose, row, *taker) for row, taker in enumerate(takers)]
-        for (reply, _), choice in zip(takers, self._team.each(tasks), strict=True):
+
+    def _drop(self, reply: ActiveReply) -> None:
+        self._running.pop(reply).release()
+        self._full = False
+        if self._drafter:
+            self._drafter.forget(reply)
+
+    def _run_pass(self, passes: Passes) -> None:
+        spans = self._plan(passes.rows)
+        choose_tokens(self._team, self._sampler, spans, passes.run(list(spans.values())))
+        for reply in spans:
             if reply.outcome is None:
-                reply.accept(*choice)
-        for progress in self._running:
-            if progress.reply.outcome is not None:
-                self._pages.release(reversed(progress.table))  # beginnings are kept longest
-        self._running = [p for p in self._running if p.reply.outcome is None]
+                self._running[reply].settle()
+            else:
+                self._drop(reply)
 
-    def _plan(self, progress: _Progress, room: int) -> TokenSpan:
-        """Skip the pages that exist, and give pages to as many more tokens as there is room for.
+    def _plan(self, room: int) -> dict[ActiveReply, TokenSpan]:
+        writers = [reply for reply in self._running if self._unread(reply) == 1]
+        readers = self._readers()
+        if writers and readers:
+            room = min(room, (-(-len(writers) // _CHUNK) + 1) * _CHUNK)
+        room -= len(writers)
+        unread = min(room, sum(map(self._unread, readers)))
+        drafts = self._drafter.propose(writers, unread, room - unread) if self._drafter else {}
+        spans = {}
+        for reply in writers:
+            draft = drafts.get(reply, [])
+            spans[reply] = self._feed(reply, 1 + len(draft), draft)
+            room -= len(draft)
+        for reply in readers:
+            if room > 0:
+                self._running[reply].skip(reply.next_position)  # what this very pass computes
+                spans[reply] = self._feed(reply, min(room, self._unread(reply)), [])
+                room -= len(spans[reply].tokens)
+        return spans
 
-        A page is shared as soon as it is planned: a pass stores a layer's keys before any is read.
-        """
-        tokens, first_wanted = progress.reply.tokens, progress.reply.next_position
-        while progress.fed % PAGE == 0 and progress.fed + PAGE <= first_wanted:
-            name = page_name(progress.name, tokens[progress.fed : progress.fed + PAGE])
-            if (page := self._pages.share(name)) is None:
-                break
-            progress.table.append(page)
-            progress.name, progress.fed = name, progress.fed + PAGE
-        start, end = progress.fed, min(len(tokens), progress.fed + room)
-        while len(progress.table) < _pages_for(end):
-            progress.table.append(self._pages.take())
-        for index in range(start // PAGE, end // PAGE):
-            progress.name = page_name(progress.name, tokens[index * PAGE : (index + 1) * PAGE])
-            self._pages.publish(progress.name, progress.table[index])
-        progress.fed = end
-        return TokenSpan(
-            tokens[start:end], start, progress.table, max(0, end - max(start, first_wanted))
-        )
+    def _readers(self) -> list[ActiveReply]:
+        """Passes serve the oldest prompt and the shortest in turn, so neither kind starves."""
+        readers = [reply for reply in self._running if self._unread(reply) > 1]
+        self._shortest_first = not self._shortest_first
+        return sorted(readers, key=self._unread) if self._shortest_first else readers
 
-    def _choose(self, row: int, reply: ActiveReply, index: int) -> tuple[int, bytes]:
-        return reply.choose(self._sampler, self._buffers.logits[row], index)
+    def _unread(self, reply: ActiveReply) -> int:
+        return len(reply.tokens) - self._running[reply].fed
 
-
-def _pages_for(positions: int) -> int:
-    return -(-positions // PAGE)
+    def _feed(self, reply: ActiveReply, count: int, draft: list[int]) -> TokenSpan:
+        table = self._running[reply]
+        span = table.feed(table.fed + count, reply.next_position, draft)
+        if table.fed == reply.longest and not draft:
+            table.end()  # so a conversation's next turn can go on from it in the same pass
+        return span

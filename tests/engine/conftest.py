@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 from sakshi.adapters.models.local import LoadedModel, load_model
+from sakshi.pipeline.engine.workspace import TokenSpan
+from tests.engine.scheduling import watch_passes
 from tests.engine.tiny import write_model
 
 
@@ -17,6 +19,11 @@ def cache(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
     """An empty cache for weights. The machine code still comes from the user's own."""
     monkeypatch.setenv("SAKSHI_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def passes(monkeypatch: pytest.MonkeyPatch) -> list[list[TokenSpan]]:
+    return watch_passes(monkeypatch)
 
 
 @pytest.fixture

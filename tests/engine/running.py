@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sakshi.adapters.models.local import BatchLimits, LoadedModel
+from sakshi.adapters.models.local import Batch, BatchLimits, LoadedModel
 from sakshi.adapters.models.machine_code import CODE
 from sakshi.pipeline.engine.abi import PAGE
 from sakshi.pipeline.engine.jobs import Generation, Job
@@ -21,18 +21,24 @@ from sakshi.pipeline.engine.workspace import (
 def generate(
     model: LoadedModel, jobs: Sequence[Job], limits: BatchLimits | None = None
 ) -> list[Generation]:
-    batch, finished = model.batch(limits), {}
+    batch = model.batch(limits)
     for number, job in enumerate(jobs):
         batch.add(number, job)
+    finished = finish(batch)
+    return [finished[number] for number in range(len(jobs))]
+
+
+def finish(batch: Batch) -> dict:
+    finished = {}
     while len(batch):
         finished.update(batch.advance())
-    return [finished[number] for number in range(len(jobs))]
+    return finished
 
 
 def engine_logits(model: LoadedModel, tokens: Sequence[int]) -> np.ndarray:
     """The logits after each token, which the public interface gives only as a digest."""
-    scheduler, count = model._runner(BatchLimits()), len(tokens)
-    shape, weights = scheduler._shape, scheduler._weights
+    network, count = model._runner(BatchLimits())._network, len(tokens)
+    shape, weights = network.shape, network.weights
     table, buffers = range(-(-count // PAGE)), Buffers.of(shape, count, weights.forms())
     rows, memory = Rows.of([TokenSpan(tokens, 0, table, count)]), KvCache.of(shape, len(table))
     (thread,) = thread_states(1, shape.layers)

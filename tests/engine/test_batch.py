@@ -13,39 +13,10 @@ from sakshi.adapters.system.cores import usable_cores
 from sakshi.pipeline.engine.jobs import Job
 from sakshi.pipeline.errors import ModelError
 from tests.engine.running import ask, generate
+from tests.engine.scheduling import PAGE_BYTES, pages_used, related_jobs, rows
 from tests.engine.tiny import STOP, edit_json, edit_tensors
 
 JOB = Job((1, 5, 9), 10, 1000, 0)
-PAGE_BYTES = 2 * 2 * 2 * 16 * 16 * 2
-
-
-def related_jobs(seed, count):
-    """Prompts that branch from a few stems, at any offset from a page's edge."""
-    chance = random.Random(seed)
-    stems = [chance.choices(range(3, 75), k=100) for _ in range(3)]
-    return [
-        Job(
-            (*chance.choice(stems)[: chance.randint(1, 100)], *chance.choices(range(75), k=tail)),
-            chance.randint(1, 40),
-            chance.choice([0, 1000]),
-            chance.randrange(3),
-        )
-        for tail in chance.choices([0, 0, 1, 40], k=count)
-    ]
-
-
-@pytest.fixture
-def passes(monkeypatch):
-    """The rows and the cache's size in pages, for each pass."""
-    seen, cooperate = [], Threads.cooperate
-
-    def watched(crew, parts):
-        *_, rows, memory = parts[0].args[1].value
-        seen.append((rows, memory.keys.shape[2]))
-        cooperate(crew, parts)
-
-    monkeypatch.setattr(Threads, "cooperate", watched)
-    return seen
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -73,15 +44,17 @@ def test_the_same_tokens_after_another_beginning_are_not_shared(tiny):
 
 def test_a_shared_prefix_is_read_once(tiny, passes):
     generate(tiny, [Job((*range(3, 67), last), 1, 0, 0) for last in range(10)])
-    assert sum(len(rows.tokens) for rows, _ in passes) == 64 + 10
+    assert rows(*passes) == 64 + 10
 
 
 @pytest.mark.parametrize(
-    "limits", [BatchLimits(cache_bytes=64 * PAGE_BYTES), BatchLimits(replies=2)], ids=str
+    "limits",
+    [BatchLimits(cache_bytes=64 * PAGE_BYTES), BatchLimits(replies=2, idle_bytes=0)],
+    ids=str,
 )
 def test_the_cache_stays_bounded(tiny, passes, limits):
     generate(tiny, related_jobs(0, 300), limits)
-    assert max(pages for _, pages in passes) <= 64
+    assert pages_used(passes) <= 64
 
 
 def test_how_a_reply_ends(tiny, folder):

@@ -1,0 +1,99 @@
+"""Speculative decoding: which guesses at the replies' next tokens are worth a row of the pass.
+
+A pass reads every weight once, whatever its rows, so a few more rows cost little. The likeliest
+guesses are added for as long as they raise the expected tokens for each unit of time. One reply
+alone therefore tries guesses that a full pass would not. No guess can change a result.
+"""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from sakshi.pipeline.engine.context_drafts import ContextIndex
+from sakshi.pipeline.engine.model_drafts import DraftModel
+from sakshi.pipeline.engine.reply import ActiveReply
+
+MOST_DRAFTED = 15
+"""Tokens for one reply in one pass."""
+_FIXED_COST = 4
+"""Of a pass, in rows: about 3 with AVX2, and 5 with AVX-512."""
+
+Drafts = dict[ActiveReply, list[int]]
+
+
+class _Estimate:
+    """The tokens that a pass should yield, and its cost in rows."""
+
+    def __init__(self, rows: int) -> None:
+        self._tokens, self._cost = float(rows), float(_FIXED_COST + rows)
+
+    def add_if_better(self, tokens: float, cost: float) -> bool:
+        if better := tokens * self._cost > self._tokens * cost:
+            self._tokens, self._cost = self._tokens + tokens, self._cost + cost
+        return better
+
+
+class Drafter:
+    """Drafts from each reply's grammar and context, and then from a smaller model if any."""
+
+    def __init__(self, model: DraftModel | None = None) -> None:
+        self._model = model
+        self._contexts: dict[ActiveReply, ContextIndex] = {}
+
+    def propose(self, replies: Sequence[ActiveReply], others: int, room: int) -> Drafts:
+        """At most `room` tokens, for a pass that has a row for each reply and `others` besides."""
+        if room <= 0:
+            return {}
+        drafts: Drafts = {reply: [] for reply in replies if _most(reply) > 0}
+        chances, estimate = dict.fromkeys(drafts, 1.0), _Estimate(len(replies) + others)
+        guesses = heapq.merge(*map(self._guesses, drafts), key=lambda guess: -guess[0])
+        for chance, reply, token in islice(guesses, room):
+            if not estimate.add_if_better(chance, 1):
+                break
+            drafts[reply].append(token)
+            chances[reply], room = chance, room - 1
+        if self._model:
+            _extend(self._model, drafts, chances, estimate, room)
+        return drafts
+
+    def forget(self, reply: ActiveReply) -> None:
+        self._contexts.pop(reply, None)
+        if self._model:
+            self._model.forget(reply)
+
+    def _guesses(self, reply: ActiveReply) -> Iterator[tuple[float, ActiveReply, int]]:
+        """Each with the chance that it and all before it are right."""
+        if reply not in self._contexts:
+            self._contexts[reply] = ContextIndex(reply.tokens)
+        guesses = self._contexts[reply].guesses()
+        # The context gives way where the model is surer, unless the model's cost outweighs that.
+        least, so_far = self._model.chance(reply) - 2 * self._model.cost if self._model else 0, 1.0
+        for token, chance in islice(guesses, _most(reply)):
+            if chance < least:
+                return
+            so_far *= chance
+            yield so_far, reply, token
+
+
+def _extend(
+    model: DraftModel,
+    drafts: Drafts,
+    chances: dict[ActiveReply, float],
+    estimate: _Estimate,
+    room: int,
+) -> None:
+    """Lengthen the drafts by a token for each pass of the smaller model, while that pays."""
+    replies = list(drafts)
+    while replies:
+        chances = {r: chances[r] * model.chance(r) for r in replies if len(drafts[r]) < _most(r)}
+        replies = sorted(chances, key=chances.__getitem__, reverse=True)[:room]
+        for count in range(len(replies), -1, -1):  # leave out the least likely, until it pays
+            cost = count + model.cost * (_FIXED_COST + count)
+            if estimate.add_if_better(sum(chances[reply] for reply in replies[:count]), cost):
+                break
+        replies = model.extend({reply: drafts[reply] for reply in replies[:count]})
+        room -= len(replies)
+
+
+def _most(reply: ActiveReply) -> int:
+    return min(MOST_DRAFTED, reply.longest - len(reply.tokens))
