@@ -14,7 +14,7 @@ from numba.core import cgutils, types
 from sakshi.adapters.models.machine_code import CODE
 from sakshi.pipeline.engine.abi import LANES, zeros
 from sakshi.pipeline.engine.kernels import dots
-from sakshi.pipeline.engine.kernels.decoding import PAIRS
+from sakshi.pipeline.engine.kernels.dots import PAIRS
 from sakshi.pipeline.engine.kernels.matmul import multiply
 from sakshi.pipeline.engine.kernels.native import OPTIONS, instruction
 from sakshi.pipeline.engine.tensor_types import TENSOR_TYPES

@@ -60,6 +60,13 @@ TENSOR_TYPES: Mapping[str, TensorType] = {
         _format("Q4_K", 256, Form.NARROW, d="u2", dmin="u2", scales="3u4", low="32u4"),
         _format("Q5_K", 256, Form.NARROW, d="u2", dmin="u2", scales="3u4", high="8u4", low="32u4"),
         _format("Q6_K", 256, Form.NARROW, low="32u4", high="16u4", scales="8u2", d="u2"),
+        _format("Q4_1", 32, Form.NARROW, d="u2", m="u2", low="4u4"),
+        _format("Q5_1", 32, Form.NARROW, d="u2", m="u2", high="u4", low="4u4"),
+        _format("Q2_K", 256, Form.NARROW, scales="8u2", low="16u4", d="u2", dmin="u2"),
+        _format("Q3_K", 256, Form.NARROW, high="8u4", low="16u4", scales="6u2", d="u2"),
+        _format("IQ4_NL", 32, Form.NARROW, d="u2", low="4u4"),
+        _format("IQ4_XS", 256, Form.NARROW, d="u2", high="u2", scales="u4", low="32u4"),
+        _format("MXFP4", 32, Form.NARROW, exponent="u1", low="4u4"),
     )
 }
 

@@ -12,7 +12,7 @@ import ctypes
 import hashlib
 import json
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -47,7 +47,9 @@ class Converted(NamedTuple):
         path, source = self.folder / f"{kind}.gguf", self.folder / "BF16.gguf"
         with FileLock(f"{path}.lock"):
             if not path.exists():
-                quantise(source, partial := path.with_suffix(".partial"), kind)
+                stored = {t.name: t.tensor_type.name for t in gguf.GGUFReader(source).tensors}
+                kept = {name: each for name, each in stored.items() if each == "MXFP4"}
+                quantise(source, partial := path.with_suffix(".partial"), kind, kept)
                 partial.replace(path)
         return path
 
@@ -83,21 +85,20 @@ def _llama_cpp() -> ModuleType:
     return import_module("llama_cpp") if find_spec("llama_cpp") else missing("llama-cpp-python")
 
 
-def quantise(source: Path, target: Path, kind: str, *, pure: bool = False) -> None:
-    """The function that `llama-quantize` calls, from the same llama.cpp as the converter."""
+def quantise(source: Path, target: Path, kind: str, tensors: Mapping[str, str] = {}) -> None:
+    """The function that `llama-quantize` calls, from the same llama.cpp as the converter.
+
+    `tensors` gives some, by name, a type of their own.
+    """
     llama = _llama_cpp()
     import_module("llama_cpp._logger").set_verbose(False)
     options = llama.llama_model_quantize_default_params()
     options.ftype = gguf.LlamaFileType["ALL_F32" if kind == "F32" else f"MOSTLY_{kind}"]
-    options.allow_requantize, options.pure = True, pure
-    kept = [each.name for each in gguf.GGUFReader(source).tensors if each.tensor_type == _MXFP4]
-    overrides = (_Override * (len(kept) + 1))(*((name.encode(), _MXFP4) for name in kept))
-    if kept:
-        options.tt_overrides = ctypes.cast(overrides, dict(options._fields_)["tt_overrides"])
+    options.allow_requantize = True
+    chosen = [(name.encode(), gguf.GGMLQuantizationType[each]) for name, each in tensors.items()]
+    overrides = (_Override * (len(chosen) + 1))(*chosen)
+    options.tt_overrides = ctypes.cast(overrides, dict(options._fields_)["tt_overrides"])
     assert llama.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(options)) == 0
-
-
-_MXFP4 = gguf.GGMLQuantizationType.MXFP4
 
 
 class _Override(ctypes.Structure):

@@ -1,5 +1,6 @@
 """GGUF models of any shape and tensor types, whose blocks are random bytes with sensible scales."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -9,9 +10,16 @@ import numpy as np
 
 from tests.engine.gguf_file import finish
 
-TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K")
+FIRST_TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K")
+LATER_TYPES = ("Q4_1", "Q5_1", "Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS", "MXFP4")
+"""Those that `exact/2` adds."""
+TYPES = FIRST_TYPES + LATER_TYPES
 _SPREAD = {"Q8_0": 74, "Q4_0": 4.6, "Q5_0": 9.2, "Q4_K": 260, "Q5_K": 530, "Q6_K": 1370}
 """The deviation of a random block's weights, where its scale is 1."""
+_SPREAD |= {"Q4_1": 4.6, "Q5_1": 9.2, "Q2_K": 14, "Q3_K": 43, "IQ4_NL": 68, "IQ4_XS": 1250}
+_MEAN = {"Q4_1": -7.5, "Q5_1": -15.5, "Q2_K": 1.5, "Q4_K": 7.5, "Q5_K": 15.5}
+"""The second scale, as a multiple of the first, that centres the weights on zero."""
+_ROLES = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
 _PIECES = "▁ ▁▁ e t a h n r i v s ▁t he ▁the ▁a er in an ▁r iv ▁riv ▁river ther re ▁th ▁s st é"
 TEMPLATE = "{% for m in messages %}[{{ m.role }}] {{ m.content }}{{ eos_token }}{% endfor %}"
 
@@ -40,12 +48,19 @@ SHAPES = {
 
 
 def every_type(name: str) -> str:
-    """All nine in one model, with unlike types among queries, keys and values, and gate and up."""
-    roles = "attn_q attn_k attn_v attn_output ffn_gate ffn_up ffn_down".split()  # noqa: SIM905
+    """The first nine, with unlike types among queries, keys and values, and gate and up."""
     if not name.startswith("blk."):
         return "Q6_K" if name == "output" else "Q4_K"
     _, layer, role = name.split(".")
-    return TYPES[(int(layer) * len(roles) + roles.index(role)) % len(TYPES)]
+    return FIRST_TYPES[(int(layer) * len(_ROLES) + _ROLES.index(role)) % len(FIRST_TYPES)]
+
+
+def later_types(name: str) -> str:
+    """The other seven, each in two roles."""
+    if not name.startswith("blk."):
+        return "Q3_K" if name == "output" else "IQ4_XS"
+    _, layer, role = name.split(".")
+    return LATER_TYPES[(int(layer) * 3 + _ROLES.index(role)) % len(LATER_TYPES)]
 
 
 def q4_k_m(layers: int, name: str) -> str:
@@ -62,14 +77,18 @@ def random_blocks(
 ) -> np.ndarray:
     """Bytes [block, byte]. Whole numbers from the legacy generator are the same everywhere."""
     stored = gguf.GGMLQuantizationType[kind]
-    if kind not in _SPREAD:
+    if kind in ("F32", "F16", "BF16"):
         numbers = (random.randint(-887, 888, (count, 1)) * (spread / 512)).astype(np.float32)
         return gguf.quantize(numbers, stored).view(np.uint8)
     blocks = random.randint(0, 256, (count, gguf.GGML_QUANT_SIZES[stored][1]), np.uint8)
+    if kind == "MXFP4":
+        blocks[:, 0] = random.randint(127, 130, count) + math.frexp(spread / 11)[1]
+        return blocks
     scales = random.randint(32, 96, count) * (spread / _SPREAD[kind] / 64)
-    blocks.view("<f2")[:, -1 if kind == "Q6_K" else 0] = scales
-    if kind in ("Q4_K", "Q5_K"):  # so that the weights centre on zero
-        blocks.view("<f2")[:, 1] = scales * (2 ** int(kind[1]) - 1) / 2
+    place = {"Q2_K": -2, "Q3_K": -1, "Q6_K": -1}.get(kind, 0)
+    blocks.view("<f2")[:, place] = scales
+    if kind in _MEAN:
+        blocks.view("<f2")[:, place + 1] = scales * _MEAN[kind]
     return blocks
 
 

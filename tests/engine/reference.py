@@ -5,17 +5,16 @@ import struct
 from collections.abc import Sequence
 from decimal import Context, Decimal, localcontext
 from pathlib import Path
-from typing import NamedTuple
 
 import gguf
 import numpy as np
 from blake3 import blake3
 
 from tests.engine.float_llama import head_size, read_folder
+from tests.engine.reference_types import ROUNDER, Matrix, fma, product, weights_of
 
 f32, f64 = np.float32, np.float64
 TURN = 6.283185307179586
-ROUNDER = f32(12582912)
 LAYER = {
     "attn_norm": "input_layernorm",
     "attn_q": "self_attn.q_proj",
@@ -32,17 +31,6 @@ LAYER = {
     "ffn_up": "mlp.up_proj",
     "ffn_down": "mlp.down_proj",
 }
-
-
-def fma(a, b, c):
-    """The product is exact in float64. Rounding the sum to odd keeps float32's rounding right."""
-    a, b, c = (np.asarray(x, f32).astype(f64) for x in (a, b, c))
-    product = a * b
-    total = np.asarray(product + c)
-    part = total - product
-    lost = (product - (total - part)) + (c - part)
-    nudge = np.isfinite(total) & (lost != 0) & (total.view(np.int64) % 2 == 0)
-    return np.where(nudge, np.nextafter(total, np.copysign(np.inf, lost)), total).astype(f32)
 
 
 def lane_sum(items, add):
@@ -68,75 +56,6 @@ def exp(x):
 def norm(x, gain, epsilon):
     squares = lane_sum(x, lambda items, lanes: fma(items, items, lanes))
     return x * (f32(1) / np.sqrt(squares / f32(len(x)) + f32(epsilon))) * gain
-
-
-class Matrix(NamedTuple):
-    kind: str
-    data: np.ndarray
-    """Bytes [row, byte]."""
-
-
-def blocks_of(matrix):
-    """For each run of 32 weights [row, run]: `d`, the integers, and the minimum or None."""
-    columns, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[matrix.kind]]
-    raw, i, minimum = matrix.data.reshape(len(matrix.data), -1, size), np.arange(columns), None
-    b, signed, halves = raw.astype(np.int64), raw.view(np.int8), raw.view("<f2").astype(f32)
-    j, d = i // 32, halves[..., :1]
-    match matrix.kind:
-        case "Q8_0":
-            q = signed[..., 2:].astype(np.int64)
-        case "Q4_0":
-            q = (b[..., 2 + i % 16] >> i // 16 * 4 & 15) - 8
-        case "Q5_0":
-            q = (
-                (b[..., 6 + i % 16] >> i // 16 * 4 & 15)
-                + (b[..., 2 + i // 8] >> i % 8 & 1) * 16
-                - 16
-            )
-        case "Q4_K" | "Q5_K":
-            u = b[..., size - 128 + j // 2 * 32 + i % 32] >> j % 2 * 4 & 15
-            if matrix.kind == "Q5_K":
-                u += (b[..., 16 + i % 32] >> j & 1) * 16
-            first, second, third = (b[..., start + j % 4] for start in (4, 8, 12))
-            s = np.where(j < 4, first & 63, (third & 15) + (first >> 6) * 16)
-            m = np.where(j < 4, second & 63, (third >> 4) + (second >> 6) * 16)
-            q, minimum = s * u, (halves[..., 1:2] * m[..., ::32].astype(f32)).reshape(len(b), -1)
-        case "Q6_K":
-            low = b[..., j // 4 * 64 + i % 64] >> j % 4 // 2 * 4 & 15
-            high = b[..., 128 + j // 4 * 32 + i % 32] >> j % 4 * 2 & 3
-            q, d = signed[..., 192 + i // 16] * (low + high * 16 - 32), halves[..., -1:]
-    return d.repeat(columns // 32, -1).reshape(len(b), -1), q.reshape(len(b), -1, 32), minimum
-
-
-def weights_of(matrix):
-    if matrix.kind == "BF16":
-        return (matrix.data.view("<u2").astype(np.uint32) << 16).view(f32)
-    if matrix.kind in ("F32", "F16"):
-        return matrix.data.view("<f4" if matrix.kind == "F32" else "<f2").astype(f32)
-    d, q, minimum = blocks_of(matrix)
-    taken = f32(0) if minimum is None else minimum[..., None]
-    return (d[..., None] * q.astype(f32) - taken).reshape(len(d), -1)
-
-
-def product(matrix, x):
-    y = np.zeros(len(matrix.data), f32)
-    if not matrix.kind.startswith("Q"):
-        for column, number in zip(weights_of(matrix).T, x, strict=True):
-            y = fma(column, number, y)
-        return y
-    (d, q, minimum), levels = blocks_of(matrix), f32(32639 if matrix.kind == "Q8_0" else 127)
-    for block, inputs in enumerate(x.reshape(-1, 32)):
-        m, a = np.abs(inputs).max(), np.zeros(32)
-        if not np.isfinite(m):
-            t = f32(np.nan)
-        elif m < 2.0**-100:
-            t = f32(0)
-        else:
-            t, a = m / levels, fma(inputs, levels / m, ROUNDER) - ROUNDER
-        y = fma(q[:, block] @ a.astype(np.int64), d[:, block] * t, y)
-        if minimum is not None:
-            y = fma(-minimum[:, block], f32(a.sum()) * t, y)
-    return y
 
 
 def frequencies(config):

@@ -123,11 +123,11 @@ def test_other_conditions_are_not_comparable(change):
 
 @needs_llama
 def test_llama_cpp_runs_a_type_that_the_engine_lacks():
-    def iq4(writer):
-        writer.tensors[0]["blk.0.ffn_up.weight"].dtype = 20  # its blocks are as long as Q4_0's
+    def iq3(writer):
+        writer.tensors[0]["blk.0.ffn_up.weight"].dtype = 21  # its blocks are as long as Q3_K's
 
-    write_gguf(MODEL, lambda _: "Q4_0", edit=iq4)
-    assert "IQ4_NL" in call("exact", exits=2).stderr
+    write_gguf(MODEL, lambda _: "Q3_K", edit=iq3)
+    assert "IQ3_S" in call("exact", exits=2).stderr
     assert json.loads(call("llama", "--json").stdout)["tokens"]
 
 

@@ -15,8 +15,9 @@ from sakshi.adapters.models.gguf_file import read_gguf
 from sakshi.adapters.models.local import load_model
 from sakshi.pipeline.engine.jobs import Job
 from sakshi.pipeline.errors import ModelError
+from tests.engine.converted import llama_logits, quantise
 from tests.engine.gguf_file import add_smollm_tokenizer, llama_cpp, smollm_gguf
-from tests.engine.random_gguf import SHAPES, Size, q4_k_m, write_gguf
+from tests.engine.random_gguf import LATER_TYPES, SHAPES, Size, later_types, q4_k_m, write_gguf
 from tests.engine.reference import Reference
 from tests.engine.running import ask, engine_logits, generate
 from tests.support.cli import missing
@@ -42,6 +43,7 @@ VARIANTS = {
     "llama": {},
     "llama 3": {"edit": llama3_rope, "size": Size(tied=True)},
     "linear rope": {"edit": linear_rope, "kind_of": lambda _: "Q5_K"},
+    "later types": {"kind_of": later_types},
     "qwen2": {"architecture": "qwen2", "size": Size(heads=32, kv_heads=1, head_size=8)},
     "qwen3": {"architecture": "qwen3", "size": Size(head_size=128)},
 }
@@ -87,6 +89,18 @@ def test_llama_cpps_logits_at_a_real_models_widths(name):
     gap = gap_from_llama_cpp(PATH)
     PATH.unlink()  # pytest would keep its hundreds of megabytes
     assert gap < 0.02
+
+
+def test_llama_cpps_logits_for_a_trained_model_in_the_later_types():
+    """Only `ffn_down` is wide enough for blocks of 256. Each type gets three layers."""
+    kinds = {f"blk.{n + 4}.ffn_down.weight": kind for n, kind in enumerate(LATER_TYPES * 3)}
+    quantise(smollm_gguf(), PATH, "Q8_0", kinds)
+    assert {each.kind for each in read_gguf(PATH).tensors.values()} > set(LATER_TYPES)
+    with load_model(str(PATH), threads=1) as model:
+        tokens = ask(model, "Why do rivers bend?")
+        ours, theirs = engine_logits(model, tokens), llama_logits(PATH, tokens, 256)
+    PATH.unlink()  # pytest would keep its hundreds of megabytes
+    assert (ours - theirs).std() / theirs.std() < 0.06
 
 
 def test_a_q8_0_file_is_the_same_model_as_its_checkpoint(smollm):
@@ -198,7 +212,7 @@ def tensor(name, shape, kind=gguf.GGMLQuantizationType.F32):
     ("edit", "message"),
     [
         (lambda w: w.add_string("general.architecture", "gemma3"), "architecture is 'gemma3'"),
-        (tensor(GATE, (512, 256), gguf.GGMLQuantizationType.Q2_K), f"{GATE} is Q2_K"),
+        (tensor(GATE, (512, 256), gguf.GGMLQuantizationType.IQ2_S), f"{GATE} is IQ2_S"),
         (tensor(GATE, (512, 128)), "the metadata makes it (512, 256)"),
         (tensor("blk.0.attn_q.bias", (256,)), "attn_q.bias has no place"),
         (lambda w: w.tensors[0].pop(GATE), f"{GATE} is missing"),

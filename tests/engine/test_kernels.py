@@ -133,15 +133,16 @@ def awkward_matrix(kind):
     data = random_blocks(np.random.RandomState(0), kind, count, 1).reshape(27, -1)
     stored = data.view(TENSOR_TYPES[kind].stored)
     strange = np.float16([-0.0, 6e-8, -6e-8, np.inf, -np.inf, np.nan]).view(np.uint16)
-    if kind.startswith("Q"):
-        data[7:11] = np.uint8([[0x80], [0xFF], [0x7F], [0]])
-        stored["d"][:6, 0], stored["d"][7:11] = strange, 0x3C00
+    if "floats" in stored.dtype.names:
+        data.view(np.uint16)[:6, 1] = strange
+    else:
+        data[7:12] = np.uint8([[0x80], [0xFF], [0x7F], [0], [0x77]])
+        for number, field in enumerate(sorted({"d", "dmin", "m"} & {*stored.dtype.names})):
+            stored[field][:6, number], stored[field][7:12] = np.roll(strange, number), 0x3C00
         if kind == "Q6_K":
             stored["scales"][8] = stored["scales"][10] = 0x8080
-        elif kind.endswith("K"):
-            stored["dmin"][7:11] = 0x3C00
-    else:
-        data.view(np.uint16)[:6, 1] = strange
+        elif kind == "MXFP4":
+            stored["exponent"][:6], stored["exponent"][7:12] = np.c_[[0, 1, 2, 3, 254, 255]], 128
     pack(stored, packed := np.zeros(32 * data.shape[1], np.uint8))
     return (
         reference.Matrix(kind, data),
@@ -156,19 +157,23 @@ def test_weights_follow_the_spec_and_are_ggufs(kind):
     rows_of(described, CODE.address("dequantise", kind), out := np.empty((27, 512), np.float32))
     assert_same_bits(out, reference.weights_of(matrix))
     theirs = gguf.dequantize(matrix.data, gguf.GGMLQuantizationType[kind])
-    np.testing.assert_allclose(out[6:], theirs[6:], rtol=1e-6, atol=1e-6)
+    np.testing.assert_array_equal(out, theirs)
 
 
 @pytest.mark.parametrize("kind", TYPES)
 @pytest.mark.parametrize("size", [1e-36, 1e-28, 1, 1e33])
 def test_products_follow_the_spec_for_any_block(kind, size):
     matrix, described, _packed = awkward_matrix(kind)
+    assert_products_follow_the_spec(matrix, described, size)
+
+
+def assert_products_follow_the_spec(matrix, described, size):
     inputs = awkward_inputs(size)
     expected = [reference.product(matrix, x) for x in inputs]
     inputs, expected = np.tile(inputs, (6, 1)), expected * 6
     for rows in (1, 2, 3, 4, 7, 13, 36, 75):
         quantised, out = (
-            activations(rows, 512, [TENSOR_TYPES[kind].form]),
+            activations(rows, 512, [TENSOR_TYPES[matrix.kind].form]),
             np.empty((rows, 32), "f4"),
         )
         product_of(described, inputs[:rows], quantised, out)

@@ -13,7 +13,7 @@ from sakshi.adapters.models.local import BatchLimits, load_model
 from sakshi.adapters.models.machine_code import exchange_mode
 from sakshi.pipeline.engine.jobs import Job
 from tests.engine.gguf_file import SMOLLM
-from tests.engine.random_gguf import write_gguf
+from tests.engine.random_gguf import later_types, write_gguf
 from tests.engine.running import ask, generate
 from tests.engine.tiny import edit_tensors
 
@@ -41,6 +41,7 @@ EVERY_TYPE = {
     "llama": "9fb571bd728155183fc10ba3aa96193612044649573b75ac428a2632a2ccebb4",
     "qwen2": "0654ca48d02b1486e2e402995588a6591a4bf6e709e9504f7847eac8b532052b",
     "qwen3": "1fce99a274fad3cd26b490eae07f44f2583b973ed4741cbcad7514fa8f91cbf4",
+    "later types": "8641fd6c18a30066eb62189ef7027f1b722782beb919b381a945382de5a79482",
 }
 
 
@@ -54,16 +55,14 @@ def test_the_pinned_digests(smollm):
     assert digests(smollm) == list(CALLS.values())
 
 
-@pytest.mark.parametrize("architecture", EVERY_TYPE)
-def test_the_pinned_digests_of_every_tensor_type(architecture):
-    path, job = (
-        write_gguf(Path("model.gguf"), architecture=architecture),
-        Job(tuple(range(3, 42)), 9, 900, 0),
-    )
+@pytest.mark.parametrize("variant", EVERY_TYPE)
+def test_the_pinned_digests_of_every_tensor_type(variant):
+    options = {"kind_of": later_types} if variant == "later types" else {"architecture": variant}
+    path, job = write_gguf(Path("model.gguf"), **options), Job(tuple(range(3, 42)), 9, 900, 0)
     for threads, rows in ((1, 128), (3, 7), (2, 1)):
         with load_model(str(path), threads=threads) as model:
             (reply,) = generate(model, [job], BatchLimits(rows=rows))
-        assert reply.digest.hex() == EVERY_TYPE[architecture]
+        assert reply.digest.hex() == EVERY_TYPE[variant]
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 9])

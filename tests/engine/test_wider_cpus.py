@@ -1,7 +1,7 @@
-"""The AVX-512 and VNNI kernels on any x86 CPU.
+"""The AVX2, AVX-512 and VNNI kernels on any x86 CPU.
 
-qemu has none of these instructions. So the kernels are built as for such a CPU, with each
-instruction written out as Intel's manual defines it. That tests all but the instruction itself.
+Each is built as for a CPU with just those features. An instruction that this CPU lacks is written
+out as Intel's manual defines it, which tests all but the instruction itself.
 """
 
 import os
@@ -11,18 +11,15 @@ import subprocess
 import sys
 from functools import reduce
 
-import numpy as np
 import pytest
-from llvmlite import ir
+from llvmlite import binding, ir
 
 from sakshi.adapters.models import machine_code
 from sakshi.pipeline.engine.kernels import dots
 from sakshi.pipeline.engine.kernels.native import I16, I32, Emitter
 from sakshi.pipeline.engine.kernels.parts import object_file
-from sakshi.pipeline.engine.tensor_types import TENSOR_TYPES
-from sakshi.pipeline.engine.workspace import activations
-from tests.engine import reference
-from tests.engine.test_kernels import assert_same_bits, awkward_inputs, awkward_matrix, product_of
+from tests.engine.random_gguf import TYPES
+from tests.engine.test_kernels import assert_products_follow_the_spec, awkward_matrix
 
 pytestmark = [
     pytest.mark.skipif(platform.machine() != "x86_64", reason="it compiles for x86"),
@@ -54,52 +51,61 @@ def vpdpbusd(emit, start, left, right):
     return emit.ir.add(start, _sums(emit, 4, left, right))
 
 
-MANUAL = {"pmaddw": vpmaddwd, "pmaddubs": vpmaddubsw, "vpdpbusd": vpdpbusd}
-CPUS = {
-    "avx512bw": "pmaddubs.w.512",
-    "avx512bw avx512vnni": "vpdpbusd.512",
-    "avxvnni": "vpdpbusd.256",
+def vpdpwssd(emit, start, left, right):
+    return emit.ir.add(start, _sums(emit, 2, left, right))
+
+
+def vpshufb(emit, table, indices):
+    """Every sixteen bytes of the engine's tables are the same."""
+    found = indices
+    for index in range(16):
+        chosen = emit.ir.icmp_unsigned("==", indices, indices.type(index))
+        found = emit.ir.select(chosen, emit.shuffle(table, [index] * table.type.count), found)
+    return found
+
+
+MANUAL = {
+    "pmaddw": vpmaddwd,
+    "pmaddubs": vpmaddubsw,
+    "pshuf": vpshufb,
+    "vpdpbusd": vpdpbusd,
+    "vpdpwssd": vpdpwssd,
 }
-"""Their features, and the instruction that each should use for bytes."""
-WIDER = " ".join(CPUS).split()
+CPUS = {
+    "avx2": ("pmadd.wd", "pmadd.ub.sw"),
+    "avx512bw": ("pmaddw.d.512", "pmaddubs.w.512"),
+    "avx512bw avx512vnni": ("vpdpwssd.512", "vpdpbusd.512"),
+    "avxvnni": ("vpdpwssd.256", "vpdpbusd.256"),
+}
+"""Their features, and the instructions that each should use for 16-bit integers and for bytes."""
+WIDER = ("avx512bw", "avx512vnni", "avxvnni")
+HERE = {name for name, present in binding.get_host_cpu_features().items() if present}
 
 
-@pytest.mark.parametrize(
-    ("features", "kind"),
-    [
-        ("avx512bw", "Q8_0"),
-        ("avx512bw", "Q5_0"),
-        ("avx512bw avx512vnni", "Q4_K"),
-        ("avx512bw avx512vnni", "Q6_K"),
-        ("avxvnni", "Q4_0"),
-        ("avxvnni", "Q5_K"),
-    ],
-)
-def test_a_wider_cpus_products_follow_the_spec(features, kind, monkeypatch):
+@pytest.mark.parametrize("features", CPUS)
+@pytest.mark.parametrize("kind", [kind for kind in TYPES if kind not in ("F32", "BF16")])
+def test_each_cpus_products_follow_the_spec(features, kind, monkeypatch):
     def written_out(emit, name, result, *operands):
-        if name == (short := name.removeprefix("llvm.x86.avx512.")):
+        used.add(short := re.sub(r"llvm\.x86\.avx\d+\.", "", name))
+        if claimed <= HERE or ".avx512." not in name:
             return call(emit, name, result, *operands)
-        used.add(short)
         return MANUAL[short.split(".")[0]](emit, *operands)
 
+    if "avx2" not in HERE:
+        pytest.skip("this CPU has no AVX2")
     matrix, described, _packed = awkward_matrix(kind)
-    call, has, used, claimed = Emitter.call, Emitter.has, set(), features.split()
+    call, has, used, claimed = Emitter.call, Emitter.has, set(), set(features.split())
     with monkeypatch.context() as patch:
         patch.setattr(Emitter, "call", written_out)
         patch.setattr(
             Emitter, "has", lambda e, name: name in claimed if name in WIDER else has(e, name)
         )
-        patch.setattr(dots, "pinned", lambda emit, value: value)  # it names the wider registers
+        if not claimed <= HERE:
+            patch.setattr(dots, "pinned", lambda emit, value: value)  # it names wider registers
         symbol, code = object_file("multiply", kind)
-    assert ("pmaddw.d.512" if kind == "Q8_0" else CPUS[features]) in used
+    assert kind == "F16" or CPUS[features][kind != "Q8_0"] in used
     described["code"] = machine_code._load(symbol.encode() + b"\0" + code)
-    inputs = awkward_inputs(1)
-    quantised, out = (
-        activations(len(inputs), 512, [TENSOR_TYPES[kind].form]),
-        np.empty((len(inputs), 32), "f4"),
-    )
-    product_of(described, inputs, quantised, out)
-    assert_same_bits(out[:, :27], [reference.product(matrix, x) for x in inputs])
+    assert_products_follow_the_spec(matrix, described, 1)
 
 
 @pytest.mark.parametrize(

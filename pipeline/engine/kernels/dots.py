@@ -9,16 +9,29 @@ from typing import Any
 from llvmlite import ir
 
 from sakshi.pipeline.engine.abi import LANES
-from sakshi.pipeline.engine.kernels.decoding import PAIRS
 from sakshi.pipeline.engine.kernels.native import I8, I16, I32, Emitter
 from sakshi.pipeline.engine.kernels.vectors import INTS
 
+PAIRS = ir.VectorType(I16, 2 * LANES)
 _BYTES = ir.VectorType(I8, 4 * LANES)
 _BYTE_DOTS = {
     "avx512vnni": ("llvm.x86.avx512.vpdpbusd.512", 1),
     "avxvnni": ("llvm.x86.avx512.vpdpbusd.256", 2),
     "dotprod": ("llvm.aarch64.neon.sdot.v4i32.v16i8", 4),
 }
+_PAIR_DOTS = {
+    "avx512vnni": ("llvm.x86.avx512.vpdpwssd.512", 1),
+    "avxvnni": ("llvm.x86.avx512.vpdpwssd.256", 2),
+}
+
+
+def has_many_registers(emit: Emitter) -> bool:
+    """AVX-512's hold 32 values of sixteen lanes. Other CPUs' hold eight at most."""
+    return emit.has("avx512bw")
+
+
+def takes_signed_weights(emit: Emitter) -> bool:
+    return emit.has("dotprod")
 
 
 def pair_products(emit: Emitter, left: Any, right: Any) -> Any:
@@ -31,9 +44,22 @@ def pair_products(emit: Emitter, left: Any, right: Any) -> Any:
     return _neighbours_added(emit, emit.ir.mul(emit.ir.sext(left, wide), emit.ir.sext(right, wide)))
 
 
+def add_pairs(emit: Emitter, running: Any, left: Any, right: Any) -> Any:
+    """Add `pair_products`. None starts a sum."""
+    found = next((found for feature, found in _PAIR_DOTS.items() if emit.has(feature)), None)
+    if running is None or not found:
+        return add(emit, running, pair_products(emit, left, right))
+    return pinned(emit, _in_pieces(emit, found[0], INTS, found[1], running, left, right))
+
+
+def sums_in_words(emit: Emitter) -> bool:
+    """Whether `add_quads` keeps one 32-bit sum in a lane, and not two of 16 bits."""
+    return _byte_dot(emit) is not None
+
+
 def capacity(emit: Emitter, bits: int) -> int:
     """How many results of `add_quads` one sum can hold, for weights of so many bits."""
-    return 8 if _byte_dot(emit) else 2**15 // (2 * 127 * ((1 << bits) - 1))
+    return 8 if _byte_dot(emit) else min(8, 2**15 // (2 * 127 * ((1 << bits) - 1)))
 
 
 def add_quads(emit: Emitter, running: Any, weights: Any, inputs: Any) -> Any:
@@ -56,10 +82,43 @@ def add_quads(emit: Emitter, running: Any, weights: Any, inputs: Any) -> Any:
 
 def scaled(emit: Emitter, running: Any, multipliers: Any, half: int) -> Any:
     """A sum from `add_quads`, times the first or the second of each lane's multipliers."""
-    chosen = range(half, 2 * LANES, 2)
     if running.type == INTS:
-        return emit.ir.mul(running, emit.ir.sext(emit.shuffle(multipliers, chosen), INTS))
+        return emit.ir.mul(running, half_of(emit, multipliers, half))
+    chosen = range(half, 2 * LANES, 2)
     return pair_products(emit, running, emit.shuffle(multipliers, sorted([*chosen, *chosen])))
+
+
+def half_of(emit: Emitter, pairs: Any, half: int) -> Any:
+    """The first or the second of each lane's pair, as 32 bits."""
+    return emit.ir.ashr(emit.ir.shl(emit.ir.bitcast(pairs, INTS), INTS(16 - 16 * half)), INTS(16))
+
+
+def looked_up(emit: Emitter, table: Sequence[int], indices: Any) -> Any:
+    """Each byte, which is below 16, replaced by that entry of the table."""
+    if emit.has("avx512bw"):
+        name, count = "llvm.x86.avx512.pshuf.b.512", 1
+    elif emit.has("avx2"):
+        name, count = "llvm.x86.avx2.pshuf.b", 2
+    else:
+        name, count = "llvm.aarch64.neon.tbl1.v16i8" if emit.machine == "aarch64" else "", 4
+    operands = _BYTES([*table] * 4), emit.ir.bitcast(indices, _BYTES)
+    found = _in_pieces(emit, name or _plain_lookup(emit), _BYTES, count, *operands)
+    return emit.ir.bitcast(found, INTS)
+
+
+def _plain_lookup(emit: Emitter) -> str:
+    """Define a function that looks up sixteen bytes one at a time, and give its name."""
+    name, kind = "look_up_bytes", ir.VectorType(I8, 16)
+    if name not in emit.ir.module.globals:
+        function = ir.Function(emit.ir.module, ir.FunctionType(kind, [kind, kind]), name)
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        build, (table, found) = ir.IRBuilder(function.append_basic_block()), function.args
+        for place in map(I32, range(16)):
+            entry = build.extract_element(table, build.extract_element(found, place))
+            found = build.insert_element(found, entry, place)
+        build.ret(found)
+    return name
 
 
 def add(emit: Emitter, running: Any, term: Any) -> Any:
