@@ -87,8 +87,12 @@ def bandwidth(size: int) -> float:
             _read(part)
 
     parts = np.ones((threads.size, size // threads.size // 128 * 32), np.float32)
-    tasks = [partial(read, part) for part in parts] * 2
-    rate = median_rates({0: timed(lambda: len(threads.each(tasks)) * passes * parts[0].nbytes)}, 5)
+
+    def read_all() -> int:
+        threads.each([partial(read, part) for part in parts] * 2)
+        return 2 * passes * parts.nbytes
+
+    rate = median_rates({0: timed(read_all)}, 5)
     threads.close()
     return rate[0]
 

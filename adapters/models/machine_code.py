@@ -21,7 +21,11 @@ from sakshi.pipeline.engine.abi import Entry, words
 from sakshi.pipeline.errors import ModelError
 
 _SEAL = 32
-_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p)
+_SIGNATURE = (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p)
+_ENTRY = ctypes.CFUNCTYPE(*_SIGNATURE)
+_BRIEF_ENTRY = ctypes.PYFUNCTYPE(*_SIGNATURE)
+"""It keeps the GIL, which a busy thread would take milliseconds to give back."""
+_Result = ctypes.c_int64 * 1
 
 
 class MachineCode:
@@ -30,6 +34,7 @@ class MachineCode:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._loaded: dict[KernelId, int] = {}
+        self._entries: dict[str, Entry] = {}
 
     def prepare(self, kinds: Sequence[str], progress: ProgressCallback) -> None:
         """Load all that matrices of these types need, if any. The first is the embedding's."""
@@ -52,15 +57,17 @@ class MachineCode:
         return self._loaded[part, kind]
 
     def entry(self, part: str) -> Entry:
-        function = _ENTRY(self.address(part, ""))
+        if known := self._entries.get(part):
+            return known
+        function = (_BRIEF_ENTRY if part == "mode" else _ENTRY)(self.address(part, ""))
 
         def call(*arguments: object) -> int:
-            result, exception = ctypes.c_int64(), ctypes.c_void_p()
-            status = function(ctypes.byref(result), ctypes.byref(exception), words(arguments))
+            result = _Result()
+            status = function(result, result, words(arguments))  # an exception is never read
             assert status == 0, f"the kernel {part} raised an exception"
-            return result.value
+            return int(result[0])
 
-        return call
+        return self._entries.setdefault(part, call)
 
 
 CODE = MachineCode()

@@ -1,15 +1,23 @@
-"""The engine's threads. The caller is one of them, and the others sleep between passes."""
+"""The engine's threads. The caller is one of them, and the others sleep between passes.
 
+A pass pushes Python out of the CPU's caches, which makes futures and context managers slow enough
+to show in a small model's speed. So this uses a bare queue.
+"""
+
+import threading
 import time
+import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from typing import TypeVar
+from functools import partial
+from queue import SimpleQueue
+from typing import TypeAlias
 
-from sakshi.adapters.models.machine_code import exchange_mode, ieee_floats
+from sakshi.adapters.models.machine_code import exchange_mode
 from sakshi.adapters.system.cores import usable_cores
 from sakshi.pipeline.errors import ModelError
 
-Result = TypeVar("Result")
+Work: TypeAlias = SimpleQueue[Callable[[], None] | None]
 
 _MOST_BY_DEFAULT = 8
 """Generation is bound by memory, which a few cores saturate."""
@@ -25,37 +33,67 @@ class Threads:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._closed = False
-        self._pool = ThreadPoolExecutor(max(1, size - 1), "sakshi-engine", exchange_mode, (-1,))
+        self._work: Work = SimpleQueue()
+        self._helpers = [
+            threading.Thread(target=_serve, args=[self._work], name="sakshi-engine", daemon=True)
+            for _ in range(size - 1)
+        ]
+        self._stop = weakref.finalize(self, self._work.put, None)
+        for helper in self._helpers:
+            helper.start()
 
     def cooperate(self, parts: Sequence[Callable[[], int]]) -> None:
-        if self._closed:
+        if not self._stop.alive:
             raise ModelError("The model has been closed: load it again.")
         for part in parts[1:]:
-            self._pool.submit(_persist, part)
-        with ieee_floats():
-            _persist(parts[0])
-
-    def each(self, tasks: Sequence[Callable[[], Result]]) -> list[Result]:
-        numbered, results = iter(list(enumerate(tasks))), {}
-
-        def drain() -> None:
-            for number, task in numbered:
-                results[number] = task()
-
-        helpers = [self._pool.submit(drain) for _ in range(min(self.size, len(tasks) // 2) - 1)]
+            self._work.put(partial(_persist, part))
+        previous = exchange_mode(-1)
         try:
-            with ieee_floats():
-                drain()
+            _persist(parts[0])
         finally:
-            wait(started := [helper for helper in helpers if not helper.cancel()])
-        for helper in started:
-            helper.result()
-        return [results[number] for number in range(len(tasks))]
+            exchange_mode(previous)
+
+    def each(self, tasks: Sequence[Callable[[], object]]) -> None:
+        left = iter(tasks)
+        errors: list[BaseException] = []
+
+        def assist(busy: threading.Lock) -> None:
+            with busy:
+                try:
+                    for task in left:
+                        task()
+                except BaseException as error:
+                    errors.append(error)
+
+        locks = [threading.Lock() for _ in range(min(self.size, len(tasks) // 2) - 1)]
+        previous = exchange_mode(-1)
+        try:
+            for busy in locks:
+                self._work.put(partial(assist, busy))
+            for task in left:
+                task()
+        finally:
+            exchange_mode(previous)
+            deque(left, 0)  # so that a helper that comes later finds nothing to do
+            for busy in locks:
+                with busy:
+                    pass
+        if errors:
+            raise errors[0]
 
     def close(self) -> None:
-        self._closed = True
-        self._pool.shutdown(cancel_futures=True)
+        self._stop()
+        for helper in self._helpers:
+            if helper is not threading.current_thread():  # a finaliser may run on any thread
+                helper.join()
+
+
+def _serve(work: Work) -> None:
+    exchange_mode(-1)
+    while task := work.get():
+        task()
+        del task  # it holds a batch's memory
+    work.put(None)  # for the next thread
 
 
 def _persist(part: Callable[[], int]) -> None:

@@ -5,7 +5,9 @@ alike, the same draw picks the same token.
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 
+from sakshi.pipeline.engine.abi import Array
 from sakshi.pipeline.engine.kv_pages import PageTable, agreed
 from sakshi.pipeline.engine.passes import BatchLimits, Network, Passes, ThreadTeam
 from sakshi.pipeline.engine.reply import ActiveReply
@@ -37,7 +39,7 @@ class DraftModel:
         """Of its pass, as a share of the larger model's."""
         self._passes, self._context = Passes(small, team, limits), small.shape.context
         self._vocabulary = min(small.shape.vocabulary, large.shape.vocabulary)  # less any padding
-        self._sampler = Sampler(small.code, self._vocabulary)
+        self._team, self._sampler = team, Sampler(small.code, self._vocabulary)
         self._records: dict[ActiveReply, _Record] = {}
 
     def chance(self, reply: ActiveReply) -> float:
@@ -62,21 +64,23 @@ class DraftModel:
                 spans[reply], room = span._replace(tokens=tokens), room - len(tokens)
         if not spans:
             return []
-        logits, longer = self._passes.run(list(spans.values())), []
-        for row, reply in enumerate(reply for reply, span in spans.items() if span.wanted):
-            draft, record = drafts[reply], self._records[reply]
-            token = self._sampler.token(logits[row], reply.job, len(reply.chosen) + len(draft))
-            if token >= 0:
-                draft.append(token)
-                longer.append(reply)
-                record.draft, record.own = draft, record.own + 1
-            else:
-                record.tries += 1  # its numbers overflowed
-        return longer
+        logits = self._passes.run(list(spans.values()))
+        rows = dict(zip((r for r, span in spans.items() if span.wanted), logits, strict=False))
+        before = {reply: len(drafts[reply]) for reply in rows}
+        self._team.each([partial(self._guess, r, rows[r], drafts[r]) for r in rows])
+        return [reply for reply in rows if len(drafts[reply]) > before[reply]]
 
     def forget(self, reply: ActiveReply) -> None:
         if record := self._records.pop(reply, None):
             record.table.release()
+
+    def _guess(self, reply: ActiveReply, logits: Array, draft: list[int]) -> None:
+        record = self._records[reply]
+        if (token := self._sampler.token(logits, reply.job, len(reply.chosen) + len(draft))) < 0:
+            record.tries += 1  # its numbers overflowed
+        else:
+            draft.append(token)
+            record.draft, record.own = draft, record.own + 1
 
     def _record(self, reply: ActiveReply) -> _Record:
         """Brought up to date with the tokens that the reply has gained."""

@@ -23,7 +23,7 @@ class ThreadTeam(Protocol):
     def cooperate(self, parts: Sequence[Callable[[], int]]) -> None:
         """Call each part on a thread of its own until it is true. Return when the first is."""
 
-    def each(self, tasks: Sequence[Callable[[], object]]) -> object:
+    def each(self, tasks: Sequence[Callable[[], object]]) -> None:
         """Do all the tasks. None is still running when this returns or raises."""
 
 
