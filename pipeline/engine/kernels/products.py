@@ -23,9 +23,6 @@ from sakshi.pipeline.engine.tensor_types import BLOCK, FORMS, Form, offset
 Grid: TypeAlias = list[list[Any]]
 """A value for each group and token."""
 
-_READ_AHEAD = 1024
-"""Bytes. The hardware's own prefetcher stops at each page, and leaves memory half idle."""
-
 
 def add_products(blocks: Sequence[Block], part: Words, inputs: list[Any], totals: Grid) -> None:
     """Add to the total in memory at each of `totals`."""
@@ -33,8 +30,12 @@ def add_products(blocks: Sequence[Block], part: Words, inputs: list[Any], totals
     add(blocks, part, inputs, totals)
 
 
-def each_part(blocks: Sequence[Block], unrolled: int) -> Iterator[tuple[Words, Any]]:
-    """A loop over the blocks' parts, each with its offset in a token's activations."""
+def each_part(blocks: Sequence[Block], unrolled: int, ahead: int) -> Iterator[tuple[Words, Any]]:
+    """A loop over the blocks' parts, each with its offset in a token's activations.
+
+    It asks for the weights so many bytes `ahead`. The hardware's own prefetcher stops at each
+    page, and leaves memory half idle.
+    """
     emit, kind = blocks[0].emit, blocks[0].kind
     build, parts, size = emit.ir, kind.columns // BLOCK, LANES * kind.stored.itemsize
     unrolled = min(parts, unrolled)
@@ -42,9 +43,9 @@ def each_part(blocks: Sequence[Block], unrolled: int) -> Iterator[tuple[Words, A
         build, emit.hidden(I32(parts // unrolled)) if parts > unrolled else I32(1)
     ) as loop:
         for part in (Words(emit, loop.index) * unrolled + n for n in range(unrolled)):
-            ahead = build.zext((part * (size // parts) + max(_READ_AHEAD, size)).value, I64)
+            later = build.zext((part * (size // parts) + max(ahead, size)).value, I64)
             for block, line in product(blocks, range(0, size // parts, 64)):
-                emit.prefetch(build.gep(build.gep(block.address, [ahead]), [I64(line)]))
+                emit.prefetch(build.gep(build.gep(block.address, [later]), [I64(line)]))
             yield part, build.zext((part * FORMS[kind.form].itemsize).value, I64)
 
 

@@ -20,6 +20,8 @@ from sakshi.pipeline.engine.tensor_types import BLOCK, FORMS, Form, TensorType
 
 _MANY = 32
 """The tokens that share one reading of the weights."""
+_NEAR, _FAR = 1024, 4096
+"""Bytes to read ahead, as measured on Zen 3 with AVX2 and on Zen 5 with AVX-512."""
 _UNROLLED = 2
 """Parts of a block in one turn of a loop. More would overflow the cache of decoded instructions."""
 
@@ -102,25 +104,25 @@ def multiply_tiles(operands: Operands) -> None:
 
 def _groups_together(given: Operands) -> None:
     """All tokens take each part as it arrives, so memory and the multipliers work at once."""
-    build = given.emit.ir
+    build, shared = given.emit.ir, given.kind.form == Form.NARROW
+    most = 4 if shared else 8  # a decoded part fills half of the registers
     with _pieces(build, given.rows, _MANY) as (row, count):
         sweep = _Sweep(given, row, count)
         with sweep.blocks() as number:
             both = [sweep.block(I64(group), number) for group in range(2)]
-            for part, offset in each_part(both, 1):
-                shared = given.kind.form == Form.NARROW
+            for part, offset in each_part(both, 1, _FAR):
                 blocks = [(I64(n), Decoded(b) if shared else b) for n, b in enumerate(both)]
-                place, fours = (number, part, offset), build.and_(count, I64(-4))
-                with cgutils.for_range_slice(build, I64(0), fours, I64(4)) as (first, _):
-                    sweep.tile(blocks, place, first, 4)
-                for size, first in _remainders(build, count):
+                place, whole = (number, part, offset), build.and_(count, I64(-most))
+                with cgutils.for_range_slice(build, I64(0), whole, I64(most)) as (first, _):
+                    sweep.tile(blocks, place, first, most)
+                for size, first in _remainders(build, count, most):
                     sweep.tile(blocks, place, first, size)
 
 
 def _groups_in_turn(given: Operands) -> None:
     """Eight registers hold one group's tile."""
     build = given.emit.ir
-    for size, first in _remainders(build, given.rows):
+    for size, first in _remainders(build, given.rows, 4):
         _one_tile(_Sweep(given, first, I64(size)))
     fours = build.and_(given.rows, I64(-4))
     if given.kind.form != Form.NARROW:  # its decoding is too cheap to be worth sharing
@@ -140,14 +142,14 @@ def _groups_in_turn(given: Operands) -> None:
 def _one_tile(sweep: _Sweep) -> None:
     with sweep.blocks() as number, cgutils.for_range(sweep.build, I64(2)) as group:
         block = sweep.block(group.index, number)
-        for part, offset in each_part([block], _UNROLLED):
+        for part, offset in each_part([block], _UNROLLED, _NEAR):
             sweep.tile([(group.index, block)], (number, part, offset), I64(0), sweep.room)
 
 
 def _several_tiles(sweep: _Sweep) -> None:
     with sweep.blocks() as number, cgutils.for_range(sweep.build, I64(2)) as group:
         block = sweep.block(group.index, number)
-        for part, offset in each_part([block], 1):
+        for part, offset in each_part([block], 1, _NEAR):
             blocks = [(group.index, Decoded(block))]
             with cgutils.for_range_slice(sweep.build, I64(0), sweep.count, I64(4)) as (first, _):
                 sweep.tile(blocks, (number, part, offset), first, 4)
@@ -161,8 +163,8 @@ def _pieces(build: Any, count: Any, most: int) -> Iterator[tuple[Any, Any]]:
         yield first, build.select(build.icmp_signed("<", left, I64(most)), left, I64(most))
 
 
-def _remainders(build: Any, count: Any) -> Iterator[tuple[int, Any]]:
-    """Code for the two tokens and the one that fours may leave: their count, and the first."""
-    for size in (2, 1):
+def _remainders(build: Any, count: Any, most: int) -> Iterator[tuple[int, Any]]:
+    """Code for each smaller tile that those of `most` tokens may leave: its size and start."""
+    for size in (size for size in (4, 2, 1) if size < most):
         with build.if_then(build.icmp_signed("!=", build.and_(count, I64(size)), I64(0))):
             yield size, build.and_(count, I64(-2 * size))
