@@ -44,7 +44,6 @@ class LibraryTokenizer:
 
     def __init__(self, definition: str) -> None:
         self.compiled = tokenizers.Tokenizer.from_str(definition).compile()
-        self._known: dict[tuple[int, bool], bytes] = {}
 
     def ids(self, text: str) -> Sequence[int]:
         try:
@@ -58,11 +57,6 @@ class LibraryTokenizer:
         return self.compiled.decode(list(ids), skip_special_tokens=False)
 
     def piece(self, token: int, first: bool = False) -> bytes:
-        if (piece := self._known.get((token, first))) is None:
-            piece = self._known[token, first] = self._piece(token, first)
-        return piece
-
-    def _piece(self, token: int, first: bool) -> bytes:
         """The library gives only text, so a part of a character is read from the token's name."""
         if "\ufffd" in (alone := self.text([token])):
             word = self.compiled.id_to_token(token) or ""
@@ -90,6 +84,8 @@ class Chat:
     digest: bytes
     opening: int | None = None
     """The token that every prompt starts with, whether or not the template writes it."""
+    suppressed: frozenset[int] = frozenset()
+    """The tokens that are never chosen."""
 
     def encode(self, messages: Sequence[Mapping[str, str]]) -> tuple[int, ...]:
         return self.encode_apart([self.template.render(messages)])
@@ -103,9 +99,9 @@ class Chat:
     @cached_property
     def special_tokens(self) -> Mapping[int, bytes]:
         """The text of each token that a grammar allows only by name (specs/arithmetic.md, 7.4)."""
-        pieces = {token: self.tokenizer.piece(token).strip() for token in self.tokenizer.added}
-        stops = {token: self.tokenizer.piece(token).strip() for token in self.stop_tokens}
-        return {token: piece for token, piece in pieces.items() if piece} | stops
+        tokens = sorted({*self.tokenizer.added, *self.stop_tokens})
+        names = {n: self.tokenizer.piece(n).strip() for n in tokens if n < self.vocabulary}
+        return {token: name for token, name in names.items() if name or token in self.stop_tokens}
 
     @cached_property
     def added(self) -> dict[str, int]:

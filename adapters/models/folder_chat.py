@@ -12,6 +12,8 @@ from sakshi.adapters.models.template import ChatTemplate
 from sakshi.pipeline.errors import ModelError
 
 _SPECIAL = ("bos_token", "eos_token", "pad_token", "unk_token")
+_ORIGINAL = ("llama", "mistral", "qwen2", "qwen3")
+"""The architectures of `exact/1`, which keep its rules."""
 
 
 def folder_chat(folder: Path, vocabulary: int) -> Chat:
@@ -29,22 +31,38 @@ def folder_chat(folder: Path, vocabulary: int) -> Chat:
         tokenizer = LibraryTokenizer(definition)
     except ValueError as error:
         raise unreadable(path, error) from None
-    if (size := tokenizer.compiled.get_vocab_size()) > vocabulary:
+    # Gemma 3's small models have no row for the token that stands for an image.
+    compiled = tokenizer.compiled
+    size = compiled.get_vocab_size()
+    if size - sum(token >= vocabulary for token in tokenizer.added) > vocabulary:
         raise unreadable(path, f"it has {size} tokens, and the model only {vocabulary}")
-    stops = _stop_tokens(folder, tokenizer.compiled.token_to_id(special["eos_token"]), vocabulary)
-    digest.update(struct.pack(f"<Q{len(stops)}I", len(stops), *sorted(stops)))
-    return Chat(tokenizer, template, vocabulary, stops, digest.digest())
+    stops, suppressed = _listed(folder, vocabulary)
+    if (named := compiled.token_to_id(special["eos_token"])) is not None:
+        if named >= vocabulary:
+            raise unreadable(path, "its eos_token is outside the model's vocabulary")
+        stops |= {named}
+    for tokens in [stops, suppressed] if suppressed else [stops]:
+        digest.update(struct.pack(f"<Q{len(tokens)}I", len(tokens), *sorted(tokens)))
+    return Chat(tokenizer, template, vocabulary, stops, digest.digest(), None, suppressed)
 
 
-def _stop_tokens(folder: Path, named: int | None, vocabulary: int) -> frozenset[int]:
-    stops = set() if named is None else {named}
-    for path in (folder / "config.json", folder / "generation_config.json"):
-        given = read_json(path, optional=True).get("eos_token_id")
-        ids = [] if given is None else given if isinstance(given, list) else [given]
-        if not in_vocabulary(ids, vocabulary):
-            raise unreadable(path, "its eos_token_id is outside the vocabulary")
-        stops.update(ids)
-    return frozenset(stops)
+def _listed(folder: Path, vocabulary: int) -> tuple[frozenset[int], frozenset[int]]:
+    """The stop tokens and the suppressed tokens that the configuration files name."""
+
+    def ids(path: Path, settings: object, key: str) -> frozenset[int]:
+        given = settings.get(key) if isinstance(settings, dict) else None
+        listed = [] if given is None else given if isinstance(given, list) else [given]
+        if not in_vocabulary(listed, vocabulary):
+            raise unreadable(path, f"its {key} is outside the vocabulary")
+        return frozenset(listed)
+
+    main, extra = folder / "config.json", folder / "generation_config.json"
+    config, generation = read_json(main, optional=True), read_json(extra, optional=True)
+    stops = ids(main, config, "eos_token_id") | ids(extra, generation, "eos_token_id")
+    if config.get("model_type") in _ORIGINAL:
+        return stops, frozenset()
+    stops |= ids(main, config.get("text_config"), "eos_token_id")
+    return stops, ids(extra, generation, "suppress_tokens")
 
 
 def _content(token: object) -> str:
@@ -55,7 +73,8 @@ def _content(token: object) -> str:
 def _template_source(folder: Path, settings: dict[str, Any]) -> str:
     if (path := folder / "chat_template.jinja").exists():
         return read_text(path)
-    given = settings.get("chat_template")
+    if (given := settings.get("chat_template")) is None:
+        given = read_json(folder / "chat_template.json", optional=True).get("chat_template")
     for option in given if isinstance(given, list) else [{"name": "default", "template": given}]:
         match option:
             case {"name": "default", "template": str(source)}:

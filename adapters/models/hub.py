@@ -13,7 +13,10 @@ from sakshi.adapters.models.folder import INDEX, ProgressCallback, weight_files
 from sakshi.pipeline.errors import ModelError
 
 _NEEDED = ["config.json", "tokenizer.json", "tokenizer_config.json"]
-_OPTIONAL = ["generation_config.json", "special_tokens_map.json", "chat_template.jinja", INDEX]
+_OPTIONAL = [
+    *("generation_config.json", "special_tokens_map.json", INDEX),
+    *("chat_template.jinja", "chat_template.json"),
+]
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR)
 _USE_A_FOLDER = "or give the path of a folder that holds the model"
 

@@ -1,5 +1,6 @@
 """A local model, from its name to its replies."""
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -27,6 +28,7 @@ from sakshi.pipeline.engine.model_drafts import DraftModel
 from sakshi.pipeline.engine.passes import FRUGAL, BatchLimits, Network
 from sakshi.pipeline.engine.recompute import recompute
 from sakshi.pipeline.engine.reply import Backend, ModelInfo
+from sakshi.pipeline.engine.sampler import mask_without
 from sakshi.pipeline.engine.scheduler import Scheduler
 from sakshi.pipeline.engine.weights import Shape, Tensor, Weights, arrange
 from sakshi.pipeline.errors import ModelError
@@ -94,8 +96,8 @@ class LoadedModel:
         """
         if fault := self._model.fault_in(job):
             raise ModelError(fault)
-        if job.grammar:
-            self._model.matcher(job.grammar)
+        if job.grammar:  # it stays compiled for as long as the job exists
+            weakref.finalize(job, lambda _: None, self._model.matcher(job.grammar))
 
     def reply(self, job: Job, watch: Callable[[Sequence[int]], None] | None = None) -> Generation:
         """One reply, whose growing tokens `watch` is shown.
@@ -172,8 +174,9 @@ def load_model(
 
 
 def model_info(regime: str, digest: bytes, context: int, chat: Chat) -> ModelInfo:
-    stops, matcher = chat.stop_tokens, Grammars(chat).matcher
-    return ModelInfo(regime, digest, chat.vocabulary, context, stops, chat.tokenizer, matcher)
+    size, stops, matcher = chat.vocabulary, chat.stop_tokens, Grammars(chat).matcher
+    allowed = mask_without(chat.suppressed, size) if chat.suppressed else None
+    return ModelInfo(regime, digest, size, context, stops, chat.tokenizer, matcher, allowed)
 
 
 def _load(name: str, progress: ProgressCallback) -> tuple[Network, Chat, bytes]:

@@ -18,9 +18,14 @@ _QWEN2, _LLAMA3 = (
 )
 # llama.cpp knows the case of ASCII letters only: any other letter, or a mark, counts as both.
 _UPPER, _LOWER = (rf"(?:(?![{other}])[\p{{L}}\p{{M}}])" for other in ("a-z", "A-Z"))
-_TEKKEN = (
-    rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}"
+_TEKKEN, _GPT4O = (
+    rf"{_LEAD}{_UPPER}*{_LOWER}+{ending}|{_LEAD}{_UPPER}+{_LOWER}*{ending}|\p{{N}}{digits}"
     rf"| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
+    for ending, digits in (("", ""), (f"(?:{_CONTRACTIONS})?", "{1,3}"))
+)
+_QWEN35 = (
+    rf"(?:{_CONTRACTIONS})|{_LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}"
+    rf"| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}"
 )
 _NAMES = {
     PreTokenizer((_GPT2,)): "gpt-2 phi-2 gigachat a.x-4.0 mellum trillion granite-docling",
@@ -29,5 +34,9 @@ _NAMES = {
     PreTokenizer((_LLAMA3,)): "smaug-bpe dbrx",
     PreTokenizer((_QWEN2,)): "qwen2 deepseek-r1-qwen kormo megrez",
     PreTokenizer((_TEKKEN,), True, True): "tekken",
+    PreTokenizer((_QWEN35,)): "qwen35",
+    PreTokenizer((_GPT4O,)): "gpt-4o",
 }
+LATER_NAMES = ("qwen35", "gpt-4o")
+"""Those that `exact/1` lacks."""
 PRE_TOKENIZERS = {name: rule for rule, names in _NAMES.items() for name in names.split()}

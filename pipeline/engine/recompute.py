@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from sakshi.pipeline.engine.jobs import Generation, Job
-from sakshi.pipeline.engine.reply import ActiveReply, Backend, GrammarError, ModelInfo
+from sakshi.pipeline.engine.reply import ActiveReply, Backend, ModelInfo
+from sakshi.pipeline.engine.schemas import GrammarError
 from sakshi.pipeline.engine.stops import StopFinder
+from sakshi.pipeline.errors import ModelError
 
 _READ_AHEAD = 32
 """Calls in hand at once: enough to fill a pass even when each adds only a few tokens."""
@@ -17,13 +19,15 @@ def recompute(
 ) -> Iterator[str | None]:
     """For each call in order, None if it holds, or a sentence that names the first difference."""
     unread = iter(calls)
-    pending: deque[tuple[ActiveReply | str, Generation]] = deque()
+    pending: deque[tuple[ActiveReply | str | ModelError, Generation]] = deque()
     while True:
         for job, recorded in islice(unread, _READ_AHEAD - len(pending)):
             pending.append((_start(model, scheduler, job, recorded), recorded))
         if not pending:
             return
         check, recorded = pending.popleft()
+        if isinstance(check, ModelError):
+            raise check
         while isinstance(check, ActiveReply) and check.outcome is None:
             scheduler.step()
         outcome = check.outcome if isinstance(check, ActiveReply) else check
@@ -42,13 +46,15 @@ def recompute(
 
 def _start(
     model: ModelInfo, scheduler: Backend, job: Job, recorded: Generation
-) -> ActiveReply | str:
+) -> ActiveReply | str | ModelError:
     if fault := model.fault_in(job) or _fault_in_reply(model, job, recorded):
         return fault
     try:
         reply = ActiveReply(model, job, recorded.tokens)
     except GrammarError as error:
         return str(error)
+    except ModelError as error:  # which says nothing of the call, and must hide no earlier verdict
+        return error
     scheduler.add(reply)
     return reply
 

@@ -18,7 +18,6 @@ from sakshi.pipeline.engine.jobs import (
 )
 from sakshi.pipeline.engine.sampler import NONE_ALLOWED, NOT_FINITE, Sampler
 from sakshi.pipeline.engine.stops import Spelling, StopFinder
-from sakshi.pipeline.errors import ModelError
 
 _RANGES = (
     ("max_tokens", 1, 2**64 - 1, "2**64 - 1"),
@@ -28,10 +27,6 @@ _RANGES = (
     ("top_p", 0, MILLION, "1,000,000 millionths"),
     ("min_p", 0, MILLION, "1,000,000 millionths"),
 )
-
-
-class GrammarError(ModelError):
-    """A grammar that is refused on every machine."""
 
 
 class Matcher(Protocol):
@@ -57,7 +52,9 @@ class ModelInfo:
     stop_tokens: frozenset[int]
     spelling: Spelling
     matcher: Callable[[str], Matcher]
-    """Starts a grammar, or raises `GrammarError`."""
+    """Starts a grammar, or raises `GrammarError`; or `ModelError` if this machine cannot."""
+    allowed: bytes | None = None
+    """A mask for every reply, if the model suppresses some tokens."""
 
     def room(self, job: Job) -> int:
         """The most tokens that a reply to this job can have."""
@@ -130,8 +127,8 @@ class ActiveReply:
     def choose(self, sampler: Sampler, logits: Array, index: int) -> tuple[int, bytes]:
         """The token at `index`, and the digest of the padded logits that it came from."""
         assert index == len(self._chosen) or not self.in_order
-        mask = self._matcher.mask() if self._matcher else None
-        return sampler.token(logits, self.job, index, mask), sampler.digest(logits)
+        masks = filter(None, (self._model.allowed, self._matcher and self._matcher.mask()))
+        return sampler.token(logits, self.job, index, *masks), sampler.digest(logits)
 
     def accept(self, token: int, logits_digest: bytes) -> None:
         index = len(self._chosen)
@@ -161,8 +158,11 @@ class ActiveReply:
                 self.tokens.append(token)
 
     def _fail_grammar(self, index: int) -> None:
-        why = (self._matcher and self._matcher.fault()) or "it allows none of the model's tokens"
-        self.outcome = f"The grammar fails at token {index + 1} of the reply: {why}."
+        place = f"at token {index + 1} of the reply"
+        if self._matcher and (fault := self._matcher.fault()):
+            self.outcome = f"The grammar fails {place}: {fault}."
+        else:
+            self.outcome = f"The grammar, or the model's suppress_tokens, allows no token {place}."
 
 
 def _heading(model: ModelInfo, job: Job) -> bytes:
