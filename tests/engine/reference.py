@@ -102,11 +102,18 @@ def heads_of(w, name, h, size, epsilon):
     return heads if gain is None else np.array([norm(head, gain, epsilon) for head in heads])
 
 
-def sample(logits, temperature, seed, k):
+def sample(logits, temperature, seed, k, top_k=0, top_p=10**6, min_p=0, allowed=True):
+    logits = np.where(allowed, logits, f32(-np.inf))
     if temperature == 0:
         return int(logits.argmax())
     weights = exp((logits - logits.max()) * (f32(1000) / f32(temperature))) * f32(2**30)
-    running = np.cumsum(weights.astype(np.int64))
+    weights = weights.astype(np.int64)
+    ranked = np.argsort(-weights, kind="stable")
+    kept = weights[ranked].tolist()[: top_k or None]
+    total, sums = sum(kept), itertools.accumulate(kept)
+    kept = kept[: next(n for n, part in enumerate(sums, 1) if part * 10**6 >= top_p * total)]
+    weights[ranked[sum(weight * 10**6 >= min_p * 2**30 for weight in kept) :]] = 0
+    running = np.cumsum(weights)
     bits = int.from_bytes(blake3(b"sakshi/draw/1\0" + u64(seed, k)).digest()[:8], "little")
     target = min(math.floor(bits // 2**11 / 2**53 * int(running[-1])), running[-1] - 1)
     return int((running > target).argmax())

@@ -46,3 +46,60 @@ def test_the_extreme_draws_take_the_outermost_possible_tokens():
 @pytest.mark.parametrize("place", [0, 7, 18])
 def test_a_logit_that_is_not_finite_gives_no_token(temperature, bad, place):
     assert choose(np.insert(np.zeros(18), place, bad), temperature, 0.5) == NOT_FINITE
+
+
+def pick(logits, temperature=1000, seed=0, banned=(), **filters):
+    padded, size = np.append(logits, [99] * 16).astype(np.float32), len(logits)
+    masks = [mask_without(tokens, size) for tokens in banned]
+    return Sampler(CODE, size).token(padded, Job((), 1, temperature, seed, **filters), 3, *masks)
+
+
+@pytest.mark.parametrize("size", [1, 15, 16, 17, 33, 1000, 20_000])
+def test_filters_and_masks_follow_the_spec(size):
+    random = np.random.default_rng(size)
+    for seed in range(40 if size > 1000 else 400):
+        logits = random.standard_normal(size) * random.choice([0, 0.1, 3, 30])
+        logits = (logits.round() if seed % 2 else logits).astype(np.float32)  # with many ties
+        temperature = int(random.choice([0, 1, 700, 1000, 5000, 2**32 - 1]))
+        filters = {
+            "top_k": int(random.choice([0, 0, 0, 1, 2, 40, size // 2, size, 2**32 - 1])),
+            "top_p": int(random.choice([10**6, 10**6, 0, 1, 500_000, 900_000, 999_999])),
+            "min_p": int(random.choice([0, 0, 0, 1, 50_000, 10**6])),
+        }
+        allowed = random.random(size) < random.choice([1, 1, 0.99, 0.5, 0.01])
+        allowed[seed % size] = True
+        banned = [] if allowed.all() else np.array_split(np.flatnonzero(~allowed), 2)
+        expected = reference.sample(logits, temperature, seed, 3, **filters, allowed=allowed)
+        assert pick(logits, temperature, seed, banned, **filters) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "possible"),
+    [
+        ({}, {0, 1, 2, 3, 4}),
+        ({"top_k": 2}, {1, 3}),  # of equals, the lower id
+        ({"top_p": 0}, {3}),
+        ({"top_p": 700_000}, {1, 3, 4}),
+        ({"top_k": 3, "top_p": 700_000}, {1, 3}),  # top-p is a share of what top-k left
+        ({"min_p": 400_000}, {1, 3, 4}),
+        ({"min_p": 400_000, "top_p": 700_000}, {1, 3, 4}),  # and min-p comes after it
+        ({"min_p": 400_000, "temperature": 500}, {3}),
+        ({"top_k": 2, "banned": [[3]]}, {1, 4}),  # the mask comes first
+        ({"temperature": 0, "banned": [[3]]}, {1}),
+    ],
+)
+def test_what_each_filter_leaves(options, possible):
+    logits = np.log([0.1, 0.2, 0.1, 0.4, 0.2])
+    assert {pick(logits, seed=seed, **options) for seed in range(200)} == possible
+
+
+def test_top_p_is_met_exactly_and_does_not_overflow():
+    flat = np.zeros(2**18)
+    assert {pick(flat[:4], seed=seed, top_p=500_000) for seed in range(50)} == {0, 1}
+    assert {pick(flat[:4], seed=seed, top_p=500_001) for seed in range(50)} == {0, 1, 2}
+    assert pick(flat, top_p=750_000) == int(draw(0, 3) * 3 * 2**16)
+
+
+def test_a_mask_hides_no_overflow_and_may_leave_nothing():
+    assert pick([np.nan, 0], banned=[[0]]) == NOT_FINITE
+    assert pick([0, 0], banned=[[0], [1]]) == NONE_ALLOWED
