@@ -199,6 +199,8 @@ def test_the_readme_s_python_example_runs():
 def test_the_engine_s_example_runs(capsys):
     exec(blocks("docs/engine.md", "python")[0], {})
     assert capsys.readouterr().out.endswith(" [None]\n")
+    exec(blocks("docs/sampling.md", "python")[0], {})
+    assert capsys.readouterr().out.startswith("{'planet': ")
 
 
 def test_the_reasoning_examples_connect_a_client_and_open_a_gate(serve):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from sakshi.adapters.models.chat import Chat
+from sakshi.adapters.models.machine_code import ieee_floats
 from sakshi.pipeline.engine.schemas import GrammarError, vetted
 from sakshi.pipeline.errors import ModelError
 
@@ -45,7 +46,9 @@ class Grammars:
         self._recent: deque[_Compiled] = deque(maxlen=_RECENT)
 
     def matcher(self, grammar: str) -> "_Matcher":
-        compiled = self._compiled.get(grammar) or self._compile(vetted(grammar))
+        if (compiled := self._compiled.get(grammar)) is None:
+            with ieee_floats():  # a schema's numbers are floats
+                compiled = self._compile(vetted(grammar))
         with self._lock:
             compiled = self._compiled.setdefault(grammar, compiled)
             if compiled in self._recent:

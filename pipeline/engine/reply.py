@@ -18,6 +18,7 @@ from sakshi.pipeline.engine.jobs import (
 )
 from sakshi.pipeline.engine.sampler import NONE_ALLOWED, NOT_FINITE, Sampler
 from sakshi.pipeline.engine.stops import Spelling, StopFinder
+from sakshi.pipeline.errors import ModelError
 
 _RANGES = (
     ("max_tokens", 1, 2**64 - 1, "2**64 - 1"),
@@ -127,7 +128,7 @@ class ActiveReply:
     def choose(self, sampler: Sampler, logits: Array, index: int) -> tuple[int, bytes]:
         """The token at `index`, and the digest of the padded logits that it came from."""
         assert index == len(self._chosen) or not self.in_order
-        masks = filter(None, (self._model.allowed, self._matcher and self._matcher.mask()))
+        masks = filter(None, (self._model.allowed, self._matcher.mask() if self._matcher else None))
         return sampler.token(logits, self.job, index, *masks), sampler.digest(logits)
 
     def accept(self, token: int, logits_digest: bytes) -> None:

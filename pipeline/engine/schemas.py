@@ -71,7 +71,7 @@ def _schema(schema: object, place: str) -> Any:
         return schema
     if not isinstance(schema, dict):
         raise GrammarError(f"The schema at {place[:200]!r} is not an object or a boolean.")
-    kept = {}
+    kept: dict[str, Any] = {}
     for key, value in schema.items():
         if key in _LISTED and isinstance(value, list):
             kept[key] = [_schema(each, f"{place}/{key}/{n}") for n, each in enumerate(value)]

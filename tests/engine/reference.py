@@ -1,5 +1,6 @@
 """specs/arithmetic.md in plain NumPy, section by section. It imports nothing from the engine."""
 
+import itertools
 import math
 import struct
 from collections.abc import Sequence

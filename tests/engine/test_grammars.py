@@ -16,6 +16,7 @@ from sakshi.adapters.models.local import BatchLimits
 from sakshi.pipeline.engine.jobs import Generation, Job
 from sakshi.pipeline.engine.schemas import GrammarError, vetted
 from sakshi.pipeline.errors import ModelError
+from tests.conftest import SMOLLM
 from tests.engine.running import ask, generate
 
 pytestmark = pytest.mark.slow  # each new grammar is tried in a process
@@ -81,7 +82,7 @@ def test_the_masks_of_the_pinned_library(smollm):
         digest.update(matcher.mask()[: 49152 // 8])
         finished.append(matcher.add(token))
     assert finished == [False] * (len(finished) - 1) + [True]
-    assert digest.hexdigest(16) == "PINNED"
+    assert digest.hexdigest(16) == "e0972f0b3abfb99ea1fb53bb05d1ebc6"
 
 
 def test_a_mask_holds_every_token_that_continues_the_text(smollm):
@@ -112,6 +113,7 @@ SCHEMAS = [
         "type": "object",
         "properties": {"not": {"$ref": "#/$defs/a"}, "title": {"const": {"if": 1}}},
         "$defs": {"a": {"type": "array", "maxItems": 0, "uniqueItems": False}},
+        "required": ["not", "title"],
         "minProperties": 2,
         "additionalProperties": False,
     },
@@ -132,8 +134,15 @@ def test_whatever_the_masks_allow_fits_the_schema(start, schema):
 
 @pytest.mark.parametrize(
     ("text", "taken"),
-    [("[ 1,\n" + " " * 32 + "2\n]", True), ("[  ", False), ("[\n\n", False), (" [", False)]
-    + [("[\n" + "\t" * 33, False), ("[] ", False), ("[]\n", False)],
+    [
+        ("[ 1,\n" + " " * 32 + "2\n]", True),
+        ("[  ", False),
+        ("[\n\n", False),
+        (" [", False),
+        ("[\n" + "\t" * 33, False),
+        ("[] ", False),
+        ("[]\n", False),
+    ],
 )
 def test_white_space_is_bounded(start, text, taken):
     for grammar in (lark(True), 'start: a "."\na: %json {"type": "array"}'):
@@ -209,7 +218,7 @@ def test_a_hostile_schema_is_refused_and_calls_no_receipt_forged(tiny, grammar):
             + " | ".join(f"a{n}" for n in range(2100))
             + ")\n"
             + "".join(f'a{n}: " w7" "{n}"\n' for n in range(2100)),
-            "fails at token",
+            "fails at token 2 of the reply: Parser Error: Current row has 2101 items",
         ),
     ],
     ids=["no token", "a limit"],
@@ -224,7 +233,7 @@ def test_a_grammar_that_fails_midway_ends_only_its_own_job(tiny, grammar, said):
 
 
 def test_recomputation_holds_a_reply_to_its_grammars_end(tiny):
-    job = replace(JOB, grammar='start: " w5" " w66" " w7" <[8]>')
+    job = replace(JOB, grammar='start: " w5" <[66]> " w7" <[8]>')
     reply = tiny.reply(job)
     assert (reply.tokens, reply.stopped) == ((5, 66, 7, 8), True)
     exact, short = replace(job, max_tokens=4), replace(job, max_tokens=3)
@@ -263,9 +272,9 @@ def test_a_checked_job_stays_compiled(tiny, monkeypatch):
     assert [reply.tokens for reply in generate(tiny, [second, first])] == [(6,), (5,)]
 
 
-def test_the_library_is_imported_only_for_a_grammar(folder):
+def test_the_library_is_imported_only_for_a_grammar(smollm):
     program = (
         "import sys; from sakshi.engine import *; model = load_model(sys.argv[1], threads=1); "
         "model.reply(Job((1,), 2, 9, 0, 5, stop=('a',))); assert 'llguidance' not in sys.modules"
     )
-    subprocess.run([sys.executable, "-c", program, folder], check=True)
+    subprocess.run([sys.executable, "-c", program, SMOLLM], check=True)

@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 
 from sakshi.adapters.models.machine_code import CODE
-from sakshi.pipeline.engine.sampler import NOT_FINITE, PLAIN, draw
+from sakshi.pipeline.engine.jobs import Job
+from sakshi.pipeline.engine.sampler import (
+    NONE_ALLOWED,
+    NOT_FINITE,
+    PLAIN,
+    Sampler,
+    draw,
+    mask_without,
+)
 from tests.engine import reference
 
 

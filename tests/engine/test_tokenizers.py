@@ -120,7 +120,7 @@ def test_what_the_first_release_could_load_keeps_its_stop_tokens_and_digest():
 
 def test_a_suppressed_token_is_never_chosen():
     def suppress(writer):
-        writer.add_suppress_tokens([n for n in range(300) if n not in (70, 71, 72)])
+        writer.add_array("tokenizer.ggml.suppress_tokens", [*range(70), *range(73, 300)])
 
     with load_model(str(write_gguf(Path("m.gguf"), edit=suppress)), threads=1) as model:
         job = Job((1,), 40, 9000, 0)

@@ -137,6 +137,15 @@ SOURCES = {
         "models.template_worker._SECONDS",
         "models.template_worker._BYTES",
     ],
+    "A job's stop sequences; each one's bytes": [
+        "engine.jobs.MOST_STOPS",
+        "engine.jobs.MOST_STOP_BYTES",
+    ],
+    "A job's grammar, with its schemas": ["engine.jobs.MOST_GRAMMAR_BYTES"],
+    "Compiling a grammar, except on Windows": [
+        "models.grammar_compiler.SECONDS",
+        "models.grammar_compiler.BYTES",
+    ],
     "A results file": [
         "scan.results_file.MAX_RESULTS_SIZE",
         "scan.results_file.MAX_RESULTS_DEPTH",
