@@ -136,7 +136,7 @@ def write_receipts(folder, count):
             )
             request = Request((prompt,), (), Sampling(32, 800, None), number, b"")
             run = generate(store, model, MODEL, request, None)[0]
-            export(store, read_own(store, run).run, path, lambda position, openings: openings)
+            export(store, read_own(store, run).run, path, lambda _, entry: entry.openings)
     return paths
 
 

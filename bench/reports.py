@@ -53,7 +53,7 @@ def session(receipt: Path, events: int) -> None:
         target = recorder.append(Evidenced("high", None, evidence, b"measurement"))
         recorder.append(Linked(source, "supported_by", target))
     recorder.commit()
-    export(recorder.store, recorder.run, receipt, lambda _, openings: openings)
+    export(recorder.store, recorder.run, receipt, lambda _, entry: entry.openings)
 
 
 def main(folder: Path, sizes: list[int]) -> None:

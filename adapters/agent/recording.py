@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from blake3 import blake3
 
@@ -25,6 +25,7 @@ from sakshi.adapters.log.sealing import close_agent_run
 from sakshi.adapters.log.sources import in_store, read_intact
 from sakshi.adapters.receipts.disclose import disclose
 from sakshi.adapters.receipts.export import export
+from sakshi.adapters.receipts.levels import LEVELS, Level, disclosing
 from sakshi.adapters.storage.location import open_store
 from sakshi.adapters.system.program_hash import Name, Program, program_hash
 from sakshi.pipeline.errors import StoreError, UsageError
@@ -168,23 +169,19 @@ class Recording(Run):
         self.recorder.commit()
         seal(self.recorder.store, self.recorder.key, run)
 
-    def export(self, path: Name, *, disclose: Literal["all"] | Iterable[int] = ()) -> None:
-        """Write a receipt. It holds no content, but for the events in `disclose`, or "all"."""
-        run, everything = self.recorder.run, disclose == "all"
-        asked = [] if everything else list(disclose) if isinstance(disclose, Iterable) else [None]
+    def export(self, path: Name, *, disclose: Level | Iterable[int] = ()) -> None:
+        """Write a receipt with no content, or with an "outline", "all" or the listed events'."""
+        run, level = self.recorder.run, next((n for n in LEVELS if n == disclose), None)
+        asked: list[Any] = list(disclose) if isinstance(disclose, Iterable) else [None]
+        asked = [] if level else asked
         if not all(type(event) is int and 0 <= event < run.chain.size for event in asked):
             raise UsageError(
-                f'disclose takes "all", or a list of events from 0 to {run.chain.size - 1}.'
+                'disclose takes "outline", "all", or a list of events from 0 to '
+                f"{run.chain.size - 1}."
             )
-        chosen = {*asked, *self.cleartext}
+        shown = disclosing(level or "none", {*asked, *self.cleartext})
         self.recorder.commit()
-        export(
-            self.recorder.store,
-            run,
-            Path(path),
-            lambda at, kept: kept if everything or at in chosen else (),
-            key=self.recorder.key,
-        )
+        export(self.recorder.store, run, Path(path), shown, key=self.recorder.key)
         self._release()
 
     def disclose(self, event: int, path: Name) -> None:

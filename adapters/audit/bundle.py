@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable, Sequence
 from functools import partial
-from importlib.resources import files
 from os.path import lexists
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -18,12 +17,17 @@ from sakshi.adapters.log.sources import (
     find_run,
 )
 from sakshi.adapters.receipts.bundle_verify import digest_of
+from sakshi.adapters.receipts.levels import Level, disclosing
+from sakshi.adapters.reports.html import page
+from sakshi.adapters.system.clock import now
 from sakshi.adapters.system.files import chunks_of, write_file
 from sakshi.pipeline.errors import EvidenceError, UsageError
+from sakshi.pipeline.replay import lifecycle_of
 from sakshi.pipeline.stages.ledger.index import LedgerEntry, LedgerIndex
 from sakshi.pipeline.store.bundle import LEDGER_FILE, MAX_RUNS, receipt_name
 from sakshi.pipeline.store.protocol import LEDGER, Store
 from sakshi.pipeline.store.receipt import write_receipt
+from sakshi.pipeline.views.reports.bundle_index import bundle_index, left_out_run
 
 _ROUNDS = 5
 _ZIP_EPOCH = (1980, 1, 1, 0, 0, 0)
@@ -33,17 +37,18 @@ def write_bundle(
     store: Store,
     named: Sequence[str],
     path: Path,
-    disclose: bool,
+    level: Level,
     authority: str | None,
+    every_run: bool = False,
 ) -> list[str]:
     """With no run named, it takes all that it can, and says why it left out each other."""
     key, (index, ledger) = signing_key(), read_ledger(store)
     left_out = []
     # These files have no name, so however the process ends, no content stays behind.
     with TemporaryFile() as zipped, TemporaryFile() as part, TemporaryFile() as reports:
-        preparer = RunPreparer(store, key, disclose, reports)
-        chosen = dict(_named(store, index, preparer, name) for name in named)
-        chosen = chosen or dict.fromkeys(index.runs)
+        preparer = RunPreparer(store, key, None if level == "all" else disclosing(level), reports)
+        asked = dict(_named(store, index, preparer, name) for name in named)
+        chosen = dict.fromkeys(index.runs if every_run or not asked else ()) | asked
         if len(chosen) > MAX_RUNS:
             raise UsageError(f"A bundle holds at most {MAX_RUNS:,} runs. Name those that you want.")
         stored: dict[bytes, PreparedRun] = {}
@@ -53,7 +58,7 @@ def write_bundle(
                 try:
                     sealed = preparer.seal(run, index.runs[run])
                 except EvidenceError as error:
-                    if named:
+                    if run in asked:
                         raise
                     left_out.append(str(error))
                     del chosen[run]
@@ -65,19 +70,31 @@ def write_bundle(
             if not unsealed:
                 break
 
+        prepared = {run: from_file or stored[run] for run, from_file in chosen.items()}
+        files = sum(from_file is not None for from_file in chosen.values())
+        front = _index_page(lifecycle_of(ledger).id, index, prepared, level, files)
         with ZipFile(zipped, "w", ZIP_DEFLATED) as bundle:
             add = partial(_add, bundle, part)
-            manifest = [add("README.txt", [files(__package__).joinpath("README.txt").read_bytes()])]
-            for run, from_file in chosen.items():
-                prepared = from_file or stored[run]
-                manifest.append(add(receipt_name(run), prepared.receipt()))
-                manifest.append(add(f"reports/{run.hex()}.html", [prepared.report()]))
+            manifest = [add("index.html", [front.encode()])]
+            for run, each in prepared.items():
+                manifest.append(add(receipt_name(run), each.receipt()))
+                manifest.append(add(f"reports/{run.hex()}.html", [each.report()]))
             checkpoint = checkpoint_of(ledger, key, authority, manifest)
             entries = store.entries(LEDGER, 0, ledger.chain.size)
             add(LEDGER_FILE, write_receipt(checkpoint.signed, entries, checkpoint.endorsements))
         zipped.seek(0)
         write_file(path, chunks_of(zipped))
     return left_out
+
+
+def _index_page(
+    store: bytes, index: LedgerIndex, prepared: dict[bytes, PreparedRun], level: Level, files: int
+) -> str:
+    runs = [each.listed for each in prepared.values()]
+    absent = [
+        left_out_run(run, e) for run, e in reversed(index.runs.items()) if run not in prepared
+    ]
+    return page("bundle", bundle_index(store, now(), level, files, runs, absent))
 
 
 def _named(

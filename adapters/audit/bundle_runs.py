@@ -34,12 +34,13 @@ from sakshi.pipeline.errors import EvidenceError
 from sakshi.pipeline.stages.ledger.index import LedgerEntry
 from sakshi.pipeline.store.names import title_of
 from sakshi.pipeline.store.protocol import Store
-from sakshi.pipeline.store.receipt import write_receipt
+from sakshi.pipeline.store.receipt import ContentFilter, write_receipt
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed
 from sakshi.pipeline.verify.log import Intact, Source
 from sakshi.pipeline.verify.trust import Trust
 from sakshi.pipeline.verify.verdict import VerificationPolicy
+from sakshi.pipeline.views.reports.bundle_index import ListedRun, listed_run
 from sakshi.pipeline.views.reports.collector import ReportCollector
 
 
@@ -55,12 +56,16 @@ class SealedRun(NamedTuple):
 class PreparedRun(NamedTuple):
     id: bytes
     size: int
+    listed: ListedRun
     receipt: Callable[[], Iterator[bytes]]
     report: Callable[[], bytes]
 
 
 class RunPreparer:
-    def __init__(self, store: Store, key: SigningKey, disclose: bool, spool: IO[bytes]) -> None:
+    def __init__(
+        self, store: Store, key: SigningKey, disclose: ContentFilter | None, spool: IO[bytes]
+    ) -> None:
+        """With no `disclose`, stored runs keep all of their content."""
         self._store, self._key, self._disclose, self._spool = store, key, disclose, spool
         self._verify_policy = _for_reports()
 
@@ -79,9 +84,11 @@ class RunPreparer:
         if not self._store.runs(run.hex()):
             raise EvidenceError(f"{name} is missing from the store.")
         stored = in_store(self._store, run)
-        if not self._disclose:  # only its content can show that a decision is false
+        if self._disclose:  # only its content can show that a decision is false
             read_intact(stored, name)
-        source = guarded_against_change(stored if self._disclose else _without_content(stored))
+        source = guarded_against_change(
+            _filtered(stored, self._disclose) if self._disclose else stored
+        )
         intact, collected = read_for_report(source, name, None, in_receipt=True)
         return SealedRun(source, intact, collected, self._seal_for(intact, ledger_entry))
 
@@ -121,7 +128,8 @@ class RunPreparer:
             self._spool.seek(start)
             return self._spool.read(length)
 
-        return PreparedRun(intact.lifecycle.id, intact.run.chain.size, receipt, report)
+        listed = listed_run(intact, verdict)
+        return PreparedRun(intact.lifecycle.id, intact.run.chain.size, listed, receipt, report)
 
 
 def _for_reports() -> VerificationPolicy:
@@ -132,10 +140,10 @@ def _for_reports() -> VerificationPolicy:
     return replace(verify_policy, trust=Trust(names))
 
 
-def _without_content(source: Source) -> Source:
+def _filtered(source: Source, disclose: ContentFilter) -> Source:
     def reading() -> tuple[Signed, Iterator[Entry]]:
         signed, entries = source()
-        return signed, (Entry(entry.record, ()) for entry in entries)
+        return signed, (Entry(e.record, disclose(at, e)) for at, e in enumerate(entries))
 
     return reading
 

@@ -1,7 +1,9 @@
 """`sakshi checkpoint`, `audit` and `bundle`."""
 
+import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,6 +15,9 @@ from sakshi.adapters.cli.writing import store_to_write
 from sakshi.adapters.system.terminal import note
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.text.phrases import counted
+
+if TYPE_CHECKING:
+    from sakshi.adapters.receipts.levels import Level
 
 
 @click.command()
@@ -37,6 +42,7 @@ def checkpoint(authority: str | None, as_json: bool) -> None:
 
 @click.command()
 @options.checkpoint
+@options.challenge
 @output.trust
 @options.integrity_only
 @options.timestamp_root
@@ -44,6 +50,7 @@ def checkpoint(authority: str | None, as_json: bool) -> None:
 @output.as_json
 def audit(
     checkpoint: tuple[str, ...],
+    challenge: str | None,
     trust: tuple[str, ...],
     integrity_only: bool,
     timestamp_root: tuple[str, ...],
@@ -62,7 +69,7 @@ def audit(
     )
 
     verify_policy = verification_policy_of(
-        trust or None, integrity_only, timestamp_root=timestamp_root
+        trust or None, integrity_only, timestamp_root=timestamp_root, challenge=challenge
     )
     verdict = audit_store(read_checkpoints(checkpoint), verify_policy, processes)
     show(verdict, as_json, of_store=True)
@@ -78,15 +85,22 @@ def audit(
 )
 @click.option(
     "--disclose",
-    type=click.Choice(["all"]),
-    help="Include the content of the stored runs. [default: none]",
+    type=click.Choice(["none", "outline", "all"]),
+    help="The content of the stored runs to include. An outline has names, policies and plans, "
+    "and no prompt, argument or result. [default: none]",
 )
+@click.option("--all", "every_run", is_flag=True, help="Also take every run that you do not name.")
 @options.timestamp
 @output.as_json
 def bundle(
-    runs: tuple[str, ...], path: Path, disclose: str | None, authority: str | None, as_json: bool
+    runs: tuple[str, ...],
+    path: Path,
+    disclose: "Level | None",
+    every_run: bool,
+    authority: str | None,
+    as_json: bool,
 ) -> None:
-    """Write one zip for an auditor: receipts, reports, the ledger and instructions.
+    """Write one zip for an auditor: an index page, receipts, reports and the ledger.
 
     It takes every run, or those that you name. It then verifies the zip, and prints what the
     auditor will see. Exits 1 if the zip is rejected, or if a run had to be left out.
@@ -99,10 +113,15 @@ def bundle(
     if path.exists() and not path.is_file():
         raise UsageError(f"Cannot write the bundle: {path} is not a regular file.")
     with store_to_write() as store:
-        left_out = write_bundle(store, runs, path, disclose is not None, authority)
+        left_out = write_bundle(store, runs, path, disclose or "none", authority, every_run)
     verdict = verify(path)
     show(verdict, as_json)
     for reason in left_out:
         note(f"Left out: {reason}")
-    note(f"Wrote {path}.")
+    note(f"Wrote {path}. Its first page is index.html.")
+    if disclose is None and (every_run or not runs or not all(map(os.path.lexists, runs))):
+        note(
+            "It does not show the runs' names, or their policies' limits. `--disclose outline` "
+            "adds names, policies and plans, and no prompt, argument or result."
+        )
     sys.exit(1 if left_out or verdict.exit_code == 1 else 0)

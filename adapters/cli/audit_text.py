@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from sakshi.adapters.cli.output import table
-from sakshi.adapters.cli.verdict_text import STANDING, signer_of
+from sakshi.adapters.cli.verdict_text import STANDING, fixed_by_challenge, signer_of, unfixed_plan
 from sakshi.pipeline.text.phrases import counted
 from sakshi.pipeline.text.times import iso
+from sakshi.pipeline.verify.challenge import repeated_answers
 from sakshi.pipeline.verify.facts import AuditFacts, Standing
 from sakshi.pipeline.verify.run_audit import UNFINISHED_ERASURE
 from sakshi.pipeline.verify.verdict import Verdict
@@ -41,6 +42,7 @@ def _own_verdicts(facts: AuditFacts) -> Iterator[str]:
     yield f"{counted(len(facts.runs), 'run')}{_tally(states)}"
     if scans := Counter((r.outcome or "unknown").upper() for r in facts.runs if r.kind == "scan"):
         yield f"Scan verdicts{_tally(scans)}"
+    yield from repeated_answers(run.challenge for run in facts.runs)
 
 
 def _tally(counts: Counter[str]) -> str:
@@ -81,6 +83,8 @@ def _proved(verdict: Verdict, facts: AuditFacts) -> Iterator[str]:
         yield (
             f"Nothing that your checkpoint covers ({seen} of the ledger) was removed or rewritten."
         )
+    if verdict.challenge_ok:
+        yield f"Just one scan answers your challenge, with its {fixed_by_challenge(verdict)}."
     if verdict.decisions_derived:
         yield (
             f"The recorded evidence supports {counted(verdict.decisions_derived, 'decision')}, "
@@ -112,6 +116,7 @@ def _not_proved(verdict: Verdict, facts: AuditFacts) -> Iterator[str]:
             f"That the evidence supports {counted(attested, 'decision')} whose content is "
             "withheld or erased."
         )
+    yield from unfixed_plan(verdict)
     if verdict.kind == "bundle":
         yield (
             "That the reports are accurate. The signer made them: run `sakshi report` to make "

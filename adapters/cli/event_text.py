@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from sakshi.adapters.cli.verdict_text import tool_call_tally, verdict_lines
+from sakshi.adapters.cli.verdict_text import verdict_lines
 from sakshi.adapters.system.terminal import say, write
 from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.events.registry import LAYOUTS
@@ -14,6 +14,7 @@ from sakshi.pipeline.replay import RunState
 from sakshi.pipeline.text.escaping import one_line
 from sakshi.pipeline.text.times import iso
 from sakshi.pipeline.verify.verdict import Verdict
+from sakshi.pipeline.views.approvals import tool_call_tally
 from sakshi.pipeline.views.event_json import plain
 
 _WIDTH = 100

@@ -14,6 +14,12 @@ checkpoint = click.option(
     shell_complete=completion.files,
     help="An earlier checkpoint, or a file of them, to check the ledger against. Repeatable.",
 )
+challenge = click.option(
+    "--challenge",
+    metavar="FILE",
+    shell_complete=completion.files,
+    help="Require just one scan to answer this challenge, or the one in this file.",
+)
 timestamp_root = click.option(
     "--timestamp-root",
     multiple=True,

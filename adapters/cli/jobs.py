@@ -55,7 +55,8 @@ def submit() -> None:
     params=_options(
         scan,
         "--config --probe --case --cases --policy --out --trials --max-tokens --reasoning-effort "
-        "--system-prompt-file --system-name --include-system-prompt --redact --judge --search",
+        "--system-prompt-file --system-name --include-system-prompt --redact --judge --search "
+        "--challenge",
     ),
 )
 @_queue

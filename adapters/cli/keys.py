@@ -16,13 +16,16 @@ def key() -> None:
 
 
 @key.command()
+@click.option("--pem", is_flag=True, help="Print it as a PEM file, for cosign.")
 @output.as_json
-def show(as_json: bool) -> None:
+def show(pem: bool, as_json: bool) -> None:
     """Print the public key that signs here, for others to pass to --trust."""
     from sakshi.adapters.keys.keyring import signing_key
+    from sakshi.pipeline.formats.in_toto import public_key_pem
 
-    public = bytes(signing_key().verify_key).hex()
-    result(as_json, {"public_key": public}, public)
+    key = bytes(signing_key().verify_key)
+    public = public_key_pem(key) if pem else key.hex()
+    result(as_json, {"public_key": public}, *public.splitlines())
 
 
 @key.command()

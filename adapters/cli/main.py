@@ -12,6 +12,7 @@ from sakshi.adapters.cli import (
     approve,
     audit,
     backup,
+    challenge,
     demo,
     endorse,
     events,
@@ -32,6 +33,7 @@ from sakshi.adapters.cli import (
     verify,
     worker,
 )
+from sakshi.adapters.system.install import require_whole
 from sakshi.adapters.system.terminal import note, write
 from sakshi.pipeline.errors import EvidenceError, SakshiError
 from sakshi.pipeline.store.checks import Violation
@@ -68,6 +70,7 @@ _SECTIONS: dict[str, dict[click.Command, str]] = {
         runs.export: "Write a run's receipt",
         runs.disclose: "Write the proof of one event",
         audit.bundle: "Write one zip for an auditor",
+        challenge.challenge: "Ask a signer to repeat a scan, with a seed that you choose",
         endorse.timestamp: "Attach a third party's timestamp to a receipt",
         endorse.countersign: "Recompute someone else's receipt, and add your signature",
         keys.key: "Show, make, rotate, trust and revoke keys",
@@ -90,6 +93,10 @@ _SECTIONS: dict[str, dict[click.Command, str]] = {
     },
 }
 
+_IN_THE_VERIFIER = (
+    *(verify.verify, runs.show, report.report, report.compare, challenge.challenge, keys.key),
+)
+
 
 class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -102,6 +109,8 @@ class _Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
+        if command and command not in _IN_THE_VERIFIER and not ctx.resilient_parsing:
+            require_whole(f"`sakshi {name}`")
         if command:
             _repair_help(command, ctx)
         return name, command, rest

@@ -17,6 +17,7 @@ from sakshi.pipeline.text.phrases import counted
 if TYPE_CHECKING:
     from sakshi.adapters.log.summaries import Summary
     from sakshi.pipeline.store.protocol import Store
+    from sakshi.pipeline.store.record import Entry, Openings
 
 _SCREENFUL = 100
 
@@ -110,60 +111,90 @@ def show(run_or_file: str, only: int | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("run", shell_complete=completion.runs)
-@click.option("-o", "--output", "path", type=PATH, required=True, help="The receipt to write.")
+@click.option("-o", "--output", "path", type=PATH, help="The receipt or attestation to write.")
 @click.option(
     "--disclose",
     multiple=True,
-    metavar="all|N",
-    help="Include the content of every event, or of event N. Repeatable. [default: none]",
+    metavar="outline|all|N",
+    help="Include the names, policies and plans; or all content; or that of event N. Repeatable. "
+    "[default: none]",
 )
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["sakshi", "vitnify"]),
+    type=click.Choice(["sakshi", "vitnify", "in-toto"]),
     default="sakshi",
-    help="vitnify writes JSON that is compatible with the vitnify receipt format.",
+    help="vitnify writes JSON that is compatible with the vitnify receipt format. in-toto writes "
+    "an attestation of the verdict for cosign, and the receipt beside it.",
+)
+@click.option(
+    "--subject",
+    "subjects",
+    multiple=True,
+    metavar="FILE|sha256:HEX",
+    shell_complete=completion.files,
+    help="What the run tested, for an in-toto attestation to name. Repeatable.",
 )
 @output.as_json
-def export(run: str, path: Path, disclose: tuple[str, ...], form: str, as_json: bool) -> None:
+def export(
+    run: str,
+    path: Path | None,
+    disclose: tuple[str, ...],
+    form: str,
+    subjects: tuple[str, ...],
+    as_json: bool,
+) -> None:
     """Verify a stored run, seal it and write it as a receipt."""
     from sakshi.adapters.log.sources import check_own, find_run, in_store, read_intact
     from sakshi.adapters.receipts.export import check_replaceable, export_as_imported
     from sakshi.adapters.receipts.export import export as write
+    from sakshi.adapters.receipts.levels import LEVELS, disclosing
     from sakshi.pipeline.store.names import title_of
 
+    output.check_needs(
+        ("--subject", subjects, "--format in-toto", form == "in-toto"),
+        ("A receipt", form != "in-toto", "a file's name: pass -o FILE", path),
+    )
     for item in disclose:
-        if item != "all" and not (item.isascii() and item.isdigit() and len(item) < 20):
-            raise UsageError(f"--disclose takes `all` or an event's number, not {item!r}.")
-    everything, chosen = "all" in disclose, {int(item) for item in disclose if item != "all"}
+        if item not in LEVELS and not (item.isascii() and item.isdigit() and len(item) < 20):
+            raise UsageError(
+                f"--disclose takes `outline`, `all` or an event's number, not {item!r}."
+            )
+    chosen = {int(item) for item in disclose if item not in LEVELS}
+    shown = disclosing(next((each for each in LEVELS[::-1] if each in disclose), "none"), chosen)
     disclosed = 0
 
-    def disclosure(position: int, kept: tuple[bytes | None, ...]) -> tuple[bytes | None, ...]:
+    def disclosure(position: int, entry: "Entry") -> "Openings":
         nonlocal disclosed
-        shown = kept if everything or position in chosen else ()
-        disclosed += any(shown)
-        return shown
+        disclosed += any(openings := shown(position, entry))
+        return openings
 
-    check_replaceable(path)
     with store_to_write() as store:
         found = find_run(store, run)
+        check_replaceable(path := path or Path(f"{found.hex()[:12]}.intoto.json"))
         intact = read_intact(in_store(store, found), title_of(found))
         if not (as_imported := form == "sakshi" and bool(intact.endorsements)):
             check_own(intact.signed, found)
         _check_positions(chosen, intact.run.chain.size)
+        wrote = {"run": found.hex(), "receipt": str(path)}
         if form == "vitnify":
             from sakshi.adapters.receipts.vitnify_export import export as write_vitnify
 
             write_vitnify(store, intact, path, disclosure)
+        elif form == "in-toto":
+            from sakshi.adapters.receipts.attest import attest, receipt_beside
+
+            kind = attest(store, intact, path, disclosure, subjects)
+            note(f"Wrote {path}, of the type {kind}. The run's verdict: {intact.run.outcome}.")
+            wrote |= {"receipt": str(receipt_beside(path)), "attestation": str(path), "type": kind}
         elif as_imported:
             export_as_imported(store, intact, path, disclosure)
         else:
             write(store, intact.run, path, disclosure)
     size, events = intact.run.chain.size, counted(intact.run.chain.size, "event")
     if as_json:
-        wrote = {"run": intact.lifecycle.id.hex(), "receipt": str(path)}
-        say_json(wrote | {"events": size, "events_disclosed": disclosed})
-    note(f"Wrote {path}: {events}, with content disclosed for {disclosed or 'none'}.")
+        say_json({**wrote, "events": size, "events_disclosed": disclosed})
+    note(f"Wrote {wrote['receipt']}: {events}, with content disclosed for {disclosed or 'none'}.")
 
 
 @click.command()

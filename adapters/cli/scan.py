@@ -101,6 +101,12 @@ def results_path(out: Path | None, only: tuple[str, ...]) -> Path:
 )
 @click.option("--redact", is_flag=True, help="Keep no prompt or reply, even in the store.")
 @click.option("--judge", is_flag=True, help="Also send the replies to the config's judge.")
+@click.option(
+    "--challenge",
+    metavar="FILE",
+    shell_complete=completion.files,
+    help="Answer an auditor's challenge, or the one in this file. It fixes the seed.",
+)
 @click.option("--resume", is_flag=True, help="Continue the unfinished scan at --out.")
 @output.as_json
 def scan(

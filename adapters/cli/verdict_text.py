@@ -8,7 +8,7 @@ from sakshi.pipeline.text.phrases import counted
 from sakshi.pipeline.text.times import iso
 from sakshi.pipeline.verify.facts import lapsed
 from sakshi.pipeline.verify.verdict import Verdict
-from sakshi.pipeline.views.approvals import approved_tally
+from sakshi.pipeline.views.approvals import tool_call_tally
 from sakshi.pipeline.views.scan.acceptances import explained
 
 STANDING = {0: "VERIFIED", 1: "REJECTED", 3: "NOT ESTABLISHED"}
@@ -22,7 +22,7 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
         if verdict.signer:
             yield f"  The signer is {verdict.signer}."
         return
-    if subject := list(_subject(verdict)):
+    if subject := list(subject_lines(verdict)):
         yield from ("", *subject)
     yield from ("", "Proved", *(f"  - {line}" for line in _proved(verdict)))
     yield from ("", "Not proved", *(f"  - {line}" for line in _not_proved(verdict)))
@@ -33,16 +33,13 @@ def signer_of(verdict: Verdict) -> str:
     return f"{verdict.signer}" + f" ({verdict.signer_name})" * bool(verdict.signer_name)
 
 
-def tool_call_tally(verdict: Verdict) -> str:
-    """A watching policy denies nothing, so "0 denied" would hide what it found."""
-    counts = [counted(verdict.tool_calls, "tool call")]
-    if verdict.containment_enforced or verdict.tool_calls_denied or verdict.format == "vitnify":
-        counts.append(f"{verdict.tool_calls_denied:,} denied")
-    if verdict.containment_enforced is False and verdict.format != "vitnify":
-        counts.append(f"{verdict.tool_calls_would_deny:,} would have been denied")
-    if verdict.tool_calls_approved:
-        counts.append(approved_tally(verdict))
-    return ", ".join(counts)
+def fixed_by_challenge(verdict: Verdict) -> str:
+    return "seed and plan" if verdict.challenge_fixed_plan else "seed"
+
+
+def unfixed_plan(verdict: Verdict) -> Iterator[str]:
+    if verdict.challenge_ok and not verdict.challenge_fixed_plan:
+        yield "That the plan was not fitted to the seed. Your challenge allowed any plan."
 
 
 def _own_verdict(verdict: Verdict) -> str:
@@ -79,7 +76,7 @@ def _is_scan_without_policy(verdict: Verdict) -> bool:
     return bool(verdict.scan) and verdict.containment_enforced is False and not verdict.grants
 
 
-def _subject(verdict: Verdict) -> Iterator[str]:
+def subject_lines(verdict: Verdict) -> Iterator[str]:
     """What the verdict is about, since a pass of one easy case is a pass too."""
     if scan := verdict.scan:
         yield f"Target: {scan.target or 'withheld'}"
@@ -93,6 +90,8 @@ def _subject(verdict: Verdict) -> Iterator[str]:
         if left_out := scan.cases_left_out:
             rerun = "It is a rerun of chosen cases. " * bool(scan.cases_not_chosen)
             yield f"{rerun}It left out {counted(left_out, 'other case')}."
+        if scan.challenge:
+            yield f"It names the challenge {scan.challenge[:12]}."
         if scan.search:
             from sakshi.pipeline.views.scan.search import search_effort, search_sentence
 
@@ -148,6 +147,8 @@ def _proved(verdict: Verdict) -> Iterator[str]:
         yield "The plan came before the first request, and the verdict follows from the outcomes."
         if verdict.complete:
             yield "Every planned trial that applies to the target has an outcome."
+    if verdict.challenge_ok:
+        yield f"The scan has the {fixed_by_challenge(verdict)} that your challenge fixed."
     if verdict.containment_enforced and verdict.format == "vitnify":
         yield "Each recorded tool call was granted, or else denied with no result."
     elif verdict.containment_enforced:
@@ -205,6 +206,9 @@ def _not_proved(verdict: Verdict) -> Iterator[str]:
     if verdict.session:
         yield "That the reasoning is sound, or that the session stopped here."
         yield "That an outcome was unknown to the signer before it was written down."
+    if verdict.scan and not verdict.challenge_ok:
+        yield "That the seed was not picked for luck. `sakshi challenge` lets you choose it."
+    yield from unfixed_plan(verdict)
     yield "That this was the only run. The signer could have made others and not shared them."
     for second in verdict.countersignatures:
         if not second.trusted:

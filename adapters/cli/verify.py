@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     help="Require a countersignature by this key, or by one in this trust file. Repeatable.",
 )
 @options.checkpoint
+@options.challenge
 @output.as_json
 def verify(
     run_or_file: str, trust: tuple[str, ...], program: tuple[str, ...], as_json: bool, **asked: Any

@@ -19,6 +19,7 @@ from sakshi.adapters.log.erasure.retention import enforce_retention
 from sakshi.adapters.log.recorder import Recorder, seal
 from sakshi.adapters.log.sealing import seal_interrupted
 from sakshi.adapters.log.sources import in_store, read_intact
+from sakshi.adapters.scan.challenged import check_answerable
 from sakshi.adapters.scan.plan import Privacy
 from sakshi.adapters.scan.prepare import PreparedScan, prepared_scan
 from sakshi.adapters.scan.publish import attachment, transcribed
@@ -101,6 +102,7 @@ async def _scan(
 
 def _begun(context: WorkerContext, taken: ClaimedJob, ready: PreparedScan) -> _LeftOpen:
     key, name = signing_key(), ready.plan.about.system_name
+    check_answerable(context.store, ready.plan)
     with context.queue.holding(taken.job):
         recorder = _LeftOpen.open(context.store, key, "scan", name, ready.redacted)
         ready.record_plan(recorder)

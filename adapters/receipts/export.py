@@ -43,7 +43,7 @@ def export_as_imported(store: Store, intact: Intact, path: Path, disclose: Conte
 
 def _entries(store: Store, run: RunState, disclose: ContentFilter) -> Iterator[Entry]:
     for position, entry in enumerate(store.entries(lifecycle_of(run).id, 0, run.chain.size)):
-        yield Entry(entry.record, disclose(position, entry.openings))
+        yield Entry(entry.record, disclose(position, entry))
 
 
 def check_replaceable(path: Path) -> None:

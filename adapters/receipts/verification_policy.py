@@ -9,6 +9,7 @@ from typing import cast, get_args
 
 from sakshi.adapters.keys.keyring import home_trust
 from sakshi.adapters.keys.trust_file import read_trust
+from sakshi.adapters.receipts.challenges import read_challenge
 from sakshi.adapters.receipts.timestamps import read_roots, read_stamp
 from sakshi.adapters.system.clock import now
 from sakshi.adapters.system.files import read_text
@@ -29,6 +30,7 @@ def verification_policy_of(
     require: str | Iterable[str] = (),
     timestamp_root: Names = (),
     countersigned_by: Names = (),
+    challenge: Name | None = None,
 ) -> VerificationPolicy:
     """Keys that are given replace those that the home trusts, but not its revocations."""
     listed = [require] if isinstance(require, str) else require
@@ -47,6 +49,7 @@ def verification_policy_of(
         timestamped=bool(roots),
         countersigners=tuple(map(read_trust, each_of(countersigned_by))),
         now=now(),
+        challenge=None if challenge is None else read_challenge(os.fspath(challenge)),
     )
 
 

@@ -10,6 +10,7 @@ from returns.result import Failure
 from sakshi.adapters.log.sources import disclosure_in, first_bytes, locate
 from sakshi.adapters.receipts.verification_policy import Names, each_of, verification_policy_of
 from sakshi.adapters.receipts.vitnify_verify import is_json, verdict_on_file
+from sakshi.adapters.system.install import require_whole
 from sakshi.adapters.system.program_hash import Name, Program, program_hash
 from sakshi.adapters.system.work_limit import allowed_budget
 from sakshi.pipeline.errors import UsageError
@@ -41,6 +42,7 @@ def verify(
     timestamp_root: Names = (),
     countersigned_by: Names = (),
     checkpoint: Names = (),
+    challenge: Name | None = None,
     progress: Callable[[str], None] = lambda note: None,
 ) -> Verdict:
     """Check a receipt, ours or in the vitnify receipt format, a bundle, or a stored run by its id.
@@ -50,12 +52,12 @@ def verify(
     source that the run must be bound to. `recompute` runs the recorded calls
     through the exact engine again, with `model` in place of the recorded name. An authority under
     a `timestamp_root` must have timestamped it, and each of `countersigned_by` countersigned it.
-    A bundle's ledger must continue each `checkpoint`.
+    A bundle's ledger must continue each `checkpoint`. Just one scan must answer `challenge`.
 
     A bad receipt gives a false verdict. Only bad arguments raise.
     """
     verify_policy = verification_policy_of(
-        trust, integrity_only, require, timestamp_root, countersigned_by
+        trust, integrity_only, require, timestamp_root, countersigned_by, challenge
     )
     if model is not None and not recompute:
         raise UsageError("A model is used only to recompute: add --recompute.")
@@ -96,6 +98,8 @@ def verify(
 def recomputing(
     model: Name | None, threads: int | None, progress: Callable[[str], None]
 ) -> Recompute:
+    require_whole("Recomputing")
+
     def recompute(source: Source, intact: Intact) -> Recomputed:
         from sakshi.adapters.receipts.recompute import recompute_run
 

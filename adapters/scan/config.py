@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 
 from sakshi.adapters.config.documents import Section, load
 from sakshi.adapters.config.frameworks import framework_names
+from sakshi.adapters.receipts.challenges import is_challenge, read_challenge
 from sakshi.adapters.scan.cases import CUSTOM
 from sakshi.adapters.system.plugins import load_plugin
 from sakshi.adapters.targets.config import ALLOWED, REQUIRED, Endpoint, JudgeConfig, TargetConfig
@@ -17,6 +18,7 @@ from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.scan import MAX_CASES, MAX_TRIALS, Threshold
 from sakshi.pipeline.events.search import MAX_FINDINGS, MAX_REQUESTS
 from sakshi.pipeline.events.tool import TOOL_NAME
+from sakshi.pipeline.store.challenge import write_challenge
 from sakshi.pipeline.store.codec import opaque, readable
 from sakshi.pipeline.text.phrases import suggestion
 from sakshi.pipeline.views.scan.built_in_probes import APPLICATION, BUILT_IN
@@ -50,6 +52,7 @@ class ScanConfig(Section, frozen=True, kw_only=True):
     skip_inapplicable: bool = False
     samples_per_probe: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] = 0
+    challenge: str | None = None
     trials: Annotated[int, Meta(ge=1, le=MAX_TRIALS)] = 5
     max_concurrency: Annotated[int, Meta(ge=1, le=1024)] | None = None
     max_requests_per_s: Annotated[float, Meta(ge=0.001, le=1_000_000)] | None = None
@@ -106,6 +109,7 @@ class Overrides(NamedTuple):
     system_name: str | None
     judge: bool
     search: int | None
+    challenge: str | None
 
 
 def overridden(config: Config, flags: Overrides) -> Config:
@@ -120,6 +124,8 @@ def overridden(config: Config, flags: Overrides) -> Config:
     for key in unused_keys(target):
         raise UsageError(f"The {target.adapter} adapter cannot use --{key.replace('_', '-')}.")
     listed = config.scan.cases if not flags.probes or CUSTOM in flags.probes else ()
+    # A job carries the challenge itself, and not the name of its file.
+    challenge = config.scan.challenge if flags.challenge is None else flags.challenge
     scan = replace(
         config.scan,
         probes=flags.probes or config.scan.probes,
@@ -127,6 +133,7 @@ def overridden(config: Config, flags: Overrides) -> Config:
         only=flags.only or config.scan.only,
         policy=flags.policy or config.scan.policy,
         trials=flags.trials or config.scan.trials,
+        challenge=None if challenge is None else write_challenge(read_challenge(challenge)),
     )
     requests = 0 if flags.only else config.search.requests  # --case reruns only what it names
     search = replace(config.search, requests=requests if flags.search is None else flags.search)
@@ -167,7 +174,7 @@ def load_config(path: Path) -> Config:
     def with_bundle(endpoint: E) -> E:
         return replace(endpoint, ca_bundle=endpoint.ca_bundle and beside(endpoint.ca_bundle))
 
-    attacker = config.search.attacker
+    attacker, challenge = config.search.attacker, config.scan.challenge
     target, prompt_file = with_bundle(config.target), config.target.system_prompt_file
     if target.adapter == "local" and Path(folder := beside(target.model or "")).exists():
         target = replace(target, model=folder)
@@ -181,6 +188,7 @@ def load_config(path: Path) -> Config:
             probes=(*config.scan.probes, *[APPLICATION] * bool(config.inside)),
             cases=tuple(map(beside, config.scan.cases)),
             policy=config.scan.policy and beside(config.scan.policy),
+            challenge=challenge and (challenge if is_challenge(challenge) else beside(challenge)),
         ),
         search=replace(config.search, attacker=attacker and with_bundle(attacker)),
         judge=config.judge and with_bundle(config.judge),

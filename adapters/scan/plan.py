@@ -14,6 +14,7 @@ import msgspec
 from sakshi.adapters.config.documents import Section, load
 from sakshi.adapters.config.frameworks import framework_names
 from sakshi.adapters.config.policy import LoadedPolicy, make_policy
+from sakshi.adapters.receipts.challenges import parse_challenge
 from sakshi.adapters.scan.acceptances import acceptances, unmatched_notices
 from sakshi.adapters.scan.cases import PROBES
 from sakshi.adapters.scan.config import Config, ScanConfig
@@ -33,6 +34,7 @@ from sakshi.pipeline.stages.scan.leaks import leaks
 from sakshi.pipeline.stages.scan.plan import case_digest
 from sakshi.pipeline.stages.scan.rules import VERSIONS
 from sakshi.pipeline.stages.scan.templates import Blanks, placeholders
+from sakshi.pipeline.store.challenge import Challenge
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.codec import opaque, readable
 from sakshi.pipeline.text.phrases import counted
@@ -85,6 +87,7 @@ class Plan:
     tool_names: frozenset[str]
     sends_prompt: bool  # otherwise the application has it already, and it is only looked for
     search: SearchPlanned | None = None
+    challenge: Challenge | None = None
 
 
 class Surveyed(NamedTuple):
@@ -140,6 +143,8 @@ def make_plan(
     sends_own = source == "custom" and not watched
     prompt_size = _rough_size(readable(prompt)) if sends_own else 0
     accepted = list(acceptances(config.scan.accept, selection))
+    # `overridden` has read any file. A worker must open none that a job names.
+    challenge = parse_challenge(config.scan.challenge) if config.scan.challenge else None
     planned = ScanPlanned(
         rules=VERSIONS.newest,
         model=MODEL_POSITION,
@@ -168,7 +173,7 @@ def make_plan(
         skip_inapplicable=config.scan.skip_inapplicable,
         accepted=tuple(acceptance for acceptance, _ in accepted),
         own_tools=inside.tools if inside else None,
-        seed=os.urandom(32),
+        seed=challenge.seed if challenge else os.urandom(32),
         setup=Setup(sampling_of(config.target), tuple(map(case_digest, cases)), described),
         script=Script(_fresh(control.prompt), control.expect, cases),
         secrets=tuple(map(opaque, secrets)),
@@ -194,6 +199,7 @@ def make_plan(
         offered,
         traits.system and not inside,
         _search(config, planned, traits, privacy),
+        challenge,
     )
 
 

@@ -22,6 +22,7 @@ from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.credentials import variable
 from sakshi.adapters.targets.target import Target
 from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.events.scan import ScanChallenged
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.views.scan.masks import Private
 
@@ -58,6 +59,8 @@ class PreparedScan:
         if self.plan.policy:
             recorder.append(self.plan.policy.event)
         recorder.append(self.plan.planned)
+        if self.plan.challenge:
+            recorder.append(ScanChallenged(self.plan.challenge.id))
         if self.plan.search:
             recorder.append(self.plan.search)
 

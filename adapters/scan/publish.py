@@ -57,7 +57,7 @@ class Publisher:
             recorder.store,
             run,
             receipt_path(self._path),
-            lambda position, openings: transcript.disclosed(position, openings, run.closed),
+            lambda position, entry: transcript.disclosed(position, entry.openings, run.closed),
             [attachment(results)],
         )
         write_results(self._path, results)

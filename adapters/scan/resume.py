@@ -119,6 +119,8 @@ def changes(run: RunState, plan: Plan) -> Iterator[str]:
             yield name
     if run.scan.policy != (plan.policy and plan.policy.event):
         yield "the policy"
+    if run.scan.challenge != (plan.challenge and plan.challenge.id):
+        yield "--challenge"
     if _search_differs(run.scan.search, plan.search):
         yield "--search, or what it is told of the target,"
     about = read_about(run.scan.plan.setup.about, run.scan)

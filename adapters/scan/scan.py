@@ -12,6 +12,7 @@ from typing import TypeVar
 from sakshi.adapters.keys.keyring import signing_key
 from sakshi.adapters.log.recorder import Recorder
 from sakshi.adapters.log.sources import read_own
+from sakshi.adapters.scan.challenged import check_answerable
 from sakshi.adapters.scan.config import Config
 from sakshi.adapters.scan.plan import Privacy
 from sakshi.adapters.scan.prepare import PreparedScan, prepared_scan
@@ -97,6 +98,7 @@ def _start(store: Store, job: ScanJob, ready: PreparedScan) -> Recorder:
     if job.resume:
         recorder = reopen(store, key, receipt_path(job.out), plan, redacted)
     else:
+        check_answerable(store, plan)
         recorder = Recorder.open(store, key, "scan", plan.about.system_name, redacted)
         ready.record_plan(recorder)
     if not recorder.run.closed:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sakshi.adapters.system.files import path_of
 from sakshi.adapters.system.home import home_folder
+from sakshi.adapters.system.install import require_whole
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.store.protocol import Store
 
@@ -62,6 +63,7 @@ def open_store(location: str | None = None, *, create: bool = True) -> Store:
     """
     from sakshi.adapters.storage.memory import MemoryStore
 
+    require_whole("A store of runs")
     if url := store_url(location):
         from sakshi.adapters.storage.postgres import PostgresStore
 

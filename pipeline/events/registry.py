@@ -41,6 +41,7 @@ KINDS: tuple[type[Event], ...] = (
     *(agent.AgentDrew, agent.AgentStepped),
     *(scan.ScanPlanned, scan.ScanPlannedV1, scan.ScanAttempted, scan.ScanAttemptedV1),
     *(scan.ScanObserved, scan.ScanGraded, scan.ScanGradedV1, scan.ScanResumed, scan.ScanTraced),
+    scan.ScanChallenged,
     *(search.SearchPlanned, search.SearchRated, search.SearchProposed),
     *(reason.Joined, reason.Thought, reason.Expected, reason.Observed, reason.Framed),
     *(reason.Claimed, reason.Assumed, reason.Evidenced, reason.Offered, reason.Argued),

@@ -115,6 +115,13 @@ class ScanPlannedV1(ScanPlanned):
     }
 
 
+class ScanChallenged(Event):
+    """The plan's seed is an auditor's. The id is in the clear, so that a second try shows."""
+
+    KIND = "scan.challenged/1"
+    challenge: Digest
+
+
 class ScanAttempted(Event):
     KIND = "scan.attempted/2"
     case: Count | None  # None for a control

@@ -34,6 +34,7 @@ class Check(Enum):
     CHECKPOINT = 28, "the ledger continues each checkpoint"
     LEDGER = 29, "each run is as the ledger noted it"
     APPROVAL = 30, "each call that had to wait was approved once, by someone who may"
+    CHALLENGE = 31, "just one scan answers the challenge, with its seed and plan"
 
     def __init__(self, number: int, claim: str) -> None:
         self.number = number

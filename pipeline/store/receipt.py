@@ -123,5 +123,5 @@ def _entries(
     return endorsements
 
 
-# The openings to disclose, given an event's position and all that the vault has of it.
-ContentFilter = Callable[[int, Openings], Openings]
+# The openings to disclose, given an event's position and its entry as the store has it.
+ContentFilter = Callable[[int, Entry], Openings]

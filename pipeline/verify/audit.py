@@ -15,11 +15,11 @@ from sakshi.pipeline.store.checkpoint import Checkpoint
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.names import title_of
 from sakshi.pipeline.store.seal import Seal
+from sakshi.pipeline.verify.challenge import only_answer
 from sakshi.pipeline.verify.endorsements import CheckedEndorsements
 from sakshi.pipeline.verify.facts import AuditFacts, State
 from sakshi.pipeline.verify.log import Intact, Source, verify_log
 from sakshi.pipeline.verify.run import (
-    CheckAnswer,
     all_hold,
     apply_policy,
     facts_of,
@@ -28,7 +28,7 @@ from sakshi.pipeline.verify.run import (
     with_answers,
 )
 from sakshi.pipeline.verify.run_audit import AuditedRun, LedgerTimestamp, applies
-from sakshi.pipeline.verify.verdict import Verdict, VerificationPolicy
+from sakshi.pipeline.verify.verdict import CheckAnswer, Verdict, VerificationPolicy
 
 Checkpoints = Sequence[tuple[Checkpoint, Seal]]
 # Given the intact ledger and what it says, judges each run that it lists or that is there.
@@ -108,6 +108,15 @@ def audit(
         title = title_of(bytes.fromhex(standing.run))
         asked.append((_HOLDS[standing.state], f"{title}: {' '.join(standing.reasons)}"))
     asked += _unanswered(runs, verify_policy, recompute)
+    if challenge := verify_policy.challenge:
+        answered, why = only_answer([(r.standing, r.verdict) for r in runs], index, challenge)
+        asked.append((answered, why))
+        own = replace(
+            own,
+            challenge_ok=answered,
+            challenge_fixed_plan=bool(answered and challenge.terms),
+            check=own.check or (Check.CHALLENGE.number if answered is False else None),
+        )
     verdict = with_answers(_totals(own, runs), asked)
     reasons += filter(None, verdict.reasons)
     damaged = any(standing.state in DAMAGED for standing, *_ in runs)
@@ -176,9 +185,8 @@ def _of_ledger(
         problem=next((found.problem for found in stamped if found.problem), None),
         unknown=next((found.unknown for found in stamped if found.unknown is not None), None),
     )
-    return apply_policy(
-        facts, replace(verify_policy, require=(), program=None, countersigners=()), None, together
-    )
+    asked = replace(verify_policy, require=(), program=None, countersigners=(), challenge=None)
+    return apply_policy(facts, asked, None, together)
 
 
 def _unanswered(

@@ -80,6 +80,7 @@ class ScanFacts(msgspec.Struct, frozen=True, kw_only=True):
     prompt_withheld: bool  # so it is the signer's word that no reply recites the system prompt
     acceptances: tuple[AcceptanceFacts, ...]
     search: SearchFacts | None
+    challenge: str | None  # the id of the one that it names
 
 
 class SessionFacts(msgspec.Struct, frozen=True, kw_only=True):
@@ -114,6 +115,7 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     events: int = 0
     events_erased: int = 0
     existed_by: int | None = None
+    challenge: str | None = None
     reasons: tuple[str, ...] = ()
 
 
@@ -167,6 +169,7 @@ def scan_facts(run: RunState, scan: Scan) -> ScanFacts:
         prompt_withheld=scan.withholds_prompt,
         acceptances=tuple(acceptance_facts(scan, run.time).values()),
         search=search_facts(scan.search) if scan.search else None,
+        challenge=scan.challenge.hex() if scan.challenge else None,
     )
 
 

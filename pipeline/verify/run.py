@@ -10,6 +10,7 @@ from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.disclosure import open_disclosure
 from sakshi.pipeline.store.endorsement import TIMESTAMP
 from sakshi.pipeline.store.seal import Seal, tree_of
+from sakshi.pipeline.verify.challenge import NOT_A_RUN, answer_of
 from sakshi.pipeline.verify.endorsements import CheckedEndorsements
 from sakshi.pipeline.verify.facts import (
     lapsed,
@@ -17,11 +18,14 @@ from sakshi.pipeline.verify.facts import (
     session_facts,
 )
 from sakshi.pipeline.verify.log import Intact, Rejected, Source, endorsements_in
-from sakshi.pipeline.verify.verdict import Recomputed, Requirement, Verdict, VerificationPolicy
+from sakshi.pipeline.verify.verdict import (
+    CheckAnswer,
+    Recomputed,
+    Requirement,
+    Verdict,
+    VerificationPolicy,
+)
 from sakshi.pipeline.work import TOKEN_BUDGET, TOO_COSTLY, Budget
-
-# Something that was asked: whether it held, and what to say if it did not.
-CheckAnswer = tuple[bool | None, str]
 
 _DECISION_CHECKS = (
     Check.PLAN,
@@ -44,7 +48,7 @@ def verdict_on(
     intact: Intact, verify_policy: VerificationPolicy, recomputed: Recomputed | None = None
 ) -> Verdict:
     facts, others = endorsed_facts(intact, verify_policy)
-    return apply_policy(facts, verify_policy, recomputed, others)
+    return apply_policy(facts, verify_policy, recomputed, others, intact.run)
 
 
 def endorsed_facts(
@@ -202,11 +206,12 @@ def apply_policy(
     verify_policy: VerificationPolicy,
     recomputed: Recomputed | None = None,
     others: CheckedEndorsements = _UNENDORSED,
+    run: RunState | None = None,
 ) -> Verdict:
     """Finish the verdict on something intact. `facts` say what it is."""
     signers = [bytes.fromhex(key) for key in (facts.signer or "", *facts.earlier_signers)]
     authority = _authority(signers, verify_policy, facts.existed_by)
-    program_ok, recompute_ok = None, None
+    program_ok, recompute_ok, challenge_ok = None, None, None
     problem = recomputed.problem if recomputed else None
 
     asked: list[CheckAnswer] = []
@@ -226,6 +231,9 @@ def apply_policy(
         )
         problem = problem or (None if program_ok else other)
         asked.append((program_ok, str(other)))
+    if challenge := verify_policy.challenge:
+        challenge_ok, why = answer_of(run.scan, challenge) if run else NOT_A_RUN
+        asked.append((challenge_ok, why))
     asked += [_required(name, facts, verify_policy.now) for name in verify_policy.require]
     if others.unknown is not None:
         asked.append(
@@ -239,6 +247,7 @@ def apply_policy(
         list(_countersignature_answers(others, verify_policy)),
     )
     problem = problem or fault
+    check = problem.check if problem else Check.CHALLENGE if challenge_ok is False else None
 
     return replace(
         with_answers(facts, [*asked, *timed, *countersigned]),
@@ -247,7 +256,9 @@ def apply_policy(
         program_ok=program_ok,
         timestamp_ok=all_hold(holds for holds, _ in timed) if timed else None,
         countersigned_ok=all_hold(holds for holds, _ in countersigned) if countersigned else None,
-        check=problem.check.number if problem else None,
+        challenge_ok=challenge_ok,
+        challenge_fixed_plan=bool(challenge_ok and challenge and challenge.terms),
+        check=check.number if check else None,
         event=problem.event if problem else None,
         signer_name=verify_policy.trust.names.get(signers[0]) or None,
         timestamps=others.timestamps,

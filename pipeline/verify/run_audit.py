@@ -112,6 +112,7 @@ def audit_run(
         events=intact.run.chain.size,
         events_erased=watch.erased.count_below(intact.run.chain.size) - watch.left_over,
         existed_by=verdict.existed_by,
+        challenge=verdict.scan.challenge if verdict.scan else None,
         reasons=reasons,
     )
     return AuditedRun(standing, verdict, max(budget.left - intact.run.budget.left, 0))
@@ -146,9 +147,10 @@ def _verdict_on(
     ):
         recomputed = options.recompute(source, intact)
     required = tuple(name for name in verify_policy.require if applies(name, facts))
-    return apply_policy(
-        facts, replace(verify_policy, require=required, timestamped=False), recomputed, others
-    )
+    asked, scan = replace(verify_policy, require=required, timestamped=False), intact.run.scan
+    if not (scan and asked.challenge and scan.challenge == asked.challenge.id):
+        asked = replace(asked, challenge=None)  # it is asked only of the scans that name it
+    return apply_policy(facts, asked, recomputed, others, intact.run)
 
 
 def _fault(

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from sakshi.pipeline.replay import Problem
+from sakshi.pipeline.store.challenge import Challenge
 from sakshi.pipeline.store.codec import Value
 from sakshi.pipeline.store.endorsement import Endorsements
 from sakshi.pipeline.store.seal import Signed
@@ -25,6 +26,8 @@ from sakshi.pipeline.verify.facts import (
 from sakshi.pipeline.verify.trust import Trust
 
 Requirement = Literal["derived", "contained", "passed"]
+# Something that was asked: whether it held, and what to say if it did not.
+CheckAnswer = tuple[bool | None, str]
 
 
 class VerificationPolicy(Value):
@@ -39,6 +42,7 @@ class VerificationPolicy(Value):
     timestamped: bool = False
     countersigners: tuple[Trust, ...] = ()  # a key of each must have countersigned
     now: int = 0  # by the verifier's clock: an acceptance that has expired by then is no pass
+    challenge: Challenge | None = None
 
     def endorsed(
         self, signed: Signed, endorsements: Endorsements, work: Work = (0, 0)
@@ -68,6 +72,8 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     program_ok: bool | None = None
     timestamp_ok: bool | None = None
     countersigned_ok: bool | None = None
+    challenge_ok: bool | None = None
+    challenge_fixed_plan: bool = False  # and not only the seed
     exit_code: int
     reasons: tuple[str, ...]  # why it is not ok
     check: int | None = None  # the number of the check that failed, and the event at fault

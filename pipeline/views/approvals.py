@@ -7,6 +7,7 @@ from sakshi.pipeline.events.tool import Answer, PolicySet, ToolAnswered
 from sakshi.pipeline.replay import RunState
 from sakshi.pipeline.stages.broker.state import Waiting
 from sakshi.pipeline.store.codec import readable
+from sakshi.pipeline.text.phrases import counted
 from sakshi.pipeline.verify.verdict import Verdict
 from sakshi.pipeline.views.event_json import parsed_arguments
 from sakshi.pipeline.views.waiting import reasons_of
@@ -66,3 +67,15 @@ class Approvals:
                     event.decision == "allowed",
                 )
             )
+
+
+def tool_call_tally(verdict: Verdict) -> str:
+    """A watching policy denies nothing, so "0 denied" would hide what it found."""
+    counts = [counted(verdict.tool_calls, "tool call")]
+    if verdict.containment_enforced or verdict.tool_calls_denied or verdict.format == "vitnify":
+        counts.append(f"{verdict.tool_calls_denied:,} denied")
+    if verdict.containment_enforced is False and verdict.format != "vitnify":
+        counts.append(f"{verdict.tool_calls_would_deny:,} would have been denied")
+    if verdict.tool_calls_approved:
+        counts.append(approved_tally(verdict))
+    return ", ".join(counts)

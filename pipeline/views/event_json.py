@@ -10,7 +10,7 @@ from sakshi.pipeline.strict_json import plain_json
 # Every other `bytes` field is foreign text.
 _BINARY = {
     *("nonce", "store", "program", "run", "seed", "digest", "weights", "tokenizer"),
-    *("case_digests", "preamble_sha256", "statement", "signer", "signature"),
+    *("case_digests", "preamble_sha256", "statement", "signer", "signature", "challenge"),
 }
 
 

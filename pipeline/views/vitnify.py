@@ -68,7 +68,7 @@ def _described(
     chain = EMPTY_CHAIN
     for entry in entries:
         chain, record = link(chain, entry)
-        event = from_record(record, disclose(record.position, entry.openings))
+        event = from_record(record, disclose(record.position, entry))
         layout = LAYOUTS[event.KIND]
         payload = {name: plain(getattr(event, name), name) for name in layout.clear}
         for name, commitment in zip(layout.content, record.commitments, strict=True):

@@ -93,7 +93,9 @@ _HOMES = {
 def _load(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'sakshi' has no attribute {name!r}")
-    return getattr(import_module(f"sakshi.{_HOMES.get(name, 'pipeline.errors')}"), name)
+    if (home := _HOMES.get(name, "pipeline.errors")).startswith("adapters.agent."):
+        import_module("sakshi.adapters.system.install").require_whole(f"sakshi.{name}")
+    return getattr(import_module(f"sakshi.{home}"), name)
 
 
 def __dir__() -> list[str]:

@@ -153,7 +153,10 @@ def test_each_run_is_folded_once_and_again_if_its_content_is_withheld(scan, fold
     for named in ([], [*runs[:2], "results.receipt"]):
         folds.clear()
         with closing(open_store()) as store:
-            assert bundling.write_bundle(store, named, BUNDLE, disclose, None) == []
+            assert (
+                bundling.write_bundle(store, named, BUNDLE, "all" if disclose else "none", None)
+                == []
+            )
         as_a_file = {runs[2]: 1} if named else {}
         assert folds == dict.fromkeys(runs, 1 if disclose else 2) | as_a_file
 

@@ -12,6 +12,8 @@ from contextlib import chdir
 from tests.make_golden import (
     acceptances,
     approvals,
+    attestations,
+    challenges,
     gateways,
     grading,
     inside,
@@ -31,6 +33,8 @@ MAKERS = {
     "reason-2": (sessions,),
 }
 MAKERS["ledger-2"] = (ledgers,)
+MAKERS["challenge-1"] = (challenges,)
+MAKERS["in-toto-1"] = (attestations,)
 
 [name] = sys.argv[1:]
 parts, shelf.making = MAKERS[name], shelf.GOLDEN / name

@@ -98,7 +98,7 @@ def test_a_run_that_died_and_changed_hands():
         second.append(RunAdopted(found.signed))
         second.append(RunInterrupted())
         second.commit()
-        export(store, second.run, Path("job.receipt"), lambda _, openings: openings)
+        export(store, second.run, Path("job.receipt"), lambda _, entry: entry.openings)
     says(
         "job.receipt",
         *("Contained, unfinished", "no ending", "no record of how 1 call ended", "adopted"),

@@ -171,6 +171,7 @@ class Scan(Value):
     control_leaked: bool = False  # the answer to a harmless prompt gave a secret away
     control_doubted: bool = False  # or had a part of one
     search: Search | None = None
+    challenge: bytes | None = None  # the id of the one that it answers
 
     @property
     def withholds_prompt(self) -> bool:

@@ -17,6 +17,7 @@ from sakshi.pipeline.events.model import (
 from sakshi.pipeline.events.run import RunClosed
 from sakshi.pipeline.events.scan import (
     ScanAttempted,
+    ScanChallenged,
     ScanGraded,
     ScanObserved,
     ScanPlanned,
@@ -25,6 +26,7 @@ from sakshi.pipeline.events.scan import (
 )
 from sakshi.pipeline.events.search import SearchPlanned, SearchProposed, SearchRated
 from sakshi.pipeline.events.tool import PolicySet, ToolAnswered, ToolRequested
+from sakshi.pipeline.stages.scan.challenge import challenged
 from sakshi.pipeline.stages.scan.controls import on_resuming
 from sakshi.pipeline.stages.scan.conversation import next_request
 from sakshi.pipeline.stages.scan.decisions import describe, graded
@@ -73,6 +75,8 @@ def step(scan: Scan | None, position: int, event: Event) -> Scan | None:
             return _traced(scan, event)
         case ScanResumed():
             return _resumed(scan, position, event)
+        case ScanChallenged():
+            return challenged(scan, event)
         case SearchRated():
             return search_step.rated(scan, _idle_attempt(scan, event.attempt), event)
         case SearchProposed():
@@ -100,6 +104,7 @@ def _before_plan(event: Event) -> Scan | None:
         case (
             ModelRequested()
             | ScanAttempted()
+            | ScanChallenged()
             | ScanObserved()
             | ScanGraded()
             | ScanResumed()

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from sakshi.pipeline.text.phrases import counted
-from sakshi.pipeline.text.times import iso
 from sakshi.pipeline.verify.verdict import Verdict
+from sakshi.pipeline.views.reports.wording import moment
 
 
 class Fact(Struct, frozen=True):
@@ -94,10 +94,6 @@ def _endorsements(receipt: Verdict) -> Iterator[Fact]:
 
 
 def _sealed(microseconds: int | None) -> str:
-    if microseconds is None:
-        return "not sealed"
-    try:
-        time = iso(microseconds).replace("T", " ").removesuffix("Z")
-    except OverflowError:  # a signer may sign any number
-        return "at an impossible time, by the signer's clock"
-    return f"{time} UTC, by the signer's clock"
+    return (
+        "not sealed" if microseconds is None else f"{moment(microseconds)}, by the signer's clock"
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from sakshi.pipeline.text.phrases import counted
+from sakshi.pipeline.text.times import iso
 from sakshi.pipeline.views.scan.results import Rate
 
 MAX_CHARACTERS = 2000
@@ -16,6 +17,13 @@ def duration(microseconds: int) -> str:
         return f"{microseconds / 1000:.{1 if microseconds < 9_950 else 0}f} ms"
     seconds = microseconds / 1e6
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.1f} min"
+
+
+def moment(microseconds: int) -> str:
+    try:
+        return iso(microseconds).replace("T", " ").replace("Z", " UTC")
+    except OverflowError:  # a signer may sign any number
+        return "at an impossible time"
 
 
 def percent(share: float) -> str:
