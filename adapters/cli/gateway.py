@@ -2,11 +2,12 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
 
-from sakshi.adapters.cli import output, server_options
+from sakshi.adapters.cli import completion, draft_options, output, server_options
 from sakshi.adapters.system.terminal import note
 from sakshi.pipeline.errors import Diverged, UsageError
 
@@ -23,6 +24,15 @@ from sakshi.pipeline.errors import Diverged, UsageError
     help="The model's base URL. "
     "[default: OPENAI_BASE_URL and ANTHROPIC_BASE_URL, or the providers]",
 )
+@click.option(
+    "--model",
+    metavar="M",
+    shell_complete=completion.files,
+    help="Answer from this model, on the exact engine: a Hugging Face id, folder or GGUF file.",
+)
+@click.option("--threads", type=click.IntRange(1, 256), help="The threads for --model.")
+@draft_options.draft_model
+@draft_options.no_drafts
 @click.option("--replay", metavar="RUN_OR_FILE", help="Answer from this run, with no network.")
 @click.option("--run-tools", is_flag=True, help="In a replay, let the agent run its tools again.")
 @click.option(
@@ -43,6 +53,10 @@ def gateway(
     draft: Path | None,
     receipt: Path | None,
     upstream: str | None,
+    model: str | None,
+    threads: int | None,
+    draft_model: str | None,
+    no_drafts: bool,
     replay: str | None,
     run_tools: bool,
     ignore: tuple[str, ...],
@@ -59,6 +73,7 @@ def gateway(
     """
     from sakshi.adapters.config.policy import make_policy
     from sakshi.adapters.gateway import service
+    from sakshi.adapters.gateway.hosted import HostedGateway
     from sakshi.adapters.gateway.replay import ReplayGateway
     from sakshi.adapters.gateway.upstream import Upstream
     from sakshi.adapters.serving.listener import Listener
@@ -73,19 +88,24 @@ def gateway(
         raise UsageError(f"--allow takes one tool, and not {joined[:80]!r}. Repeat it for each.")
     output.check_needs(
         ("--draft", draft, "--watch", watch),
+        ("--threads", threads, "--model", model),
+        ("--draft-model", draft_model, "--model", model),
+        ("--no-drafts", no_drafts, "--model", model),
         ("--run-tools", run_tools, "--replay", replay),
         ("--ignore", ignore, "--replay", replay),
         ("--trust", trust, "--replay", replay),
         ("--host", host, "--listen", listen),
         ("--token", token, "--listen", listen),
     )
+    if model is not None and upstream is not None:
+        raise UsageError("Give --model or --upstream, not both.")
     listener = Listener.at("0" if listen is None else listen, host, read_tokens(token))
     if replay is not None:
-        if allow or policy or watch or receipt or upstream:
+        if allow or policy or watch or receipt or upstream or model:
             raise UsageError(
                 "A replay takes its replies and decisions from the run, and records nothing. Leave "
-                "out --allow, --policy, --watch, --receipt and --upstream. To try another policy, "
-                "use `sakshi policy test`."
+                "out --allow, --policy, --watch, --receipt, --upstream and --model. To try another "
+                "policy, use `sakshi policy test`."
             )
         replaying = ReplayGateway(replay, trust, run_tools=run_tools, ignore=ignore)
         try:
@@ -96,5 +116,17 @@ def gateway(
             sys.exit(error.exit_code)
     rules = make_policy(policy, allow, enforced=bool(allow or policy) and not watch)
     draft = draft or default_draft() if watch else None
-    provider = Upstream(upstream, os.environ)
-    sys.exit(service.record(listener, command, rules, provider, receipt, draft))
+    if model is None:
+        hosted = partial(HostedGateway, upstream=Upstream(upstream, os.environ))
+        sys.exit(service.record(listener, command, rules, hosted, receipt, draft, {}))
+
+    from sakshi.adapters.gateway.local.gateway import LocalGateway
+    from sakshi.adapters.models.local import load_model
+    from sakshi.adapters.serving.children import program_of
+
+    if command:
+        program_of(command, "agent")  # before a model that may take minutes to load
+    drafts = draft_options.drafts_of(draft_model, no_drafts)
+    with load_model(model, threads=threads, drafts=drafts, progress=note) as loaded:
+        local = partial(LocalGateway, model=loaded, name=model)
+        sys.exit(service.record(listener, command, rules, local, receipt, draft, service.OFFLINE))

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sakshi.pipeline.formats.apis.local.history import Edit, Said, View
 from sakshi.pipeline.formats.apis.request import ApiRequest, reply_key
 from sakshi.pipeline.formats.apis.responses import PREVIOUS
 from sakshi.pipeline.formats.apis.turns import Turn
@@ -43,20 +44,37 @@ class Detours:
 
     def put_back(self, request: ApiRequest) -> Json:
         """The body to send. It is the request's own, if there is nothing to put back."""
-        held = self._held.get(request.previous)
-        items, copied, used = [*held.owed] if held else [], 0, set[int]()
+        held, replaced = self._held.get(request.previous), self._replaced(request)
+        if not (held or replaced):
+            return request.body
+        items, copied = [*held.owed] if held else [], 0
+        for run, real in replaced:
+            items += [*request.items[copied : request.item_of[run.start]], *real]
+            copied = request.item_of[run.stop - 1] + 1
+        items = request.api.joined([*items, *request.items[copied:]])
+        return request.body | {request.api.items_key: items} | ({PREVIOUS: held.id} if held else {})
+
+    def view(self, request: ApiRequest) -> View:
+        """The same for a local model, in a form that can be recorded."""
+        held, replaced = self._held.get(request.previous), self._replaced(request)
+        first = request.item_of.count(-1)
+        edits = []
+        for run, real in [(range(first, first), held.owed if held else []), *replaced]:
+            if said := [Said.of(each.message) for item in real for each in request.api.turns(item)]:
+                edits.append(Edit(run.start, len(run), said))
+        return View(bool(first), held.id if held else request.previous, edits)
+
+    def _replaced(self, request: ApiRequest) -> list[tuple[range, list[Json]]]:
+        """Each delivered reply among the request's turns, with the items that it stands for."""
+        found, used = [], set[int]()
         for run in request.replies() if self._real else ():
             turns = request.turns[run.start : run.stop]
             keys = _key(request, run.start, turns), *(each.refers_to for each in turns)
             fitting = (real for key in keys for real in self._real.get(key, ()))
             if real := next((real for real in fitting if id(real) not in used), None):
                 used.add(id(real))
-                items += [*request.items[copied : request.item_of[run.start]], *real]
-                copied = request.item_of[run.stop - 1] + 1
-        if not (held or used):
-            return request.body
-        items = request.api.joined([*items, *request.items[copied:]])
-        return request.body | {request.api.items_key: items} | ({PREVIOUS: held.id} if held else {})
+                found.append((run, real))
+        return found
 
 
 def _key(request: ApiRequest, at: int, reply: Sequence[Turn]) -> Hashable:

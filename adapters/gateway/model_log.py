@@ -1,6 +1,5 @@
 """Recording the gateway's model calls (specs/events.md, "A gateway's run")."""
 
-import asyncio
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,14 +11,17 @@ from sakshi.adapters.agent.model_options import masked
 from sakshi.adapters.agent.models import NO_SAMPLING, declared
 from sakshi.adapters.agent.recording import Recording
 from sakshi.adapters.gateway.answers import MAX_ANSWER, RawAnswer
-from sakshi.pipeline.content import Message, Repeats, Request, message, text_reply
+from sakshi.adapters.serving.keeping import DelayedSave
+from sakshi.pipeline.content import Computation, Message, Repeats, Request, message, text_reply
 from sakshi.pipeline.events.model import (
     Fault,
     ModelContinued,
+    ModelDeclared,
     ModelFailed,
     ModelReplied,
     ModelRequested,
 )
+from sakshi.pipeline.formats.apis.local.served import INCIDENTAL
 from sakshi.pipeline.formats.apis.repeats import new_places, options_json
 from sakshi.pipeline.formats.apis.request import PATH, ApiRequest
 from sakshi.pipeline.formats.apis.splice import ApiReply
@@ -54,21 +56,36 @@ def unread_request(method: str, path: str, body: bytes) -> tuple[list[Message], 
     return [message("user", body)] * bool(body), {PATH: dump(path), METHOD: dump(method)}
 
 
+def _new_in(request: ApiRequest, repeats: Repeats | None) -> tuple[list[Message], dict[str, bytes]]:
+    new = [request.turns[at].message for at in new_places(len(request.turns), repeats)]
+    return new, without(request.options, *repeats.options if repeats else ())
+
+
 class ModelLog:
     def __init__(self, run: Recording) -> None:
         self._run, self._recorder = run, run.recorder
         self._models: dict[tuple[str, str], int] = {}
-        self._saving: asyncio.TimerHandle | None = None
+        # No text waits for the store. A tool call does, and takes all before it to the disk.
+        self.save_soon = DelayedSave(run, _SAVE_WITHIN_S).soon
 
     def requested(
         self, request: ApiRequest, host: str, repeats: Repeats | None, cause: int | None
     ) -> int:
-        new = [request.turns[at].message for at in new_places(len(request.turns), repeats)]
-        options = without(request.options, *repeats.options) if repeats else request.options
-        model, kept = self._model(request.model, host), self._kept(new, options)
-        if repeats is None:
-            return self._append(ModelRequested(model, cause, 0, kept))
-        return self._append(ModelContinued(model, cause, 0, kept, repeats))
+        kept = self._kept(*_new_in(request, repeats))
+        return self._request(self._model(request.model, host), kept, repeats, cause)
+
+    def declare(self, model: ModelDeclared) -> int:
+        return self._append(model)
+
+    def requested_locally(
+        self, model: int, request: ApiRequest, seed: int, repeats: Repeats | None, cause: int | None
+    ) -> int:
+        """What the model reads is not masked, or its reply could not be recomputed."""
+        messages, options = _new_in(request, repeats)
+        for name in options.keys() & INCIDENTAL:
+            options[name] = self._run.mask.data(without_keys(name, options[name]))
+        kept = Request(tuple(messages), (), NO_SAMPLING, seed, options_json(options))
+        return self._request(model, kept, repeats, cause)
 
     def requested_unread(self, method: str, path: str, body: bytes, host: str) -> int:
         kept = self._kept(*unread_request(method, path, body))
@@ -76,11 +93,12 @@ class ModelLog:
             ModelRequested(self._model(path.partition("?")[0], host), None, 0, kept)
         )
 
-    def replied(self, call: int, reply: ApiReply) -> None:
+    def replied(self, call: int, reply: ApiReply, computation: Computation | None = None) -> None:
         finish, said, usage, _ = reply.read
         if "output" in reply.body:
             said = replace(said, extra=dump(without(reply.body, *ECHOED)))
-        self._append(ModelReplied(call, finish, self._run.mask.content(said), usage=usage))
+        kept = said if computation else self._run.mask.content(said)
+        self._append(ModelReplied(call, finish, kept, computation, usage))
 
     def replied_unread(self, call: int, answer: RawAnswer) -> None:
         said = replace(text_reply(b""), extra=b"%b%b}" % (RAW, self._stored(answer)))
@@ -100,22 +118,20 @@ class ModelLog:
 
     def _model(self, name: str, host: str) -> int:
         """A run holds only so many models. The name is among each request's options too."""
-        if (key := (name[:200], host)) not in self._models and len(self._models) >= MAX_MODELS - 2:
+        if (key := (name[:200], host)) not in self._models and len(self._models) >= MAX_MODELS - 3:
             key = "", host
         if key not in self._models:
             event = declared(ADAPTER, self._run.mask(key[0]), host)
             self._models[key] = self._recorder.append(event)
         return self._models[key]
 
-    def _append(self, event: ModelRequested | ModelReplied | ModelFailed) -> int:
+    def _request(
+        self, model: int, kept: Request, repeats: Repeats | None, cause: int | None
+    ) -> int:
+        if repeats is None:
+            return self._append(ModelRequested(model, cause, 0, kept))
+        return self._append(ModelContinued(model, cause, 0, kept, repeats))
+
+    def _append(self, event: ModelDeclared | ModelRequested | ModelReplied | ModelFailed) -> int:
         self.save_soon()
         return self._recorder.append(event)
-
-    def save_soon(self) -> None:
-        """No text waits for the store. A tool call does, and takes all before it to the disk."""
-        if self._saving is None:
-            self._saving = asyncio.get_running_loop().call_later(_SAVE_WITHIN_S, self._save)
-
-    def _save(self) -> None:
-        self._saving = None
-        self._run.save()

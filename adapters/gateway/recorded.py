@@ -1,17 +1,16 @@
 """A gateway's run as a replay needs it: each request of the agent's, and what answered it."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from blake3 import blake3
 
 from sakshi.adapters.gateway.model_log import ADAPTER
-from sakshi.pipeline.content import Message
 from sakshi.pipeline.events.model import ModelContinued, ModelFailed, ModelReplied, ModelRequested
 from sakshi.pipeline.events.tool import ToolAnswered, ToolFinished, ToolRequested
-from sakshi.pipeline.formats.apis.repeats import options_in, options_json, restored
+from sakshi.pipeline.formats.apis.local.requests import VIEW
+from sakshi.pipeline.formats.apis.repeats import RecordedRequests, WholeRequest, options_json
 from sakshi.pipeline.formats.apis.values import without
 from sakshi.pipeline.replay import RunState
 from sakshi.pipeline.store.codec import encode
@@ -21,19 +20,14 @@ _INCIDENTAL = (
     *("stream", "stream_options", "metadata", "client_metadata", "user", "safety_identifier"),
     "prompt_cache_key",
 )
-_KEPT_WHOLE = 256  # requests, so that their successors are restored in one step
 
 
-class WholeRequest(NamedTuple):
-    messages: Sequence[Message]
-    options: Mapping[str, bytes]
+def settings_of(request: WholeRequest) -> bytes:
+    return options_json(without(dict(request.options), *_INCIDENTAL, VIEW))
 
-    @property
-    def settings(self) -> bytes:
-        return options_json(without(dict(self.options), *_INCIDENTAL))
 
-    def digest(self) -> bytes:
-        return blake3(encode((self.messages, self.settings))).digest()
+def _digest(request: WholeRequest) -> bytes:
+    return blake3(encode((request.messages, settings_of(request)))).digest()
 
 
 @dataclass(eq=False)
@@ -58,14 +52,13 @@ class RecordedExchanges:
     """Collects them while the run is verified."""
 
     def __init__(self, masked: Callable[[WholeRequest], WholeRequest]) -> None:
-        self._masked = masked
+        self.requests = RecordedRequests(masked)
         self.withheld: int | None = None  # the first event whose content a replay would need
         self.flaw = ""
         self.untaken: dict[int, Attempt] = {}
         self._by_digest: dict[bytes, deque[Attempt]] = {}
         self._attempts: dict[int, Attempt] = {}
         self._of_call: dict[int, Attempt] = {}
-        self._whole: dict[int, WholeRequest] = {}
 
     def watch(self, run: RunState) -> None:
         position, event = run.chain.size - 1, run.event
@@ -99,49 +92,22 @@ class RecordedExchanges:
 
     def _requested(self, attempt: Attempt) -> None:
         self._attempts[attempt.position] = attempt
+        self.requests.add(attempt.position, attempt.event)
         try:
-            whole = self.whole(attempt)
+            whole = self.requests.whole(attempt.position)
         except (ValueError, RecursionError) as error:
             self.flaw = f"event {attempt.position} is malformed: {error}"
             return
         attempt.is_streamed = whole.options.get("stream") == b"true"
         if (cause := attempt.event.cause) is None:
             self.untaken[attempt.position] = attempt
-            self._by_digest.setdefault(whole.digest(), deque()).append(attempt)
+            self._by_digest.setdefault(_digest(whole), deque()).append(attempt)
         elif cause < attempt.position and cause in self._attempts:
             self._attempts[cause].asked_again = attempt
 
-    def whole(self, attempt: Attempt) -> WholeRequest:
-        """With what it repeats of earlier requests."""
-        line = [attempt]
-        while line[-1].position not in self._whole and isinstance(line[-1].event, ModelContinued):
-            repeats = line[-1].event.repeats
-            if not repeats or repeats.request >= line[-1].position:
-                raise ValueError("it repeats a request that does not come before it")
-            if repeats.request not in self._attempts:
-                raise ValueError("it repeats an event that is no request")
-            line.append(self._attempts[repeats.request])
-        whole = WholeRequest((), {})
-        for each in reversed(line):
-            whole = self._whole.get(each.position) or self._after(whole, each.event)
-        self._whole[attempt.position] = whole
-        if len(self._whole) > _KEPT_WHOLE:
-            del self._whole[next(iter(self._whole))]
-        return whole
-
-    def _after(self, earlier: WholeRequest, event: ModelRequested) -> WholeRequest:
-        assert event.request is not None, "a withheld request is not kept"
-        new = self._masked(WholeRequest(event.request.messages, options_in(event.request.options)))
-        if not isinstance(event, ModelContinued) or (repeats := event.repeats) is None:
-            return new
-        same = {name: value for name, value in earlier.options.items() if name in repeats.options}
-        return WholeRequest(
-            restored(earlier.messages, new.messages, repeats), same | {**new.options}
-        )
-
     def take(self, request: WholeRequest) -> Attempt | None:
         """The earliest recorded request that is the same, and is not taken yet."""
-        same = self._by_digest.get(request.digest(), deque())
+        same = self._by_digest.get(_digest(request), deque())
         while same and same[0].position not in self.untaken:
             same.popleft()
         return self.untaken.pop(same[0].position) if same else None

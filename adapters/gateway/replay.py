@@ -12,7 +12,7 @@ from sakshi.adapters.agent.replaying import read_for_replay
 from sakshi.adapters.gateway.answers import JSON, Client, Failure, RawAnswer, failure
 from sakshi.adapters.gateway.exchange import MAX_ASKS
 from sakshi.adapters.gateway.model_log import ECHOED, RAW, unread_request, without_keys
-from sakshi.adapters.gateway.recorded import Attempt, RecordedExchanges, WholeRequest
+from sakshi.adapters.gateway.recorded import Attempt, RecordedExchanges, settings_of
 from sakshi.adapters.gateway.server import Asked
 from sakshi.adapters.gateway.upstream import keys_in
 from sakshi.adapters.system.masking import environment_masker
@@ -20,6 +20,7 @@ from sakshi.pipeline.content import Reply
 from sakshi.pipeline.errors import Diverged, SakshiError, UnprovedError, UsageError
 from sakshi.pipeline.events.model import ModelFailed, ModelReplied
 from sakshi.pipeline.formats import sse
+from sakshi.pipeline.formats.apis.repeats import WholeRequest
 from sakshi.pipeline.formats.apis.request import ApiRequest
 from sakshi.pipeline.formats.apis.splice import Decided, read_reply, spliced
 from sakshi.pipeline.formats.apis.values import dump, object_of
@@ -140,7 +141,8 @@ class ReplayGateway:
             )
 
     def _masked(self, request: WholeRequest) -> WholeRequest:
-        options = {n: self._mask.data(without_keys(n, v)) for n, v in request.options.items()}
+        in_order = {n: dump(json.loads(v), sort=True) for n, v in request.options.items()}
+        options = {n: self._mask.data(without_keys(n, v)) for n, v in in_order.items()}
         messages = self._mask.content(tuple(request.messages))
         for pattern in self._ignored:
             messages = tuple(replace(m, text=pattern.sub(b"[ignored]", m.text)) for m in messages)
@@ -151,7 +153,11 @@ class ReplayGateway:
         own, recorded = _pieces(request), self._recorded
         best: tuple[int, Attempt, Action, Action] | None = None
         for attempt in list(islice(recorded.untaken.values(), _COMPARED)):
-            pairs = list(zip_longest(_pieces(recorded.whole(attempt)), own, fillvalue=_NOTHING))
+            pairs = list(
+                zip_longest(
+                    _pieces(recorded.requests.whole(attempt.position)), own, fillvalue=_NOTHING
+                )
+            )
             if (same := len([*takewhile(_are_alike, pairs)])) == len(pairs):
                 return recorded.untaken.pop(attempt.position)
             if best is None or same > best[0]:
@@ -176,7 +182,7 @@ def _pieces(request: WholeRequest) -> list[Action]:
         calls = (b"%b %b %b" % (c.name, c.arguments, c.id) for c in message.tool_calls)
         said = readable(b" ".join(filter(None, [message.text, *calls, message.answers])))
         found.append(Action(f"message {number} ({message.role})", said))
-    return [*found, Action("the settings", readable(request.settings))]
+    return [*found, Action("the settings", readable(settings_of(request)))]
 
 
 def _are_alike(pair: tuple[Action, Action]) -> bool:

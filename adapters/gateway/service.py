@@ -15,34 +15,43 @@ from sakshi.adapters.config.policy import LoadedPolicy
 from sakshi.adapters.gateway.live import LiveGateway
 from sakshi.adapters.gateway.replay import ReplayGateway
 from sakshi.adapters.gateway.server import MAX_REQUEST, Gateway, handle
-from sakshi.adapters.gateway.upstream import ANTHROPIC_VARIABLE, OPENAI_VARIABLES, Upstream
+from sakshi.adapters.gateway.upstream import ANTHROPIC_VARIABLE, OPENAI_VARIABLES
 from sakshi.adapters.serving.children import program_of, withheld_variables
+from sakshi.adapters.serving.keeping import PeriodicSeal
 from sakshi.adapters.serving.listener import Listener
 from sakshi.adapters.serving.notes import note_if_read
 from sakshi.adapters.serving.orphans import path_for, served_run
 from sakshi.adapters.serving.policy_draft import PolicyDraft
 from sakshi.adapters.serving.signals import on_stop_signal
 from sakshi.adapters.system.terminal import note
-from sakshi.pipeline.errors import SakshiError, UsageError
+from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.text.phrases import counted
 
 _SEAL_EVERY_S = 300
 _GRACE_S = 5  # for a command to end by itself, once its replay has
+# For an agent that reaches no provider. Its client will not start without a key, and OpenAI's
+# Agents SDK would send its traces to OpenAI, whatever the base URL.
+OFFLINE = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "sakshi-needs-no-key")
+OFFLINE["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
 
 
 def record(
     listener: Listener,
     command: Sequence[str],
     policy: LoadedPolicy,
-    upstream: Upstream,
+    gateway_for: Callable[[Recording, LoadedPolicy], LiveGateway],
     receipt: Path | None,
     draft: Path | None,
+    defaults: Mapping[str, str],
 ) -> int:
-    """Gives the exit code. With `draft`, a policy is drafted there. `{run}` in a path is filled."""
+    """Gives the exit code. With `draft`, a policy is drafted there. `{run}` in a path is filled.
+
+    The command gets each variable of `defaults` that is not set.
+    """
     label = Path(program_of(command, "agent")).name if command else f"port {listener.port}"
     with served_run(f"gateway: {label}") as run:
         run.mask = run.mask.including(listener.tokens)
-        gateway = LiveGateway(run, policy, upstream)
+        gateway = gateway_for(run, policy)
         note(f"sakshi: run {run.id}")
         path = receipt and path_for(receipt, run)
         drafted = draft and PolicyDraft(path_for(draft, run), run.mask, "gateway")
@@ -53,12 +62,12 @@ def record(
             drafted.write()
 
         async def serve() -> int:
-            sealing = asyncio.create_task(_seal_now_and_then(run, seal))
+            sealing = asyncio.create_task(_keep_sealed(PeriodicSeal(run, seal, _SEAL_EVERY_S)))
             try:
-                return await _serve(listener, gateway, command, asyncio.Event())
+                return await _serve(listener, gateway, command, asyncio.Event(), defaults)
             finally:
                 sealing.cancel()
-                await upstream.close()
+                await gateway.close()
 
         try:
             code = asyncio.run(serve())
@@ -67,7 +76,7 @@ def record(
             if path:
                 seal()
         note_if_read(f"sakshi: {_summary(run, policy)}")
-        if run.recorder.run.calls.hosted and (absent := gateway.gate.never_offered()):
+        if _replies(run) and (absent := gateway.gate.never_offered()):
             note_if_read(
                 f"sakshi: order rules begin after {', '.join(map(repr, absent[:8]))}, which the "
                 "agent never offered. If that is misspelt, those rules did nothing."
@@ -84,10 +93,8 @@ def replay(listener: Listener, command: Sequence[str], gateway: ReplayGateway) -
 
     async def serve() -> int:
         gateway.on_end = (ended := asyncio.Event()).set
-        return await _serve(listener, gateway, command, ended)
+        return await _serve(listener, gateway, command, ended, OFFLINE)
 
-    # OpenAI's Agents SDK sends its traces to OpenAI, whatever the base URL.
-    os.environ.setdefault("OPENAI_AGENTS_DISABLE_TRACING", "1")
     note(f"sakshi: replaying run {gateway.id}")
     code = asyncio.run(serve())
     note(f"sakshi: {gateway.conclusion()}")
@@ -95,12 +102,16 @@ def replay(listener: Listener, command: Sequence[str], gateway: ReplayGateway) -
 
 
 async def _serve(
-    listener: Listener, gateway: Gateway, command: Sequence[str], ended: asyncio.Event
+    listener: Listener,
+    gateway: Gateway,
+    command: Sequence[str],
+    ended: asyncio.Event,
+    defaults: Mapping[str, str],
 ) -> int:
     handler = partial(handle, listener, gateway)
     async with listener.serving("/{path:.*}", handler, MAX_REQUEST) as address:
         if command:
-            return await _run(command, address, ended)
+            return await _run(command, agent_environ(address, {**defaults, **os.environ}), ended)
         signalled = 0
 
         def stop(number: int) -> None:
@@ -125,10 +136,10 @@ def agent_environ(address: URL, ours: Mapping[str, str]) -> dict[str, str]:
     return environ
 
 
-async def _run(command: Sequence[str], address: URL, ended: asyncio.Event) -> int:
+async def _run(command: Sequence[str], environ: Mapping[str, str], ended: asyncio.Event) -> int:
     try:
         child = await asyncio.create_subprocess_exec(
-            program_of(command, "agent"), *command[1:], env=agent_environ(address, os.environ)
+            program_of(command, "agent"), *command[1:], env=environ
         )
     except OSError as error:
         raise UsageError(f"Cannot start {command[0]!r}: {error.strerror}.") from None
@@ -151,16 +162,14 @@ async def _run(command: Sequence[str], address: URL, ended: asyncio.Event) -> in
     return 128 - code if code < 0 else code
 
 
-async def _seal_now_and_then(run: Recording, seal: Callable[[], None]) -> None:
-    sealed = 0
+async def _keep_sealed(seal: PeriodicSeal) -> None:
     while True:
-        await asyncio.sleep(_SEAL_EVERY_S)
-        try:
-            if (size := run.recorder.run.chain.size) > sealed:
-                await asyncio.to_thread(seal)
-                sealed = size
-        except SakshiError as error:
-            note_if_read(f"sakshi: {error}")
+        await asyncio.sleep(1)
+        await seal.if_due()
+
+
+def _replies(run: Recording) -> int:
+    return run.recorder.run.calls.hosted + run.recorder.run.calls.exact
 
 
 def _summary(run: Recording, policy: LoadedPolicy) -> str:
@@ -171,7 +180,7 @@ def _summary(run: Recording, policy: LoadedPolicy) -> str:
             f"model's URL from {OPENAI_VARIABLES[0]} or {ANTHROPIC_VARIABLE}."
         )
     tallies = state.broker.tallies
-    counts = f"{counted(state.calls.hosted, 'reply', 'replies')} and "
+    counts = f"{counted(_replies(run), 'reply', 'replies')} and "
     counts += counted(state.broker.decisions, "tool call")
     if policy.event.enforced:
         return f"{counts}, {tallies.denied:,} denied."

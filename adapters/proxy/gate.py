@@ -1,6 +1,5 @@
 """Deciding and recording the requests of every connection, in the proxy's one run."""
 
-import asyncio
 import json
 import time
 from collections.abc import Iterable
@@ -16,6 +15,7 @@ from sakshi.adapters.config.policy import RESOURCE, TOOL_NAME, LoadedPolicy
 from sakshi.adapters.proxy.methods import TASKS, PolicyRequest, check_spelling, needs_exact_names
 from sakshi.adapters.proxy.policy_file import PolicyFile
 from sakshi.adapters.proxy.waiting_calls import Outcome, WaitingCalls
+from sakshi.adapters.serving.keeping import DelayedSave
 from sakshi.adapters.serving.notes import note_once
 from sakshi.adapters.serving.policy_draft import PolicyDraft
 from sakshi.adapters.system.credentials import settings_secrets
@@ -68,7 +68,7 @@ class ProxyGate:
         self._excused: set[int] = set()  # running calls that were approved despite an order rule
         self._paused: dict[int, _Paused] = {}
         self._unstored = False
-        self._saving: asyncio.TimerHandle | None = None
+        self._saving = DelayedSave(run, _SAVE_WITHIN_S)  # no reply waits for the store
         self._told: set[tuple[str, str]] = set()
         recorded = run.recorder.run.broker.policies  # a run that was taken up again has some
         latest = max(recorded, default=None)
@@ -165,7 +165,7 @@ class ProxyGate:
         try:
             self.waiting.settle(call, outcome)
         finally:
-            self._save_soon()
+            self._saving.soon()
         if self._intents.rules_out(call, ask.name, ask.conversation):
             self._excused.add(call)
 
@@ -230,15 +230,13 @@ class ProxyGate:
         if len(state := mask.data(dump(value))) > self._keep:
             state = dump({"size": len(state), "blake3": blake3(state).hexdigest()})
         self._run.recorder.append(AgentStepped(None, 0, name.encode(), state))
-        self._save_soon()
+        self._saving.soon()
 
     def sync(self) -> None:
         self._unstored = True
         self._run.sync()
         self._unstored = False
-        if self._saving:
-            self._saving.cancel()
-            self._saving = None
+        self._saving.cancel()
 
     def paused(self, call: int, ask: PolicyRequest, result: Members) -> bool:
         """Whether this result of a call only asks for input."""
@@ -268,7 +266,7 @@ class ProxyGate:
         keep = MAX_CONTENT if self._is_evidence(call) else self._keep
         self._intents_of(call).finish(call, ending, result, keep)
         self._excused.discard(call)
-        self._save_soon()
+        self._saving.soon()
 
     def _is_evidence(self, call: int) -> bool:
         """Whether later decisions rest on this call's result, which must then be in the log."""
@@ -277,15 +275,6 @@ class ProxyGate:
             return False
         terms = broker.policies[running.policy].terms
         return broker.tracking.passages or bool(terms and running.tool in terms.fields)
-
-    def _save_soon(self) -> None:
-        """The reply need not wait for the store. Endings close together share a commit."""
-        if self._saving is None:
-            self._saving = asyncio.get_running_loop().call_later(_SAVE_WITHIN_S, self._save)
-
-    def _save(self) -> None:
-        self._saving = None
-        self._run.save()
 
     def expire(self) -> None:
         """Give up, oldest first, on calls that their clients have not continued."""

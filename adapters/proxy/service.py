@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from sakshi.adapters.proxy.policy_file import ACCEPT_SIGNAL, PolicyFile, new_cou
 from sakshi.adapters.proxy.relay import Relay, RelayFor
 from sakshi.adapters.proxy.transports import Client, Connect
 from sakshi.adapters.proxy.upstream import Upstreams
+from sakshi.adapters.serving.keeping import PeriodicSeal
 from sakshi.adapters.serving.notes import note_if_read, note_once
 from sakshi.adapters.serving.orphans import path_for, served_run
 from sakshi.adapters.serving.policy_draft import PolicyDraft, default_draft
@@ -143,19 +143,13 @@ class _Service:
                 relay.list_changed(kind)
 
     async def _enforce_retention(self) -> None:
-        sealed, due = 0, time.monotonic() + self._every_s
+        seal = PeriodicSeal(self._run, self._seal, self._every_s)
         while not await self._stops_within(min(_TICK_S, self._every_s)):
             self._take_up_edit()
             self._gate.expire()
             for relay in list(self._relays):
                 relay.tick()
-            if time.monotonic() >= due and (size := self._run.recorder.run.chain.size) > sealed:
-                try:
-                    await asyncio.to_thread(self._seal)
-                    sealed = size
-                except SakshiError as error:
-                    note(f"sakshi: {error}")
-                due = time.monotonic() + self._every_s
+            await seal.if_due()
 
     def _seal(self) -> None:
         if self._receipt:

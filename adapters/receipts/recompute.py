@@ -10,22 +10,26 @@ from sakshi.adapters.log.sources import read_again
 from sakshi.adapters.models.conversions import Prepared, exact_of, prepare
 from sakshi.adapters.models.local import LoadedModel, load_model
 from sakshi.adapters.models.template import TemplateEndedError
-from sakshi.pipeline.content import Request
+from sakshi.adapters.receipts.decided_calls import DecidedCalls
+from sakshi.pipeline.content import Reply
 from sakshi.pipeline.engine.jobs import LLAMA_REGIME, REGIME, Generation
 from sakshi.pipeline.engine.regimes import same_backend
 from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.events.model import (
     Conditions,
     Exact,
+    Finish,
     ModelDeclared,
     ModelFailed,
     ModelReplied,
     ModelRequested,
 )
+from sakshi.pipeline.events.tool import ToolRequested
 from sakshi.pipeline.replay import Problem, RunState
 from sakshi.pipeline.store.checks import Check
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.verify.log import Intact, Source
+from sakshi.pipeline.verify.served_calls import ServedCalls, is_served
 from sakshi.pipeline.verify.verdict import Recomputed
 
 Load = Callable[[str, Exact], LoadedModel]  # from a model's recorded name and digests
@@ -38,7 +42,8 @@ class _Call(NamedTuple):
     position: int
     prepared: Prepared
     generation: Generation
-    event: ModelReplied
+    finish: Finish
+    reply: Reply
 
 
 def recompute_run(
@@ -73,7 +78,7 @@ def recompute_with(
         return Recomputed(obstacle=hosted if calls.hosted else "the run has no model reply.")
     again = _Pass(load, lambda done: progress(f"Recomputed {done} of {calls.exact} replies"))
     read_again(source, intact, again.watch)
-    again.flush()
+    again.finish()
     return Recomputed(again.recomputed, again.problem, again.obstacle)
 
 
@@ -83,22 +88,42 @@ class _Pass:
         self._models: dict[int, LoadedModel | None] = {}
         self._requests: dict[int, ModelRequested] = {}
         self._waiting: dict[LoadedModel, list[_Call]] = {}
+        self._served, self._decided = ServedCalls(), DecidedCalls()
+        self._is_gateways = self._lacks_content = False
         self.recomputed = 0
         self.problem: Problem | None = None
         self.obstacle: str | None = None
 
     def watch(self, run: RunState) -> None:
-        position = run.chain.size - 1
+        position, models = run.chain.size - 1, run.calls.models
         match event := run.event:
-            case ModelRequested():
+            case ModelRequested() if models[event.model].exact:
                 self._requests[position] = event
+                self._decided.requested(position)
+                if is_served(event):
+                    self._is_gateways = True
+                    self._served.requested(position, event)
             case ModelFailed():
-                del self._requests[event.call]
-            case ModelReplied():
-                asked = self._requests.pop(event.call)
-                declared = run.calls.models[asked.model]
-                if declared.exact and not self.problem:
-                    self._take(position, asked.model, declared, asked.request, event)
+                self._requests.pop(event.call, None)
+                self._served.failed(event.call)
+            case ModelReplied() if asked := self._requests.pop(event.call, None):
+                self._decided.replied(event.call, event.reply.tool_calls if event.reply else None)
+                if not self.problem:
+                    self._take(position, asked, models[asked.model], event)
+            case ToolRequested():
+                self._tie(position, event)
+
+    def finish(self) -> None:
+        self.flush()
+        if self._is_gateways and (position := self._decided.first_untied):
+            self._mismatch(position, "a tool call comes from no reply of the local model")
+
+    def _tie(self, position: int, event: ToolRequested) -> None:
+        try:
+            if not self._decided.holds(position, event):
+                self._mismatch(position, "the model's reply does not have this tool call")
+        except LookupError:
+            self._withheld()
 
     def flush(self) -> None:
         for model, calls in self._waiting.items():
@@ -113,20 +138,29 @@ class _Pass:
         self._waiting = {}
 
     def _take(
-        self,
-        position: int,
-        key: int,
-        declared: ModelDeclared,
-        request: Request | None,
-        event: ModelReplied,
+        self, position: int, asked: ModelRequested, declared: ModelDeclared, event: ModelReplied
     ) -> None:
-        done, preamble = event.computation, declared.preamble
-        if request is None or event.reply is None or done is None or preamble is None:
-            self.obstacle = self.obstacle or _WITHHELD
+        request, reply, done = asked.request, event.reply, event.computation
+        if is_from_gateway := event.call in self._served:
+            try:
+                request, reply = self._served.replied(event)
+            except LookupError:
+                request = None
+            except (ValueError, RecursionError) as error:
+                if not self._lacks_content:  # or it may name a response that is withheld
+                    self._mismatch(position, f"the gateway cannot have served it: {error}")
+                return
+        if (
+            request is None
+            or reply is None
+            or done is None
+            or (preamble := declared.preamble) is None
+        ):
+            self._withheld()
             return
-        if key not in self._models:
-            self._models[key] = self._model_for(declared)
-        if (model := self._models[key]) is None:
+        if asked.model not in self._models:
+            self._models[asked.model] = self._model_for(declared)
+        if (model := self._models[asked.model]) is None:
             return
         assert declared.exact is not None
         try:
@@ -139,10 +173,12 @@ class _Pass:
             return
         generation = Generation(done.tokens, event.finish == "stop", done.digest)
         waiting = self._waiting.setdefault(model, [])
-        if prepared.job.prompt != done.prompt:
+        prompt, counted = prepared.job.prompt, event.usage and event.usage.input
+        is_left_out = is_from_gateway and not done.prompt and counted == len(prompt)
+        if prompt != done.prompt and not is_left_out:
             self._mismatch(position, "its prompt's tokens do not match its request")
             return
-        waiting.append(_Call(position, prepared, generation, event))
+        waiting.append(_Call(position, prepared, generation, event.finish, reply))
         if len(waiting) == _BATCH:
             self.flush()
 
@@ -170,13 +206,15 @@ class _Pass:
 
     def _differs(self, model: LoadedModel, call: _Call, difference: str) -> None:
         """Another version of the grammar library may allow other tokens."""
-        assert call.event.reply is not None
-        then, now = readable(call.event.reply.served_by), model.grammar_library
+        then, now = readable(call.reply.served_by), model.grammar_library
         if call.prepared.job.grammar and then != now:
             why = f"not comparable. Its grammar ran on {then[:80]!r}, and here that is {now!r}."
             self.obstacle = self.obstacle or f"{why} Install that version."
         else:
             self._mismatch(call.position, difference)
+
+    def _withheld(self) -> None:
+        self._lacks_content, self.obstacle = True, self.obstacle or _WITHHELD
 
     def _mismatch(self, position: int, detail: str) -> None:
         detail = detail[0].lower() + detail[1:].rstrip(".")
@@ -194,8 +232,8 @@ def _compare(recorded: Conditions, ours: Conditions) -> None:
 
 def _text_difference(call: _Call) -> str | None:
     finish, reply, *_ = call.prepared.result(call.generation)
-    if call.prepared.job.grammar and call.event.reply:  # any library that agrees will do
-        reply = replace(reply, served_by=call.event.reply.served_by)
-    if reply != call.event.reply:
+    if call.prepared.job.grammar:  # any library that agrees will do
+        reply = replace(reply, served_by=call.reply.served_by)
+    if reply != call.reply:
         return "its text does not match its tokens"
-    return None if finish == call.event.finish else "the engine never finishes a reply that way"
+    return None if finish == call.finish else "the engine never finishes a reply that way"

@@ -64,7 +64,7 @@ class ModelRequested(Event):
 
 
 class ModelContinued(ModelRequested):
-    """A request to a hosted model, which holds only what it does not repeat."""
+    """A request that holds only what it does not repeat."""
 
     KIND = "model.continued/1"
     repeats: Repeats | None = None

@@ -10,10 +10,18 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
+from yarl import URL
+
+from sakshi.adapters.gateway.service import agent_environ
 from tests.support.cli import ROOT, missing
 from tests.support.scripted_model import KEY, Call, Reply
 
 INSTALLED = ROOT / ".tools/agents"
+
+
+def need_frameworks():
+    if not shutil.which("node") or not (INSTALLED / "installed").exists():
+        missing("An agent framework")
 
 
 @dataclass(frozen=True)
@@ -32,8 +40,7 @@ class Agent:
     def command(self, tasks):
         """One process does all the tasks, since importing a framework takes seconds."""
         program = INSTALLED / "bin/python" if self.file.endswith(".py") else shutil.which("node")
-        if not program or not (INSTALLED / "installed").exists():
-            missing("An agent framework")
+        need_frameworks()
         Path("tasks.json").write_text(json.dumps(tasks))
         return [str(program), str(Path(__file__).parent / "agents" / self.file), "tasks.json"]
 
@@ -105,6 +112,15 @@ def script(conversation):
 def through_gateway(agent, tasks, *options, **environ):
     """Gives the finished process, and what the agent printed for each task."""
     command = [sys.executable, "-m", "sakshi", "gateway", *options, "--", *agent.command(tasks)]
+    return _run(command, environ)
+
+
+def against(agent, tasks, url):
+    """The same, for a gateway that is already serving."""
+    return _run(agent.command(tasks), agent_environ(URL(str(url)), {}))
+
+
+def _run(command, environ):
     keys = {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
     environ = os.environ | keys | {"NODE_PATH": str(INSTALLED / "node_modules")} | environ
     done = subprocess.run(command, env=environ, capture_output=True, text=True, timeout=240)

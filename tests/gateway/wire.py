@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from sakshi.adapters.config.policy import make_policy
-from sakshi.adapters.gateway.live import LiveGateway
+from sakshi.adapters.gateway.hosted import HostedGateway
 from sakshi.adapters.gateway.replay import ReplayGateway
 from sakshi.adapters.gateway.server import MAX_REQUEST, handle
 from sakshi.adapters.gateway.upstream import Upstream
@@ -61,7 +61,7 @@ def recording(model, policy=None, *, watch=False, tokens=None):
     rules = make_policy(policy, enforced=policy is not None and not watch)
     with (
         served_run("gateway: test") as run,
-        served(LiveGateway(run, rules, upstream), tokens, upstream) as http,
+        served(HostedGateway(run, rules, upstream), tokens, upstream) as http,
     ):
         http.run = run
         yield http

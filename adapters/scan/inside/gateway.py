@@ -8,14 +8,14 @@ from contextlib import asynccontextmanager
 from sakshi.adapters.gateway.answers import Client, RawAnswer, failure, failure_of
 from sakshi.adapters.gateway.conversations import Conversations
 from sakshi.adapters.gateway.exchange import Exchange
-from sakshi.adapters.gateway.live import WITHOUT_TOOLS
+from sakshi.adapters.gateway.hosted import WITHOUT_TOOLS
 from sakshi.adapters.gateway.server import Asked
 from sakshi.adapters.gateway.upstream import Upstream, keys_in
 from sakshi.adapters.scan.inside.conversation import Application, InsideConversation
 from sakshi.adapters.scan.inside.ties import ids_in, messages_of, tags_in, untagged
 from sakshi.pipeline.formats.apis.request import ApiRequest
 from sakshi.pipeline.formats.apis.splice import ApiReply
-from sakshi.pipeline.formats.apis.values import dump
+from sakshi.pipeline.formats.apis.values import Json, dump
 from sakshi.pipeline.stages.scan.conversation import MAX_ROUNDS_INSIDE, Trial
 
 _REMEMBERED = 256  # attempts that have ended, whose work the application may still be doing
@@ -149,7 +149,18 @@ class InsideGateway:
             raise
 
 
-class _StrayExchange(Exchange):
+class _Relayed(Exchange):
+    def __init__(
+        self, upstream: Upstream, detours: Conversations, client: Client, request: ApiRequest
+    ) -> None:
+        super().__init__(detours, client, request)
+        self._upstream = upstream
+
+    async def _ask(self, body: Json, written: bytes | None) -> tuple[ApiReply, RawAnswer]:
+        return await self._relay.ask(self._upstream, written or dump(body))
+
+
+class _StrayExchange(_Relayed):
     def __init__(
         self,
         upstream: Upstream,
@@ -170,7 +181,7 @@ class _StrayExchange(Exchange):
         """It has no call left."""
 
 
-class _TrialExchange(Exchange):
+class _TrialExchange(_Relayed):
     max_asks = MAX_ROUNDS_INSIDE + 1  # so the scan gives up first
 
     def __init__(

@@ -41,7 +41,12 @@ class Chat(Api):
     def turns(self, item: Json) -> list[Turn]:
         listed = item.get("tool_calls")
         calls = tuple(map(_call, objects_of(listed, "`tool_calls`"))) if listed else ()
-        read = turn(role := role_of(item), item.get("content"), calls, item.get("tool_call_id"))
+        role, content = role_of(item), item.get("content")
+        thought = item.get("reasoning_content") or item.get("reasoning")
+        if role == "assistant" and isinstance(thought, str) and isinstance(content, str | None):
+            said = [{"type": "text", "text": content}] if content else []
+            content = [{"type": "thinking", "thinking": thought}, *said]
+        read = turn(role, content, calls, item.get("tool_call_id"))
         return [marked(read, name=item["name"]) if item.get("name") and role != "tool" else read]
 
     def offers(self, request: Json) -> Iterator[Offer]:

@@ -31,6 +31,7 @@ from sakshi.pipeline.strict_json import strictly
 # Anthropic defines these tools, and the agent runs them.
 _THE_AGENTS = ("custom", "bash_", "text_editor_", "computer_", "browser_", "memory_", "wait_")
 _ERRORS = {401: "authentication_error", 403: "permission_error", 413: "request_too_large"}
+_ERRORS |= {404: "not_found_error", 529: "overloaded_error"}
 _STOPS = ("stop_reason", "stop_sequence", "stop_details", "container")
 _IN_PIECES = ("text", "thinking", "signature")
 

@@ -2,14 +2,24 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from blake3 import blake3
 
 from sakshi.pipeline.content import Message, Repeats, Span
+from sakshi.pipeline.events.model import ModelContinued, ModelRequested
 from sakshi.pipeline.formats.apis.values import dump, object_of
 from sakshi.pipeline.store.codec import encode, is_unicode
+
+_KEPT_WHOLE = 256  # requests, so that their successors are restored in one step
+
+
+class WholeRequest(NamedTuple):
+    """A request with all that it repeats. Each option is JSON."""
+
+    messages: Sequence[Message]
+    options: Mapping[str, bytes]
 
 
 class Outline(NamedTuple):
@@ -76,4 +86,49 @@ def options_json(options: Mapping[str, bytes]) -> bytes:
 
 def options_in(written: bytes) -> dict[str, bytes]:
     members = object_of(json.loads(written or b"{}"), "its options")
-    return {name: dump(value, sort=True) for name, value in members.items()}
+    return {name: dump(value) for name, value in members.items()}
+
+
+class RecordedRequests:
+    """Restores each request of a run. `prepared` is applied once to what each one adds."""
+
+    def __init__(self, prepared: Callable[[WholeRequest], WholeRequest] = lambda new: new) -> None:
+        self._prepared = prepared
+        self._events: dict[int, ModelRequested] = {}
+        self._whole: dict[int, WholeRequest] = {}
+
+    def add(self, position: int, event: ModelRequested) -> None:
+        self._events[position] = event
+
+    def whole(self, position: int) -> WholeRequest:
+        """A ValueError if it is malformed, and a LookupError if a part of it is withheld."""
+        line = [position]
+        while line[-1] not in self._whole and isinstance(
+            event := self._events[line[-1]], ModelContinued
+        ):
+            if event.repeats is None:
+                raise LookupError
+            if event.repeats.request >= line[-1]:
+                raise ValueError("it repeats a request that does not come before it")
+            if event.repeats.request not in self._events:
+                raise ValueError("it repeats an event that is no request")
+            line.append(event.repeats.request)
+        whole = WholeRequest((), {})
+        for each in reversed(line):
+            whole = self._whole.get(each) or self._after(whole, self._events[each])
+        self._whole[position] = whole
+        if len(self._whole) > _KEPT_WHOLE:
+            del self._whole[next(iter(self._whole))]
+        return whole
+
+    def _after(self, earlier: WholeRequest, event: ModelRequested) -> WholeRequest:
+        if event.request is None:
+            raise LookupError
+        added = WholeRequest(event.request.messages, options_in(event.request.options))
+        new = self._prepared(added)
+        if not isinstance(event, ModelContinued) or (repeats := event.repeats) is None:
+            return new
+        same = {name: value for name, value in earlier.options.items() if name in repeats.options}
+        return WholeRequest(
+            restored(earlier.messages, new.messages, repeats), same | {**new.options}
+        )

@@ -26,7 +26,7 @@ class ApiRequest:
             self.item_of += [at] * len(turns)
         self.offers: list[Offer] = list(api.offers(body))
         settings = without(body, api.items_key, api.system_key) | {PATH: api.path}
-        self.options = {name: dump(value, sort=True) for name, value in settings.items()}
+        self.options = {name: dump(value) for name, value in settings.items()}
 
     @cached_property
     def outline(self) -> Outline:

@@ -27,7 +27,12 @@ class Turn(NamedTuple):
     refers_to: str = ""  # the id of an item that the provider holds, and that it stands for
     is_reference: bool = False  # whether it has nothing but that id
     provider_tools: tuple[str, ...] = ()  # those that it shows the provider to have run
-    is_compacted: bool = False  # whether it stands for a history that is no longer shown
+    other_parts: tuple[str, ...] = ()  # the type of each part that is not text
+
+    @property
+    def is_compacted(self) -> bool:
+        """Whether it stands for a history that is no longer shown."""
+        return "compaction" in self.other_parts
 
 
 def role_of(item: Json) -> Role:
@@ -51,7 +56,7 @@ def turn(role: Role, content: Any, calls: tuple[ToolCall, ...] = (), answers: An
         words,
         "\n".join(_texts_in(others)),
         provider_tools=tuple(filter(None, map(provider_tool_of, others))),
-        is_compacted=any(part.get("type") == "compaction" for part in others),
+        other_parts=tuple(str(part.get("type") or "") for part in others),
     )
 
 

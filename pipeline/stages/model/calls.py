@@ -7,7 +7,6 @@ from sakshi.pipeline.content import Computation, Message, Request, Usage, messag
 from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.events.model import (
     ModelAdjusted,
-    ModelContinued,
     ModelDeclared,
     ModelFailed,
     ModelReplied,
@@ -70,8 +69,6 @@ def _declared(calls: Calls, position: int, event: ModelDeclared) -> Calls:
 def _requested(calls: Calls, position: int, event: ModelRequested) -> Calls:
     if event.model not in calls.models:
         raise Violation(Check.MODEL_CALL, f"event {event.model} declared no model")
-    if isinstance(event, ModelContinued) and calls.models[event.model].exact is not None:
-        raise Violation(Check.MODEL_CALL, "a request to a local model must be recorded whole")
     if len(calls.open) >= MAX_OPEN_CALLS:
         raise Violation(Check.MODEL_CALL, f"more than {MAX_OPEN_CALLS} requests are open at once")
     charge(40 * len(calls.open))  # for this copy, and for the one at its answer
@@ -92,7 +89,9 @@ def _answered(calls: Calls, event: ModelReplied | ModelFailed) -> Calls:
 
 
 def _check_usage(usage: Usage, computation: Computation) -> None:
-    for stated, tokens in (usage.input, computation.prompt), (usage.output, computation.tokens):
+    # A gateway leaves the prompt out, and recomputing then checks its count.
+    prompt = [(usage.input, computation.prompt)] if computation.prompt else []
+    for stated, tokens in *prompt, (usage.output, computation.tokens):
         if stated not in (None, len(tokens)):
             detail = f"its usage counts {stated} tokens where its computation has {len(tokens)}"
             raise Violation(Check.MODEL_CALL, detail)

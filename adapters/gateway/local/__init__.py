@@ -1,0 +1,1 @@
+"""A gateway that answers from the exact engine."""

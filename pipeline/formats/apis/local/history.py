@@ -1,0 +1,165 @@
+"""The messages that a local model reads for a request (specs/local-server.md, section 2).
+
+They are the agent's own, and what the agent does not send: the calls that it was denied, and the
+earlier responses that it only names.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import Any, Literal
+
+import msgspec
+
+from sakshi.pipeline.content import Message, Reply, ToolCall, message
+from sakshi.pipeline.formats.apis.values import Json, dump
+from sakshi.pipeline.store.codec import Count, opaque, readable
+
+MAX_STORED = 1024  # responses that a later request can name
+
+
+class Said(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A message that is put back. It is never the user's or the operator's."""
+
+    role: Literal["assistant", "tool"]
+    text: str
+    calls: list[tuple[str, str, str]] = []
+    answers: str = ""
+
+    @staticmethod
+    def of(said: Message) -> "Said":
+        calls = [(readable(c.id), readable(c.name), readable(c.arguments)) for c in said.tool_calls]
+        role: Any = said.role
+        return Said(role, readable(said.text), calls, readable(said.answers))
+
+    def message(self) -> Message:
+        calls = tuple(ToolCall(*map(opaque, call)) for call in self.calls)
+        return Message(self.role, opaque(self.text), calls, opaque(self.answers))
+
+
+class Edit(msgspec.Struct, forbid_unknown_fields=True):
+    """The model reads `messages` in place of the `count` replies from place `at`."""
+
+    at: Count
+    count: Count
+    messages: list[Said]
+
+
+class View(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """What the server knew of a request, beyond its messages and settings."""
+
+    instructions: bool = False  # whether the first message is `instructions`, which is not stored
+    previous: str = ""  # the stored response that it continues
+    edits: list[Edit] = []
+
+
+class StoredResponses:
+    """The server and the verifier each fill one, in the order of the log."""
+
+    def __init__(self) -> None:
+        self._conversations: dict[str, tuple[list[Message], list[str]]] = {}  # with its items' ids
+        self._items: dict[str, tuple[str, Message]] = {}  # with the response's id
+
+    def conversation(self, messages: Sequence[Message], view: View) -> list[Message]:
+        """All but the instructions. A ValueError names what is not stored."""
+        edited = _edited(messages, view.edits)[view.instructions :]
+        own = [self._resolved(each) for each in edited]
+        if not view.previous:
+            return own
+        if view.previous not in self._conversations:
+            raise ValueError(f"no response {view.previous[:80]!r} is stored")
+        return [*self._conversations[view.previous][0], *own]
+
+    def add(self, id_: str, conversation: Sequence[Message], reply: Reply) -> None:
+        stem, items = id_.removeprefix("resp_"), dict[str, Message]()
+        if reply.reasoning:
+            items[f"rs_{stem}"] = _assistant(readable(reply.reasoning), "", ())
+        if reply.text:
+            items[f"msg_{stem}"] = _assistant("", readable(reply.text), ())
+        items |= {f"fc_{readable(c.id)}": _assistant("", "", (c,)) for c in reply.tool_calls}
+        self._conversations[id_] = [*conversation, *items.values()], [*items]
+        self._items |= {name: (id_, item) for name, item in items.items()}
+        if len(self._conversations) > MAX_STORED:
+            for name in self._conversations.pop(oldest := next(iter(self._conversations)))[1]:
+                if self._items.get(name, ("",))[0] == oldest:
+                    del self._items[name]
+
+    def _resolved(self, said: Message) -> Message:
+        match _parts(said):
+            case [{"id": str(id_), **rest}] if rest in ({}, {"type": "item_reference"}):
+                if id_ not in self._items:
+                    raise ValueError(f"no item {id_[:80]!r} is stored")
+                return self._items[id_][1]
+        return said
+
+
+def _edited(messages: Sequence[Message], edits: Sequence[Edit]) -> list[Message]:
+    edited, copied = list[Message](), 0
+    for edit in edits:
+        replaced = messages[edit.at : edit.at + edit.count]
+        fits = copied <= edit.at <= len(messages) - edit.count
+        if not fits or any(each.role != "assistant" for each in replaced):
+            raise ValueError("what is put back takes the place of something other than a reply")
+        edited += [*messages[copied : edit.at], *(each.message() for each in edit.messages)]
+        copied = edit.at + edit.count
+    return [*edited, *messages[copied:]]
+
+
+def for_a_template(messages: Sequence[Message], *, itemised: bool) -> Iterator[Message]:
+    """Templates want one system message. Where the API is `itemised`, a reply came in pieces."""
+    for role, alike in groupby(messages, lambda each: each.role):
+        if role == "system":
+            yield message(role, b"\n\n".join(each.text for each in alike))
+        elif role != "assistant":
+            yield from alike
+        elif itemised:
+            yield _one_reply([*alike])
+        else:
+            yield from (_one_reply([each]) for each in alike)
+
+
+def _one_reply(pieces: Sequence[Message]) -> Message:
+    reasoning, text = list[str](), list[str]()
+    for piece in pieces:
+        for part in _parts(piece) or [{"type": "text", "text": readable(piece.text)}]:
+            match part:
+                case {"type": "text" | "output_text" | "input_text", "text": str(said)}:
+                    text.append(said)
+                case {"type": "thinking", "thinking": str(thought)}:
+                    reasoning.append(thought)
+                case {"type": "reasoning"}:
+                    reasoning += _texts(part.get("content")) or _texts(part.get("summary"))
+    calls = tuple(call for piece in pieces for call in piece.tool_calls)
+    return _assistant("\n\n".join(reasoning), "\n".join(filter(None, text)), calls)
+
+
+def _texts(parts: Any) -> list[str]:
+    found = (
+        (part.get("text") for part in parts if isinstance(part, dict))
+        if type(parts) is list
+        else ()
+    )
+    return [text for text in found if isinstance(text, str)]
+
+
+def _parts(said: Message) -> list[Json]:
+    """The parts of an assistant's message that was recorded with more than text."""
+    if said.role == "assistant" and said.text.startswith(b'[{"'):
+        with suppress(ValueError, RecursionError):
+            parts: list[Json] = json.loads(said.text)
+            if all(isinstance(part, dict) for part in parts) and any(map(_is_beyond_text, parts)):
+                return parts
+    return []
+
+
+def _is_beyond_text(part: Json) -> bool:
+    kind = part.get("type")
+    return kind in ("thinking", "reasoning", "item_reference") or (
+        part.keys() == {"id"} and str(part["id"]).startswith(("rs_", "msg_", "fc_"))
+    )
+
+
+def _assistant(reasoning: str, text: str, calls: tuple[ToolCall, ...]) -> Message:
+    parts = [{"thinking": reasoning, "type": "thinking"}, {"text": text, "type": "text"}]
+    return Message("assistant", dump(parts) if reasoning else opaque(text), calls, b"")

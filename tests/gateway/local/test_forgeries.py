@@ -1,0 +1,100 @@
+"""A signer who changes a served run, and signs it again, is caught by recomputing."""
+
+import json
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from sakshi.adapters.receipts.tamper import forged
+from sakshi.pipeline.content import Usage, message
+from sakshi.pipeline.events.model import ModelContinued, ModelReplied, ModelRequested
+from sakshi.pipeline.events.tool import ToolRequested
+from tests.gateway.local.scripted_engine import call, in_turn, serving
+from tests.gateway.wire import Agent
+from tests.support.cli import sakshi, verdict
+from tests.support.forgeries import changed
+
+pytestmark = pytest.mark.heavy
+RECEIPT = Path("run.receipt")
+
+
+@pytest.fixture
+def run(script):
+    replies = in_turn(
+        call("wipe"), call("read", path="a", key="sk-ant-api03-" + "x1" * 20), "Done."
+    )
+    with serving(script(replies), {"allow": ["read", "send"]}) as http:
+        Agent(http, temperature=0.5, seed=3).say("Go.")
+    return http.run.id
+
+
+def in_options(old, new):
+    def change(event):
+        options = event.request.options.replace(old, new)
+        return replace(event, request=replace(event.request, options=options))
+
+    return ModelRequested, change
+
+
+def in_extra(old, new):
+    return ModelReplied, lambda e: replace(
+        e, reply=replace(e.reply, extra=e.reply.extra.replace(old, new))
+    )
+
+
+def in_text_and_extra(event):
+    reply = replace(event.reply, text=event.reply.text.replace(b"Done", b"Fine"))
+    return in_extra(b"Done", b"Fine")[1](replace(event, reply=reply))
+
+
+def other_prompt(event):
+    other = replace(event.request, messages=(message("user", b"Stop."),))
+    return event if isinstance(event, ModelContinued) else replace(event, request=other)
+
+
+def fewer_tokens(event):
+    body = json.loads(event.reply.extra)
+    body["usage"]["prompt_tokens"] = 1
+    reply = replace(event.reply, extra=json.dumps(body).encode())
+    return replace(event, reply=reply, usage=Usage(1, event.usage.output))
+
+
+def of_read(**fields):
+    return ToolRequested, lambda event: replace(event, **fields) if event.tool == "read" else event
+
+
+FORGERIES = {
+    "another prompt": (ModelRequested, other_prompt),
+    "another tool on offer": in_options(b'"send"', b'"mail"'),
+    "another temperature": in_options(b"0.5", b"0.6"),
+    "another seed": in_options(b'"seed":3', b'"seed":4'),
+    "a setting that we lack": in_options(b'"seed":3', b'"seed":3,"n":2'),
+    "another denial": in_options(b"is not granted", b"is a fine one"),
+    "words put in the user's mouth": in_options(b'"role":"tool"', b'"role":"user"'),
+    "the user's words taken out": in_options(b'"at":1', b'"at":0'),
+    "another text": (ModelReplied, in_text_and_extra),
+    "another text for the agent": in_extra(b"Done", b"Fine"),
+    "another call for the agent": in_extra(b'"read"', b'"send"'),
+    "a false count of tokens": (ModelReplied, fewer_tokens),
+    "a decision on another tool": of_read(tool="send"),
+    "a decision on other arguments": of_read(arguments=b'{"path":"b","key":"[masked]"}'),
+    "a decision on fewer arguments": of_read(arguments=b'{"path":"a"}'),
+    "a decision with no reply": of_read(cause=None),
+    "a decision on another reply": of_read(cause=3),
+}
+
+
+def test_each_forgery_fails_although_a_trusted_key_signed_it(run, recomputed):
+    assert recomputed()["replies_recomputed"] == 3
+    RECEIPT.rename(honest := Path("honest.receipt"))
+    for name, forgery in FORGERIES.items():
+        RECEIPT.write_bytes(forged(honest, lambda events, by=forgery: changed(events, *by)))
+        assert verdict(RECEIPT)["ok"], name
+        found = recomputed(exits=None)
+        assert (found["recompute_ok"], found["check"]) == (False, 15), name
+
+
+def test_a_receipt_that_withholds_its_content_proves_nothing_either_way(run, recomputed):
+    sakshi("export", run, "-o", RECEIPT)
+    assert recomputed(exits=3)["recompute_ok"] is None
