@@ -28,6 +28,7 @@ print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], se
     > "$folder/requirements.txt"
 "$python" -m pip install --quiet --upgrade --target "$folder/site" --only-binary :all: \
     --platform manylinux2014_aarch64 --platform manylinux_2_28_aarch64 \
+    --platform manylinux_2_31_aarch64 \
     --python-version "${version#python}" --constraint constraints.txt \
     --requirement "$folder/requirements.txt" gguf hypothesis pytest trustme
 

@@ -36,5 +36,5 @@ def test_a_receipt_made_here_recomputes_there(model):
 
 @pytest.mark.parametrize("cpu", CPUS)
 def test_the_pinned_digests_and_the_kernels(cpu):
-    chosen = ["-k", "every_tensor_type or test_kernels", "-p", "no:cacheprovider"]
+    chosen = ["-k", "every_tensor_type or every_setting or test_kernels", "-p", "no:cacheprovider"]
     emulated(cpu, "pytest", HERE / "test_portability.py", HERE / "test_kernels.py", *chosen)

@@ -16,8 +16,8 @@ from sakshi.adapters.models.local import BatchLimits
 from sakshi.pipeline.engine.jobs import Generation, Job
 from sakshi.pipeline.engine.schemas import GrammarError, vetted
 from sakshi.pipeline.errors import ModelError
-from tests.conftest import SMOLLM
 from tests.engine.running import ask, generate
+from tests.support.cli import SMOLLM
 
 pytestmark = pytest.mark.slow  # each new grammar is tried in a process
 

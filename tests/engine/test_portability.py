@@ -43,6 +43,7 @@ EVERY_TYPE = {
     "qwen3": "1fce99a274fad3cd26b490eae07f44f2583b973ed4741cbcad7514fa8f91cbf4",
     "later types": "8641fd6c18a30066eb62189ef7027f1b722782beb919b381a945382de5a79482",
 }
+EVERY_SETTING = "fa376c7b5c9328b0803afaf8332e47e1fad69bb04a8393bb6e6d56dd2f0974da"
 
 
 def digests(model, limits=None):
@@ -63,6 +64,15 @@ def test_the_pinned_digests_of_every_tensor_type(variant):
         with load_model(str(path), threads=threads) as model:
             (reply,) = generate(model, [job], BatchLimits(rows=rows))
         assert reply.digest.hex() == EVERY_TYPE[variant]
+
+
+def test_the_pinned_digest_of_every_setting():
+    grammar = 'start: %json {"type": "array", "items": {"type": "number"}, "minItems": 9}'
+    job = Job(tuple(range(3, 42)), 24, 1500, 0, 6, 900_000, 50_000, ("]",), grammar)
+    path = write_gguf(Path("model.gguf"))
+    for threads, drafts in ((1, False), (2, True)):
+        with load_model(str(path), threads=threads, drafts=drafts) as model:
+            assert model.reply(job).digest.hex() == EVERY_SETTING
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 9])
