@@ -66,6 +66,7 @@ bench: .venv/peers .tools/llama-native/bin/llama-server .tools/garak/installed .
 	$(BIN)/python -m bench.engine SmolLM2 --prompts 512 4096 --rounds 3
 	$(BIN)/python -m bench.engine 1.1B --prompts 512 4096 --rounds 2
 	$(BIN)/python -m bench.engine 7B --rounds 1
+	$(BIN)/python -m bench.engine_drafts .tools/llama-native/bin/llama-server
 	$(BIN)/python -m bench.engine_limit
 	$(BIN)/python -m bench.engine_scan
 	$(BIN)/python -m bench.engine_manners

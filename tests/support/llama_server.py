@@ -14,8 +14,8 @@ from tests.engine.gguf_file import llama_program, smollm_gguf
 
 
 @contextmanager
-def llama_server(*options, model=None):
-    program = llama_program("server")
+def llama_server(*options, model=None, program=None):
+    program = program or llama_program("server")
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
