@@ -112,6 +112,9 @@ class _Matcher:
     def fault(self) -> str | None:
         return _reason(self._own) if self._own.is_error() else None
 
+    def forced(self) -> bytes:
+        return self._own.compute_ff_bytes().partition(b"\xff")[0]  # up to any special token
+
 
 def _reason(matcher: "LLMatcher") -> str:
     """The library's message, without its listing of the grammar."""

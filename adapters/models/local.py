@@ -161,15 +161,16 @@ def load_model(
         raise ModelError(f"The backend must be exact or llama, not {backend!r}.")
     network, chat, digest = _load(name, progress)
     small = _draft_model(drafts, (network, chat), progress) if isinstance(drafts, str) else None
+    model = model_info(REGIME, digest, network.shape.context, chat)
     team = Threads(threads or default_threads())
 
     def scheduler(limits: BatchLimits) -> Scheduler:
         def drafter() -> Drafter:
-            return Drafter(DraftModel(small, network, team, limits) if small else None)
+            helper = DraftModel(small, network, team, limits) if small else None
+            return Drafter(model, chat.tokenizer, helper)
 
         return Scheduler(network, team, limits, drafter if drafts else None)
 
-    model = model_info(REGIME, digest, network.shape.context, chat)
     return LoadedModel(model, chat, scheduler, team.close)
 
 

@@ -8,7 +8,7 @@ _LONG = 32
 """A longer match is no surer than this."""
 _CHANCES = [length**1.7 / (5.5 + length**1.7) for length in range(_LONG + 1)]
 """That the token after a match of each length is right, fitted to SmolLM2's replies."""
-_LEARNING_RATE = 0.08
+LEARNING_RATE = 0.08
 
 
 class ContextIndex:
@@ -41,7 +41,7 @@ class ContextIndex:
     def _follow(self) -> None:
         if self._length:
             hit = self._tokens[self._source] == self._tokens[self._seen]
-            self._chances[self._length] += _LEARNING_RATE * (hit - self._chances[self._length])
+            self._chances[self._length] += LEARNING_RATE * (hit - self._chances[self._length])
             self._source, self._length = self._source + 1, min(self._length + 1, _LONG) * hit
         self._seen += 1
         self._look_up()

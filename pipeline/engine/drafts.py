@@ -7,11 +7,12 @@ alone therefore tries guesses that a full pass would not. No guess can change a 
 
 import heapq
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 from sakshi.pipeline.engine.context_drafts import ContextIndex
+from sakshi.pipeline.engine.grammar_drafts import Encoder, ForcedText
 from sakshi.pipeline.engine.model_drafts import DraftModel
-from sakshi.pipeline.engine.reply import ActiveReply
+from sakshi.pipeline.engine.reply import ActiveReply, ModelInfo
 
 MOST_DRAFTED = 15
 """Tokens for one reply in one pass."""
@@ -36,9 +37,9 @@ class _Estimate:
 class Drafter:
     """Drafts from each reply's grammar and context, and then from a smaller model if any."""
 
-    def __init__(self, model: DraftModel | None = None) -> None:
-        self._model = model
-        self._contexts: dict[ActiveReply, ContextIndex] = {}
+    def __init__(self, info: ModelInfo, encoder: Encoder, model: DraftModel | None) -> None:
+        self._info, self._encoder, self._model = info, encoder, model
+        self._sources: dict[ActiveReply, tuple[ContextIndex, ForcedText | None]] = {}
 
     def propose(self, replies: Sequence[ActiveReply], others: int, room: int) -> Drafts:
         """At most `room` tokens, for a pass that has a row for each reply and `others` besides."""
@@ -57,22 +58,31 @@ class Drafter:
         return drafts
 
     def forget(self, reply: ActiveReply) -> None:
-        self._contexts.pop(reply, None)
+        self._sources.pop(reply, None)
         if self._model:
             self._model.forget(reply)
 
     def _guesses(self, reply: ActiveReply) -> Iterator[tuple[float, ActiveReply, int]]:
         """Each with the chance that it and all before it are right."""
-        if reply not in self._contexts:
-            self._contexts[reply] = ContextIndex(reply.tokens)
-        guesses = self._contexts[reply].guesses()
-        # The context gives way where the model is surer, unless the model's cost outweighs that.
-        least, so_far = self._model.chance(reply) - 2 * self._model.cost if self._model else 0, 1.0
+        context, grammar = self._sources.get(reply) or self._start(reply)
+        guesses = context.guesses()
+        if grammar and (forced := list(grammar.guesses())):
+            first = next(guesses, (0, 0.0))
+            guesses = iter(forced) if forced[0][1] > first[1] else chain([first], guesses)
+        # These give way where the model is surer, unless the model's cost outweighs that.
+        least = self._model.chance(reply) - 2 * self._model.cost if self._model else 0
+        so_far = 1.0
         for token, chance in islice(guesses, _most(reply)):
             if chance < least:
                 return
             so_far *= chance
             yield so_far, reply, token
+
+    def _start(self, reply: ActiveReply) -> tuple[ContextIndex, ForcedText | None]:
+        info, forced = self._info, None
+        if grammar := reply.job.grammar:
+            forced = ForcedText(reply, info.matcher(grammar), self._encoder, info.vocabulary)
+        return self._sources.setdefault(reply, (ContextIndex(reply.tokens), forced))
 
 
 def _extend(

@@ -41,6 +41,9 @@ class Matcher(Protocol):
 
     def fault(self) -> str | None: ...
 
+    def forced(self) -> bytes:
+        """The text that must come next. Asking may change when this matcher meets a limit."""
+
 
 @dataclass(frozen=True)
 class ModelInfo:

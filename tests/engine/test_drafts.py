@@ -26,9 +26,10 @@ def plain(folder):
 
 
 def varied_jobs(seed, count):
-    """They end at a stop token, a stop sequence, a limit or the end of the context."""
+    """They end at a stop token, a stop sequence, a grammar's end, a limit or a full context."""
     chance = random.Random(seed)
     changes = [{}, {"max_tokens": UNLIMITED}, {"stop": ("w1",)}, {"top_k": 3}, {"temperature": 30}]
+    changes += [{"grammar": 'start: (" w3 w4 w5 w6" | / w[0-9]+/){9}'}]
     return [replace(job, **chance.choice(changes)) for job in related_jobs(seed, count)]
 
 
@@ -193,6 +194,18 @@ def test_smollm_quotes_in_few_passes_and_invents_in_few_rows(smollm, passes):
     passes.clear()
     invented = smollm.reply(Job(ask(smollm, "Describe a dream."), 60, 1000, 0))
     assert rows(*passes[1:]) < 1.25 * len(invented.tokens)
+
+
+def test_text_that_a_grammar_forces_is_drafted(smollm, passes):
+    names = ["year_of_birth", "year_of_death", "number_of_children"]
+    schema = {"properties": {name: {"type": "integer"} for name in names}, "required": names}
+    grammar = "start: %json " + json.dumps(schema | {"type": "object"})
+    job = Job(ask(smollm, "Describe Einstein in JSON."), 45, 0, 0, grammar=grammar)
+    reply = smollm.reply(job)
+    drafted = "|".join(smollm.text(spans[0].tokens) for spans in passes[1:])
+    assert "of_birth" in drafted
+    assert "children" in drafted.replace("|children", "")
+    assert list(smollm.recompute([(job, reply)])) == [None]
 
 
 def test_a_full_pass_takes_only_sure_drafts(tiny, passes):
