@@ -14,7 +14,7 @@ from sakshi.adapters.cli.main import cli
 from tests.support.cli import ROOT
 from tests.test_golden import CASES, GOLDEN, known
 
-WORKING = {"verify", "show", "report", "compare", "challenge", "key"}
+WORKING = {"verify", "show", "report", "compare", "challenge"}
 # One process runs every command, since starting one for each would take minutes.
 RUNNER = """
 import json, os, sys
@@ -87,8 +87,6 @@ def test_an_auditor_s_other_commands_work(installed):
         ["verify", "good/bundle.zip", "--trust", "signers.txt"],
         ["verify", "good/scan-that-fails.receipt", "--trust", "signers.txt"],
         ["challenge", "challenge-1/good/answer.receipt"],
-        ["key", "trust", "ab" * 32, "Someone"],
-        ["key", "list"],
         ["--help"],
     ]
     ended = outcomes(installed, [(GOLDEN, list(map(str, command))) for command in commands])
@@ -97,7 +95,7 @@ def test_an_auditor_s_other_commands_work(installed):
 
 def test_everything_else_says_what_to_install(installed, home):
     commands = [[name] for name in cli.commands.keys() - WORKING]
-    commands += [["verify", "abcd"], ["show", "abcd"], ["key", "rotate"]]
+    commands += [["verify", "abcd"], ["show", "abcd"]]
     commands += [["verify", GOLDEN / "good/generation.receipt", "--recompute"]]
     ended = outcomes(installed, [(Path.cwd(), command) for command in commands])
     hook = run(installed / "sakshi", "hook", "codex", "--policy", "policy.yaml")

@@ -14,12 +14,13 @@ LIBRARIES = {
     *("blake3", "msgpack", "msgspec", "pynacl", "pyrsistent", "returns", "google-re2"),  # the fold
     *("asn1crypto", "cryptography"),  # timestamps
     *("jinja2", "markupsafe", "pyyaml", "toolz"),  # reports
-    *("click", "platformdirs", "filelock"),  # the command, and the keys that its user trusts
+    *("click", "platformdirs"),  # the command, and the keys that its user trusts
 }
 # These record, scan or serve. tests/test_verifier_install.py shows that checking needs none.
 LEFT_OUT = re.compile(
-    r"sakshi\.(pipeline\.(engine|formats\.apis)|adapters\.(agent|audit|fleet|gateway|hook"
-    r"|integrations|maintenance|mcp|models|proxy|reason|scan\.\w+|serving|targets))\b"
+    r"sakshi\.(pipeline\.(engine|formats\.\w+|views\.(policy|search))"
+    r"|adapters\.(agent|audit|fleet|gateway|hook|integrations|maintenance|mcp|models|proxy|reason"
+    r"|scan\.\w+|serving|targets))\b"
 )
 
 whole = tomllib.loads(Path("../pyproject.toml").read_text(encoding="utf-8"))

@@ -93,9 +93,7 @@ _SECTIONS: dict[str, dict[click.Command, str]] = {
     },
 }
 
-_IN_THE_VERIFIER = (
-    *(verify.verify, runs.show, report.report, report.compare, challenge.challenge, keys.key),
-)
+_IN_THE_VERIFIER = (verify.verify, runs.show, report.report, report.compare, challenge.challenge)
 
 
 class _Commands(click.Group):

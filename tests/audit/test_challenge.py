@@ -13,7 +13,16 @@ from sakshi.pipeline.store.challenge import open_challenge, write_challenge
 from tests.audit.stores import agent, audit, sql
 from tests.make_golden.challenges import ANY_PLAN, FIXED
 from tests.make_golden.shelf import GOLDEN
-from tests.support.cli import ROOT, SECRET_CASE, configure, public_key, results, sakshi, verdict
+from tests.support.cli import (
+    ROOT,
+    SECRET_CASE,
+    SMOLLM,
+    configure,
+    public_key,
+    results,
+    sakshi,
+    verdict,
+)
 from tests.support.endpoint import REFUSAL, attacks, error
 from tests.support.fleet import submit, work
 
@@ -135,6 +144,21 @@ def test_a_worker_answers_once_and_opens_no_file_that_a_job_names(postgres, endp
     assert "already answers" in sakshi("jobs", "wait", 2, exits=2).output
     assert "a challenge starts with" in sakshi("jobs", "wait", 3, exits=2).output
     assert audit(*GIVEN)["challenge_ok"]
+
+
+def test_a_rehearsal_on_the_exact_engine_gains_nothing(smollm, move_home):
+    def replies(*options, **pace):
+        configure(None, target={"adapter": "local", "model": SMOLLM, "max_tokens": 16}, **pace)
+        sakshi("scan", *options, exits=None)
+        events = json.loads(sakshi("show", "results.receipt", "--json").stdout)["events"]
+        return {e["computation"]["digest"] for e in events if "computation" in e}
+
+    free = replies()
+    Path("challenge.txt").write_text(sakshi("challenge", "results.receipt").stdout)
+    rehearsed = replies(*GIVEN, max_concurrency=1)
+    move_home()
+    assert replies(*GIVEN, max_concurrency=3) == rehearsed != free
+    assert len(rehearsed) > 3, "the trials ran, and not only the controls"
 
 
 def test_a_damaged_run_stops_no_answer(endpoint):
