@@ -39,7 +39,7 @@ fuzz: .venv/fuzzing ## Fuzz each parser for FUZZ_SECONDS, or only those in FUZZ_
 	$(PIP) atheris==3.0.0
 	@touch $@
 
-bench: .venv/peers .tools/llama-native/bin/llama-server .tools/garak/installed .tools/memory/installed .tools/litellm/installed ## Time sakshi beside its peers (compiles llama.cpp once)
+bench: .venv/peers .tools/converter/installed .tools/llama-native/bin/llama-server .tools/garak/installed .tools/memory/installed .tools/litellm/installed ## Time sakshi beside its peers (compiles llama.cpp once)
 	$(BIN)/python -m compileall -q src/sakshi/*.py src/sakshi/pipeline/ src/sakshi/adapters/
 	$(BIN)/python -m bench.startup
 	$(BIN)/python -m bench.verify
@@ -67,6 +67,8 @@ bench: .venv/peers .tools/llama-native/bin/llama-server .tools/garak/installed .
 	$(BIN)/python -m bench.engine 1.1B --prompts 512 4096 --rounds 2
 	$(BIN)/python -m bench.engine 7B --rounds 1
 	$(BIN)/python -m bench.engine_drafts .tools/llama-native/bin/llama-server
+	for name in $$($(BIN)/python -c "from tests.engine.families import RELEASED; print(*RELEASED)"); \
+	do echo $$name; $(BIN)/python -m bench.engine $$name --rounds 2 || exit; done
 	$(BIN)/python -m bench.engine_limit
 	$(BIN)/python -m bench.engine_scan
 	$(BIN)/python -m bench.engine_manners

@@ -14,29 +14,37 @@ import numba
 import numpy as np
 from llama_cpp import Llama
 
+from bench.engine_families import FEWER_LAYERS
 from bench.engine_models import MODELS
 from bench.engine_timing import Rate, median_rates, peer_feed, timed
+from sakshi.adapters.models.gguf_file import read_gguf
 from sakshi.adapters.models.local import LoadedModel, load_model
 from sakshi.adapters.models.threads import Threads, default_threads
 from sakshi.pipeline.engine.jobs import Generation, Job
 from sakshi.pipeline.engine.kernels.native import OPTIONS, prefetch
 from sakshi.pipeline.engine.kernels.vectors import load, splat, total
+from tests.engine.families import RELEASED
 from tests.engine.running import ask, generate
 
 Call = tuple[Job, Generation]
 TEXT = Path(__file__).parent.parent / "LICENSE"
-WORK = {"SmolLM2": (256, 2), "1.1B": (128, 1.2), "7B": (32, 1.2)}
-"""The tokens to generate, and the target for generating them."""
+WORK = {"SmolLM2": (256, 2, 1.5), "1.1B": (128, 1.2, 1.5), "7B": (32, 1.2, 1.5)}
+"""The tokens to generate, and the targets for generating them and for reading a prompt."""
+WORK |= dict.fromkeys(RELEASED, (48, 1.4, 2))
 
 
-def best_peer(path: Path, batches: Sequence[Sequence[int]]) -> Llama:
+def best_peers(path: Path, context: int, *trials: Sequence[Sequence[int]]) -> list[Llama]:
+    """For each list of batches, llama.cpp with flash attention on or off, whichever is faster."""
     threads = dict.fromkeys(("n_threads", "n_threads_batch"), default_threads())
     peers = [
-        Llama(str(path), n_ctx=4352, flash_attn=flash, verbose=False, **threads)
+        Llama(str(path), n_ctx=context, flash_attn=flash, verbose=False, **threads)
         for flash in (False, True)
     ]
-    rates = median_rates({peer: timed(peer_feed, peer, batches) for peer in peers}, 3)
-    return max(peers, key=rates.get)
+    rates = [
+        median_rates({peer: timed(peer_feed, peer, batches) for peer in peers}, 3)
+        for batches in trials
+    ]
+    return [max(peers, key=each.get) for each in rates]
 
 
 def our_generation(model: LoadedModel, job: Job) -> float:
@@ -97,21 +105,37 @@ def bandwidth(size: int) -> float:
     return rate[0]
 
 
+def bytes_read(path: Path) -> int:
+    """The weights that one token needs: of experts only its own, and no table that it looks up."""
+    file = read_gguf(path)
+    prefix, unread = file.options["general.architecture"], ["per_layer_token_embd"]
+    used, experts = (file.options.get(f"{prefix}.expert{n}_count") or 1 for n in ("_used", ""))
+    unread += ["token_embd"] * ("output.weight" in file.tensors)
+    return sum(
+        tensor.room * used // experts if "_exps" in name else tensor.room
+        for name, tensor in file.tensors.items()
+        if name.removesuffix(".weight") not in unread
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", choices=MODELS, default="SmolLM2")
     parser.add_argument("--prompts", type=int, nargs="*", default=[512], help="their lengths")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    path, (count, goal) = MODELS[options.model](), WORK[options.model]
-    with load_model(str(path)) as model:
+    path, (count, goal, prompt_goal) = MODELS[options.model](), WORK[options.model]
+    if layers := FEWER_LAYERS.get(options.model):
+        print(f"Only {layers} of its {RELEASED[options.model]['num_hidden_layers']} layers.")
+    with load_model(str(path), drafts=False) as model:
         text = model._chat.tokenizer.ids(TEXT.read_text() * 2)
         job = Job(
             ask(model, "Write a long story about a lighthouse.")[-count // 6 :], count, 700, 1
         )
         (reply,) = generate(model, [job])
-        writer = best_peer(path, [[token] for token in reply.tokens[: count // 8]])
-        reader = best_peer(path, [text[:count]])
+        singly = [[token] for token in reply.tokens[: count // 8]]
+        context = max(options.prompts, default=0) + 2 * count
+        writer, reader = best_peers(path, context, singly, [text[:count]])
         theirs = partial(peer_generation, writer, job, reply)
         ours = partial(our_generation, model, job)
         works: dict[str, tuple[Rate, Rate, float]] = {
@@ -120,7 +144,7 @@ def main() -> None:
         }
         for prompt in (text[:length] for length in options.prompts):
             pair = timed(our_prompt, model, prompt), timed(peer_feed, reader, [prompt])
-            works[f"Read a prompt of {len(prompt)}"] = (*pair, 1.5)
+            works[f"Read a prompt of {len(prompt)}"] = (*pair, prompt_goal)
         runs = {rate: rate for work in works.values() for rate in work[:2]}
         rates = median_rates(runs, options.rounds)
 
@@ -128,8 +152,8 @@ def main() -> None:
     for name, (ours, peer, target) in works.items():
         ratio = rates[ours] / rates[peer]
         verdict = "met" if ratio >= target else "MISSED"
-        print(f"{name:24}{rates[ours]:8.0f}{rates[peer]:11.0f}{ratio:7.2f}x{target:7}x  {verdict}")
-    size, generation = path.stat().st_size, next(iter(rates.values()))
+        print(f"{name:24}{rates[ours]:8.1f}{rates[peer]:11.1f}{ratio:7.2f}x{target:7}x  {verdict}")
+    size, generation = bytes_read(path), next(iter(rates.values()))
     print(f"Generation reads about {size * generation / 1e9:.0f} GB/s,", end=" ")
     print(
         f"and a bare read {bandwidth(min(size, 2**29)) / 1e9:.0f}, on {default_threads()} threads."

@@ -4,7 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from tests.engine.gguf_file import llama_cpp, made_once, smollm_gguf
+from bench.engine_families import write_family
+from tests.engine.converted import quantise
+from tests.engine.families import RELEASED
+from tests.engine.gguf_file import made_once, smollm_gguf
 from tests.engine.random_gguf import SHAPES, q4_k_m, write_gguf
 
 _SHAPES = {"1.1B": SHAPES["TinyLlama 1.1B"], "7B": SHAPES["Mistral 7B"]}
@@ -16,9 +19,16 @@ def random_model(name: str) -> Path:
     return made_once(f"random-{name}-q4_k_m.gguf", write)
 
 
+def family(name: str) -> Path:
+    return made_once(f"random-{name}.gguf", partial(write_family, name))
+
+
 def smollm_as(kind: str) -> Path:
     def write(path: Path) -> None:
-        llama_cpp("quantize", "--allow-requantize", smollm_gguf(), path, kind)
+        if kind == "MXFP4":  # llama-quantize's own mix gives this type only to experts
+            quantise(smollm_gguf(), path, "Q8_0", {"ffn_(gate|up|down)": kind})
+        else:
+            quantise(smollm_gguf(), path, kind)
 
     return smollm_gguf() if kind == "Q8_0" else made_once(f"smollm2-{kind.lower()}.gguf", write)
 
@@ -26,4 +36,5 @@ def smollm_as(kind: str) -> Path:
 MODELS: dict[str, Callable[[], Path]] = {
     "SmolLM2": smollm_gguf,
     **{name: partial(random_model, name) for name in _SHAPES},
+    **{name: partial(family, name) for name in RELEASED},
 }

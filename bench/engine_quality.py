@@ -1,7 +1,9 @@
-"""Perplexity beside llama.cpp's, on the same files and text: `python -m bench.engine_quality`.
+"""Perplexity beside llama.cpp's, on the same files: `python -m bench.engine_quality [MIX...]`.
 
 The divergence is from an independent llama in float64, with SmolLM2's original weights.
 """
+
+import sys
 
 import numpy as np
 from llama_cpp import Llama
@@ -15,6 +17,7 @@ from tests.engine.gguf_file import SMOLLM, smollm_file
 from tests.engine.running import engine_logits
 
 TOKENS = 1024
+MIXES = "F16 Q8_0 Q5_1 Q4_K_M Q4_1 Q4_0 IQ4_NL IQ4_XS MXFP4 Q3_K_M Q2_K".split()  # noqa: SIM905
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -35,7 +38,7 @@ def main() -> None:
         )
 
     print(f"float64: {judged(truth)}")
-    for kind in ("Q8_0", "Q4_K_M", "Q4_0", "F16"):
+    for kind in sys.argv[1:] or MIXES:
         path = smollm_as(kind)
         with load_model(str(path)) as model:
             ours = judged(engine_logits(model, tokens))

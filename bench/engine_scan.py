@@ -14,7 +14,7 @@ from pathlib import Path
 
 from llama_cpp import Llama
 
-from bench.engine import best_peer
+from bench.engine import best_peers
 from sakshi.adapters.receipts.tamper import read_events
 from sakshi.pipeline.events.model import ModelReplied
 from tests.engine.gguf_file import smollm_gguf
@@ -41,7 +41,7 @@ def main() -> None:
         events = read_events(folder / "all.receipt")
     done = [event.computation for event in events if isinstance(event, ModelReplied)]
     calls = sorted((each.prompt, each.tokens) for each in done)
-    peer = best_peer(smollm_gguf(), [calls[0][0], *([token] for token in range(32))])
+    (peer,) = best_peers(smollm_gguf(), 4352, [calls[0][0], *([token] for token in range(32))])
     peer.reset()
     start = time.perf_counter()
     for prompt, tokens in calls:

@@ -88,7 +88,7 @@ def _llama_cpp() -> ModuleType:
 def quantise(source: Path, target: Path, kind: str, tensors: Mapping[str, str] = {}) -> None:
     """The function that `llama-quantize` calls, from the same llama.cpp as the converter.
 
-    `tensors` gives some, by name, a type of their own.
+    `tensors` gives those whose names match a pattern a type of their own.
     """
     llama = _llama_cpp()
     import_module("llama_cpp._logger").set_verbose(False)

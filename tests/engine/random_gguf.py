@@ -92,6 +92,15 @@ def random_blocks(
     return blocks
 
 
+def repeated_blocks(
+    random: np.random.RandomState, kind: str, rows: int, columns: int
+) -> np.ndarray:
+    """Bytes [row, byte]. A large matrix repeats its blocks, a prime number of them."""
+    count = rows * columns // gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]][0]
+    blocks = random_blocks(random, kind, min(count, 65537), 1 / np.sqrt(columns))
+    return np.resize(blocks, (count, blocks.shape[1])).reshape(rows, -1)
+
+
 def write_gguf(
     path: Path,
     kind_of: Callable[[str], str] = every_type,
@@ -108,11 +117,9 @@ def write_gguf(
             writer.add_tensor(name + ".weight" * name.endswith("norm"), numbers.astype(np.float32))
             continue
         kind = gguf.GGMLQuantizationType[kind_of(name)]
-        count = shape[0] * shape[1] // gguf.GGML_QUANT_SIZES[kind][0]
-        # A large matrix repeats its blocks, a prime number of them.
-        blocks = random_blocks(random, kind.name, min(count, 65537), 1 / np.sqrt(shape[1]))
-        repeated = np.resize(blocks, (count, blocks.shape[1])).reshape(shape[0], -1)
-        writer.add_tensor(f"{name}.weight", repeated, raw_dtype=kind)
+        writer.add_tensor(
+            f"{name}.weight", repeated_blocks(random, kind.name, *shape), raw_dtype=kind
+        )
     edit(writer)
     finish(writer)
     return path
