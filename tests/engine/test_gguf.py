@@ -226,7 +226,6 @@ def tensor(name, shape, kind=gguf.GGMLQuantizationType.F32):
         (lambda w: w.add_tokenizer_model("gpt2"), "pre-tokenizer is 'default'"),
         (lambda w: w.add_add_eos_token(True), "add_eos_token"),
         (lambda w: w.add_bool("tokenizer.ggml.normalizer.lowercase", True), "lowercase"),
-        (lambda w: w.add_array("tokenizer.ggml.suppress_tokens", [300]), "suppress_tokens"),
         (lambda w: w.add_string("tokenizer.ggml.metaspace.prepend_scheme", "last"), "'last'"),
         (lambda w: w.add_bool("tokenizer.ggml.from_the_future", False), "from_the_future"),
         (lambda w: w.add_causal_attention(False), "causal"),
@@ -242,6 +241,7 @@ def test_what_we_do_not_implement_is_named_with_the_other_backend(edit, message)
     ("edit", "message"),
     [
         (lambda w: w.add_eos_token_id(300), "does not fit"),
+        (lambda w: w.add_array("tokenizer.ggml.suppress_tokens", [300]), "suppress_tokens"),
         (lambda w: w.add_token_list(["a"] * 300), "a token twice"),
         (lambda w: setattr(w.tensors[0]["output.weight"], "dtype", 12) or llama3_rope(w), "room"),
         (tensor("token_embd.weight", (299, 256)), "makes it (299, 256)"),
