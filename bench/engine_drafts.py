@@ -20,7 +20,7 @@ from pathlib import Path
 from llama_cpp import Llama
 from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 
-from bench.engine import best_peer
+from bench.engine import best_peers
 from bench.engine_draft_prompts import FREE, QUOTING
 from bench.engine_timing import median_rates, peer_feed
 from sakshi.adapters.models.local import Batch, LoadedModel, load_model
@@ -94,7 +94,8 @@ def measure(
 
 def start_peers(stack: ExitStack, path: Path, program: str) -> tuple[Llama, Llama, str]:
     threads, (match, draft) = default_threads(), LOOKUP
-    plain = stack.enter_context(closing(best_peer(path, [[token] for token in range(20)])))
+    (plain,) = best_peers(path, 4352, [[token] for token in range(20)])
+    stack.enter_context(closing(plain))
     looking = Llama(
         str(path),
         n_ctx=1024,
