@@ -12,7 +12,9 @@ from sakshi.adapters.agent.run import Arguments, Run
 from sakshi.adapters.agent.signatures import Caller, ToolSignature
 from sakshi.adapters.config.policy import PolicySource, make_policy
 from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.formats.apis.values import object_of
 from sakshi.pipeline.stages.broker.limits import POSITIONAL
+from sakshi.pipeline.strict_json import plain_json
 from sakshi.pipeline.text.phrases import suggestion
 
 Tool = Callable[..., Any]
@@ -54,6 +56,7 @@ class Broker(GatedConversation):
             self._signatures[name] = ToolSignature(given[name], made.limits.get(name, ()))
             if mistake := misnamed_argument(name, made, self._signatures[name].schema):
                 raise UsageError(f"The policy: {mistake}")
+        self._run = run
         self._gate = run.gate(
             made, cleartext=allow_cleartext, conversation=conversation, approve=approve
         )
@@ -74,6 +77,21 @@ class Broker(GatedConversation):
             tool, arguments, lambda checked: afinished(invoke(checked), checked, MAX_YIELDS)
         )
 
+    def run_call(self, call: Mapping[str, str]) -> Any:
+        """Like `call`, for one of a reply's `tool_calls`.
+
+        If a local model wrote it, the record names that model's request as its cause.
+        """
+        tool, arguments = _requested(call)
+        with self._run.proposed.running(self._run, call.get("id"), tool, arguments):
+            return self.call(tool, **arguments)
+
+    async def arun_call(self, call: Mapping[str, str]) -> Any:
+        """The same, for async tools."""
+        tool, arguments = _requested(call)
+        with self._run.proposed.running(self._run, call.get("id"), tool, arguments):
+            return await self.acall(tool, **arguments)
+
     def _bound(
         self, tool: str, args: tuple[Any, ...], kwargs: Arguments
     ) -> tuple[Arguments, Caller]:
@@ -93,3 +111,12 @@ class Broker(GatedConversation):
             return self._tools[tool](**checked)
         named = dict(checked)
         return self._tools[tool](*named.pop(POSITIONAL), **named)
+
+
+def _requested(call: Mapping[str, str]) -> tuple[str, Arguments]:
+    try:
+        return call["name"], object_of(plain_json(call["arguments"].encode() or b"{}"), "it")
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise UsageError(
+            f"A call needs a name, and arguments that are the text of a JSON object ({error})."
+        ) from None

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 class LiveModelRecorder:
     def __init__(self, run: "Recording", model: int, *, exact: bool) -> None:
-        self._run, self._model = run, model
+        self._run, self._model, self._exact = run, model, exact
         self._mask = Masker() if exact else run.mask  # or its replies could not be recomputed
 
     def call(
@@ -27,7 +27,7 @@ class LiveModelRecorder:
         with self._requested(request, settings) as call:
             answered = execute()
             self._end(ModelReplied(call, *answered))
-        return answered
+        return self._proposed(call, answered)
 
     async def acall(
         self, request: Request, execute: Callable[[], Awaitable[Answered]], settings: object = None
@@ -35,6 +35,11 @@ class LiveModelRecorder:
         with self._requested(request, settings) as call:
             answered = await execute()
             self._end(ModelReplied(call, *answered))
+        return self._proposed(call, answered)
+
+    def _proposed(self, call: int, answered: Answered) -> Answered:
+        if self._exact:
+            self._run.proposed.add(call, cause(self._run), answered.reply)
         return answered
 
     @contextmanager

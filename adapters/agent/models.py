@@ -1,6 +1,7 @@
 """Models whose calls a run records: a local one, or any hosted one."""
 
 import asyncio
+import dataclasses
 import inspect
 import json
 import threading
@@ -9,24 +10,27 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
+from sakshi.adapters.agent.local_request import Settings, local_request
 from sakshi.adapters.agent.model_options import masked
 from sakshi.adapters.agent.run import Run
 from sakshi.adapters.agent.values import arguments_to_json
 from sakshi.adapters.config.policy import make_policy
 from sakshi.adapters.targets.target import Answered
-from sakshi.pipeline.content import NO_USAGE, Identity, Request, Sampling, text_reply
+from sakshi.pipeline.content import NO_USAGE, Identity, Request, Sampling, Usage, text_reply
 from sakshi.pipeline.errors import ModelError, UsageError
 from sakshi.pipeline.events.model import Finish, ModelDeclared
 from sakshi.pipeline.events.tool import PROVIDER
 from sakshi.pipeline.formats.apis.api import StreamError
 from sakshi.pipeline.formats.apis.known import assembled
+from sakshi.pipeline.formats.apis.values import only
 from sakshi.pipeline.formats.apis.whole_reply import read_whole_reply
 from sakshi.pipeline.formats.chat_completions import stored_messages
+from sakshi.pipeline.formats.local.unparsed import has_unparsed_call
 from sakshi.pipeline.store.codec import opaque, readable
 
 if TYPE_CHECKING:
@@ -42,6 +46,7 @@ class Reply:
     """What a model said. `tool_calls` holds dicts with `id`, `name` and JSON `arguments`.
 
     `raw` is a hosted model's whole reply as plain JSON values, unless that was only text.
+    `unparsed_call` is true if a local model began a call that did not parse, and is left in `text`.
     """
 
     text: str
@@ -52,6 +57,17 @@ class Reply:
     input_tokens: int | None = None
     output_tokens: int | None = None
     raw: dict[str, Any] | None = field(default=None, compare=False, repr=False)
+    unparsed_call: bool = False
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The reply in the chat completions format, to go on with the conversation."""
+        calls = [
+            {"id": call["id"], "type": "function", "function": only(call, "name", "arguments")}
+            for call in self.tool_calls
+        ]
+        more = {"tool_calls": calls, "reasoning_content": self.reasoning}
+        return {"role": "assistant", "content": self.text} | {k: v for k, v in more.items() if v}
 
 
 def declared(adapter: str, name: str, provider: str = "") -> ModelDeclared:
@@ -143,17 +159,13 @@ class LocalModel:
             event = replace(event, exact=exact_of(self._engine))
         self._model_recorder = run.model_recorder(event)
 
-    def chat(
-        self, messages: Messages, *, max_tokens: int = 256, temperature: float = 0, seed: int = 0
-    ) -> Reply:
-        request = _exact_request(messages, max_tokens, temperature, seed)
-        return _reply(self._model_recorder.call(request, lambda: self._generate(request)))
+    def chat(self, messages: Messages, **settings: Unpack[Settings]) -> Reply:
+        request = local_request(_listed(messages), settings)
+        return _local_reply(self._model_recorder.call(request, lambda: self._generate(request)))
 
-    async def achat(
-        self, messages: Messages, *, max_tokens: int = 256, temperature: float = 0, seed: int = 0
-    ) -> Reply:
-        request = _exact_request(messages, max_tokens, temperature, seed)
-        return _reply(
+    async def achat(self, messages: Messages, **settings: Unpack[Settings]) -> Reply:
+        request = local_request(_listed(messages), settings)
+        return _local_reply(
             await self._model_recorder.acall(
                 request, lambda: asyncio.to_thread(self._generate, request)
             )
@@ -164,7 +176,8 @@ class LocalModel:
 
         assert self._engine is not None, "a replay never generates"
         with self._busy:
-            return Answered(*complete(prepare(self._engine, b"", request))[:3])
+            finish, reply, done, _ = complete(prepare(self._engine, b"", request))
+        return Answered(finish, reply, done, Usage(len(done.prompt), len(done.tokens)))
 
 
 def _listed(messages: Messages) -> list[Mapping[str, Any]]:
@@ -183,15 +196,6 @@ def _with_role(item: Any) -> Any:
         return item
     role = "tool" if str(plain["type"]).endswith(("_output", "_response")) else "assistant"
     return {"role": role, "content": [plain], "tool_call_id": plain.get("call_id")}
-
-
-def _exact_request(messages: Messages, max_tokens: int, temperature: float, seed: int) -> Request:
-    if not (max_tokens >= 1 and 0 <= temperature <= 10 and 0 <= seed < 2**63):
-        raise UsageError(
-            "max_tokens must be at least 1, temperature from 0 to 10, and seed from 0 to 2**63."
-        )
-    sampling = Sampling(max_tokens, round(temperature * 1000), None)
-    return Request(stored_messages(_listed(messages)), (), sampling, seed, b"")
 
 
 def _answered(said: Any) -> Answered:
@@ -240,3 +244,8 @@ def _reply(answered: Answered) -> Reply:
         usage.output,
         raw,
     )
+
+
+def _local_reply(answered: Answered) -> Reply:
+    unparsed = has_unparsed_call(answered.reply)
+    return dataclasses.replace(_reply(answered), raw=None, unparsed_call=unparsed)

@@ -160,7 +160,7 @@ class RecordedCalls:
             case AgentStepped() if position == 1 and event.name == JOB.encode():
                 pass  # `record` wrote it, and not the agent
             case ToolRequested() | ModelRequested() | AgentDrew() | AgentStepped():
-                if event.cause is not None:
+                if event.cause is not None and not self._was_proposed(run, event):
                     return
                 if (action := _act_of(event, run)) is None:
                     self.withheld = self.withheld or position
@@ -181,6 +181,13 @@ class RecordedCalls:
                     recorded_call.ended_at = position
                     if isinstance(event, ToolRequested):
                         recorded_call.denial = run.broker.objections, event.decision
+
+    def _was_proposed(self, run: RunState, event: Event) -> bool:
+        """A call that a local model asked for is the agent's own, and not inside that request."""
+        asked = self._attempts.get(event.cause or 0) if isinstance(event, ToolRequested) else None
+        if asked is None or not isinstance(asked.event, ModelRequested):
+            return False
+        return run.calls.models[asked.event.model].exact is not None
 
     def _add(self, call: int, attempt: RecordedCall) -> None:
         self._recorded_calls[attempt.position] = self._attempts[call] = attempt

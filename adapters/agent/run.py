@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
+from sakshi.adapters.agent.proposed_calls import ProposedCalls
 from sakshi.adapters.config.policy import LoadedPolicy
 from sakshi.adapters.system.masking import environment_masker
 from sakshi.adapters.targets.target import Answered
@@ -76,6 +77,7 @@ class Run(ABC):
         self.types: dict[str, type] = {}  # the classes that a replay may rebuild, by name
         self.mask = environment_masker()  # keeps credentials out of all that is recorded
         self.tool_names: set[str] = set()  # real tools, whose names may be recorded in clear
+        self.proposed = ProposedCalls()
         self._outer: Run | None = None
 
     @abstractmethod

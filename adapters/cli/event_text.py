@@ -9,7 +9,9 @@ import msgspec
 from sakshi.adapters.cli.verdict_text import verdict_lines
 from sakshi.adapters.system.terminal import say, write
 from sakshi.pipeline.events.base import Event
+from sakshi.pipeline.events.model import ModelReplied
 from sakshi.pipeline.events.registry import LAYOUTS
+from sakshi.pipeline.formats.local.unparsed import UNPARSED_NOTE, has_unparsed_call
 from sakshi.pipeline.replay import RunState
 from sakshi.pipeline.text.escaping import one_line
 from sakshi.pipeline.text.times import iso
@@ -54,6 +56,8 @@ class EventPrinter:
             lines = [f"{position:>5}  {iso(time)}  {event.KIND}{self._clear(event, fields)}"]
             shown = (name for name in LAYOUTS[event.KIND].content if fields[name] is not None)
             lines += [f"{'':7}{name}: {self._brief(fields[name])}" for name in shown]
+            if isinstance(event, ModelReplied) and has_unparsed_call(event.reply):
+                lines.append(f"{'':7}{UNPARSED_NOTE}")
             text = "\n".join(map(one_line, lines)) + "\n"
         self._unwritten.append(text)
         if len(self._unwritten) == _EVENTS_A_WRITE or len(text) > 100 * _WIDTH:

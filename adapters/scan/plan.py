@@ -168,7 +168,8 @@ def make_plan(
         or any(opaque(secret) not in prompt for secret in secrets),
         own_prompt=source == "custom",
         prompt_size=prompt_size,
-        shows_reasoning=config.target.adapter in HOSTED and not config.target.hides_reasoning,
+        shows_reasoning=config.target.adapter in (*HOSTED, "local")
+        and not config.target.hides_reasoning,
         own_control=control.prompt != ScanConfig().control.prompt,
         skip_inapplicable=config.scan.skip_inapplicable,
         accepted=tuple(acceptance for acceptance, _ in accepted),

@@ -101,7 +101,8 @@ _SHARED |= {"purpose", "confidential"}
 _REMOTE = {"api_key_env", "blocked_replies", "timeout_s", "secrets"}
 _WIRE = {"headers", "ca_bundle", "blocked_statuses"}
 _SAMPLING = {"max_tokens", "temperature"}
-_CHAT = {"base_url", "stream", "reasoning_effort", "hides_reasoning", "extra_body"}
+_REASONING = {"reasoning_effort", "hides_reasoning"}
+_CHAT = _REASONING | {"base_url", "stream", "extra_body"}
 _HOSTED = _SHARED | _REMOTE | _WIRE | _SAMPLING | _CHAT
 _TEMPLATE = {"body", "response_path", "remembers", "max_tokens", "complete_if", "truncated_if"}
 _TEMPLATE |= {"end_marker", "tool_calls_path", "tools"}
@@ -119,7 +120,7 @@ ALLOWED: dict[str | None, set[str]] = {
     **dict.fromkeys(HOSTED, _HOSTED),
     "bedrock": _HOSTED - {"stream"},
     "http": _SHARED | _REMOTE | _WIRE | _TEMPLATE | _REQUESTS,
-    "local": _SHARED | _SAMPLING | {"backend", "threads", "drafts", "timeout_s"},
+    "local": _SHARED | _SAMPLING | _REASONING | {"backend", "threads", "drafts", "timeout_s"},
     None: _SHARED | _REMOTE | {"options", "tools"},
     "python": _SHARED | _REMOTE | {"options", "tools", "function", "folder"},
     "command": _SHARED | _REMOTE | _TEMPLATE | {"command", "folder"},

@@ -1,7 +1,7 @@
 """Gating, recording and replaying LangGraph agents. It needs the extra `langgraph`."""
 
 try:
-    from sakshi.adapters.integrations.langgraph.chat import ExactChatModel
+    from sakshi.adapters.integrations.langgraph.exact_chat import ExactChatModel
     from sakshi.adapters.integrations.langgraph.gate import Gate
 except ModuleNotFoundError as error:
     if not (error.name or "").startswith(("langchain", "langgraph", "pydantic")):

@@ -229,8 +229,8 @@ def test_structured_responses_and_fallbacks_replay():
 def test_the_exact_engine_is_a_chat_model_that_recomputes(monkeypatch):
     def act(run, drive):
         model = ExactChatModel(run, SMOLLM, max_tokens=8, temperature=0.7, seed=3)
-        with pytest.raises(sakshi.UsageError, match="cannot offer tools"):
-            model.bind_tools(TOOLS)
+        with pytest.raises(sakshi.SakshiError, match="template has no tools"):
+            model.bind_tools(TOOLS).invoke("Hello.")
         agent = Gate(run).create_agent(model, system_prompt="Be brief.")
         return drive(agent, QUESTION)["messages"][-1].text
 

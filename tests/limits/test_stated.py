@@ -21,6 +21,12 @@ SOURCES = {
         "config.document_nodes.MAX_CHARACTERS",
         "config.document_nodes._MAX_DIRECTIVES",
     ],
+    "Nesting in a tool's schema or a call's arguments. A deeper call is returned as text.": [
+        "strict_json.MAX_DEPTH"
+    ],
+    "Calls that a local model wrote and that have not run. An older one is run with no `cause`.": [
+        "agent.proposed_calls._MOST"
+    ],
     "A request; its values": ["gateway.server.MAX_REQUEST", "gateway.server.MAX_VALUES"],
     "An image or a file in a message": ["formats.apis.turns.MAX_PART"],
     "A reply as it arrives": ["gateway.upstream.MAX_REPLY"],

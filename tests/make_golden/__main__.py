@@ -18,6 +18,7 @@ from tests.make_golden import (
     grading,
     inside,
     ledgers,
+    local_replies,
     origins,
     policies,
     scans,
@@ -35,6 +36,7 @@ MAKERS = {
 MAKERS["ledger-2"] = (ledgers,)
 MAKERS["challenge-1"] = (challenges,)
 MAKERS["in-toto-1"] = (attestations,)
+MAKERS["exact-2"] = (local_replies,)
 
 [name] = sys.argv[1:]
 parts, shelf.making = MAKERS[name], shelf.GOLDEN / name

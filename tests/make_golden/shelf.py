@@ -8,9 +8,11 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from tests.support.cli import ROOT, sakshi, unworded
+from tests.support.tool_template import with_tools
 
 GOLDEN = ROOT / "golden"
 TRUSTED = ("--trust", "signers.txt")
+WITH_TOOLS = "SmolLM2-135M-with-tools"  # stands for a folder, whose path differs by machine
 making = None  # the folder of the set that is being made
 cases = []
 
@@ -18,6 +20,7 @@ cases = []
 def verdict_on(folder, name, options):
     """In an empty home, so that only the options say whom to trust. A folder is a store."""
     is_store = (folder / name).is_dir()
+    options = [with_tools() if option == WITH_TOOLS else option for option in options]
     with TemporaryDirectory() as home, chdir(folder):
         store = shutil.copytree(name, f"{home}/store") if is_store else ""
         with patch.dict(os.environ, SAKSHI_HOME=home, SAKSHI_STORE=store, SAKSHI_SIGNING_KEY=""):

@@ -8,7 +8,7 @@ from sakshi.adapters.models.hub import find
 from sakshi.adapters.models.local import load_model
 from tests.support.cli import one_worker_at_a_time
 
-TEMPLATE = Path(__file__).with_name("tool_template.jinja")
+TEMPLATE = Path(__file__).with_name("tool_template.jinja")  # golden/exact-2 holds its digest
 WEATHER = {
     "type": "function",
     "function": {

@@ -1,4 +1,4 @@
-"""Chat models whose calls a run records: any hosted one, wrapped, and the exact engine."""
+"""Chat models whose calls a run records: any hosted one, wrapped."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,11 +8,8 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from sakshi.adapters.agent.models import LocalModel
-from sakshi.adapters.agent.run import Run
-from sakshi.adapters.integrations.langgraph.faults import escalate_faults
+from sakshi.adapters.integrations.langgraph.exact_chat import ExactChatModel
 from sakshi.adapters.integrations.langgraph.first_release import SCHEMA_AS_TOOL
-from sakshi.adapters.integrations.langgraph.messages import as_chat
 from sakshi.adapters.integrations.langgraph.model_calls import (
     ChatCall,
     ModelCalls,
@@ -22,7 +19,6 @@ from sakshi.adapters.integrations.langgraph.model_calls import (
 from sakshi.adapters.integrations.langgraph.offered_tools import ToolLike, offered
 from sakshi.adapters.integrations.langgraph.structured import StructuredOutput, schema_text
 from sakshi.adapters.integrations.langgraph.tool_calls import ToolCallHook
-from sakshi.pipeline.errors import UsageError
 
 
 class RecordedChatModel(BaseChatModel):
@@ -101,69 +97,9 @@ class RecordedChatModel(BaseChatModel):
         return self.inner.bind(**settings)
 
 
-class ExactChatModel(BaseChatModel):
-    """A Hugging Face id, a folder or a GGUF file. `verify --recompute` checks its replies.
-
-    With `backend="llama"` it runs on llama.cpp, and only the same build and hardware can check.
-    """
-
-    local: LocalModel
-    sampling: dict[str, Any]
-
-    def __init__(
-        self,
-        run: Run,
-        model: str,
-        *,
-        backend: str = "exact",
-        max_tokens: int = 256,
-        temperature: float = 0,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        fields: dict[str, Any] = {
-            "local": LocalModel(run, model, backend=backend, threads=threads),
-            "sampling": {"max_tokens": max_tokens, "temperature": temperature, "seed": seed},
-            "cache": False,  # a cached reply would not be on the record
-        }
-        super().__init__(**fields)
-
-    @property
-    def _llm_type(self) -> str:
-        return "sakshi-exact"
-
-    def bind_tools(self, tools: Sequence[ToolLike], **kwargs: Any) -> "ExactChatModel":
-        if tools:
-            raise UsageError("sakshi cannot offer tools to a local model. Use a hosted one.")
-        return self
-
-    def _generate(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: Any = None,
-        **kwargs: Any,
-    ) -> ChatResult:
-        chat = [
-            written | {"content": _text_of(message)}
-            for written, message in zip(as_chat(messages), messages, strict=True)
-        ]
-        with escalate_faults():
-            if stop or kwargs.keys() - self.sampling.keys():
-                raise UsageError("A local model takes only max_tokens, temperature and seed.")
-            reply = self.local.chat(chat, **self.sampling | kwargs)
-        return _result(AIMessage(reply.text, response_metadata={"finish_reason": reply.finish}))
-
-
 def records_itself(model: Any) -> bool:
     """Also through `bind` and `with_config`."""
     return isinstance(getattr(model, "bound", model), ExactChatModel | RecordedChatModel)
-
-
-def _text_of(message: BaseMessage) -> str:
-    if any(block["type"] not in ("text", "tool_call") for block in message.content_blocks):
-        raise UsageError("A local model reads only text.")
-    return str(message.text)
 
 
 def _said(response: Response) -> AIMessage:

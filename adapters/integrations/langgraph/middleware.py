@@ -46,19 +46,25 @@ class SakshiGate(AgentMiddleware[Any, Any, Any]):
         self, request: AgentRequest, handler: Callable[[AgentRequest], Response]
     ) -> Response:
         narrowed, chat_call = self._narrowed(request)
-        if chat_call is None:
-            return handler(narrowed)
+        if records_itself(chat_call.model):
+            self._tools.conversations.hear(chat_call.messages, self._prompt)
+            return self._noted(handler(narrowed))
         return self._models.call(chat_call, lambda: handler(narrowed))
 
     async def awrap_model_call(
         self, request: AgentRequest, handler: Callable[[AgentRequest], Awaitable[Response]]
     ) -> Response:
         narrowed, chat_call = self._narrowed(request)
-        if chat_call is None:
-            return await handler(narrowed)
+        if records_itself(chat_call.model):
+            await self._tools.conversations.ahear(chat_call.messages, self._prompt)
+            return self._noted(await handler(narrowed))
         return await self._models.acall(chat_call, lambda: handler(narrowed))
 
-    def _narrowed(self, request: AgentRequest) -> tuple[AgentRequest, ChatCall | None]:
+    def _noted(self, response: Response) -> Response:
+        self._tools.conversations.replied(response.result)
+        return response
+
+    def _narrowed(self, request: AgentRequest) -> tuple[AgentRequest, ChatCall]:
         """The agent gets the real model back, since it picks how to ask by the model's class."""
         model: Any = request.model
         if isinstance(model, RecordedChatModel):
@@ -66,8 +72,6 @@ class SakshiGate(AgentMiddleware[Any, Any, Any]):
         with escalate_faults():
             tools: list[Any] = offered(request.tools, self._tools)
         narrowed = request.override(model=model, tools=tools)
-        if records_itself(model):
-            return narrowed, None
         system = [request.system_message] if request.system_message else []
         choice = {"tool_choice": request.tool_choice} if request.tool_choice else {}
         settings = choice | request.model_settings

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -64,7 +64,8 @@ class ToolCallHook:
             try:
                 name, arguments, veto = self._resolved(request, parsing)
                 gate = self.conversations.gate(request.tool_call, arguments)
-                results.append(gate.call(name, arguments, execute, veto))
+                with self._proposed(request, name, arguments):
+                    results.append(gate.call(name, arguments, execute, veto))
             except Denied as denial:
                 results.append(_refusal(request, denial))
         return self._ended(results[0])  # the tool's own value, or in a replay the recorded one
@@ -84,10 +85,17 @@ class ToolCallHook:
             try:
                 name, arguments, veto = self._resolved(request, parsing)
                 gate = self.conversations.gate(request.tool_call, arguments)
-                results.append(await gate.acall(name, arguments, execute, veto))
+                with self._proposed(request, name, arguments):
+                    results.append(await gate.acall(name, arguments, execute, veto))
             except Denied as denial:
                 results.append(_refusal(request, denial))
         return self._ended(results[0])
+
+    def _proposed(
+        self, request: ToolCallRequest, name: str, arguments: Arguments
+    ) -> AbstractContextManager[None]:
+        run = self._binding.current()
+        return run.proposed.running(run, request.tool_call["id"], name, arguments)
 
     def _pinned(self, request: ToolCallRequest, parsing: ParsedCall) -> ToolCallRequest:
         name = request.tool.name if request.tool else ""

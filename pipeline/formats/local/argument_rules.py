@@ -19,6 +19,7 @@ from sakshi.pipeline.formats.local.schemas import (
     members,
     outline,
     referred,
+    required,
     types_of,
 )
 from sakshi.pipeline.formats.local.styles import CallStyle
@@ -39,13 +40,9 @@ def arguments_rule(lark: Lark, style: CallStyle, tool: str, schema: Json, strict
         return kind(lark, tool, schema, strict).arguments()
     # Unless its schema asks for others, a model is held to the parameters that it was shown.
     is_closed = "properties" in schema and schema.keys() <= _OF_OBJECTS | _NOTES
-    is_closed = is_closed and all(k in members(schema, "properties") for k in _required(schema))
+    is_closed = is_closed and all(k in members(schema, "properties") for k in required(schema))
     closed = {"additionalProperties": False} if is_closed else {}
     return lark.json(closed | schema | {"type": "object"})
-
-
-def _required(schema: Json) -> list[str]:
-    return [key for key in items(schema, "required") if isinstance(key, str)]
 
 
 class _Notation:
@@ -114,7 +111,7 @@ class _Notation:
     def properties(self, schema: Json) -> dict[str, Any]:
         declared = members(schema, "properties")
         others = schema.get("additionalProperties", True)
-        return declared | {key: others for key in _required(schema) if key not in declared}
+        return declared | {key: others for key in required(schema) if key not in declared}
 
 
 _ANYTHING: Json = {}
@@ -128,13 +125,13 @@ class _Xml(_Notation):
     """A string is written as it is, and anything else as JSON. Each value ends its parameter."""
 
     def object(self, schema: Json) -> str:
-        parts, required = [], set(_required(schema))
+        parts, needed = [], set(required(schema))
         for key, each in self.properties(schema).items():
             if not XML_KEY.fullmatch(key):
                 self.cannot(f"the parameter {key[:80]!r}")
                 continue
             opening = self.lark.literal(f"<parameter={key}>\n")
-            parts.append(f"({opening} {self._parameter(each)})" + "?" * (key not in required))
+            parts.append(f"({opening} {self._parameter(each)})" + "?" * (key not in needed))
         return " ".join(parts)
 
     def _parameter(self, schema: Any) -> str:
@@ -183,14 +180,14 @@ class _Gemma(_Notation):
     """JSON, but for bare keys, in order, and strings between two tokens, with no escapes."""
 
     def object(self, schema: Json) -> str:
-        properties, required = self.properties(schema), set(_required(schema))
+        properties, needed = self.properties(schema), set(required(schema))
         if not properties and (others := schema.get("additionalProperties", True)) is not False:
             return self._listed("{", f'/[A-Za-z0-9_-]+/ ":" {self.value(others)}', "}")
         # From the last key back: what may follow a member, and what may come first.
         later, first, may_be_empty = "", "", True
         for key in sorted(properties, key=str.lower, reverse=True):
             name = quoted(key) if GEMMA_KEY.fullmatch(key) else self.constant(key)
-            member, is_optional = f'{name} ":" {self.value(properties[key])}', key not in required
+            member, is_optional = f'{name} ":" {self.value(properties[key])}', key not in needed
             first = self.lark.rule(
                 f"{member} {later}" + f" | {first}" * bool(first and is_optional)
             )

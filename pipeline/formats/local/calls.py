@@ -22,7 +22,7 @@ _JSON_PARTS = re.compile(r'[][{}]|"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _ID = re.compile(r"[A-Za-z0-9]*")
 _HARMONY_HEADER = re.compile(
     r"(?: to=(?P<early>{0})<\|channel\|>[a-z]+|<\|channel\|>[a-z]+ to=(?P<late>{0}))"
-    r" ?(?:<\|constrain\|>)?(?:json|code)?<\|message\|>".format(NAME.pattern + "+")
+    r" ?(?:<\|constrain\|>)? ?(?:json|code)?<\|message\|>".format(NAME.pattern + "+")
 )
 _PYTHON = {"True": "true", "False": "false", "None": "null"}
 

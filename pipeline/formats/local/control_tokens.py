@@ -34,7 +34,7 @@ class Guard:
         if not self._mark:
             raise ModelError("The request uses every character of CJK Extension B. Leave one out.")
         self._controls, self._lengths = controls, set(map(len, controls))
-        self._insides = {token[1:-1] for token in controls}
+        self._insides = {token[1:-1] for token in controls if token[0] == "<"}
 
     def marked(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -52,12 +52,13 @@ class Guard:
     def stretches(self, rendered: str) -> list[str]:
         *parts, last = rendered.split(self._mark)
         text, cuts, at = "".join(parts) + last, [0], 0
+        longest = max(self._lengths, default=0)
         for part in parts:
             at += len(part)
-            if any(
-                text[max(at - 1, 0) : at - 1 + length] in self._controls
-                or text[max(at + 1 - length, 0) : at + 1] in self._controls
-                for length in self._lengths
+            starting = _BRACKETED.match(text, max(at - 1, 0), at + longest)
+            if (starting and starting[0] in self._controls) or (
+                text.startswith(">", at)
+                and any(text[max(at + 1 - n, 0) : at + 1] in self._controls for n in self._lengths)
             ):
                 cuts.append(at)
         return [text[start:end] for start, end in zip(cuts, [*cuts[1:], len(text)], strict=True)]

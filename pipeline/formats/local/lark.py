@@ -5,6 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from sakshi.pipeline.engine.jobs import MOST_GRAMMAR_BYTES
+from sakshi.pipeline.errors import ModelError
+
 _ANY = "/(?s:.*)/"
 _BRACKETED = re.compile(r"(<[^<>]+>|\[[^][]+\])")
 
@@ -16,6 +19,7 @@ class Lark:
         self._special = special
         self._names: dict[str, str] = {}
         self._lines: list[str] = []
+        self._room = 16 * MOST_GRAMMAR_BYTES  # a rule that is asked for again is written only once
 
     def text(self, start: str) -> str:
         return "\n".join([f"start: {start}", *self._lines])
@@ -30,6 +34,9 @@ class Lark:
         return name
 
     def rule(self, body: str, prefix: str = "r", options: str = "") -> str:
+        self._room -= len(body)
+        if self._room < 0:
+            raise ModelError("The tools' schemas are too large for a grammar. Offer fewer tools.")
         if (key := f"{prefix}{options}:{body}") not in self._names:
             self._names[key] = f"{prefix}{len(self._names)}"
             self.define(self._names[key] + options, body)

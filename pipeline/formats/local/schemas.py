@@ -8,6 +8,9 @@ TYPES: dict[type, str] = {str: "string", bool: "boolean", int: "number", float: 
 TYPES |= {list: "array", dict: "object", type(None): "null"}
 TYPE_NAMES = ("string", "number", "boolean", "null", "array", "object", "integer")
 DEFINITIONS = ("$defs", "definitions")
+_LISTS = ("type", "enum", "anyOf", "oneOf", "allOf")
+_MOST_CHOICES = 4096
+"""For one parameter, since many may share one definition."""
 
 
 def referred(schema: Json, root: Json) -> Any:
@@ -28,12 +31,17 @@ def items(schema: Json, keyword: str) -> list[Any]:
     return found if isinstance(found, list) else []
 
 
+def required(schema: Json) -> list[str]:
+    return [key for key in items(schema, "required") if isinstance(key, str)]
+
+
 def outline(schema: Any, root: Json) -> Json:
     """Only its types, members and constants, which a grammar can always enforce."""
     if not isinstance(schema, dict):
         return {}
-    kept = {name: schema[name] for name in ("const", "enum", "required") if name in schema}
-    kept = {name: value for name, value in kept.items() if name == "const" or items(kept, name)}
+    kept = {name: schema[name] for name in ("const",) if name in schema}
+    for name, values in ("enum", items(schema, "enum")), ("required", required(schema)):
+        kept |= {name: values} if values else {}
     if all(name in TYPE_NAMES for name in items(schema, "type") or [schema.get("type")]):
         kept["type"] = schema["type"]
     if referred(schema, root) is not None:
@@ -51,11 +59,13 @@ def outline(schema: Any, root: Json) -> Json:
 
 def types_of(schema: Any, root: Json) -> set[str]:
     """The JSON types that a schema names. `integer` counts as `number`."""
-    found, seen, waiting = set[str](), set[int](), [schema]
+    found, seen, waiting, room = set[str](), set[int](), [schema], _MOST_CHOICES
     while waiting:
         if not isinstance(each := waiting.pop(), dict) or id(each) in seen:
             continue
         seen.add(id(each))
+        if (room := room - 1 - sum(len(items(each, name)) for name in _LISTS)) < 0:
+            return set()
         named = each.get("type")
         found.update(n for n in items(each, "type") or [named] if isinstance(n, str))
         values = [each["const"]] if "const" in each else items(each, "enum")

@@ -137,6 +137,8 @@ _CHANNELS = (
 
 def style_of(template: str) -> Style:
     calls = next((each for each in _CALL_STYLES if all(s in template for s in each.signs)), None)
+    if calls is HERMES and "<tool_calls>" in template:  # a list, in a format that only looks alike
+        calls = None
     if calls is HARMONY:
         return Style(_CHANNELS, calls)
     thinking = [b for b in _THINKING if b.opener in template or b.closer in template]

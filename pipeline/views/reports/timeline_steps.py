@@ -21,6 +21,7 @@ from sakshi.pipeline.events.model import (
 )
 from sakshi.pipeline.events.run import RunAdopted, RunClosed, RunInterrupted, RunOpened
 from sakshi.pipeline.events.tool import PolicySet, ToolAnswered, ToolFinished, ToolRequested
+from sakshi.pipeline.formats.local.unparsed import UNPARSED_NOTE, has_unparsed_call
 from sakshi.pipeline.replay import RunState
 from sakshi.pipeline.stages.broker.counters import covers
 from sakshi.pipeline.stages.broker.objections import Objection
@@ -227,6 +228,8 @@ class Narrator:
         parts = {"Reasoning": reply.reasoning, "Refusal": reply.refusal, "Reply": reply.text}
         yield from (self._passage(label, text) for label, text in parts.items() if text)
         yield from few(list(map(self._asks_for, reply.tool_calls)), "tool call")
+        if has_unparsed_call(reply):
+            yield _gap(UNPARSED_NOTE)
 
     def _asks_for(self, call: ToolCall) -> Passage:
         return self._passage("Asks for", b"%s(%s)" % (call.name, call.arguments))
