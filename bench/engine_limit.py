@@ -18,9 +18,10 @@ from sakshi.pipeline.engine.kernels import dots
 from sakshi.pipeline.engine.kernels.dots import PAIRS
 from sakshi.pipeline.engine.kernels.matmul import multiply
 from sakshi.pipeline.engine.kernels.native import OPTIONS, instruction
+from sakshi.pipeline.engine.program import activations
 from sakshi.pipeline.engine.tensor_types import TENSOR_TYPES, Form
-from sakshi.pipeline.engine.weights import MATRIX, Tensor, describe
-from sakshi.pipeline.engine.workspace import activations
+from sakshi.pipeline.engine.tensors import Tensor
+from sakshi.pipeline.engine.weights import MATRIX, describe
 
 TOKENS, COLUMNS, UNROLLED = 128, 2048, 48
 WORK = 2 * LANES * TOKENS * COLUMNS

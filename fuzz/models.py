@@ -15,7 +15,7 @@ from sakshi.adapters.models.gguf_file import read_gguf
 from sakshi.adapters.models.gguf_weights import GgufWeights
 from sakshi.adapters.models.safetensors_files import SafetensorsFiles
 from sakshi.adapters.models.template import ChatTemplate
-from sakshi.pipeline.engine.weights import tensors
+from sakshi.pipeline.engine.tensors import tensors
 from sakshi.pipeline.errors import ModelError
 from tests.engine.random_gguf import Size, write_gguf
 from tests.engine.tiny import write_model
@@ -93,9 +93,9 @@ def _loads(changed: dict[str, bytes]) -> bool:
         for name, data in (_files() | changed).items():
             saved(f"{scratch}/{name}", data)
         try:
-            shape, rope = read_config(Path(scratch))
+            shape = (config := read_config(Path(scratch))).shape
             folder_chat(Path(scratch), shape.vocabulary)
-            checkpoint = SafetensorsFiles(Path(scratch), shape, rope)
-            return all(checkpoint.read(tensor).size for tensor in tensors(shape))
+            checkpoint = SafetensorsFiles(Path(scratch), config)
+            return all(checkpoint.read(each).size for each in tensors(shape) if not each.computed)
         except ModelError:
             return False

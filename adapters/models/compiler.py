@@ -20,7 +20,7 @@ from sakshi.pipeline import engine
 from sakshi.pipeline.errors import ModelError
 
 KernelId = tuple[str, str]
-"""A name in `kernels/parts.py`, and the tensor type that it is for, if any."""
+"""A name in `kernels/parts.py`, and the tensor type or kind of step that it is for, if any."""
 
 _TARGET = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX")
 

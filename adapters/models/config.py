@@ -1,31 +1,30 @@
 """Reading config.json. An option that the engine does not implement is refused, never ignored."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
+from sakshi.adapters.models.families import describe
 from sakshi.adapters.models.folder import read_json, unsupported
-from sakshi.pipeline.engine.rope import Rope
-from sakshi.pipeline.engine.weights import Shape
+from sakshi.adapters.models.settings import Dimension, Factor, LayerCount, Positive, Settings
+from sakshi.pipeline.engine.rope import Rope, longrope_magnitude
+from sakshi.pipeline.engine.shape import Shape
+from sakshi.pipeline.engine.tensors import Tensor
 
-Dimension = Annotated[int, msgspec.Meta(ge=1, le=2**24)]
-Factor = Annotated[float, msgspec.Meta(ge=1, le=1e30)]
-Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
-
-_CLASSES = {
-    "llama": "LlamaForCausalLM",
-    "mistral": "MistralForCausalLM",
-    "qwen2": "Qwen2ForCausalLM",
-    "qwen3": "Qwen3ForCausalLM",
-    "smollm3": "SmolLM3ForCausalLM",
-}
-_ONLY = {
+_ONLY: dict[str, object] = {
     "attention_bias": False,
+    "attn_logit_softcapping": None,
+    "decoder_sparse_step": 1,
     "hidden_act": "silu",
+    "hidden_activation": "gelu_pytorch_tanh",
+    "interpolate_factor": 1,
+    "lm_head_bias": False,
     "mlp_bias": False,
-    "partial_rotary_factor": 1.0,
+    "mlp_only_layers": [],
     "rope_interleaved": False,
+    "use_bidirectional_attention": False,
     "use_mrope": False,
     "use_sliding_window": False,
 }
@@ -34,14 +33,20 @@ _ONLY = {
 _WITHOUT_EFFECT = {
     "attention_dropout",
     "bos_token_id",
+    "cache_implementation",
     "dtype",
+    "embd_pdrop",
     "eos_token_id",  # read with the tokenizer
+    "full_attn_mod",
     "initializer_range",
     "is_llama_config",
     "max_window_layers",
     "model_type",
+    "output_router_logits",
     "pad_token_id",
     "pretraining_tp",
+    "resid_pdrop",
+    "router_aux_loss_coef",
     "tokenizer_class",
     "torch_dtype",
     "transformers.js_config",
@@ -52,40 +57,67 @@ _WITHOUT_EFFECT = {
 }
 """Options that say how the model was trained or saved, and have no part in its logits."""
 
+_Scaling = Literal["default", "linear", "llama3", "yarn", "longrope", "su"]
+_Divisors = tuple[Annotated[float, msgspec.Meta(ge=2**-10, le=1e30)], ...]
+_Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
+
 
 class _Rope(msgspec.Struct, forbid_unknown_fields=True):
-    rope_type: Literal["default", "linear", "llama3"] | None = None
-    type: Literal["default", "linear", "llama3"] = "default"
+    rope_type: _Scaling | None = None
+    type: _Scaling = "default"
     rope_theta: Factor | None = None
-    factor: Factor = 1.0
-    original_max_position_embeddings: Dimension = 8192
+    partial_rotary_factor: _Share | None = None
+    factor: Factor | None = None
+    original_max_position_embeddings: Dimension | None = None
     low_freq_factor: Positive = 1.0
     high_freq_factor: Positive = 4.0
+    beta_slow: Positive | None = None
+    beta_fast: Positive | None = None
+    truncate: bool = True
+    short_factor: _Divisors = ()
+    long_factor: _Divisors = ()
 
     def __post_init__(self) -> None:
         if self.low_freq_factor >= self.high_freq_factor:
             raise ValueError("low_freq_factor must be less than high_freq_factor")
+        if (self.beta_slow or self.beta_fast) and (self.rope_type or self.type) != "yarn":
+            raise ValueError("beta_slow and beta_fast are only for yarn")
 
-    def resolved(self, theta: float) -> Rope:
-        theta = self.rope_theta or theta
+    def resolved(self, theta: float, context: int, original: int | None = None) -> Rope:
+        """The family sets its size."""
+        plain = Rope(0, self.rope_theta or theta)
+        scaled = replace(plain, factor=self.factor or 1.0)
+        original = original or self.original_max_position_embeddings
         match self.rope_type or self.type:
             case "linear":
-                return Rope(theta, self.factor)
+                return scaled
             case "llama3":
-                context = self.original_max_position_embeddings
-                return Rope(
-                    theta, self.factor, context, self.low_freq_factor, self.high_freq_factor
+                low, high = self.low_freq_factor, self.high_freq_factor
+                return replace(
+                    scaled, scaling="llama3", context=original or 8192, low=low, high=high
                 )
-        return Rope(theta)
+            case "yarn" if self.factor:
+                scaled = replace(scaled, low=self.beta_slow or 1.0, high=self.beta_fast or 32.0)
+                original = original or context
+                return replace(scaled, scaling="yarn", context=original, truncate=self.truncate)
+            case "longrope" | "su" if original and self.short_factor and self.long_factor:
+                if self.factor not in (None, context / original):
+                    raise ValueError("longrope's factor is not the ratio of its two contexts")
+                divisors = self.long_factor if context > original else self.short_factor
+                magnitude = longrope_magnitude(context, original)
+                return replace(plain, divisors=divisors, magnitude=magnitude)
+            case "default":
+                return plain
+        raise ValueError(f"its {self.rope_type or self.type} scaling lacks a factor or a context")
 
 
-class _Llama(msgspec.Struct, forbid_unknown_fields=True):
-    """The defaults are those of Hugging Face's LlamaConfig."""
+class _Llama(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    """Each family's defaults are those of its class in transformers."""
 
     vocab_size: Dimension
     hidden_size: Dimension
     intermediate_size: Dimension
-    num_hidden_layers: Dimension
+    num_hidden_layers: LayerCount
     num_attention_heads: Dimension
     num_key_value_heads: Dimension | None = None
     head_dim: Dimension | None = None
@@ -93,14 +125,168 @@ class _Llama(msgspec.Struct, forbid_unknown_fields=True):
     rms_norm_eps: Positive = 1e-6
     tie_word_embeddings: bool = False
     sliding_window: Dimension | None = None
-    """Within its window a model attends as any other, so the context ends there."""
     layer_types: list[Literal["full_attention"]] = []
+    partial_rotary_factor: _Share | None = None
     rope_theta: Factor = 10000.0
     rope_scaling: _Rope | None = None
     rope_parameters: _Rope | None = None
 
+    def keys(self) -> dict[str, Any]:
+        """The same settings as a GGUF file has them."""
+        size = self.head_dim or self.hidden_size // self.num_attention_heads
+        share = self.rotary().partial_rotary_factor or self.partial_rotary_factor or 1
+        return {
+            "block_count": self.num_hidden_layers,
+            "context_length": self.max_position_embeddings,
+            "embedding_length": self.hidden_size,
+            "feed_forward_length": self.intermediate_size,
+            "attention_head_count": self.num_attention_heads,
+            "attention_head_count_kv": self.num_key_value_heads,
+            "attention_key_length": size,
+            "attention_layer_norm_rms_epsilon": self.rms_norm_eps,
+            "attention_sliding_window": self.sliding_window,
+            "rope_dimension_count": int(size * share),
+        }
 
-def read_config(folder: Path) -> tuple[Shape, Rope]:
+    def rotary(self) -> _Rope:
+        if self.rope_scaling and self.rope_parameters:
+            raise ValueError("it has both rope_scaling and rope_parameters")
+        return self.rope_parameters or self.rope_scaling or _Rope()
+
+    def rope(self) -> Rope:
+        return self.rotary().resolved(self.rope_theta, self.max_position_embeddings)
+
+
+class _Mistral(_Llama, kw_only=True):
+    sliding_window: Dimension | None = 4096
+
+
+class _Qwen(_Llama, kw_only=True):
+    sliding_window: Any = None
+
+    def keys(self) -> dict[str, Any]:
+        """It gives a window's size even when it uses none."""
+        return super().keys() | {"attention_sliding_window": None}
+
+
+class _SmolLm3(_Qwen, kw_only=True):
+    max_position_embeddings: Dimension = 32768
+    tie_word_embeddings: bool = True
+    rope_theta: Factor = 2e6
+    no_rope_layer_interval: Dimension = 4
+    no_rope_layers: list[Literal[0, 1]] | None = None
+
+    def keys(self) -> dict[str, Any]:
+        pattern = self.no_rope_layers or self.no_rope_layer_interval
+        return super().keys() | {"attention_rope_pattern": pattern}
+
+
+class _Phi3(_Llama, kw_only=True):
+    max_position_embeddings: Dimension = 4096
+    original_max_position_embeddings: Dimension = 4096
+    rms_norm_eps: Positive = 1e-5
+    auto_map: Any = None
+    """It names copies of transformers' own classes."""
+
+    def rope(self) -> Rope:
+        contexts = self.max_position_embeddings, self.original_max_position_embeddings
+        return self.rotary().resolved(self.rope_theta, *contexts)
+
+
+class _Qwen3Moe(_Qwen, kw_only=True):
+    num_experts: Dimension | None = None
+    num_local_experts: Dimension | None = None
+    num_experts_per_tok: Dimension
+    moe_intermediate_size: Dimension
+    norm_topk_prob: bool = False
+
+    def keys(self) -> dict[str, Any]:
+        if not self.norm_topk_prob:
+            raise ValueError("norm_topk_prob is False, and only True is supported")
+        return super().keys() | {
+            "expert_count": self.num_experts or self.num_local_experts,
+            "expert_used_count": self.num_experts_per_tok,
+            "expert_feed_forward_length": self.moe_intermediate_size,
+        }
+
+
+class _LocalRope(msgspec.Struct, forbid_unknown_fields=True):
+    rope_type: Literal["default"] = "default"
+    rope_theta: Factor = 10000.0
+
+
+class _TwoRopes(msgspec.Struct, forbid_unknown_fields=True):
+    full_attention: _Rope
+    sliding_attention: _LocalRope
+
+
+class _Gemma3(_Llama, kw_only=True):
+    vocab_size: Dimension = 262208
+    num_attention_heads: Dimension = 8
+    num_key_value_heads: Dimension | None = 4
+    head_dim: Dimension | None = 256
+    max_position_embeddings: Dimension = 131072
+    tie_word_embeddings: bool = True
+    sliding_window: Dimension | None = 4096
+    sliding_window_pattern: Dimension = 6
+    layer_types: list[Literal["full_attention", "sliding_attention"]] = []  # type: ignore[assignment]
+    query_pre_attn_scalar: Dimension = 256
+    final_logit_softcapping: Positive | None = None
+    rope_theta: Factor = 1e6
+    rope_local_base_freq: Factor = 10000.0
+    rope_parameters: _TwoRopes | None = None  # type: ignore[assignment]
+
+    def keys(self) -> dict[str, Any]:
+        listed, both = [k == "sliding_attention" for k in self.layer_types], self.rope_parameters
+        return super().keys() | {
+            "attention_sliding_window_pattern": listed or self.sliding_window_pattern,
+            "query_pre_attn_scalar": self.query_pre_attn_scalar,
+            "final_logit_softcapping": self.final_logit_softcapping,
+            "rope_freq_base_swa": (
+                both.sliding_attention.rope_theta if both else self.rope_local_base_freq
+            ),
+        }
+
+    def rotary(self) -> _Rope:
+        if self.rope_scaling or not self.rope_parameters:
+            return super().rotary()
+        return self.rope_parameters.full_attention
+
+
+_CLASSES: dict[str, tuple[str, str, type[_Llama]]] = {
+    "llama": ("LlamaForCausalLM", "llama", _Llama),
+    "mistral": ("MistralForCausalLM", "llama", _Mistral),
+    "qwen2": ("Qwen2ForCausalLM", "qwen2", _Qwen),
+    "qwen3": ("Qwen3ForCausalLM", "qwen3", _Qwen),
+    "qwen3_moe": ("Qwen3MoeForCausalLM", "qwen3moe", _Qwen3Moe),
+    "smollm3": ("SmolLM3ForCausalLM", "smollm3", _SmolLm3),
+    "phi3": ("Phi3ForCausalLM", "phi3", _Phi3),
+    "gemma3_text": ("Gemma3ForCausalLM", "gemma3", _Gemma3),
+}
+"""For each `model_type`: its class in transformers, its family, and its options."""
+_ONLY_AS_GGUF = ("gemma4", "gpt_oss", "qwen3_5")
+_OF_IMAGES = {
+    "boi_token_index",
+    "eoi_token_index",
+    "image_token_index",
+    "mm_tokens_per_image",
+    "vision_config",
+}
+
+
+class Checkpoint(NamedTuple):
+    family: str
+    shape: Shape
+    with_images: bool
+    """Whether the text model lies inside one that also sees images."""
+
+
+def checkpoint_type(tensor: Tensor) -> str:
+    """What a checkpoint's matrix becomes. Rounding a router's would change its choices."""
+    return "F32" if tensor.role == "ffn_gate_inp" else "Q8_0"
+
+
+def read_config(folder: Path) -> Checkpoint:
     path = folder / "config.json"
     try:
         return _interpret(read_json(path))
@@ -108,44 +294,32 @@ def read_config(folder: Path) -> tuple[Shape, Rope]:
         raise unsupported(path, error) from None
 
 
-def _interpret(options: dict[str, Any]) -> tuple[Shape, Rope]:
+def _interpret(options: dict[str, Any]) -> Checkpoint:
+    if with_images := options.get("model_type") == "gemma3":
+        options = _text_options(options)
     if not isinstance(kind := options.get("model_type"), str) or kind not in _CLASSES:
+        if str(kind).startswith(_ONLY_AS_GGUF):
+            raise ValueError(f"the engine reads a {kind!r} model only from a GGUF file")
         raise ValueError(f"its architecture is {kind!r}, not one of {', '.join(_CLASSES)}")
-    if kind.startswith("qwen"):  # it gives a window's size even when it uses none
-        options.pop("sliding_window", None)
-    for name, only in (_ONLY | {"architectures": [_CLASSES[kind]]}).items():
-        if (value := options.pop(name, None)) not in (None, only):
-            raise ValueError(f"{name} is {value!r}, and only {only!r} is supported")
-    if kind == "mistral":
-        options.setdefault("sliding_window", 4096)
-    rotated = []
-    if kind == "smollm3":
-        options.pop("no_rope_layer_interval", None)
-        rotated = msgspec.convert(options.pop("no_rope_layers", None), list[Literal[0, 1]])
-        if len(rotated) != options.get("num_hidden_layers"):
-            raise ValueError("no_rope_layers does not have one entry for each layer")
+    name, family, layout = _CLASSES[kind]
+    for option, only in (_ONLY | {"architectures": [name]}).items():
+        if (value := options.pop(option, None)) not in (None, only):
+            raise ValueError(f"{option} is {value!r}, and only {only!r} is supported")
     remaining = {
-        name: value
-        for name, value in options.items()
-        if name not in _WITHOUT_EFFECT and not name.startswith("_")
+        option: value
+        for option, value in options.items()
+        if option not in _WITHOUT_EFFECT and not option.startswith("_")
     }
-    llama = msgspec.convert(remaining, _Llama)
-    if llama.rope_scaling and llama.rope_parameters:
-        raise ValueError("it has both rope_scaling and rope_parameters")
-    shape = Shape(
-        vocabulary=llama.vocab_size,
-        context=min(context := llama.max_position_embeddings, llama.sliding_window or context),
-        layers=llama.num_hidden_layers,
-        width=llama.hidden_size,
-        hidden=llama.intermediate_size,
-        heads=llama.num_attention_heads,
-        kv_heads=llama.num_key_value_heads or llama.num_attention_heads,
-        head_size=llama.head_dim or llama.hidden_size // llama.num_attention_heads,
-        tied=llama.tie_word_embeddings,
-        epsilon=llama.rms_norm_eps,
-        biased=kind == "qwen2",
-        head_norm=kind == "qwen3",
-        unrotated=tuple(layer for layer, flag in enumerate(rotated) if not flag),
-    )
-    rope = llama.rope_parameters or llama.rope_scaling or _Rope()
-    return shape, rope.resolved(llama.rope_theta)
+    config = msgspec.convert(remaining, layout)
+    keys = {key: value for key, value in config.keys().items() if value is not None}
+    settings = Settings(keys, rope=config.rope())
+    shape = describe(family, settings, config.vocab_size, config.tie_word_embeddings)
+    return Checkpoint(family, shape, with_images)
+
+
+def _text_options(options: dict[str, Any]) -> dict[str, Any]:
+    if options.pop("architectures", None) not in (None, [name := "Gemma3ForConditionalGeneration"]):
+        raise ValueError(f"its architectures are not [{name!r}]")
+    text = msgspec.convert(options.pop("text_config", None), dict[str, Any])
+    outer = {option: value for option, value in options.items() if option not in _OF_IMAGES}
+    return text | outer | {"model_type": "gemma3_text"}

@@ -1,166 +1,125 @@
 """A GGUF file's hyperparameters and tensors, checked against each other and made canonical."""
 
-from typing import Annotated, Literal
+from fnmatch import fnmatchcase
 
-import msgspec
 import numpy as np
 
-from sakshi.adapters.models.config import Dimension, Factor, Positive
+from sakshi.adapters.models.families import FAMILIES, describe
 from sakshi.adapters.models.folder import unreadable, unsupported
 from sakshi.adapters.models.gguf_file import Gguf, TensorInfo
+from sakshi.adapters.models.places import Place, places
+from sakshi.adapters.models.settings import Settings
 from sakshi.pipeline.engine.abi import Array
-from sakshi.pipeline.engine.rope import Rope, frequencies
+from sakshi.pipeline.engine.shape import Shape
 from sakshi.pipeline.engine.tensor_types import TENSOR_TYPES
-from sakshi.pipeline.engine.weights import Shape, Tensor, tensors
+from sakshi.pipeline.engine.tensors import Tensor
 
-_ARCHITECTURES = ("llama", "qwen2", "qwen3", "smollm3")
-_DIVISORS = "rope_freqs.weight"
-"""How a file gives Llama 3's scaling."""
-
-
-class _Options(msgspec.Struct, forbid_unknown_fields=True):
-    """The keys under the architecture's name, with each dot as an underscore."""
-
-    context_length: Dimension
-    embedding_length: Dimension
-    feed_forward_length: Dimension
-    block_count: Dimension
-    attention_head_count: Dimension
-    attention_layer_norm_rms_epsilon: Positive
-    attention_head_count_kv: Dimension | None = None
-    attention_key_length: Dimension | None = None
-    attention_value_length: Dimension | None = None
-    attention_sliding_window: Annotated[int, msgspec.Meta(ge=0)] = 0
-    rope_dimension_count: Dimension | None = None
-    rope_freq_base: Factor = 10000.0
-    rope_scaling_type: Literal["none", "linear"] = "linear"
-    rope_scaling_factor: Factor | None = None
-    rope_scale_linear: Factor = 1.0
-    expert_count: Literal[0] = 0
-    expert_used_count: Literal[0] = 0
-    attention_causal: Literal[True] = True
-    # These have no part in the logits.
-    attention_layer_norm_epsilon: float = 0.0
-    pooling_type: int = 0
-    vocab_size: int = 0
-    rope_scaling_original_context_length: int = 0
-    rope_scaling_finetuned: bool = False
+_FUSED = {
+    "attn_qkv": ("attn_q", "attn_k", "attn_v"),
+    "attn_qkv.bias": ("attn_q.bias", "attn_k.bias", "attn_v.bias"),
+    "attn_qkv_gate": ("attn_qkv", "attn_gate"),
+    "ssm_beta_alpha": ("ssm_beta", "ssm_alpha"),
+    "ffn_gate_up_exps": ("ffn_gate_exps", "ffn_up_exps"),
+}
+"""What llama.cpp's converter may fuse in any family."""
 
 
 class GgufWeights:
     """A file's tensors. Making one checks every tensor's name, type, size and place."""
 
     def __init__(self, file: Gguf) -> None:
-        self._tensors, path = file.tensors, file.paths[0]
+        self._tensors, self._unused = file.tensors, set(file.tensors)
+        self._places: dict[Tensor, Place] = {}
         given = file.options.get("general.architecture")
         self._architecture = given.decode(errors="replace") if isinstance(given, bytes) else ""
         try:
-            self.shape, self._rope = self._interpret(file)
-            self._check()
+            self.shape = self._interpret(file)
         except ValueError as error:
-            raise unsupported(path, error) from None
+            raise unsupported(file.paths[0], error) from None
 
     def kind(self, tensor: Tensor) -> str:
-        return self._tensors[_name(tensor)].kind
+        return self._tensors[self._places[tensor].name].kind
 
     def kinds(self) -> list[str]:
         """The types of the matrices, the embedding's first."""
-        matrices = (tensor for tensor in tensors(self.shape) if len(tensor.size) == 2)
-        return list(dict.fromkeys(map(self.kind, matrices)))
+        return list(dict.fromkeys(self.kind(each) for each in self._places if len(each.size) == 2))
 
     def read(self, tensor: Tensor) -> Array:
-        if tensor.role == "rope_frequencies":
-            return self._frequencies(tensor)
-        stored = _read(self._tensors[_name(tensor)], tensor)
-        if self._architecture.startswith("qwen") or tensor.role not in ("attn_q", "attn_k"):
+        stored = _read(self._tensors[(place := self._places[tensor]).name], tensor, place)
+        if not FAMILIES[self._architecture].interleaved or tensor.role not in ("attn_q", "attn_k"):
             return stored
         # llama.cpp rotates neighbours, where the canonical order pairs a head's two halves.
-        rows = np.arange(len(stored)).reshape(-1, self.shape.head_size // 2, 2).swapaxes(1, 2)
+        pairs = self.shape.layers[0].mixer.size // 2
+        rows = np.arange(len(stored)).reshape(-1, pairs, 2).swapaxes(1, 2)
         return stored.view(np.uint8)[rows.reshape(-1)].view(stored.dtype)
 
-    def _frequencies(self, tensor: Tensor) -> Array:
-        plain = frequencies(self.shape.head_size, self._rope)
-        if _DIVISORS not in self._tensors:
-            return plain
-        divisors = _read(stored := self._tensors[_DIVISORS], tensor)
-        if not (divisors >= 2**-10).all():  # a rotation's turns must fit an integer
-            raise unreadable(stored.path, f"{_DIVISORS} holds a NaN, or too small a number")
-        divided: Array = plain / divisors
-        return divided
-
-    def _interpret(self, file: Gguf) -> tuple[Shape, Rope]:
-        if (name := self._architecture) not in _ARCHITECTURES:
-            raise ValueError(
-                f"its architecture is {name!r}, not one of {', '.join(_ARCHITECTURES)}"
-            )
-        given = {
+    def _interpret(self, file: Gguf) -> Shape:
+        if (name := self._architecture) not in FAMILIES:
+            raise ValueError(f"its architecture is {name!r}, not one of {', '.join(FAMILIES)}")
+        keys = {
             key.partition(".")[2].replace(".", "_"): v.decode() if isinstance(v, bytes) else v
             for key, v in file.options.items()
             if key.startswith(f"{name}.")
         }
-        o, embedding = msgspec.convert(given, _Options), file.tensors.get("token_embd.weight")
+        embedding = file.tensors.get("token_embd.weight")
         if embedding is None or len(embedding.size) != 2 or not embedding.size[0]:
             raise ValueError("it has no matrix token_embd.weight")
-        head_size = o.attention_key_length or o.embedding_length // o.attention_head_count
-        for part in ("attention_value_length", "rope_dimension_count"):
-            if getattr(o, part) not in (None, head_size):
-                raise ValueError(f"its {part} is not the size of a head, {head_size}")
-        shape = Shape(
-            vocabulary=embedding.size[0],
-            context=min(o.context_length, o.attention_sliding_window or o.context_length),
-            layers=o.block_count,
-            width=o.embedding_length,
-            hidden=o.feed_forward_length,
-            heads=o.attention_head_count,
-            kv_heads=o.attention_head_count_kv or o.attention_head_count,
-            head_size=head_size,
-            tied="output.weight" not in file.tensors,
-            epsilon=o.attention_layer_norm_rms_epsilon,
-            biased=name == "qwen2",
-            head_norm=name == "qwen3",
-            unrotated=tuple(range(3, o.block_count, 4)) if name == "smollm3" else (),
-        )
-        factor = o.rope_scaling_factor or o.rope_scale_linear
-        return shape, Rope(o.rope_freq_base, factor if o.rope_scaling_type == "linear" else 1.0)
+        settings = Settings(keys, file.tensors, self._divisors)
+        shape = describe(name, settings, embedding.size[0], tied=not settings.has("output"))
+        fused = {**_FUSED, **FAMILIES[name].fused}
+        for tensor, place in places(shape, self._name, fused, file.tensors.__contains__):
+            self._check(place)
+            self._places[tensor] = place
+        for left in sorted(self._unused):
+            if not any(fnmatchcase(left, pattern) for pattern in settings.unused):
+                raise ValueError(f"{left} has no place in a {name} model")
+        return shape
 
-    def _check(self) -> None:
-        unused = dict(self._tensors)
-        for tensor in tensors(self.shape):
-            if (stored := unused.pop(name := _name(tensor), None)) is None:
-                if name == _DIVISORS:
-                    continue
-                raise ValueError(f"{name} is missing")
-            allowed = TENSOR_TYPES if len(tensor.size) == 2 else ["F32"]
-            if stored.kind not in allowed:
-                raise ValueError(f"{name} is {stored.kind}, not one of {', '.join(allowed)}")
-            if stored.size != tensor.size:
-                raise ValueError(
-                    f"{name} is {stored.size}, but the metadata makes it {tensor.size}"
-                )
-            if len(tensor.size) == 2 and tensor.size[1] % TENSOR_TYPES[stored.kind].columns:
-                raise ValueError(f"the rows of {name} are not whole blocks of {stored.kind}")
-            if tensor.length(stored.kind) > stored.room:
-                raise unreadable(stored.path, f"{name} is cut short, or overlaps another tensor")
-            if stored.room - tensor.length(stored.kind) > stored.padding:
-                raise unreadable(stored.path, f"{name} takes more room than {stored.kind} needs")
-        if unused:
-            raise ValueError(f"{min(unused)} has no place in a {self._architecture} model")
+    def _name(self, role: str, layer: int | None) -> str:
+        name = Tensor(FAMILIES[self._architecture].renamed.get(role, role), layer, ()).name
+        return name if "." in role or role == "ssm_a" else f"{name}.weight"
+
+    def _divisors(self, name: str, count: int) -> tuple[float, ...]:
+        self._check(place := Place(name, tensor := Tensor(name, None, (count,)), 0))
+        divisors = _read(stored := self._tensors[name], tensor, place)
+        if not (divisors >= 2**-10).all():  # a rotation's turns must fit an integer
+            raise unreadable(stored.path, f"{name} holds a NaN, or too small a number")
+        return tuple(divisors.tolist())
+
+    def _check(self, place: Place) -> None:
+        name, tensor, _ = place
+        self._unused.discard(name)
+        if (stored := self._tensors.get(name)) is None:
+            raise ValueError(f"{name} is missing")
+        allowed = TENSOR_TYPES if len(tensor.size) == 2 else ["F32"]
+        if stored.kind not in allowed:
+            raise ValueError(f"{name} is {stored.kind}, not one of {', '.join(allowed)}")
+        # llama.cpp's programs drop a dimension of one.
+        if [n for n in stored.size if n != 1] != [n for n in place.size if n != 1]:
+            raise ValueError(f"{name} is {stored.size}, but the metadata makes it {place.size}")
+        if len(tensor.size) == 2 and tensor.size[1] % TENSOR_TYPES[stored.kind].columns:
+            raise ValueError(f"the rows of {name} are not whole blocks of {stored.kind}")
+        if (length := _length(tensor, stored.kind)) > stored.room:
+            raise unreadable(stored.path, f"{name} is cut short, or overlaps another tensor")
+        if stored.room - length > stored.padding:
+            raise unreadable(stored.path, f"{name} takes more room than {stored.kind} needs")
 
 
-def _name(tensor: Tensor) -> str:
-    if tensor.role == "rope_frequencies":
-        return _DIVISORS
-    return tensor.name if tensor.role.endswith(".bias") else f"{tensor.name}.weight"
+def _length(tensor: Tensor, kind: str) -> int:
+    return tensor.length(kind) if len(tensor.size) == 2 else 4 * tensor.size[0]
 
 
-def _read(stored: TensorInfo, tensor: Tensor) -> Array:
+def _read(stored: TensorInfo, tensor: Tensor, place: Place) -> Array:
     """A copy, and not a mapping: the file may change after its bytes are hashed."""
     array = tensor.empty(stored.kind)
+    parts = 1 if place.whole == tensor else tensor.stack
+    row, apart = array[:1].nbytes, _length(place.whole, stored.kind) // parts
     try:
         with stored.path.open("rb") as file:
-            file.seek(stored.start)
-            if file.readinto(array.view(np.uint8).data) == array.nbytes:
-                return array
+            for number, part in enumerate(array.view(np.uint8).reshape(parts, -1)):
+                file.seek(stored.start + number * apart + place.start * row)
+                if file.readinto(part.data) != part.nbytes:
+                    raise unreadable(stored.path, "it is cut short")
     except OSError as error:
         raise unreadable(stored.path, error.strerror) from None
-    raise unreadable(stored.path, "it is cut short")
+    return array

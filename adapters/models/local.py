@@ -26,11 +26,14 @@ from sakshi.pipeline.engine.drafts import Drafter
 from sakshi.pipeline.engine.jobs import REGIME, Generation, Job
 from sakshi.pipeline.engine.model_drafts import DraftModel
 from sakshi.pipeline.engine.passes import FRUGAL, BatchLimits, Network
+from sakshi.pipeline.engine.program import Program
 from sakshi.pipeline.engine.recompute import recompute
 from sakshi.pipeline.engine.reply import Backend, ModelInfo
 from sakshi.pipeline.engine.sampler import mask_without
 from sakshi.pipeline.engine.scheduler import Scheduler
-from sakshi.pipeline.engine.weights import Shape, Tensor, Weights, arrange
+from sakshi.pipeline.engine.shape import Shape
+from sakshi.pipeline.engine.tensors import Tensor
+from sakshi.pipeline.engine.weights import Weights, arrange
 from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.events.model import Conditions
 
@@ -184,6 +187,8 @@ def _load(name: str, progress: ProgressCallback) -> tuple[Network, Chat, bytes]:
     try:
         path = gguf_path(name)
         shape, chat, weights, digest = _gguf(path, progress) if path else _folder(name, progress)
+        kinds = {type(step).__name__ for step in Program(shape, weights, 1, 1).steps}
+        CODE.load([("step", kind) for kind in kinds], progress)
     except MemoryError:
         raise ModelError(f"{name} does not fit in memory: use a smaller model.") from None
     return Network(CODE, shape, weights), chat, digest
@@ -216,7 +221,7 @@ def _gguf(path: Path, progress: ProgressCallback) -> tuple[Shape, Chat, Weights,
 
 def _folder(name: str, progress: ProgressCallback) -> tuple[Shape, Chat, Weights, bytes]:
     folder = find(name, progress, vet=read_config)
-    shape, rope = read_config(folder)
+    shape = (checkpoint := read_config(folder)).shape
 
     def before_slow_work(note: str) -> None:
         chat.result()  # so that a refused tokenizer waits for no compiling or quantising
@@ -227,7 +232,7 @@ def _folder(name: str, progress: ProgressCallback) -> tuple[Shape, Chat, Weights
         try:
             CODE.prepare(["Q8_0"], before_slow_work)
             with ieee_floats():
-                weights, digest = load_weights(folder, shape, rope, before_slow_work)
+                weights, digest = load_weights(folder, checkpoint, before_slow_work)
         finally:
             chat.result()  # of two faults, the same one is always reported
     return shape, chat.result(), weights, digest

@@ -18,6 +18,7 @@ from sakshi.adapters.models.cache import cache_folder, reading, writing
 from sakshi.adapters.models.compiler import KernelId, build_name, compile_parts
 from sakshi.adapters.models.folder import ProgressCallback
 from sakshi.pipeline.engine.abi import Entry, words
+from sakshi.pipeline.engine.steps import USUAL
 from sakshi.pipeline.errors import ModelError
 
 _SEAL = 32
@@ -41,6 +42,7 @@ class MachineCode:
         parts = [("mode", ""), ("sample", "")]
         if kinds:
             parts += [("forward", ""), ("dequantise", kinds[0]), *(("multiply", k) for k in kinds)]
+            parts += [("step", step.__name__) for step in USUAL]
         self.load(parts, progress)
 
     def load(

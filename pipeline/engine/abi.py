@@ -3,12 +3,18 @@
 import math
 import struct
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Annotated, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+# What a kernel is compiled for: an array's type of number, and its dimensions.
+Vector: TypeAlias = Annotated[Array, np.float32, 1]
+Floats: TypeAlias = Annotated[Array, np.float32, 2]
+Floats3: TypeAlias = Annotated[Array, np.float32, 3]
+Ints: TypeAlias = Annotated[Array, np.int64, 1]
+Ints2: TypeAlias = Annotated[Array, np.int64, 2]
 Entry: TypeAlias = Callable[..., int]
 """A kernel that Python calls. It releases the GIL, and checks no type and no index."""
 
@@ -17,6 +23,10 @@ PAGE = LANES
 """The positions in one page of the key-value cache."""
 TILE = 4
 """The queries that attend together."""
+STRIP = 4 * LANES
+"""The columns of a recurrent head's matrix that are updated together."""
+UNSETTLED = 16
+"""The most tokens that a recurrent state can take back."""
 
 
 class Code(Protocol):
@@ -25,7 +35,7 @@ class Code(Protocol):
     def entry(self, part: str) -> Entry: ...
 
     def address(self, part: str, kind: str) -> int:
-        """Where a routine for one tensor type starts."""
+        """Where a routine for one tensor type, or one kind of step, starts."""
 
 
 class Prepared(NamedTuple):
@@ -55,3 +65,7 @@ def zeros(size: tuple[int, ...], kind: type = np.float32) -> Array:
     raw = np.zeros(length + 64, np.uint8)
     start = -raw.ctypes.data % 64
     return raw[start : start + length].view(kind).reshape(size)
+
+
+def padded(count: int, unit: int = LANES) -> int:
+    return -(-count // unit) * unit

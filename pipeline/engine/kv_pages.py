@@ -7,37 +7,52 @@ filling it.
 """
 
 import struct
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, TypeVar
 
 from blake3 import blake3
 
 from sakshi.pipeline.engine.abi import PAGE
-from sakshi.pipeline.engine.weights import Shape
-from sakshi.pipeline.engine.workspace import KvCache, TokenSpan
+from sakshi.pipeline.engine.workspace import KvCache, States, TokenSpan
 
 _LEAST_SIZE = 32
+_Memory = TypeVar("_Memory", KvCache, States)
 
 
 def pages_for(positions: int) -> int:
     return -(-positions // PAGE)
 
 
-class Pages:
-    """A pool that grows on demand. The caller takes no more pages than are `free`."""
+def page_name(previous: bytes, tokens: Sequence[int]) -> bytes:
+    return blake3(previous + struct.pack(f"<{len(tokens)}I", *tokens)).digest()
 
-    def __init__(self, shape: Shape, most_bytes: int, idle_bytes: int) -> None:
-        self.memory = KvCache.of(shape, 0)
-        page_bytes = sum(part.nbytes for part in KvCache.of(shape, 1))
-        self._shape, self._budget = shape, most_bytes // page_bytes
-        self._limit = max(self._budget, pages_for(shape.context))
-        self._most_idle = min(idle_bytes // page_bytes, self._budget)
+
+class Pages(Generic[_Memory]):
+    """A pool that grows on demand. The caller takes no more pages than are `free`.
+
+    `make` gives the arrays for so many pages, which they have along the `axis`.
+    """
+
+    def __init__(
+        self, make: Callable[[int], _Memory], axis: int, most_bytes: int, idle_bytes: int
+    ) -> None:
+        self.memory: _Memory = make(0)
+        self._make: Callable[[int], _Memory] = make
+        page_bytes = sum(part.nbytes for part in make(1)) or 2**12  # a name takes memory too
+        self._axis = axis
+        self._limit = self.budget = most_bytes // page_bytes
+        self._most_idle = min(idle_bytes // page_bytes, self.budget)
         self._size = self._used = 0
         self._holders: Counter[int] = Counter()
         self._by_name: dict[bytes, int] = {}
         self._names: dict[int, bytes] = {}
         self._blank: list[int] = []
-        self._idle: dict[int, None] = {}  # named and not held, the longest idle first
+        self._idle: OrderedDict[int, None] = OrderedDict()  # named and not held, the oldest first
+
+    def allow(self, pages: int, idle: int) -> None:
+        """Whatever the budget."""
+        self._limit, self._most_idle = max(self._limit, pages), max(self._most_idle, idle)
 
     @property
     def free(self) -> int:
@@ -53,9 +68,18 @@ class Pages:
         self._used += 1
         return self._hold(self._used - 1)
 
+    def has(self, name: bytes) -> bool:
+        return name in self._by_name
+
+    def held(self, name: bytes) -> int:
+        return self._hold(self._by_name[name])
+
     def share(self, name: bytes) -> int | None:
-        page = self._by_name.get(name)
-        return None if page is None else self._hold(page)
+        return self.held(name) if name in self._by_name else None
+
+    def discard(self, name: bytes) -> None:
+        if (page := self.claim(name)) is not None:
+            self.release([page])
 
     def claim(self, name: bytes) -> int | None:
         """A page to write more in, which so loses its name."""
@@ -66,11 +90,12 @@ class Pages:
         if self._by_name.setdefault(name, page) == page:
             self._names[page] = name
 
-    def release(self, pages: Iterable[int]) -> None:
+    def release(self, pages: Iterable[int], useful: bool = True) -> None:
         for page in pages:
             self._holders[page] -= 1
             if self._holders[page] == 0 and page in self._names:
                 self._idle[page] = None
+                self._idle.move_to_end(page, last=useful)
             elif self._holders[page] == 0:
                 self._blank.append(page)
 
@@ -88,13 +113,13 @@ class Pages:
 
         The system gives memory only to the pages that are written. Past the budget, sizes double.
         """
-        size, larger = self._size, max(self._budget, _LEAST_SIZE)
+        size, larger = self._size, max(self.budget, _LEAST_SIZE)
         while larger // 4 > max(size, _LEAST_SIZE):
             larger //= 4
         larger = min(larger if larger > size else 2 * size, self._limit)
-        memory = KvCache.of(self._shape, larger)
+        memory = self._make(larger)
         for old, new in zip(self.memory, memory, strict=True):
-            new[:, :, :size] = old
+            new.swapaxes(0, self._axis)[:size] = old.swapaxes(0, self._axis)
         self.memory, self._size = memory, larger
 
 
@@ -104,9 +129,11 @@ class PageTable:
     A draft is written after the certain tokens, so in pages that have no name yet.
     """
 
-    def __init__(self, pages: Pages, tokens: list[int]) -> None:
+    def __init__(self, pages: Pages[KvCache], tokens: list[int]) -> None:
         self.fed = 0
         """The positions that have keys and values, or will have after the pass being planned."""
+        self.waits = False
+        """Whether the last `skip` found that it could go further after that pass."""
         self._pages, self._tokens = pages, tokens
         self._table: list[int] = []
         self._draft: Sequence[int] = ()  # the last of the positions fed
@@ -175,7 +202,7 @@ class PageTable:
         del self._table[count:]
 
     def _next_name(self) -> bytes:
-        return blake3(self._up_to((self._full + 1) * PAGE)).digest()
+        return page_name(self._name, self._tokens[self._full * PAGE : (self._full + 1) * PAGE])
 
     def _up_to(self, end: int) -> bytes:
         """The name of the page after the full ones, filled this far. It is longer than a digest."""

@@ -86,7 +86,7 @@ class DraftModel:
         """Brought up to date with the tokens that the reply has gained."""
         tokens = reply.tokens
         if (record := self._records.get(reply)) is None:
-            table = PageTable(self._passes.pages, tokens)
+            table = self._passes.cache.table(tokens)
             record = self._records[reply] = _Record(table, len(tokens))
         if gained := tokens[record.seen :]:
             hits = agreed(record.draft, gained) - (len(record.draft) - record.own)

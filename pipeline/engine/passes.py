@@ -3,16 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Protocol
 
-from sakshi.pipeline.engine.abi import PAGE, Array, Code, prepared
-from sakshi.pipeline.engine.kv_pages import Pages
-from sakshi.pipeline.engine.weights import Shape, Weights, tensors
-from sakshi.pipeline.engine.workspace import Buffers, Rows, Scratch, TokenSpan, thread_states
+from sakshi.pipeline.engine.abi import PAGE, Array, Code
+from sakshi.pipeline.engine.checkpoints import Cache
+from sakshi.pipeline.engine.shape import Shape
+from sakshi.pipeline.engine.tensors import Tensor, tensors
+from sakshi.pipeline.engine.weights import Weights
+from sakshi.pipeline.engine.workspace import TokenSpan, Workspace
 
 _PASS_WORK = 2**38
 """Multiplications. A pass cannot be interrupted, so a large model's has fewer rows."""
+_ROWS = 128
+_WITH_EXPERTS = 4
+"""Times the rows and the work, since each expert's weights are read for only a few of the rows."""
 
 
 class ThreadTeam(Protocol):
@@ -31,8 +36,8 @@ class ThreadTeam(Protocol):
 class BatchLimits:
     """None of these can change a bit of any result."""
 
-    rows: int = 128
-    """Tokens in one pass."""
+    rows: int | None = None
+    """Tokens in one pass: by default 128, or 512 for a model with experts."""
     replies: int = 64
     """Replies in progress at once."""
     cache_bytes: int = 2**30
@@ -41,7 +46,7 @@ class BatchLimits:
     """How much of the cache is kept for ended jobs, in case a later job begins like one."""
 
     def __post_init__(self) -> None:
-        if min(self.rows, self.replies) < 1:
+        if self.replies < 1 or (self.rows is not None and self.rows < 1):
             raise ValueError("A pass needs room for at least one row and one reply.")
 
 
@@ -60,26 +65,29 @@ class Network:
     @cached_property
     def work(self) -> int:
         """The multiplications for one token."""
-        return sum(math.prod(tensor.size) for tensor in tensors(self.shape))
+        return sum(self._work(tensor) for tensor in tensors(self.shape))
+
+    def _work(self, tensor: Tensor) -> int:
+        experts = None if tensor.layer is None else self.shape.layers[tensor.layer].experts
+        if experts and "_exps" in tensor.role:
+            return math.prod(tensor.size) * experts.used // experts.count
+        return 0 if tensor.role == "per_layer_token_embd" else math.prod(tensor.size)
 
 
 class Passes:
     """The memory for a model's passes, and its cache. After an exception, make another."""
 
     def __init__(self, network: Network, team: ThreadTeam, limits: BatchLimits) -> None:
-        shape, weights = network.shape, network.weights
-        self.rows = min(limits.rows, max(PAGE, _PASS_WORK // network.work // PAGE * PAGE))
-        self.pages = Pages(shape, limits.cache_bytes, limits.idle_bytes)
-        self._shape, self._team, self._forward = shape, team, network.code.entry("forward")
-        self._buffers = Buffers.of(shape, self.rows, weights.forms())
-        self._lasting = prepared(weights), prepared(self._buffers)
-        self._scratch = [prepared(Scratch.of(shape, self.rows)) for _ in range(team.size)]
+        code, shape, weights = network.code, network.shape, network.weights
+        more = _WITH_EXPERTS if any(layer.experts for layer in shape.layers) else 1
+        bearable = max(PAGE, more * _PASS_WORK // network.work // PAGE * PAGE)
+        self.rows = min(limits.rows or more * _ROWS, bearable)
+        self.cache = Cache(shape, self.rows, limits.cache_bytes, limits.idle_bytes)
+        self.pages = self.cache.pages
+        self._team, self._workspace = team, Workspace(code, shape, weights, self.rows, team.size)
 
     def run(self, spans: Sequence[TokenSpan]) -> Array:
         """The padded logits of the wanted rows, in order. They last until the next pass."""
-        shared = prepared((*self._lasting, Rows.of(spans), self.pages.memory))
-        threads = thread_states(self._team.size, self._shape.layers)
-        self._team.cooperate(
-            [partial(self._forward, each, shared, self._scratch[each.number]) for each in threads]
-        )
-        return self._buffers.logits
+        self._team.cooperate(self._workspace.parts(spans, self.cache.memory))
+        self.cache.finish_pass()
+        return self._workspace.logits

@@ -80,9 +80,10 @@ class Scheduler:
             self._drop(newest)
             self._full = True
         most = min(self._limits.replies, passes.rows - passes.rows // 4)  # the rest is for prompts
+        most = min(most, passes.cache.most_sequences)
         while self._waiting and len(self._running) < most and not self._full:
             reply = self._waiting[0]
-            self._running[reply] = table = PageTable(passes.pages, reply.tokens)
+            self._running[reply] = table = passes.cache.table(reply.tokens)
             self._waiting.popleft()
             table.skip(reply.next_position)
             if len(self._running) > 1 and self._spare(passes) < len(self._running):
@@ -127,6 +128,7 @@ class Scheduler:
         for reply in readers:
             if room > 0:
                 self._running[reply].skip(reply.next_position)  # what this very pass computes
+            if room > 0 and not self._running[reply].waits:
                 spans[reply] = self._feed(reply, min(room, self._unread(reply)), [])
                 room -= len(spans[reply].tokens)
         return spans

@@ -1,13 +1,40 @@
-"""The values that one forward pass works on. Kernels never allocate, so all of it is made here."""
+"""What one forward pass is given: its tokens, the caches, and the program to run."""
 
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from sakshi.pipeline.engine.abi import LANES, PAGE, TILE, Array, zeros
-from sakshi.pipeline.engine.tensor_types import BLOCK, FORMS, Activations, Form, groups
-from sakshi.pipeline.engine.weights import Shape
+from sakshi.pipeline.engine.abi import (
+    LANES,
+    PAGE,
+    STRIP,
+    TILE,
+    UNSETTLED,
+    Array,
+    Code,
+    Ints,
+    Ints2,
+    Prepared,
+    padded,
+    words,
+    zeros,
+)
+from sakshi.pipeline.engine.program import Program, strip_rows
+from sakshi.pipeline.engine.shape import DeltaNet, Shape
+from sakshi.pipeline.engine.weights import Weights
+
+
+class StateUse(NamedTuple):
+    """Which recurrent state a span starts from, and where it leaves states."""
+
+    slot: int = -1
+    """Or -1 at the start of a sequence."""
+    position: int = 0
+    """How many tokens that state has taken in. It still holds any between those and the span."""
+    saves: Sequence[tuple[int, int]] = ()
+    """Each a position and a slot, in rising order. Only the last may be the first slot."""
 
 
 class TokenSpan(NamedTuple):
@@ -19,123 +46,137 @@ class TokenSpan(NamedTuple):
     """The sequence's pages, up to the last of these tokens."""
     wanted: int
     """How many of the last tokens need their logits."""
+    window_table: Sequence[int] = ()
+    """The same for the layers with a window. Pages that no window reaches are not read."""
+    state: StateUse = StateUse()
 
 
 class Rows(NamedTuple):
     """The tokens of a pass, from any number of sequences."""
 
-    tokens: Array
-    positions: Array
-    tables: Array
-    """[row]: where the row's page table starts in `pages`."""
-    pages: Array
-    spans: Array
-    """[span, 2]: the first row and the count of a few rows of one sequence."""
-    wanted: Array
+    tokens: Ints
+    positions: Ints
+    tables: Ints2
+    """[row, cache]: where the row's page table starts in `pages`."""
+    tiles: Ints2
+    """[tile, 2]: the first row and the count of a few rows of one sequence."""
+    wanted: Ints
     """The rows that need logits."""
-    every: Array
+    pages: Ints
+    spans: Ints2
+    """[span, 6]: its first row and count, its state's slot and position, and its saves' range."""
+    saves: Ints2
 
     @staticmethod
-    def of(runs: Sequence[TokenSpan]) -> "Rows":
-        lists: list[list[Any]] = [[], [], [], [], [], []]
-        tokens, positions, tables, pages, spans, wanted = lists
+    def of(runs: Sequence[TokenSpan]) -> tuple["Rows", "Rows"]:
+        """All the rows, and those that need logits."""
+        lists: list[list[Any]] = [[] for _ in Rows._fields]
+        tokens, positions, tables, _, wanted, pages, spans, saves = lists
         for run in runs:
-            start, end = len(tokens), len(tokens) + len(run.tokens)
+            start, count, (slot, position, saved) = len(tokens), len(run.tokens), run.state
             tokens += run.tokens
-            positions += range(run.position, run.position + len(run.tokens))
-            tables += [len(pages)] * len(run.tokens)
+            positions += range(run.position, run.position + count)
+            tables += [(len(pages), len(pages) + len(run.table))] * count
             pages += run.table
-            spans += [(row, min(TILE, end - row)) for row in range(start, end, TILE)]
-            wanted += range(end - run.wanted, end)
-        return Rows(*(np.array(numbers, np.int64) for numbers in [*lists, range(len(tokens))]))
+            pages += run.window_table
+            wanted += range(start + count - run.wanted, start + count)
+            spans.append((start, count, slot, position, len(saves), len(saves) + len(saved)))
+            saves += saved
+        saves.append((-1, -1))
+        every = Rows(*(np.array(numbers, np.int64) for numbers in lists))
+        every = every._replace(tiles=_tiles([len(run.tokens) for run in runs]))
+        if len(wanted) == len(tokens):
+            return every, every
+        kept = (each[every.wanted] for each in every[:3])
+        return every, Rows(*kept, _tiles([run.wanted for run in runs]), *every[4:])  # type: ignore[call-arg]
+
+
+def _tiles(counts: Sequence[int]) -> Array:
+    tiles: list[tuple[int, int]] = []
+    start = 0
+    for count in counts:
+        tiles += [(start + row, min(TILE, count - row)) for row in range(0, count, TILE)]
+        start += count
+    return np.array(tiles, np.int64).reshape(-1, 2)
+
+
+class KvCache(NamedTuple):
+    """Keys and values, as float16 bits [head of any layer, page, ...]."""
+
+    keys: Annotated[Array, np.uint16, 4]
+    values: Annotated[Array, np.uint16, 4]
+
+    @staticmethod
+    def of(shape: Shape, windowed: bool, pages: int) -> "KvCache":
+        layers = shape.cached(windowed).values()
+        heads, size = sum(a.kv_heads for a in layers), max((a.size for a in layers), default=0)
+        return KvCache(
+            zeros((heads, pages, size, PAGE), np.uint16),
+            zeros((heads, pages, PAGE, padded(size)), np.uint16),
+        )
+
+
+class States(NamedTuple):
+    """The recurrent layers' states [slot, head of any layer, ...]."""
+
+    matrices: Annotated[Array, np.float32, 4]
+    inputs: Annotated[Array, np.float32, 4]
+    """The inputs of the last tokens taken in, for the convolution, and then of unsettled ones."""
+
+    @staticmethod
+    def of(shape: Shape, slots: int) -> "States":
+        nets = list(shape.recurrent().values())
+        heads, net = sum(each.heads for each in nets), nets[0] if nets else DeltaNet(1, 1, 32, 1)
+        return States(
+            zeros((slots, heads, strip_rows(net), STRIP)),
+            zeros((slots, heads, net.taps - 1 + UNSETTLED, 3 * net.size + LANES)),
+        )
+
+
+class Memory(NamedTuple):
+    """All that lasts from one pass to the next."""
+
+    caches: tuple[KvCache, KvCache]
+    """Of the layers without a window, and of those with one."""
+    states: States
 
 
 class ThreadState(NamedTuple):
     """One thread's view of the team's progress through one pass."""
 
     number: int
-    claimed: Array
-    """[thread, stage]: the items taken from that thread's share."""
-    done: Array
-    """[stage]: the items finished."""
-    place: Array
-    """This thread's next stage, or -1 once it has stopped waiting."""
+    claimed: Ints2
+    """[thread, step]: the items taken from that thread's share."""
+    done: Ints
+    """[step]: the items finished."""
 
 
-def thread_states(threads: int, layers: int) -> list[ThreadState]:
-    stages = 9 * layers + 3
-    claimed, done = np.zeros((threads, stages), np.int64), np.zeros(stages, np.int64)
-    return [ThreadState(number, claimed, done, np.zeros(1, np.int64)) for number in range(threads)]
+class Workspace:
+    """A model's program, ready for passes of up to `rows` tokens."""
 
+    def __init__(self, code: Code, shape: Shape, weights: Weights, rows: int, threads: int) -> None:
+        program = Program(shape, weights, rows, threads)
+        self.logits = program.logits
+        """After a pass, those of its wanted rows, with spare columns."""
+        self._forward, self._threads = code.entry("forward"), threads
+        arguments = [np.frombuffer(words(step), np.int64) for step in program.steps]
+        table = [
+            (code.address("step", type(step).__name__), own.ctypes.data, number >= program.narrowed)
+            for number, (step, own) in enumerate(zip(program.steps, arguments, strict=True))
+        ]
+        steps = np.array(table, np.int64)
+        self._count, self._steps = len(steps), Prepared(words(steps), (steps, arguments, program))
 
-class KvCache(NamedTuple):
-    """The key-value cache, as float16 bits [layer, head, page, ...]."""
-
-    keys: Array
-    values: Array
-
-    @staticmethod
-    def of(shape: Shape, pages: int) -> "KvCache":
-        outer = (shape.layers, shape.kv_heads, pages)
-        return KvCache(
-            zeros((*outer, shape.head_size, PAGE), np.uint16),
-            zeros((*outer, PAGE, _padded(shape.head_size)), np.uint16),
-        )
-
-
-class Buffers(NamedTuple):
-    """What the stages hand to one another, a row for each token. All threads share them."""
-
-    stream: Array
-    update: Array
-    """What the last block adds to the stream."""
-    rotations: Array
-    normal: Activations
-    qkv: Array
-    attended: Activations
-    hidden: Activations
-    logits: Array
-
-    @staticmethod
-    def of(shape: Shape, rows: int, forms: Collection[Form]) -> "Buffers":
-        return Buffers(
-            stream=zeros((rows, shape.width)),
-            update=zeros((rows, shape.width)),
-            rotations=zeros((rows, 2, shape.head_size // 2)),
-            normal=activations(rows, shape.width, forms),
-            qkv=zeros((rows, shape.qkv_starts[3])),
-            attended=activations(rows, shape.heads * shape.head_size, forms),
-            hidden=activations(rows, shape.hidden, forms),
-            logits=zeros((rows, LANES * groups(shape.vocabulary) + LANES)),
-        )
-
-
-class Scratch(NamedTuple):
-    """One thread's own."""
-
-    gated: Array
-    queries: Array
-    lengths: Array
-    scores: Array
-    """Like the logits, with spare lanes: rows a power of two apart would evict one another."""
-
-    @staticmethod
-    def of(shape: Shape, rows: int) -> "Scratch":
-        return Scratch(
-            gated=zeros((rows, 2 * BLOCK)),
-            queries=zeros((TILE, _padded(shape.head_size))),
-            lengths=zeros((TILE,), np.int64),
-            scores=zeros((TILE, _padded(shape.context) + LANES)),
-        )
-
-
-def activations(rows: int, columns: int, forms: Collection[Form]) -> Activations:
-    wide, narrow, plain = (
-        zeros((rows * (form in forms), columns // BLOCK, FORMS[form].itemsize), np.uint8)
-        for form in Form
-    )
-    return wide, narrow, plain
-
-
-def _padded(count: int) -> int:
-    return -(-count // LANES) * LANES
+    def parts(self, runs: Sequence[TokenSpan], memory: Memory) -> list[Callable[[], int]]:
+        """A pass, as a call for each thread. Each keeps alive all that it points to."""
+        (every, wanted), lasting = Rows.of(runs), words(memory)
+        first = words(every) + lasting
+        second = first if wanted is every else words(wanted) + lasting
+        given = np.frombuffer(first + second, np.int64).reshape(2, -1)
+        shared = Prepared(self._steps.words + words(given), (self, given, every, wanted, memory))
+        claimed = np.zeros((self._threads, self._count), np.int64)
+        done = np.zeros(self._count, np.int64)
+        return [
+            partial(self._forward, ThreadState(number, claimed, done), shared)
+            for number in range(self._threads)
+        ]

@@ -36,5 +36,7 @@ def test_a_receipt_made_here_recomputes_there(model):
 
 @pytest.mark.parametrize("cpu", CPUS)
 def test_the_pinned_digests_and_the_kernels(cpu):
-    chosen = ["-k", "every_tensor_type or every_setting or test_kernels", "-p", "no:cacheprovider"]
-    emulated(cpu, "pytest", HERE / "test_portability.py", HERE / "test_kernels.py", *chosen)
+    pinned = "every_tensor_type or every_setting or every_family or test_kernels"
+    chosen = ["-k", pinned, "-p", "no:cacheprovider"]
+    files = [HERE / f"test_{name}.py" for name in ("portability", "families", "kernels")]
+    emulated(cpu, "pytest", *files, *chosen)

@@ -110,7 +110,7 @@ def write_gguf(
 ) -> Path:
     writer, random = gguf.GGUFWriter(path, architecture), np.random.RandomState(0)
     _add_options(writer, size)
-    _add_tokenizer(writer, size.vocabulary)
+    add_tokenizer(writer, size.vocabulary)
     for name, shape in _shapes(architecture, size).items():
         if len(shape) == 1:
             numbers = random.randint(-255, 256, shape) / 1024 + name.endswith("norm")
@@ -160,7 +160,7 @@ def _add_options(writer: gguf.GGUFWriter, size: Size) -> None:
     writer.add_rope_freq_base(10000)
 
 
-def _add_tokenizer(writer: gguf.GGUFWriter, count: int) -> None:
+def add_tokenizer(writer: gguf.GGUFWriter, count: int) -> None:
     """SentencePiece, as in Llama 2: three special tokens, every byte, and then pieces."""
     words = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *_PIECES.split()]
     words += [f"w{number}" for number in range(len(words), count)]

@@ -5,17 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from sakshi.adapters.models.local import Batch, BatchLimits, LoadedModel
-from sakshi.adapters.models.machine_code import CODE
-from sakshi.pipeline.engine.abi import PAGE
 from sakshi.pipeline.engine.jobs import Generation, Job
-from sakshi.pipeline.engine.workspace import (
-    Buffers,
-    KvCache,
-    Rows,
-    Scratch,
-    TokenSpan,
-    thread_states,
-)
+from sakshi.pipeline.engine.passes import Passes
 
 
 def generate(
@@ -37,13 +28,13 @@ def finish(batch: Batch) -> dict:
 
 def engine_logits(model: LoadedModel, tokens: Sequence[int]) -> np.ndarray:
     """The logits after each token, which the public interface gives only as a digest."""
-    network, count = model._runner(BatchLimits())._network, len(tokens)
-    shape, weights = network.shape, network.weights
-    table, buffers = range(-(-count // PAGE)), Buffers.of(shape, count, weights.forms())
-    rows, memory = Rows.of([TokenSpan(tokens, 0, table, count)]), KvCache.of(shape, len(table))
-    (thread,) = thread_states(1, shape.layers)
-    assert CODE.entry("forward")(thread, weights, buffers, rows, memory, Scratch.of(shape, count))
-    return buffers.logits[:, : shape.vocabulary]
+    scheduler, logits = model._runner(BatchLimits()), []
+    passes = Passes(scheduler._network, scheduler._team, BatchLimits())
+    table, vocabulary = passes.cache.table(list(tokens)), scheduler._network.shape.vocabulary
+    while table.fed < len(tokens):
+        span = table.feed(min(table.fed + passes.rows, len(tokens)), 0)
+        logits.append(passes.run([span])[: span.wanted, :vocabulary].copy())
+    return np.concatenate(logits)
 
 
 def ask(model: LoadedModel, question: str) -> tuple[int, ...]:

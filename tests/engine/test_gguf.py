@@ -211,14 +211,14 @@ def tensor(name, shape, kind=gguf.GGMLQuantizationType.F32):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda w: w.add_string("general.architecture", "gemma3"), "architecture is 'gemma3'"),
+        (lambda w: w.add_string("general.architecture", "gemma2"), "architecture is 'gemma2'"),
         (tensor(GATE, (512, 256), gguf.GGMLQuantizationType.IQ2_S), f"{GATE} is IQ2_S"),
         (tensor(GATE, (512, 128)), "the metadata makes it (512, 256)"),
         (tensor("blk.0.attn_q.bias", (256,)), "attn_q.bias has no place"),
         (lambda w: w.tensors[0].pop(GATE), f"{GATE} is missing"),
-        (lambda w: w.add_block_count(2**24), "blk.2.attn_norm.weight is missing"),
+        (lambda w: w.add_block_count(2**13), "blk.2.attn_norm.weight is missing"),
         (lambda w: w.add_expert_count(8), "expert_count"),
-        (lambda w: w.add_rope_scaling_type(gguf.RopeScalingType.YARN), "yarn"),
+        (lambda w: w.add_rope_scaling_type(gguf.RopeScalingType.LONGROPE), "longrope"),
         (lambda w: w.add_rope_dimension_count(32), "rope_dimension_count"),
         (lambda w: w.add_attn_logit_softcapping(30), "softcapping"),
         (lambda w: w.add_head_count_kv(3), "multiple of 3"),

@@ -19,10 +19,11 @@ from sakshi.pipeline.engine.kernels.elementwise import exp, quantise_block
 from sakshi.pipeline.engine.kernels.matmul import dequantise, multiply
 from sakshi.pipeline.engine.kernels.native import OPTIONS
 from sakshi.pipeline.engine.kernels.rotation import fill_rotation
+from sakshi.pipeline.engine.program import activations
 from sakshi.pipeline.engine.rope import Rope, frequencies
 from sakshi.pipeline.engine.tensor_types import TENSOR_TYPES, pack
-from sakshi.pipeline.engine.weights import MATRIX, Tensor, describe
-from sakshi.pipeline.engine.workspace import activations
+from sakshi.pipeline.engine.tensors import Tensor
+from sakshi.pipeline.engine.weights import MATRIX, describe
 from tests.engine import reference
 from tests.engine.random_gguf import TYPES, random_blocks
 
@@ -76,12 +77,12 @@ def rows_of(matrices, code, out):
 
 @entry
 def rotation_of(position, rates, out):
-    fill_rotation(position, rates, out)
+    fill_rotation(position, rates, 1.0, out)
 
 
 @entry
 def attention_of(queries, lengths, keys, values, table, scores):
-    attend(queries, lengths, keys, values, table, scores)
+    attend(queries, lengths, 2**62, np.float32(0.25), scores[0, :0], keys, values, table, scores)
 
 
 def assert_same_bits(actual, expected):
@@ -195,7 +196,7 @@ def test_weights_too_small_to_invert_become_zeros():
 
 @pytest.mark.parametrize("position", [0, 1, 355, 8191, 2**24 - 1])
 def test_rotations_follow_the_spec_and_are_accurate(position):
-    rates = frequencies(128, Rope(500000.0))
+    rates = frequencies(Rope(128, 500000.0))
     rotation_of(position, rates, out := np.empty((2, 64), np.float32))
     assert_same_bits(out, reference.rotation(position, rates))
     angles = position * rates.astype(float)

@@ -90,7 +90,8 @@ def test_any_batch_size(smollm, limits):
 
 def test_a_cpu_without_vector_extensions():
     here = Path(__file__)
-    tests = [here, here.with_name("test_kernels.py"), "-k", "pinned or test_kernels"]
+    tests = [here, *map(here.with_name, ("test_kernels.py", "test_families.py"))]
+    tests += ["-k", "pinned or test_kernels"]
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests],
         env=os.environ | {"NUMBA_CPU_NAME": "generic"},

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -9,6 +10,7 @@ from sakshi.adapters.models.local import BatchLimits, load_model
 from sakshi.pipeline.engine.jobs import Job
 from sakshi.pipeline.engine.kv_pages import Pages
 from sakshi.pipeline.engine.reply import ActiveReply
+from sakshi.pipeline.engine.workspace import KvCache
 from sakshi.pipeline.errors import ModelError
 from tests.engine.running import finish, generate
 from tests.engine.scheduling import PAGE_BYTES, UNLIMITED, pages_used, related_jobs, rows
@@ -131,10 +133,10 @@ def test_recomputing_a_conversation_reads_each_token_once(model, passes, limits)
 
 def test_growing_the_cache_copies_little(model):
     shape = model._runner(BatchLimits())._network.shape
-    pages, sizes = Pages(shape, 5000 * PAGE_BYTES, 0), set()
+    pages, sizes = Pages(partial(KvCache.of, shape, False), 1, 5000 * PAGE_BYTES, 0), set()
     while pages.free:
         pages.take()
-        sizes.add(pages.memory.keys.shape[2])
+        sizes.add(pages.memory.keys.shape[1])
     assert sorted(sizes) == [78, 312, 1250, 5000]
 
 

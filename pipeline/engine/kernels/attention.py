@@ -32,10 +32,12 @@ def store_kv(key: Array, value: Array, key_page: Array, value_page: Array, slot:
 
 
 @inlined
-def _add(sums: Four, factors: Array, start: int, page: Array, column: int, count: int) -> Four:
-    """Add to four sums the first rows of a page, each times that sum's own factor."""
+def _add(
+    sums: Four, factors: Array, start: int, page: Array, column: int, low: int, high: int
+) -> Four:
+    """Add to four sums some rows of a page, each times that sum's own factor."""
     a, b, c, d = sums
-    for index in range(count):
+    for index in range(low, high):
         row = load(page, (index, column))
         a = fma(broadcast(factors, (0, start + index)), row, a)
         b = fma(broadcast(factors, (1, start + index)), row, b)
@@ -58,19 +60,26 @@ def _fetch(rows: Array, at: int) -> Four:
     return load(rows, (0, at)), load(rows, (1, at)), load(rows, (2, at)), load(rows, (3, at))
 
 
+@inlined
+def _between(lanes: Lanes, low: int, high: int, filler: float) -> Lanes:
+    return vectors.first(filler, low, vectors.first(lanes, high, filler))
+
+
 @kernel
-def _softmax(scores: Array, length: int, head_size: int) -> float:
+def _softmax(scores: Array, low: int, high: int, scale: float, sinks: Array) -> float:
     """Turn scores into weights in place, and return the sum that they are still to divide by."""
-    peaks = splat(-np.inf)
-    for start in range(0, length, LANES):
-        peaks = vectors.at_least(peaks, vectors.first(load(scores, start), length - start, -np.inf))
-    peak, scale = vectors.largest(peaks), np.float32(1) / np.sqrt(np.float32(head_size))
-    sums = splat(0)
-    for start in range(0, length, LANES):
-        weights = vectors.first(exp((load(scores, start) - peak) * scale), length - start, 0)
+    peaks, sums = splat(-np.inf), splat(0)
+    for start in range(0, high, LANES):
+        some = _between(load(scores, start), low - start, high - start, -np.inf)
+        peaks = vectors.at_least(peaks, some)
+    peak = vectors.largest(peaks)
+    for start in range(0, high, LANES):
+        weights = _between(exp((load(scores, start) - peak) * scale), low - start, high - start, 0)
         store(scores, start, weights)
         sums = sums + weights
     result: float = vectors.total(sums)
+    if len(sinks):
+        result += vectors.total(vectors.first(exp(broadcast(sinks, 0) - peak * scale), 1, 0))
     return result
 
 
@@ -82,34 +91,64 @@ def _prefetch_page(pages: Array, table: Array, index: int, count: int) -> None:
         prefetch(page, (0, offset))
 
 
+@inlined
+def _add_alone(
+    sums: Lanes, weights: Array, values: Array, table: Array, column: int, low: int, high: int
+) -> Lanes:
+    for position in range(low, high):
+        value = load(values, (table[position // PAGE], position % PAGE, column))
+        sums = fma(broadcast(weights, position), value, sums)
+    return sums
+
+
 @kernel
 def attend(
-    queries: Array, lengths: Array, keys: Array, values: Array, table: Array, weights: Array
+    queries: Array,
+    ends: Array,
+    window: int,
+    scale: float,
+    sinks: Array,
+    keys: Array,
+    values: Array,
+    table: Array,
+    weights: Array,
 ) -> None:
-    """Replace four queries by their results. Each sees `lengths` positions, in rising order."""
+    """Replace four queries by their results. Each sees the window before its end, in rising order.
+
+    Only the positions that all four see are added together. A weight of zero would be no mask for
+    the others, since a value may be infinite.
+    """
     head_size, zeros = keys.shape[1], (splat(0), splat(0), splat(0), splat(0))
-    shortest, pages = lengths[0], (lengths[TILE - 1] + PAGE - 1) // PAGE
+    pages = (ends[TILE - 1] + PAGE - 1) // PAGE
+    low = max(ends[TILE - 1] - window, 0)
+    high = max(ends[0], low)
     for index in range(pages):
         _prefetch_page(keys, table, index + 1, pages)
-        _keep(_add(zeros, queries, 0, keys[table[index]], 0, head_size), weights, index * PAGE)
+        _keep(_add(zeros, queries, 0, keys[table[index]], 0, 0, head_size), weights, index * PAGE)
     _prefetch_page(values, table, 0, pages)
     divisors = (
-        _softmax(weights[0], lengths[0], head_size),
-        _softmax(weights[1], lengths[1], head_size),
-        _softmax(weights[2], lengths[2], head_size),
-        _softmax(weights[3], lengths[3], head_size),
+        _softmax(weights[0], max(ends[0] - window, 0), ends[0], scale, sinks),
+        _softmax(weights[1], max(ends[1] - window, 0), ends[1], scale, sinks[1:]),
+        _softmax(weights[2], max(ends[2] - window, 0), ends[2], scale, sinks[2:]),
+        _softmax(weights[3], low, ends[3], scale, sinks[3:]),
     )
-    for start in range(0, shortest, PAGE):
-        _prefetch_page(values, table, start // PAGE + 1, pages)
-        page, count = values[table[start // PAGE]], min(PAGE, shortest - start)
+    for query in range(TILE):
+        first, last = max(ends[query] - window, 0), min(low, ends[query])
         for column in range(0, head_size, LANES):
-            sums = _fetch(queries, column) if start else zeros
-            _keep(_add(sums, weights, start, page, column, count), queries, column)
-    # The rest is not common to all four. A weight of zero is no mask: a value may be infinite.
+            result = _add_alone(splat(0), weights[query], values, table, column, first, last)
+            store(queries, (query, column), result)
+    for start in range(low // PAGE * PAGE, high, PAGE):
+        _prefetch_page(values, table, start // PAGE + 1, pages)
+        page, first, last = (
+            values[table[start // PAGE]],
+            max(low - start, 0),
+            min(high - start, PAGE),
+        )
+        for column in range(0, head_size, LANES):
+            sums = _add(_fetch(queries, column), weights, start, page, column, first, last)
+            _keep(sums, queries, column)
     for query in range(TILE):
         for column in range(0, head_size, LANES):
             result = load(queries, (query, column))
-            for position in range(shortest, lengths[query]):
-                value = load(values, (table[position // PAGE], position % PAGE, column))
-                result = fma(broadcast(weights, (query, position)), value, result)
+            result = _add_alone(result, weights[query], values, table, column, high, ends[query])
             store(queries, (query, column), result / divisors[query])

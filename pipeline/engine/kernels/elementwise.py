@@ -8,6 +8,7 @@ from sakshi.pipeline.engine.abi import LANES, Array
 from sakshi.pipeline.engine.kernels import vectors
 from sakshi.pipeline.engine.kernels.native import inlined, kernel
 from sakshi.pipeline.engine.kernels.vectors import Lanes, fma, load, put, splat
+from sakshi.pipeline.engine.steps import Activation
 from sakshi.pipeline.engine.tensor_types import BLOCK, FORMS, Activations, Form, offset
 
 _ROUNDER = 12582912.0
@@ -31,8 +32,11 @@ def exp(x: Lanes) -> Lanes:
 
 
 @inlined
-def swiglu(gate: Lanes, up: Lanes) -> Lanes:
-    return gate / (exp(gate * -1) + 1) * up
+def glu(gate: Lanes, up: Lanes, activation: Activation) -> Lanes:
+    """SwiGLU, or with other constants its clamped form, or GEGLU by the usual approximation."""
+    slope, cubic, limit, shift = activation
+    gate, up = vectors.at_most(gate, limit), vectors.at_least(vectors.at_most(up, limit), -limit)
+    return gate / (exp(gate * fma(gate * -cubic, gate, -slope)) + 1) * (up + shift)
 
 
 @inlined

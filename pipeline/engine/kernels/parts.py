@@ -6,28 +6,28 @@ first, and it returns a status. No kernel raises.
 
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import types
 
 from sakshi.pipeline.engine.abi import zeros
+from sakshi.pipeline.engine.kernels import (  # noqa: F401  (they fill STEP_KERNELS)
+    heads,
+    projections,
+    recurrence,
+    routing,
+    stream,
+)
 from sakshi.pipeline.engine.kernels.float_mode import exchange_mode
-from sakshi.pipeline.engine.kernels.forward import forward
+from sakshi.pipeline.engine.kernels.forward import COUNT, STEP_KERNELS, Pass, forward
 from sakshi.pipeline.engine.kernels.matmul import dequantise_row, multiply_groups
 from sakshi.pipeline.engine.kernels.native import I64, Emitter, instruction, kernel
 from sakshi.pipeline.engine.kernels.sample import sample
 from sakshi.pipeline.engine.sampler import PLAIN
-from sakshi.pipeline.engine.weights import Shape, allocate
-from sakshi.pipeline.engine.workspace import (
-    Buffers,
-    KvCache,
-    Rows,
-    Scratch,
-    TokenSpan,
-    thread_states,
-)
+from sakshi.pipeline.engine.tensor_types import Activations
 
 
 def object_file(part: str, kind: str) -> tuple[str, bytes]:
@@ -38,7 +38,7 @@ def object_file(part: str, kind: str) -> tuple[str, bytes]:
 
 
 def compiled(part: str, kind: str) -> Any:
-    """A routine is for the tensor type `kind`. An entry is for none."""
+    """A routine is for `kind`, a tensor type or a kind of step. An entry is for none."""
     match part:
         case "multiply":
             return _compile(multiply_groups, types.Opaque(kind), *[types.int64] * 7)
@@ -48,10 +48,36 @@ def compiled(part: str, kind: str) -> Any:
             return _entry(exchange_mode, 0)
         case "sample":
             return _entry(sample, zeros((1,)), 1, 0, 0.0, PLAIN.value)
-    shape = Shape(32, 32, 1, 32, 32, 1, 1, 32, tied=True, epsilon=1.0)  # sizes are in no type
-    rows, buffers = Rows.of([TokenSpan([0], 0, [0], 1)]), Buffers.of(shape, 1, ())
-    state = (buffers, rows, KvCache.of(shape, 1), Scratch.of(shape, 1))
-    return _entry(forward, thread_states(1, 1)[0], allocate(shape, 0, 0), *state)
+        case "step":
+            return _step(*STEP_KERNELS[kind])
+    *given, _ = get_type_hints(forward.py_func, include_extras=True).values()  # type: ignore[attr-defined]
+    return _entry(forward, *map(_example, given))
+
+
+def _step(kind: type, count: Callable[..., int], work: Callable[..., None]) -> Any:
+    """Compile the routine that `forward` calls for one kind of step."""
+    read_step, read_pass = _reader(_example(kind)), _reader(_example(Pass))
+
+    def routine(item: int, own: Any, given: Any, thread: int) -> int:
+        step, now = read_step(own), read_pass(given)
+        if item == COUNT:
+            return int(count(step, now.rows))
+        work(item, step, now, thread)
+        return 0
+
+    return _compile(routine, *[types.int64] * 4)
+
+
+def _example(hint: Any) -> Any:
+    """A value of the type that an annotation names."""
+    if hint == Activations:
+        return (zeros((1, 1, 1), np.uint8),) * 3
+    if get_origin(hint) is Annotated:
+        _, kind, dimensions = get_args(hint)
+        return np.zeros((1,) * dimensions, kind)
+    if get_origin(hint) is tuple:
+        return tuple(map(_example, get_args(hint)))
+    return hint(*map(_example, get_type_hints(hint, include_extras=True).values()))
 
 
 def _compile(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -60,19 +86,27 @@ def _compile(function: Callable[..., Any], *arguments: Any) -> Any:
     return dispatcher.overloads[arguments]
 
 
-def _entry(function: Callable[..., Any], *examples: object) -> Any:
-    """Compile a call whose arguments, of the examples' types, are given as `machine.words`."""
-    kinds = numba.typeof(examples)
+def _reader(example: object) -> Callable[..., Any]:
+    """The instruction that reads a value of the example's type, given as `abi.words`."""
+    kind = numba.typeof(example)
 
-    @instruction(kinds)
+    @instruction(kind)
     def read(emit: Emitter) -> Any:
-        places = (emit.ir.gep(emit.values[0], [I64(index)]) for index in itertools.count())
-        return _value(emit, kinds, lambda: emit.ir.load(next(places)))
+        start = emit.ir.inttoptr(emit.values[0], I64.as_pointer())
+        places = (emit.ir.gep(start, [I64(index)]) for index in itertools.count())
+        return _value(emit, kind, lambda: emit.ir.load(next(places)))
+
+    return read
+
+
+def _entry(function: Callable[..., Any], *examples: object) -> Any:
+    """Compile a call that Python makes, with arguments of the examples' types."""
+    read = _reader(examples)
 
     def entered(words: Any) -> int:
         return int(function(*read(words)))
 
-    return _compile(entered, types.CPointer(types.int64))
+    return _compile(entered, types.int64)
 
 
 def _value(emit: Emitter, kind: Any, word: Callable[[], Any]) -> Any:

@@ -8,7 +8,7 @@ from sakshi.pipeline.engine.rope import TURN
 
 
 @kernel
-def fill_rotation(position: int, frequencies: Array, rotation: Array) -> None:
+def fill_rotation(position: int, frequencies: Array, magnitude: float, rotation: Array) -> None:
     """Set `rotation` [2, pair] to the cosines and sines of a position, by series in float64."""
     for pair in range(len(frequencies)):
         turns = np.float64(position) * np.float64(frequencies[pair]) / TURN
@@ -17,12 +17,13 @@ def fill_rotation(position: int, frequencies: Array, rotation: Array) -> None:
         for n in range(24, 0, -2):
             cosine = 1.0 - square / (n * (n - 1)) * cosine
             sine = 1.0 - square / (n * (n + 1)) * sine
-        rotation[0, pair], rotation[1, pair] = cosine, angle * sine
+        rotation[0, pair] = np.float32(cosine) * np.float32(magnitude)
+        rotation[1, pair] = np.float32(angle * sine) * np.float32(magnitude)
 
 
 @inlined
 def rotate(head: Array, rotation: Array) -> None:
-    """Rotate a head in place. Its two halves hold the two members of each pair."""
+    """Rotate the start of a head in place. That part's halves hold the two members of each pair."""
     pairs = rotation.shape[1]
     left, right = head[:pairs], head[pairs:]
     for pair in range(pairs):

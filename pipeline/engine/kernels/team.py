@@ -1,18 +1,17 @@
 """Threads that share a pass without ever waiting for one another's arrival.
 
-Every thread runs the same code, a series of stages. A stage is a count of independent items. Each
+Every thread runs the same code, a series of steps. A step is a count of independent items. Each
 thread claims items from its own share, then from the others', and goes on when all are done. So a
 thread that the system has put aside delays the rest only by the one item that it holds, and one
-that comes late finds every stage done and touches nothing.
+that comes late finds every step done and touches nothing.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba.core import types
 
-from sakshi.pipeline.engine.kernels.native import I32, Emitter, inlined, instruction, kernel
+from sakshi.pipeline.engine.kernels.native import I32, Emitter, inlined, instruction
 from sakshi.pipeline.engine.workspace import ThreadState
 
 _PATIENCE = 4000
@@ -38,48 +37,28 @@ def _pause(emit: Emitter) -> None:
 
 
 @inlined
-def _claim(thread: ThreadState, count: int, turn: int) -> tuple[int, int]:
+def claim(thread: ThreadState, step: int, count: int, turn: int) -> tuple[int, int]:
     """The next item for this thread, or -1, and how many shares it has now seen emptied."""
-    stage, threads = thread.place[0], len(thread.claimed)
-    while stage >= 0 and turn < threads:
+    threads = len(thread.claimed)
+    while turn < threads:
         owner = (thread.number + turn) % threads
         start = (count * owner + threads - 1) // threads
         end = (count * (owner + 1) + threads - 1) // threads
         if start < end:
-            item = start + _fetch_add(thread.claimed, (owner, stage), 1)
+            item = start + _fetch_add(thread.claimed, (owner, step), 1)
             if item < end:
                 return item, turn
         turn += 1
     return -1, turn
 
 
-@kernel
-def _finish(thread: ThreadState, count: int, finished: int) -> None:
-    stage = thread.place[0]
-    if stage < 0:
-        return
+@inlined
+def finish(thread: ThreadState, step: int, count: int, finished: int) -> bool:
+    """Report this thread's items, and wait for the rest. False if it stopped waiting."""
     if finished:
-        _fetch_add(thread.done, stage, finished)
+        _fetch_add(thread.done, step, finished)
     for _ in range(_PATIENCE):
-        if _acquire(thread.done, stage) == count:
-            thread.place[0] = stage + 1
-            return
+        if _acquire(thread.done, step) == count:
+            return True
         _pause()
-    thread.place[0] = -1
-
-
-def stage(work: Callable[..., None]) -> Callable[..., None]:
-    """Turn `work(item, *arguments)` into `stage(thread, count, *arguments)`."""
-    compiled = inlined(work)
-
-    def share(thread: ThreadState, count: int, *arguments: Any) -> None:
-        finished = 0
-        item, turn = _claim(thread, count, 0)
-        while item >= 0:
-            compiled(item, *arguments)
-            finished += 1
-            item, turn = _claim(thread, count, turn)
-        _finish(thread, count, finished)
-
-    share.__qualname__ = f"share_{work.__name__}"
-    return kernel(share)
+    return False

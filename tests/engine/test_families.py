@@ -1,0 +1,139 @@
+"""Each family against specs/architectures.md, bit for bit, and its files' faults."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sakshi.adapters.models.local import BatchLimits, load_model
+from sakshi.pipeline.engine.jobs import Job
+from sakshi.pipeline.errors import ModelError
+from tests.engine.random_families import TINY, set_key, write_family
+from tests.engine.reference_layers import Described
+from tests.engine.running import engine_logits, generate
+
+PATH = Path("model.gguf")
+TOKENS = np.random.RandomState(0).randint(3, 300, 40).tolist()
+# Receipts hold such digests. If one changes, the code is wrong, or the regime needs a new name.
+PINNED = {}
+
+
+def assert_the_specs_bits(tokens):
+    reference = Described(PATH)
+    with load_model(str(PATH), threads=1) as model:
+        assert model.weights == reference.weights_digest()
+        logits = engine_logits(model, tokens)
+    assert np.isfinite(logits).all()
+    assert logits.tobytes() == reference.logits(tokens).tobytes()
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_the_specs_bits(name):
+    write_family(PATH, name)
+    assert_the_specs_bits(TOKENS)
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_the_pinned_digests_of_every_family(name):
+    write_family(PATH, name)
+    for threads, rows in ((1, None), (3, 7), (2, 1)):
+        with load_model(str(PATH), threads=threads) as model:
+            (reply,) = generate(model, [Job(tuple(TOKENS), 9, 900, 0)], BatchLimits(rows=rows))
+        assert reply.digest.hex() == PINNED[name]
+
+
+def change_tensor(name, change):
+    return lambda writer: change(writer.tensors[0][name].tensor)
+
+
+def test_of_experts_with_equal_scores_the_first_are_chosen():
+    def alike(router):
+        router[:] = router[np.arange(len(router)) % 2]
+
+    write_family(PATH, "qwen3moe", edit=change_tensor("blk.0.ffn_gate_inp.weight", alike))
+    assert_the_specs_bits(TOKENS[:3])
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])
+def test_a_score_that_is_not_finite_ends_the_job(poison):
+    spoil = change_tensor("blk.0.ffn_gate_inp.bias", lambda bias: bias.put(5, poison))
+    with load_model(str(write_family(PATH, "gpt-oss", edit=spoil)), threads=1) as model:
+        assert "overflow" in str(generate(model, [Job(tuple(TOKENS), 2, 0, 0)])[0])
+
+
+def test_longrope_takes_its_short_factors_in_a_short_context():
+    write_family(PATH, "phi3", {"context_length": 16})
+    assert_the_specs_bits(TOKENS[:5])
+
+
+def key(name, value):
+    return lambda writer: set_key(writer, name, value)
+
+
+def without(name):
+    return lambda writer: writer.tensors[0].pop(name, None) or writer.kv_data[0].pop(name)
+
+
+def extra(name):
+    return lambda writer: writer.add_tensor(name, np.ones(1, np.float32))
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "message"),
+    [
+        ("smollm3", key("attention.sliding_window", 9), "sets attention_sliding_window"),
+        ("smollm3", key("attention.rope_pattern", [True]), "one entry for each of 4 layers"),
+        ("llama with yarn", key("rope.scaling.yarn_log_multiplier", 0.1), "yarn_log_multiplier"),
+        ("llama with yarn", key("rope.freq_base", 1.0), "rope_theta above 1"),
+        ("phi3", key("rope.dimension_count", 64), "the metadata makes it (32,)"),
+        ("phi3", without("rope_factors_short.weight"), "only one of rope_factors"),
+        ("phi3", key("feed_forward_length", 64), "ffn_up.weight is (192, 64)"),
+        ("gemma3", key("attn_logit_softcapping", 50.0), "attn_logit_softcapping"),
+        ("gemma3", key("rope.dimension_count", 64), "rotates 64 numbers of a head of 32"),
+        ("gemma3", key("rope.dimension_count", 7), "rotated part of a head is 7"),
+        ("gemma3", key("attention.value_length", 16), "attention_value_length is 16"),
+        ("gemma3", key("attention.causal", False), "attention_causal"),
+        ("gemma4", key("attention.shared_kv_layers", 1), "layer 3 cannot use the keys of layer 2"),
+        ("gemma4", key("attention.shared_kv_layers", 9), "cannot use the keys"),
+        ("gemma4", key("attention.head_count_kv", [2, 2, 4, 2]), "layer 2 cannot use"),
+        ("gemma4", key("feed_forward_length", [32, 32]), "one entry for each"),
+        ("gemma4", key("embedding_length_per_layer_input", 8), "own embedding is 8"),
+        ("gemma4", without("rope_freqs.weight"), "rope_freqs.weight is missing"),
+        ("gemma4 with experts", without("blk.1.ffn_gate_inp.weight"), "has no place"),
+        ("qwen3moe", key("expert_used_count", 41), "uses 41 experts of 40"),
+        ("qwen3moe", key("expert_count", 20), "the metadata makes it (20, 64)"),
+        ("qwen3moe", key("expert_gating_func", 2), "expert_gating_func"),
+        ("qwen3moe", extra("blk.0.ffn_down_exps.scale"), "ffn_down_exps.scale has no place"),
+        ("gpt-oss", without("blk.1.attn_sinks.weight"), "attn_sinks.weight is missing"),
+        ("gpt-oss", without("gpt-oss.attention.sliding_window"), "not give attention_sliding"),
+        ("qwen35", key("ssm.inner_size", 64), "ssm_inner_size is 64"),
+        ("qwen35", key("ssm.group_count", 3), "recurrent heads is 4"),
+        ("qwen35", key("ssm.conv_kernel", 3), "ssm_conv1d.weight is (256, 4)"),
+        ("qwen35", key("rope.dimension_sections", [1, 1, 1, 1]), "a pair with no position"),
+        ("qwen35", key("nextn_predict_layers", 3), "no layers"),
+        ("qwen35", key("block_count", 2**20), "block_count"),
+    ],
+)
+def test_a_file_that_we_cannot_honour_is_refused_by_name(name, edit, message):
+    with pytest.raises(ModelError) as caught:
+        load_model(str(write_family(PATH, name, edit=edit)))
+    assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("gemma3", {"attention.sliding_window": 17}),
+        ("gemma3", {"rope.freq_base_swa": 500.0}),
+        ("gemma4", {"final_logit_softcapping": 4.0}),
+        ("qwen3moe", {"expert_used_count": 2}),
+        ("phi3", {"rope.scaling.attn_factor": 1.2}),
+        ("smollm3", {"attention.rope_pattern": [True, True, False, True]}),
+    ],
+)
+def test_the_weights_digest_covers_the_description(name, change):
+    digests = set()
+    for changes in ({}, change):
+        with load_model(str(write_family(PATH, name, changes)), threads=1) as model:
+            digests.add(model.weights)
+    assert len(digests) == 2
