@@ -8,7 +8,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses logical
 IN_MEMORY = $(shell df -Pk /dev/shm 2> /dev/null | awk '$$4 + 0 > 1e6 { print "TMPDIR=/dev/shm" }')
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-fast lint portability fuzz bench schema constraints
+.PHONY: help demo test test-fast lint portability architectures fuzz bench schema constraints
 
 help: ## List these targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -31,6 +31,9 @@ lint: .venv/developing ## Check style, types and the direction of imports
 
 portability: .venv/developing .tools/aarch64/python ## Check the engine's bits on AArch64, under qemu
 	AARCH64_PYTHON=$(CURDIR)/.tools/aarch64/python $(BIN)/pytest tests/engine/on_aarch64.py
+
+architectures: .venv/peers .tools/converter/installed ## Compare each model family with llama.cpp at its real widths
+	$(BIN)/pytest -s tests/engine/at_real_widths.py
 
 fuzz: .venv/fuzzing ## Fuzz each parser for FUZZ_SECONDS, or only those in FUZZ_TARGETS
 	$(BIN)/python -m fuzz $(or $(FUZZ_SECONDS),30) $(FUZZ_TARGETS)

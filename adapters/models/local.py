@@ -170,7 +170,7 @@ def load_model(
     def scheduler(limits: BatchLimits) -> Scheduler:
         def drafter() -> Drafter:
             helper = DraftModel(small, network, team, limits) if small else None
-            return Drafter(model, chat.tokenizer, helper)
+            return Drafter(model, chat.tokenizer, helper, network.routed)
 
         return Scheduler(network, team, limits, drafter if drafts else None)
 

@@ -25,8 +25,10 @@ Drafts = dict[ActiveReply, list[int]]
 class _Estimate:
     """The tokens that a pass should yield, and its cost in rows."""
 
-    def __init__(self, rows: int) -> None:
-        self._tokens, self._cost = float(rows), float(_FIXED_COST + rows)
+    def __init__(self, rows: int, routed: float) -> None:
+        # Another row reads other experts, so it shares less of the pass's cost.
+        fixed = (_FIXED_COST + 1) / (1 + _FIXED_COST * routed) - 1
+        self._tokens, self._cost = float(rows), fixed + rows
 
     def add_if_better(self, tokens: float, cost: float) -> bool:
         if better := tokens * self._cost > self._tokens * cost:
@@ -37,8 +39,10 @@ class _Estimate:
 class Drafter:
     """Drafts from each reply's grammar and context, and then from a smaller model if any."""
 
-    def __init__(self, info: ModelInfo, encoder: Encoder, model: DraftModel | None) -> None:
-        self._info, self._encoder, self._model = info, encoder, model
+    def __init__(
+        self, info: ModelInfo, encoder: Encoder, model: DraftModel | None, routed: float
+    ) -> None:
+        self._info, self._encoder, self._model, self._routed = info, encoder, model, routed
         self._sources: dict[ActiveReply, tuple[ContextIndex, ForcedText | None]] = {}
 
     def propose(self, replies: Sequence[ActiveReply], others: int, room: int) -> Drafts:
@@ -46,7 +50,10 @@ class Drafter:
         if room <= 0:
             return {}
         drafts: Drafts = {reply: [] for reply in replies if _most(reply) > 0}
-        chances, estimate = dict.fromkeys(drafts, 1.0), _Estimate(len(replies) + others)
+        chances, estimate = (
+            dict.fromkeys(drafts, 1.0),
+            _Estimate(len(replies) + others, self._routed),
+        )
         guesses = heapq.merge(*map(self._guesses, drafts), key=lambda guess: -guess[0])
         for chance, reply, token in islice(guesses, room):
             if not estimate.add_if_better(chance, 1):

@@ -82,7 +82,7 @@ TINY = {
 # fmt: on
 
 
-def mixed_types(name: str) -> str:
+def _mixed_type(name: str) -> str:
     """Each form of activations, side by side where matrices share an input."""
     if "_inp" in name:
         return "F32"
@@ -94,27 +94,24 @@ def write_family(
     name: str,
     changes: dict | None = None,
     edit: Callable[[gguf.GGUFWriter], object] = lambda writer: None,
-    kind_of: Callable[[str], str] = mixed_types,
-    vocabulary: int = VOCABULARY,
 ) -> Path:
     family, own = TINY[name]
     keys, random = _COMMON | own | (changes or {}), np.random.RandomState(0)
     writer = gguf.GGUFWriter(path, family)
     for key, value in keys.items():
         set_key(writer, key, value)
-    add_tokenizer(writer, vocabulary)
-    for tensor, size in _sizes(family, keys, vocabulary).items():
+    add_tokenizer(writer, VOCABULARY)
+    for tensor, size in _sizes(family, keys).items():
         stored = tensor if tensor.endswith((".bias", ".scale", "ssm_a")) else f"{tensor}.weight"
         if is_vector(tensor, size):
             writer.add_tensor(stored, _vector(random, tensor, size).astype(np.float32))
             continue
-        kind = gguf.GGMLQuantizationType[kind_of(tensor)]
+        kind = gguf.GGMLQuantizationType[_mixed_type(tensor)]
         count = int(np.prod(size)) // gguf.GGML_QUANT_SIZES[kind][0]
-        # So large that gpt-oss clamps some. A large matrix repeats a prime number of blocks.
+        # So large that gpt-oss clamps some.
         spread = (4 if "exps" in tensor and family == "gpt-oss" else 1) / np.sqrt(size[-1])
-        blocks = random_blocks(random, kind.name, min(count, 65537), spread)
-        repeated = np.resize(blocks, (count, blocks.shape[1])).reshape(*size[:-1], -1)
-        writer.add_tensor(stored, repeated, raw_dtype=kind)
+        blocks = random_blocks(random, kind.name, count, spread)
+        writer.add_tensor(stored, blocks.reshape(*size[:-1], -1), raw_dtype=kind)
     edit(writer)
     finish(writer)
     return path
@@ -137,14 +134,14 @@ def _vector(random: np.random.RandomState, name: str, size: tuple[int, ...]) -> 
     return noise + 1 if "norm" in name or "scale" in name else noise * 3
 
 
-def _sizes(family: str, keys: dict, vocabulary: int) -> dict[str, tuple[int, ...]]:
+def _sizes(family: str, keys: dict) -> dict[str, tuple[int, ...]]:
     layers, routed = range(keys["block_count"]), "expert_count" in keys
     present = {f"blk.{n}.layer_output_scale" for n in layers}
     present |= {f"blk.{n}.ffn_gate_inp" for n in layers if routed}
     pattern = keys.get("attention.sliding_window_pattern", [])
     present |= {f"blk.{n}.attn_v" for n, sliding in enumerate(pattern) if sliding or not routed}
     present |= set() if family.startswith(("gemma", "smol")) else {"output"}
-    model, ropes = describe(family, keys, present, vocabulary)
+    model, ropes = describe(family, keys, present, VOCABULARY)
     sizes, pairs = stored_sizes(model), (ropes["rope"]["size"] // 2,)
     if family == "gemma4":
         sizes["rope_freqs"] = pairs

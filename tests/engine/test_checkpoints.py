@@ -1,5 +1,6 @@
 """Windows and recurrent states with shared prefixes, rejected drafts and a bounded cache."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -73,8 +74,9 @@ def test_a_draft_model_that_forgets_guesses_as_it_would_alone(name, model, monke
         passes.clear()
         assert generate(drafting, [job]) == expected
     # It is the model itself, so every guess stands.
-    checked = [span.wanted for spans in passes for span in spans if span.wanted > 1]
-    assert len(expected[0].tokens) - 8 < sum(checked) <= len(expected[0].tokens)
+    checks = [span for spans in passes for span in spans if span.wanted > 1]
+    assert len(checks) > 4
+    assert all(a.position + a.wanted == b.position for a, b in pairwise(checks))
 
 
 @pytest.mark.parametrize("kept", ["the reply", "none of the reply"])

@@ -15,7 +15,18 @@ from tests.engine.running import engine_logits, generate
 PATH = Path("model.gguf")
 TOKENS = np.random.RandomState(0).randint(3, 300, 40).tolist()
 # Receipts hold such digests. If one changes, the code is wrong, or the regime needs a new name.
-PINNED = {}
+PINNED = {
+    "llama with yarn": "08b740dc236b2e32fd71b0e402b45d7ad811d069a53be46275e416763b076aeb",
+    "smollm3": "4e010e6b2706c7e613637e6762acc9b35cf4d11e69cab591e43cea5b48873e88",
+    "phi3": "9b6698015dc06e207661efb95dff5254c2a891e3f8e5b9d798d336bac49f028d",
+    "gemma3": "e376985aaeff3b60d1f8c8cddf75e1fb7c304a10cf5dbacabd90a702deb4b8da",
+    "gemma4": "abd37b1f64a9afca14932b611ae4d50598882a2afc4b5f407260f5cd501d74c8",
+    "gemma4 with experts": "9e5996007fd5267684bbe92c51404ad96a299dd3d7a30577465ab0883312e873",
+    "qwen3moe": "dd80c8f47cdc926c08d3a956f998c39a7fcb0d5290e6acf893560b63b1f2689a",
+    "gpt-oss": "593261fc318d362546bd82fd80b44934cfb98c24f71cf3f04e70dfe6cf64ad1c",
+    "qwen35": "7290e053382507123387615f6b581f0f178733e8bfb4fff2d704435dcd774d7c",
+    "qwen35moe": "3f660307e4cd9a664a0680dc6f9ae87c9dc0cb75b4850a4528bd2c976fda46d4",
+}
 
 
 def assert_the_specs_bits(tokens):

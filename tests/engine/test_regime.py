@@ -58,7 +58,7 @@ def test_any_shape_has_the_specs_bits_and_a_llamas_logits(variant, tmp_path):
 def test_replies_and_digests_follow_the_spec(tiny, folder, temperature, seed):
     job = Job((1, 9, 30, 11), 24, temperature, seed)
     (generation,) = generate(tiny, [job])
-    assert astuple(generation) == Reference(folder).generate(*astuple(job), {STOP})
+    assert astuple(generation) == Reference(folder).generate(*astuple(job)[:4], {STOP})
 
 
 def test_smollm_has_the_specs_bits(smollm):
