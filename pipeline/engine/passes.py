@@ -67,6 +67,12 @@ class Network:
         """The multiplications for one token."""
         return sum(self._work(tensor) for tensor in tensors(self.shape))
 
+    @cached_property
+    def routed(self) -> float:
+        """The share of that work whose weights differ from one token to the next."""
+        experts = (tensor for tensor in tensors(self.shape) if "_exps" in tensor.role)
+        return sum(map(self._work, experts)) / self.work
+
     def _work(self, tensor: Tensor) -> int:
         experts = None if tensor.layer is None else self.shape.layers[tensor.layer].experts
         if experts and "_exps" in tensor.role:

@@ -41,7 +41,7 @@ def refusal(name, **options) -> str:
         ({"rope_scaling": {}, "rope_parameters": {}}, "both"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"logit_softcapping": 30}, "logit_softcapping"),
-        ({"hidden_size": 48}, "hidden_size is 48"),
+        ({"hidden_size": 48, "head_dim": 16}, "hidden_size is 48"),
         ({"hidden_size": "64"}, "hidden_size"),
         ({"num_hidden_layers": 0}, "num_hidden_layers"),
         ({"num_key_value_heads": 3}, "not a positive multiple of 3"),

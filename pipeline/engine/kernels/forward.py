@@ -59,7 +59,7 @@ class Pass(NamedTuple):
 
 class StepKernel(NamedTuple):
     step: type
-    count: Callable[[Any, Rows], int]
+    item_count: Callable[[Any, Rows], int]
     work: Callable[[int, Any, Pass, int], None]
 
 
