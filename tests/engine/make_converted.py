@@ -125,6 +125,8 @@ def write_checkpoint(folder: Path, name: str, config: dict, tokens: list[int]) -
 def write_tokenizer(folder: Path, name: str, size: int) -> None:
     """A small one, of the kind that the converter expects of the family."""
     special, options = [*SPECIAL.values(), "<|endoftext|>"], SPECIAL | {"chat_template": TEMPLATE}
+    if name == "Phi-3.5-mini":  # its converter would put the fourth in the place of a byte
+        special.pop()
     if name.startswith(("gemma", "Phi-3.5")):
         tokenizer = Tokenizer(models.BPE(unk_token="<unk>", byte_fallback=True))
         tokenizer.normalizer = normalizers.Replace(" ", "▁")
