@@ -1,6 +1,6 @@
-"""A fleet's two speeds: appends to PostgreSQL, and recomputing on two workers against one.
+"""PostgreSQL's speeds: appends, agents' calls, erasure, and two workers against one.
 
-python -m bench.fleet [appends] [workers] [--receipts N] [--rounds N]
+python -m bench.fleet [appends] [calls] [erasure] [workers] [--receipts N] [--rounds N]
 """
 
 import argparse
@@ -10,12 +10,15 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
 import psycopg
 
+import sakshi
 from bench.processes import measure, row
 from sakshi.adapters.agent.generate import generate
 from sakshi.adapters.keys.keyring import signing_key
@@ -32,8 +35,13 @@ from tests.support.postgres import Server, sql
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAKSHI = [sys.executable, "-m", "sakshi"]
 EVENTS, BATCH = 51_200, 256
+CALLS = 1000
+BALLAST = """
+INSERT INTO sakshi.vault
+SELECT -n, 0, repeat(md5(n::text), 31)::bytea, 1 FROM generate_series(1, %s) AS n
+"""
 BUSY = "SELECT max(at) - min(at) FROM sakshi_queue.procrastinate_events WHERE type <> 'deferred'"
-TYPES = ["int8", "int8", "bytea"]
+TYPES = ["int8", "int8", "bytea", "int8"]  # only the vault has the fourth
 
 
 class Taped(MemoryStore):
@@ -65,23 +73,24 @@ def through_the_store(url, commits, sync):
 
 def by_copy(cursor, table, rows):
     with cursor.copy(f"COPY sakshi.{table} FROM STDIN (FORMAT binary)") as copy:
-        copy.set_types(TYPES)
+        copy.set_types(TYPES[: len(rows[0])])
         for values in rows:
             copy.write_row(values)
 
 
 def by_unnest(cursor, table, rows):
-    arrays = ", ".join(f"%b::{kind}[]" for kind in TYPES)
+    arrays = ", ".join(f"%b::{kind}[]" for kind in TYPES[: len(rows[0])])
     columns = [list(column) for column in zip(*rows, strict=True)]
     cursor.execute(f"INSERT INTO sakshi.{table} SELECT * FROM unnest({arrays})", columns)
 
 
 def by_executemany(cursor, table, rows):
-    cursor.executemany(f"INSERT INTO sakshi.{table} VALUES (%s, %s, %b)", rows)
+    places = ", ".join(["%b"] * len(rows[0]))
+    cursor.executemany(f"INSERT INTO sakshi.{table} VALUES ({places})", rows)
 
 
 def bare(insert):
-    """The same rows into the same tables, a transaction a batch, with no head and no check."""
+    """The same rows into the same tables, a transaction a batch, with no head, check or cipher."""
 
     def timed(url, commits, sync):
         open_store(url).close()
@@ -89,7 +98,7 @@ def bare(insert):
             {
                 "records": [(1, at, e.record) for at, e in enumerate(c.entries, c.position)],
                 "vault": [
-                    (1, at, encode(e.openings)) for at, e in enumerate(c.entries, c.position)
+                    (1, at, encode(e.openings), 0) for at, e in enumerate(c.entries, c.position)
                 ],
                 "peaks": [(1, *peak) for peak in c.peaks],
             }
@@ -123,6 +132,78 @@ def appends(server, rounds):
             work = f"Append {BATCH} at a time, {'un' * (not sync)}synced, against {name}"
             target = "80%" * (rate == max(rates.values()))
             row(work, f"{ours:,.0f}/s", f"{rate:,.0f}/s", f"{ours / rate:.0%}", target)
+
+
+def agent_calls(location, go_on):
+    """The seconds that each gated call took. Its intent is synced, and its result is not."""
+    seconds = []
+    with sakshi.record("bench", store=location) as run:
+        broker = sakshi.Broker(run, ["echo"], {"echo": lambda text: text})
+        while go_on(len(seconds)):
+            start = time.perf_counter()
+            broker.call("echo", text=os.urandom(40).hex())
+            seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+def call_rate(location):
+    return CALLS / sum(agent_calls(location, CALLS.__gt__))
+
+
+def bare_call_rate(url):
+    """The least that a call could cost: two single rows, of which the first is synced."""
+    insert = "INSERT INTO bare SELECT %b WHERE set_config('synchronous_commit', %s, true) <> ''"
+    with psycopg.connect(url, autocommit=True) as db:
+        start = time.perf_counter()
+        for sync in ("on", "off") * CALLS:
+            db.execute(insert, (os.urandom(400), sync), prepare=True)
+        return CALLS / (time.perf_counter() - start)
+
+
+def calls(server, folder, rounds):
+    sql(url := server.new_database(), "CREATE TABLE bare (data bytea)")
+    peers = {"SQLite": (call_rate, str(folder / "sqlite")), "two INSERTs": (bare_call_rate, url)}
+    for agents in (1, 4):
+        with ProcessPoolExecutor(agents) as pool:
+            ours, *theirs = (
+                statistics.median(sum(pool.map(way, [where] * agents)) for _ in range(rounds))
+                for way, where in ((call_rate, url), *peers.values())
+            )
+        for name, rate in zip(peers, theirs, strict=True):
+            work = f"Durable tool calls on PostgreSQL, {agents} at once, against {name}"
+            row(work, f"{ours:,.0f}/s", f"{rate:,.0f}/s", f"{ours / rate:.0%}", "")
+
+
+def erasure(server, megabytes, rounds):
+    """Against what a store with no keys must do, which is to rewrite the vault."""
+    with closing(open_store(url := server.new_database())) as store:
+        sql(url, BALLAST, megabytes * 1000)
+
+        def beside_a_writer(work):
+            done, writing = threading.Event(), threading.Event()
+            with ThreadPoolExecutor(1) as pool:
+                writer = pool.submit(agent_calls, url, lambda _: writing.set() or not done.is_set())
+                writing.wait()
+                start = time.perf_counter()
+                work()
+                seconds = time.perf_counter() - start
+                done.set()
+                return seconds, max(writer.result())
+
+        def erase():
+            agent_calls(url, (500).__gt__)
+            run = store.runs()[0]
+            return beside_a_writer(lambda: store.erase(run, 0, 2000))
+
+        ours = [erase() for _ in range(rounds)]
+        rewrites = [beside_a_writer(lambda: sql(url, "VACUUM FULL sakshi.vault")) for _ in ours]
+    works = (
+        f"Erase 1,000 events among {megabytes} MB, against a rewrite",
+        "  a writer's slowest call",
+    )
+    for at, work in enumerate(works):
+        one, other = (statistics.median(each[at] for each in side) for side in (ours, rewrites))
+        row(work, f"{one * 1000:,.0f} ms", f"{other * 1000:,.0f} ms", f"{other / one:.0f}x", "")
 
 
 def write_receipts(folder, count):
@@ -165,7 +246,8 @@ def workers(server, folder, count, rounds):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("parts", nargs="*", default=["appends", "workers"])
+    parser.add_argument("parts", nargs="*", default=["appends", "calls", "erasure", "workers"])
+    parser.add_argument("--megabytes", type=int, default=1000)
     parser.add_argument("--receipts", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=3)
     asked = parser.parse_args()
@@ -173,6 +255,10 @@ def main():
         os.environ["SAKSHI_HOME"] = folder
         if "appends" in asked.parts:
             appends(server, asked.rounds)
+        if "calls" in asked.parts:
+            calls(server, Path(folder), asked.rounds)
+        if "erasure" in asked.parts:
+            erasure(server, asked.megabytes, asked.rounds)
         if "workers" in asked.parts:
             workers(server, Path(folder), asked.receipts, asked.rounds)
 

@@ -15,7 +15,7 @@ EXTRAS = {
     "langgraph": ("adapters/integrations/langgraph/",),
     "llama": ("adapters/models/llama_backend.py",),
     "otel": ("adapters/log/spans.py", "adapters/system/span_export.py", "adapters/system/tracing"),
-    "postgres": ("adapters/fleet/", "adapters/storage/database.py"),
+    "postgres": ("adapters/fleet/", "adapters/storage/database.py", "adapters/storage/postgres_"),
 }
 
 

@@ -26,16 +26,11 @@ from sakshi.adapters.fleet.jobs import (
     receipt_run,
 )
 from sakshi.adapters.storage.database import Database
+from sakshi.adapters.storage.encryption import Cipher, Key
+from sakshi.adapters.storage.postgres_schema import JOB_KEYS, QUEUE_FORMAT, WORK
+from sakshi.adapters.storage.postgres_upgrade import upgrade
 from sakshi.pipeline.errors import StoreError, UsageError
 
-FORMAT = 1
-TABLES = """
-CREATE TABLE sakshi_queue.work (
-    job bigint PRIMARY KEY REFERENCES sakshi_queue.procrastinate_jobs ON DELETE CASCADE,
-    name text NOT NULL, input bytea, run bytea, losses integer NOT NULL DEFAULT 0, outcome bytea
-);
-ALTER TABLE sakshi_queue.work ALTER input SET STATISTICS 0, ALTER outcome SET STATISTICS 0;
-"""
 MOST_LOSSES = 5  # a job that kills its worker must not take the whole fleet with it
 _FORGOTTEN_AFTER_S = 3600
 _NO_ARGUMENTS: Any = "{}"  # as JSON text, which PostgreSQL casts
@@ -50,6 +45,11 @@ FROM procrastinate_jobs JOIN work ON job = id
 """
 _UNFINISHED = """
 SELECT FROM procrastinate_jobs WHERE status IN ('todo', 'doing') AND {} LIMIT 1
+"""
+_INPUT = "SELECT input, secret, run FROM work LEFT JOIN keys USING (job) WHERE job = %s"
+_END = """
+WITH destroyed AS (DELETE FROM keys WHERE job = %(job)s)
+UPDATE work SET input = NULL, outcome = %(outcome)b WHERE job = %(job)s
 """
 _CLEAR = """
 WITH gone AS (DELETE FROM procrastinate_jobs WHERE status NOT IN ('todo', 'doing') RETURNING id)
@@ -66,9 +66,12 @@ class ClaimedJob(NamedTuple):
 class Queue:
     def __init__(self, database: Database) -> None:
         self.database, self._manager = database, JobManager(Connector(database))
-        if not database.run("open", lambda db: database.has_format(db, "sakshi_queue", FORMAT)):
+        upgrade(database)
+        if not database.run(
+            "open", lambda db: database.format_of(db, "sakshi_queue", QUEUE_FORMAT)
+        ):
             schema = database.storable(SchemaManager.get_schema())  # its comments are not ASCII
-            database.create("sakshi_queue", FORMAT, schema + TABLES)
+            database.create("sakshi_queue", QUEUE_FORMAT, schema + WORK + JOB_KEYS)
 
     def submit(self, queue: str, named: Iterable[tuple[str, Input]]) -> list[int]:
         """All of them, or none."""
@@ -85,7 +88,10 @@ class Queue:
                     queueing_lock=None,
                 )
                 numbers.append(run(self._manager.defer_job_async(job)).id or 0)
-                row = numbers[-1], self.database.storable(name), data, receipt_run(given)
+                secret = Key.new().secret
+                self.database.rows("INSERT INTO keys VALUES (%s, %b)", (numbers[-1], secret))
+                stored = Cipher(secret).encrypt(data)
+                row = numbers[-1], self.database.storable(name), stored, receipt_run(given)
                 self.database.rows("INSERT INTO work VALUES (%s, %s, %b, %b)", row)
         return numbers
 
@@ -134,8 +140,9 @@ class Queue:
         with self.database.transaction():  # so that a lost answer is an error, and no second take
             if (job := run(self._manager.fetch_job(list(queues), worker))) is None:
                 return None
-            rows = self.database.rows("SELECT input, run FROM work WHERE job = %s", [job.id])
-            return ClaimedJob(job, *rows[0]) if rows else ClaimedJob(job, None, None)
+            [(stored, secret, run_id)] = self.database.rows(_INPUT, [job.id]) or [(None,) * 3]
+        given = (Cipher(secret).decrypt(stored) or b"") if stored and secret else None
+        return ClaimedJob(job, given, run_id)
 
     def is_wanted(self, job: jobs.Job) -> bool:
         """Whether it is still on this attempt, and not cancelled."""
@@ -178,8 +185,7 @@ class Queue:
         return run(self._manager.get_stalled_jobs(seconds_since_heartbeat=patience))
 
     def _keep(self, number: int | None, outcome: JobOutcome) -> None:
-        kept = "UPDATE work SET input = NULL, outcome = %b WHERE job = %s"
-        self.database.rows(kept, (msgspec.json.encode(outcome), number))
+        self.database.rows(_END, {"job": number, "outcome": msgspec.json.encode(outcome)})
 
 
 def _outcome(data: bytes | None) -> JobOutcome | None:

@@ -134,27 +134,26 @@ class Database:
         codec = "utf-8" if encoding in ("UTF8", "SQL_ASCII") else "ascii"
         return text.encode(codec, "backslashreplace").decode()
 
-    def has_format(self, db: Connection, schema: str, known: int) -> bool:
-        """False if the schema is absent or empty. One that we cannot read is refused."""
+    def format_of(self, db: Connection, schema: str, newest: int) -> int:
+        """0 if the schema is absent or empty. One that we cannot read is refused."""
         if not (tables := {name for (name,) in db.execute(_TABLES, [schema]) if name}):
-            return False
+            return 0
         if "format" not in tables:
             raise StoreError(f"{self.name} has a schema {schema}, but it is not a sakshi store.")
         [(found,)] = db.execute(f"SELECT max(version) FROM {schema}.format")
-        if found != known:
+        if found not in range(1, newest + 1):
             raise StoreError(
                 f"{self.name} has format {found} in its schema {schema}. "
                 "Open it with a newer sakshi."
             )
-        return True
+        return int(found)
 
     def create(self, schema: str, version: int, tables: str) -> None:
         """Make the schema, unless another process does so first."""
 
         def make(db: Connection) -> None:
-            with db.transaction():
-                db.execute("SELECT pg_advisory_xact_lock(%s)", [_CREATION_LOCK])
-                if self.has_format(db, schema, version):
+            with _one_at_a_time(db):
+                if self.format_of(db, schema, version):
                     return
                 if not db.execute(_TABLES, [schema]).fetchall():
                     db.execute(f"CREATE SCHEMA {schema}")
@@ -163,6 +162,19 @@ class Database:
                 db.execute(tables)
 
         self.run("create", make)
+
+    def upgrade(self, schema: str, version: int, change: Callable[[Connection], None]) -> None:
+        """If the schema has an older format, make all of this change to it, or none."""
+
+        def make(db: Connection) -> None:
+            if not 0 < self.format_of(db, schema, version) < version:
+                return
+            with _one_at_a_time(db):
+                if self.format_of(db, schema, version) < version:
+                    change(db)
+                    db.execute(f"UPDATE {schema}.format SET version = {version}")
+
+        self.run("upgrade", make)
 
     def close(self) -> None:
         session = self._session
@@ -204,6 +216,13 @@ class Database:
         cause = error.diag.message_primary or str(error).partition("\n")[0]
         said = f"Cannot {action} the store {self.name}: {' '.join(cause.split()).rstrip('.')}."
         return f"{said} {_TLS_FIX}" if self._tls and re.search("SSL|certificate", cause) else said
+
+
+@contextmanager
+def _one_at_a_time(db: Connection) -> Iterator[None]:
+    with db.transaction():
+        db.execute("SELECT pg_advisory_xact_lock(%s)", [_CREATION_LOCK])
+        yield
 
 
 def _tls_for(settings: Mapping[str, Any]) -> dict[str, str]:

@@ -1,5 +1,8 @@
+from contextlib import closing
+
 import pytest
 
+from sakshi.adapters.storage.location import open_store
 from tests.engine.tiny import write_model
 from tests.support.cli import start
 
@@ -7,6 +10,12 @@ from tests.support.cli import start
 @pytest.fixture
 def model(tmp_path, kernels):
     return write_model(tmp_path / "model")
+
+
+@pytest.fixture
+def store(postgres):
+    with closing(open_store()) as opened:
+        yield opened
 
 
 @pytest.fixture

@@ -3,15 +3,13 @@
 import json
 import multiprocessing
 import re
-import socket
 import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
-import psycopg
 import pytest
 
 from sakshi import StoreError
@@ -19,27 +17,11 @@ from sakshi.adapters.fleet import queue
 from sakshi.adapters.keys.keyring import signing_key
 from sakshi.adapters.log.recorder import Recorder
 from sakshi.adapters.storage import database
-from sakshi.adapters.storage import postgres as stored
+from sakshi.adapters.storage import postgres_schema as schema
 from sakshi.adapters.storage.location import open_store
 from sakshi.pipeline.events.agent import AgentStepped
-from sakshi.pipeline.store.protocol import Commit
-from sakshi.pipeline.store.record import Entry
-from sakshi.pipeline.store.seal import Signed
-from tests.support.cli import ROOT, all_bytes, sakshi, verdict
-from tests.support.postgres import PASSWORD, sql
-
-RUN = bytes(32)
-HEAD = Signed("head", b"statement", bytes(32), bytes(64))
-
-
-@pytest.fixture
-def store(postgres):
-    with closing(open_store()) as opened:
-        yield opened
-
-
-def add(store, position, text=b"content", *, run=RUN, sync=False):
-    return store.append(run, Commit(position, [Entry(b"%d" % position, (text,))], HEAD), sync=sync)
+from tests.support.cli import ROOT, sakshi, verdict
+from tests.support.postgres import PASSWORD, RUN, Relay, add, sql
 
 
 def stepped(recorder):
@@ -47,16 +29,11 @@ def stepped(recorder):
     recorder.commit()
 
 
-def database_files(server, url):
-    [(number,)] = sql(url, "SELECT oid FROM pg_database WHERE datname = current_database()")
-    server.sql("CHECKPOINT")
-    return all_bytes(server.data / "base" / str(number))
-
-
 def test_the_tables_are_as_specified():
     specified = (ROOT / "specs" / "postgres.md").read_text()
-    assert stored.TABLES in specified
-    assert queue.TABLES in specified
+    for tables in (schema.LOG, schema.KEY_TABLE.format("sakshi.keys_00")):
+        assert tables in specified
+    assert schema.WORK + schema.JOB_KEYS.lstrip() in specified
 
 
 def test_reading_creates_nothing_and_first_writers_do_not_collide(postgres):
@@ -76,7 +53,7 @@ def test_reading_creates_nothing_and_first_writers_do_not_collide(postgres):
 @pytest.mark.parametrize(
     ("statement", "cause"),
     [
-        ("UPDATE sakshi.format SET version = 2", "newer sakshi"),
+        ("UPDATE sakshi.format SET version = 3", "newer sakshi"),
         ("DROP TABLE sakshi.format", "not a sakshi store"),
     ],
 )
@@ -115,35 +92,13 @@ def test_a_writer_cannot_build_on_another_that_replaced_what_a_crash_lost(postgr
     assert verdict(first.lifecycle.id.hex())["events"] == 3
 
 
-def test_a_commit_whose_answer_is_lost_is_stored_once(postgres_server, postgres):
-    swallow, swallowed = threading.Event(), []
-
-    def relay(source, sink, is_answer):
-        with suppress(OSError), source:
-            while data := source.recv(65536):
-                if is_answer and swallow.is_set() and b"SELECT 1\0" in data:
-                    swallow.clear()
-                    swallowed.append(data)
-                    break
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_RDWR)
-
-    def accept():
-        for _ in range(2):
-            near = listener.accept()[0]
-            far = socket.create_connection(("127.0.0.1", postgres_server.port))
-            for way in ((near, far, False), (far, near, True)):
-                threading.Thread(target=relay, args=way, daemon=True).start()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=accept, daemon=True).start()
-        url = postgres.replace(f":{postgres_server.port}/", f":{listener.getsockname()[1]}/")
-        with closing(open_store(url)) as store:
-            add(store, 0)
-            swallow.set()
-            assert add(store, 1, sync=True)
-            assert (len(swallowed), store.head(RUN)[1]) == (1, 2)
-            assert not add(store, 1)
+def test_a_commit_whose_answer_is_lost_is_stored_once(postgres):
+    with Relay(postgres) as relay, closing(open_store(relay.url)) as store:
+        add(store, 0)
+        relay.cut("after", 0)
+        assert add(store, 1, sync=True)
+        assert (relay.was_cut, store.head(RUN)[1]) == (True, 2)
+        assert not add(store, 1)
 
 
 def test_a_server_that_stays_down_is_an_error_and_later_is_used_again(
@@ -184,35 +139,6 @@ def test_large_events_are_written_and_read_in_flat_memory(store):
         assert tracemalloc.get_traced_memory()[1] < 20 << 20
     finally:
         tracemalloc.stop()
-
-
-def test_erased_content_is_in_no_file_of_the_database(postgres_server, postgres, store):
-    for at in range(20):
-        add(store, at, b"erased-%d" % at)
-    add(store, 20, b"kept-text")
-    sql(postgres, "ANALYZE")  # which copies sample values into the statistics
-    assert b"erased-" in database_files(postgres_server, postgres)
-    store.erase(RUN, 0, 20)
-    left = database_files(postgres_server, postgres)
-    assert (b"erased-" in left, b"kept-text" in left) == (False, True)
-
-
-def test_an_erasure_that_an_old_reader_holds_back_says_so_and_can_be_repeated(
-    postgres_server, postgres, store, monkeypatch
-):
-    add(store, 0, b"erased-text")
-    with psycopg.connect(postgres) as reader, monkeypatch.context() as patch:
-        patch.setattr(stored, "OLD_READERS_S", 0.05)
-        reader.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
-        reader.execute("SELECT FROM sakshi.runs")
-        with pytest.raises(StoreError, match="still in its files"):
-            store.erase(RUN, 0, 1)
-        assert b"erased-text" in database_files(postgres_server, postgres)
-    with psycopg.connect(postgres) as writer:  # one that ends soon is waited for
-        writer.execute("SELECT pg_current_xact_id()")
-        threading.Timer(0.3, writer.commit).start()
-        store.erase(RUN, 0, 1)
-    assert b"erased-text" not in database_files(postgres_server, postgres)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import pytest
 
 from sakshi.adapters.fleet.jobs import read_input
 from sakshi.adapters.fleet.queue import Queue
+from sakshi.adapters.storage.encryption import Cipher
 from sakshi.adapters.storage.location import open_store
 from sakshi.pipeline.errors import StoreError
 from tests.support.cli import ROOT, configure, sakshi
@@ -104,7 +105,8 @@ def test_a_job_from_the_first_release_runs_with_its_default_read_as_unset(postgr
     assert read_input(refusing).config.target.accepts_system is False
     submit("scan")
     stored = FIRST_JOB.replace(b"http://127.0.0.1:1", endpoint.origin.encode())
-    sql(postgres, "UPDATE sakshi_queue.work SET input = %s", stored)
+    [(secret,)] = sql(postgres, "SELECT secret FROM sakshi_queue.keys")
+    sql(postgres, "UPDATE sakshi_queue.work SET input = %s", Cipher(secret).encrypt(stored))
     sql(postgres, "UPDATE sakshi_queue.procrastinate_jobs SET task_name = 'scan/1'")
     work("--allow", endpoint.origin)
     assert [(job["kind"], job["state"]) for job in jobs()] == [("scan", "done")]
@@ -124,8 +126,10 @@ def test_a_job_whose_run_has_older_rules_starts_afresh(postgres, endpoint):
 def test_a_new_job_keeps_the_operators_word(postgres, endpoint):
     configure(endpoint, target={"accepts_system": True})
     submit("scan")
-    [(stored,)] = sql(postgres, "SELECT input FROM sakshi_queue.work")
-    assert read_input(stored).config.target.accepts_system is True
+    [(stored, key)] = sql(
+        postgres, "SELECT input, secret FROM sakshi_queue.work, sakshi_queue.keys"
+    )
+    assert read_input(Cipher(key).decrypt(stored)).config.target.accepts_system is True
 
 
 def test_a_job_whose_preflight_failed_needs_no_seal(postgres, serve):

@@ -7,12 +7,20 @@ import signal
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
 
+from sakshi.pipeline.store.protocol import Commit
+from sakshi.pipeline.store.record import Entry
+from sakshi.pipeline.store.seal import Signed
+from tests.support.cli import all_bytes
+
 PASSWORD = "hunter2-Zq81xv"
+RUN = bytes(32)
+HEAD = Signed("head", b"statement", bytes(32), bytes(64))
 
 
 def programs():
@@ -73,6 +81,11 @@ class Server:
             os.kill(found[0][0], signal.SIGKILL)
             self.restart("immediate")
 
+    def forbid_writes(self, process):
+        """The kernel then refuses to write to this process's files, as on a full disk."""
+        command = ["prlimit", f"--pid={process}", "--fsize=1"]
+        subprocess.run(command, check=True, **self._user)
+
     def new_database(self):
         """The URL of an empty database."""
         name = f"test{next(self._numbers)}"
@@ -82,6 +95,12 @@ class Server:
     def drop_database(self, url):
         self.sql(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
+    def files_of(self, url):
+        """All that is in the database's data files, once memory has been written to them."""
+        [(number,)] = sql(url, "SELECT oid FROM pg_database WHERE datname = current_database()")
+        self.sql("CHECKPOINT")
+        return all_bytes(self.data / "base" / str(number))
+
     def sql(self, statement):
         """Run a statement as the administrator."""
         return sql(f"host={self.folder} port={self.port} user=admin dbname=postgres", statement)
@@ -89,6 +108,63 @@ class Server:
     def _run(self, program, *arguments):
         command = [programs() / program, *arguments, f"--pgdata={self.data}"]
         subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.PIPE, **self._user)
+
+
+class Relay:
+    """Stands before the server, and can lose the connection just before or after a request."""
+
+    def __init__(self, url):
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        start, _, end = url.rpartition(":")
+        self._port, _, name = end.partition("/")
+        self.url = f"{start}:{self._listener.getsockname()[1]}/{name}"
+        self.cut(None, 0)
+
+    def __enter__(self):
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def cut(self, when, nth, *, then=lambda: None):
+        """`before` the nth request from now reaches the server, or `after` it was carried out."""
+        self._when, self._left, self._then, self.was_cut = when, nth, then, False
+
+    def stop_cutting(self):
+        self._when = None
+
+    def _accept(self):
+        with suppress(OSError):
+            while near := self._listener.accept()[0]:
+                with suppress(OSError):
+                    far = socket.create_connection(("127.0.0.1", int(self._port)))
+                    for way in ((near, far, "before"), (far, near, "after")):
+                        threading.Thread(target=self._pass, args=way, daemon=True).start()
+                    continue
+                near.close()
+
+    def _pass(self, source, sink, when):
+        with suppress(OSError), source:
+            source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(1 << 16):
+                # An answer ends with ReadyForQuery.
+                if when == self._when and (when == "before" or data[-6:-1] == b"Z\0\0\0\5"):
+                    self._left -= 1
+                    if self._left == -1:
+                        self.was_cut = True
+                        self._then()
+                        source.shutdown(socket.SHUT_RDWR)
+                        break
+                sink.sendall(data)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+
+
+def add(store, position, text=b"content", *, run=RUN, sync=False):
+    """One entry that no rule would accept, for tests of the store alone."""
+    return store.append(run, Commit(position, [Entry(b"%d" % position, (text,))], HEAD), sync=sync)
 
 
 def sql(url, statement, *values):
