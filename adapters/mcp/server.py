@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 _INSTRUCTIONS = (
     "Structured reasoning that is remembered across chats. It returns prompts and candidates; you "
-    "draw the conclusions. Pass on the sessionId of each reply to stay in that session."
+    "draw the conclusions. Pass on the sessionId of each reply to stay in that session. To take a "
+    "reply's nextStep, call its tool with its arguments, and add those named in supply."
 )
 
 

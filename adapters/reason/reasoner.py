@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from sakshi.adapters.reason import debate, gating, queries, safety, solve, state
+from sakshi.adapters.reason.advice import Advice
 from sakshi.adapters.reason.context import ConnectionContext
 from sakshi.adapters.reason.draft import Draft
 from sakshi.adapters.reason.think import think
@@ -56,6 +57,7 @@ MODES: dict[str, tuple[str, dict[str, ModeHandler]]] = {
     "viveka_solve": ("mode", _by_name(solve.curriculum, solve.walkthrough, solve.synthesize)),
 }
 _SESSIONLESS = (queries.list_sessions, queries.search, solve.curriculum)
+_ARGUING = (debate.challenge, debate.defend)  # with no argument, the next step is to give one
 # The arguments that hold ids of the session itself. `relatedTo` may reach into others.
 _NAMING = re.compile(r"(?!branch).*Id|revises|supersedes|branchFrom|outcomeOf|addresses|restsOn")
 _UNREAD = ("sessionId", "run", "receipt", "lens", "operation", "mode", "queryType", "domain")
@@ -67,6 +69,7 @@ class Reasoner:
     def __init__(self, context: ConnectionContext) -> None:
         self.context = context
         self._current: bytes | None = None
+        self._advice = Advice()
 
     def call(
         self, tool: str, arguments: Mapping[str, Any], own: Mapping[str, Any] | None = None
@@ -91,6 +94,8 @@ class Reasoner:
                 break
         if draft.run is not draft.before:
             run = self._current = draft.run_id
+            if handler not in _ARGUING or "argument" in given:
+                reply = self._advice.added_to(reply, draft)
         elif run is None:
             self._current = None  # a read asked for a new session, which the next write starts
         reply = {"sessionId": session_id(run) if run else None} | reply | dict(_effects(draft))

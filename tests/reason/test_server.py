@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -68,6 +69,13 @@ def calling(connected):
     return call
 
 
+def estimated_tokens(text):
+    """OpenAI's cl100k_base and o200k_base split this text into words, numbers and runs of
+    punctuation, and then spend at most 1.19 tokens on each of those, and one on 4.25 bytes."""
+    pieces = re.findall(r"[^\w\n]?[^\W\d_]+|_[^\W\d_]+|\d{1,3}| ?(?:[^\s\w]|_)+|\s+", text)
+    return max(1.19 * len(pieces), len(text.encode()) / 4.25)
+
+
 @pytest.mark.parametrize(("mode", "modern"), [("legacy", False), ("auto", True)])
 def test_the_sdk_client_in_both_eras(mode, modern):
     async def run():
@@ -76,7 +84,8 @@ def test_the_sdk_client_in_both_eras(mode, modern):
             listed = (await connected.list_tools()).model_dump_json(
                 by_alias=True, exclude_none=True
             )
-            assert len(listed.encode()) < 10_000 and "$ref" not in listed and "anyOf" not in listed
+            assert estimated_tokens(listed) < 2000
+            assert "$ref" not in listed and "anyOf" not in listed
             call = calling(connected)
             await first_steps(call)
             wrong = await connected.call_tool("viveka_think", STEP | LISTING | {"revises": 9})

@@ -2,22 +2,24 @@
 
 from sakshi.pipeline.events.reason import Assumed, Claimed, Evidenced
 from sakshi.pipeline.stages.reason.gates import LEVELS
+from sakshi.pipeline.stages.reason.graph import Graph
 from sakshi.pipeline.views.reason.conflict import Conflict
 from sakshi.pipeline.views.reason.conflict_candidates import candidates
 from sakshi.pipeline.views.reason.session import SessionView
 
 
 def unsupported_claims(view: SessionView) -> list[int]:
+    return [at for at in view.graph.where(Claimed) if is_unsupported(view.graph, at)]
+
+
+def is_unsupported(graph: Graph, claim: int) -> bool:
     """A claim bears load if it was said to, or if anything rests on it."""
-    graph = view.graph
-    return [
-        at
-        for at, claim in graph.all(Claimed)
-        if (claim.load_bearing or graph.carries.get(at))
-        and not graph.fallen(at)
-        and graph.status(at) != "resolved"
-        and not graph.evidence(at)
-    ]
+    return (
+        bool(graph.at(claim, Claimed).load_bearing or graph.carries.get(claim))
+        and not graph.fallen(claim)
+        and graph.status(claim) != "resolved"
+        and not graph.evidence(claim)
+    )
 
 
 def weak_claims(view: SessionView) -> list[int]:
@@ -32,13 +34,13 @@ def risky_assumptions(view: SessionView) -> list[int]:
     def risk(at: int) -> tuple[int, int]:
         return LEVELS.index(graph.at(at, Assumed).blast_radius), len(graph.carries.get(at, ()))
 
-    doubtful = [at for at in view.live(Assumed) if _is_doubtful(view, at)]
+    doubtful = [at for at in view.live(Assumed) if is_doubtful(graph, at)]
     return sorted(doubtful, key=risk, reverse=True)
 
 
-def _is_doubtful(view: SessionView, assumption: int) -> bool:
-    status = view.graph.status(assumption)
-    return status == "weakened" or (status == "untested" and not view.graph.evidence(assumption))
+def is_doubtful(graph: Graph, assumption: int) -> bool:
+    status = graph.status(assumption)
+    return status == "weakened" or (status == "untested" and not graph.evidence(assumption))
 
 
 def shaken(view: SessionView) -> list[int]:

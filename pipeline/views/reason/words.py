@@ -36,7 +36,7 @@ def stem(word: str) -> str:
     return _TAIL.sub("", _ENDING.sub("", _PLURAL.sub("", word)))
 
 
-@lru_cache(maxsize=8)  # a thought is read twice: for its lens, and for safety notes
+@lru_cache(maxsize=64)  # a thought is read for its lens, by sentence, and for safety notes
 def stems(text: str) -> tuple[str, ...]:
     return tuple(map(stem, split(plain(text))))
 
