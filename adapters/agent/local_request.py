@@ -9,6 +9,8 @@ from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.formats.chat_completions import stored_messages
 from sakshi.pipeline.text.phrases import suggestion
 
+_OF_A_TOOL = ("type", "name", "description", "parameters", "strict")
+
 
 class Settings(TypedDict, total=False):
     """None is the same as leaving one out."""
@@ -65,13 +67,15 @@ def _functions(tools: Any) -> list[Mapping[str, Any]]:
             isinstance(each, Mapping)
             and isinstance(each.get("name"), str)
             and isinstance(each.get("description"), str | None)
-            and each.keys() <= {"type", "name", "description", "parameters", "strict"}
             and each.get("type", "function") == "function"
         ):
             raise UsageError(
                 'The tools must be a list in the chat completions format, such as [{"type": '
                 '"function", "function": {"name": "read", "parameters": {}}}].'
             )
+        for key in (str(key) for key in each if key not in _OF_A_TOOL):
+            hint = suggestion(key, _OF_A_TOOL)
+            raise UsageError(f"The tool {each['name'][:80]!r} has the key {key[:80]!r}. {hint}")
     return functions
 
 

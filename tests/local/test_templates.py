@@ -91,6 +91,7 @@ def test_settings_for_thinking_reach_the_template():
         ("ours", {"tools": [tool("a b", {})]}, "A tool is named 'a b'"),
         ("ours", {"tools": [{"name": "a", "parameters": [1]}]}, "no JSON Schema"),
         ("ours", {"tools": [{"type": "web_search"}]}, "chat completions format"),
+        ("ours", {"tools": [{"name": "a", "input_schema": {}}]}, "has the key 'input_schema'"),
         ("ours", {"top_p": 1.5}, "top_p"),
         ("ours", {"top_k": "3"}, "top_k"),
         ("ours", {"min_p": float("nan")}, "not plain JSON"),
