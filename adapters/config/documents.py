@@ -116,6 +116,9 @@ class _Reader:
                 text = self._text(node, key)
                 self._within(wanted.max_length, len(text), "characters", node, key)
                 return text
+            case types.UnionType(types=(types.BoolType() as flag, types.StrType() as text)):
+                is_flag = self._text(node, key).lower() in BOOLEANS
+                return self.read(node, flag if is_flag else text, key, depth)
             case types.UnionType(types=options):
                 return self.read(node, options[0], key, depth)  # the other option is None
             case types.StructType():

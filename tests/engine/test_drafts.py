@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from sakshi import LocalModel, record
 from sakshi.adapters.models.local import BatchLimits, load_model
 from sakshi.pipeline.engine.context_drafts import ContextIndex
 from sakshi.pipeline.engine.drafts import MOST_DRAFTED, Drafter
@@ -17,6 +18,7 @@ from sakshi.pipeline.errors import ModelError
 from tests.engine.running import ask, finish, generate
 from tests.engine.scheduling import PAGE_BYTES, UNLIMITED, related_jobs, rows
 from tests.engine.tiny import edit_json, edit_tensors, write_model
+from tests.support.cli import configure, sakshi
 
 
 @pytest.fixture
@@ -125,6 +127,36 @@ def test_a_draft_model_that_misses_is_given_up(pair, tmp_path, passes):
     with load_model(pair[0], threads=1, drafts=str(other)) as model:
         replies = [model.reply(Job((1, 5), 150, 1000, seed)) for seed in range(6)]
     assert len(passes) < 1.35 * sum(len(reply.tokens) for reply in replies)
+
+
+def test_every_way_in_takes_the_choice_of_drafts(pair, passes):
+    large, small = pair
+    cases = [{"id": "one", "prompt": "w5 w6", "fail_if": {"contains": "zebra"}}]
+
+    def command(drafts):
+        options = ["--draft-model", drafts] if drafts else ["--no-drafts"]
+        done = sakshi("generate", "--model", large, "--prompt", "w5 w6", "--json", *options)
+        return json.loads(done.stdout)["model_digest"]
+
+    def agent(drafts):
+        with record("drafts") as run:
+            return LocalModel(run, large, drafts=drafts).chat("w5 w6").text
+
+    def scan(drafts):
+        target = {"adapter": "local", "model": large, "max_tokens": 30, "drafts": drafts}
+        configure(None, cases, target, trials=1)
+        return sakshi("scan", exits=3).exit_code  # random weights answer no control
+
+    for way in (command, agent, scan):
+        passes.clear()
+        without = way(False)
+        assert max(span.wanted for spans in passes for span in spans) == 1
+        assert way(small) == without
+        assert max(span.wanted for spans in passes for span in spans) > 1
+    both = ("--no-drafts", "--draft-model", small)
+    assert (
+        "not both" in sakshi("generate", "--model", large, "--prompt", "w5", *both, exits=2).output
+    )
 
 
 def test_a_draft_model_may_have_less_padding(pair, tmp_path):
