@@ -72,6 +72,7 @@ bench: .venv/peers .tools/converter/installed .tools/llama-native/bin/llama-serv
 	$(BIN)/python -m bench.engine_drafts .tools/llama-native/bin/llama-server
 	for name in $$($(BIN)/python -c "from tests.engine.families import RELEASED; print(*RELEASED)"); \
 	do echo $$name; $(BIN)/python -m bench.engine $$name --rounds 2 || exit; done
+	$(BIN)/python -m bench.engine_server .tools/llama-native/bin/llama-server
 	$(BIN)/python -m bench.engine_limit
 	$(BIN)/python -m bench.engine_scan
 	$(BIN)/python -m bench.engine_manners

@@ -34,6 +34,14 @@ SOURCES = {
     "Conversations that are remembered": ["gateway.conversations.MAX_CONVERSATIONS"],
     "Allowed calls whose results have not come back": ["gateway.gate.MAX_UNANSWERED"],
     "A client that reads nothing of a stream": ["serving.listener.STALLED_S"],
+    "A local model's requests in progress; their size together": [
+        "gateway.local.gateway.MAX_ACTIVE",
+        "gateway.local.gateway.MAX_ACTIVE_BYTES",
+    ],
+    "A local model's prompt, for each token of its context": [
+        "gateway.local.exchange._MAX_BYTES_A_TOKEN"
+    ],
+    "A local model's stored responses": ["formats.apis.local.history.MAX_STORED"],
     "Answers whose order rules are remembered": ["gateway.conversations.MAX_ANSWERS"],
     "Passages of models and tools that are remembered": ["gateway.speakers.MAX_PASSAGES"],
     "The length of such a passage: a model's; a tool's": [

@@ -80,7 +80,7 @@ def test_a_call_that_does_not_parse_is_text_and_is_recorded_as_such(
     with serving(script(lambda _: broken), {"allow": ["read"]}) as http:
         agent = Agent(http, api, stream)
         assert (agent.say("Go."), agent.ran) == (broken, [])
-    assert json.loads(events("model.replied")[0].reply.extra)["sakshi"] == {"unparsed_call": True}
+    assert json.loads(events("model.replied")[0].reply.extra)["unparsed_call"] is True
     assert recomputed()["recompute_ok"] and decisions() == []
 
 

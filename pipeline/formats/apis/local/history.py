@@ -63,6 +63,8 @@ class StoredResponses:
 
     def conversation(self, messages: Sequence[Message], view: View) -> list[Message]:
         """All but the instructions. A ValueError names what is not stored."""
+        if view.instructions and [each.role for each in messages[:1]] != ["system"]:
+            raise ValueError("its instructions are not a system message")
         edited = _edited(messages, view.edits)[view.instructions :]
         own = [self._resolved(each) for each in edited]
         if not view.previous:

@@ -14,11 +14,10 @@ from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.strict_json import strictly
 
 _REASONING, _TEXT = range(2)
-_NOTES = "sakshi"
 
 
 class _Notes(msgspec.Struct, omit_defaults=True):
-    """What a reply has that no API has a member for."""
+    """The members that we add to a reply, where they are not empty."""
 
     unparsed_call: bool = False
     grammar_library: str = ""
@@ -43,7 +42,7 @@ class ReplyWriter:
         texts = zip(self._writers, (reply.reasoning, reply.text), strict=True)
         parts = [write(readable(text), empty) for write, text in texts if text]
         notes = _Notes(reply.extra == UNPARSED_CALL, readable(reply.served_by))
-        ours = {_NOTES: msgspec.to_builtins(notes)} if notes != _Notes() else {}
+        ours = msgspec.to_builtins(notes)
         return self._served.whole(empty | ours, [*parts, *self._call_parts(reply)])
 
     def opening(self) -> list[Json]:
@@ -105,7 +104,7 @@ def engine_reply(recorded: Reply, finish: Finish, usage: Usage | None) -> tuple[
     same = msgspec.structs.replace(read.reply, extra=recorded.extra)
     if (same, read.finish, read.usage, read.provider_tools) != (recorded, finish, usage, ()):
         raise ValueError("the JSON that the agent got is not the recorded reply")
-    notes = msgspec.convert(body.get(_NOTES, {}), _Notes)
+    notes = msgspec.convert(body, _Notes)
     calls = (ToolCall(c.id, c.name, dump(strictly(c.arguments.decode()))) for c in same.tool_calls)
     return text_of(body.get("id")), msgspec.structs.replace(
         same,
