@@ -15,6 +15,10 @@ class ModelError(SakshiError):
     """A local model cannot be found, loaded or run on this input."""
 
 
+class NoAnswerError(ModelError):
+    """A template or a grammar met a limit of this machine, which says nothing about a request."""
+
+
 class StoreError(SakshiError):
     """The store cannot be read or written."""
 

@@ -8,9 +8,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sakshi.pipeline.formats.apis.local.history import Edit, Said, View
 from sakshi.pipeline.formats.apis.request import ApiRequest, reply_key
 from sakshi.pipeline.formats.apis.responses import PREVIOUS
+from sakshi.pipeline.formats.apis.served.history import Edit, Said, View
 from sakshi.pipeline.formats.apis.turns import Turn
 from sakshi.pipeline.formats.apis.values import Json
 

@@ -21,9 +21,9 @@ from sakshi.pipeline.events.model import (
     ModelReplied,
     ModelRequested,
 )
-from sakshi.pipeline.formats.apis.local.served import INCIDENTAL
 from sakshi.pipeline.formats.apis.repeats import new_places, options_json
 from sakshi.pipeline.formats.apis.request import PATH, ApiRequest
+from sakshi.pipeline.formats.apis.served.base import INCIDENTAL
 from sakshi.pipeline.formats.apis.splice import ApiReply
 from sakshi.pipeline.formats.apis.values import dump, without
 from sakshi.pipeline.stages.model.calls import MAX_MODELS

@@ -9,8 +9,8 @@ from blake3 import blake3
 from sakshi.adapters.gateway.model_log import ADAPTER
 from sakshi.pipeline.events.model import ModelContinued, ModelFailed, ModelReplied, ModelRequested
 from sakshi.pipeline.events.tool import ToolAnswered, ToolFinished, ToolRequested
-from sakshi.pipeline.formats.apis.local.requests import VIEW
 from sakshi.pipeline.formats.apis.repeats import RecordedRequests, WholeRequest, options_json
+from sakshi.pipeline.formats.apis.served.requests import VIEW
 from sakshi.pipeline.formats.apis.values import without
 from sakshi.pipeline.replay import RunState
 from sakshi.pipeline.store.codec import encode

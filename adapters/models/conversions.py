@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from blake3 import blake3
 
-from sakshi.adapters.models.template import TemplateEndedError
 from sakshi.pipeline.content import (
     Computation,
     Message,
@@ -21,7 +20,7 @@ from sakshi.pipeline.content import (
 )
 from sakshi.pipeline.engine.jobs import MILLION, Generation, Job
 from sakshi.pipeline.engine.regimes import REGIMES
-from sakshi.pipeline.errors import ModelError
+from sakshi.pipeline.errors import ModelError, NoAnswerError
 from sakshi.pipeline.events.model import Exact, Finish
 from sakshi.pipeline.formats.apis.values import dump
 from sakshi.pipeline.formats.local.control_tokens import Guard
@@ -140,7 +139,7 @@ def takes_tools(model: "LoadedModel") -> bool:
     tool = ToolOffer("f", "c", '{"type": "object", "properties": {}}')
     try:
         _prompt_text(model, messages, Request((), (tool,), Sampling(1, 0, None), 0, b""), None)
-    except TemplateEndedError:
+    except NoAnswerError:
         raise
     except ModelError:
         return False

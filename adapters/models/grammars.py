@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 from sakshi.adapters.models.chat import Chat
 from sakshi.adapters.models.machine_code import ieee_floats
 from sakshi.pipeline.engine.schemas import GrammarError, vetted
-from sakshi.pipeline.errors import ModelError
+from sakshi.pipeline.errors import NoAnswerError
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
@@ -86,9 +86,9 @@ class Grammars:
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             )
         except OSError as error:
-            raise ModelError(f"Cannot start the grammar's compiler ({error}).") from None
+            raise NoAnswerError(f"Cannot start the grammar's compiler ({error}).") from None
         except subprocess.SubprocessError:
-            raise ModelError(
+            raise NoAnswerError(
                 f"The grammar or schema is nested too deeply, or needs over {compiler.SECONDS} s "
                 f"or {compiler.BYTES >> 20} MiB to compile. Make it simpler."
             ) from None

@@ -11,13 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sakshi.pipeline.errors import ModelError
+from sakshi.pipeline.errors import ModelError, NoAnswerError
 
 _WORKER = Path(__file__).with_name("template_worker.py")
-
-
-class TemplateEndedError(ModelError):
-    """The template gave no answer, which says nothing about the messages."""
 
 
 class ChatTemplate:
@@ -67,7 +63,7 @@ class ChatTemplate:
                 if not answer.endswith(b"\n"):  # it was ended, or we were interrupted
                     self.close()
         if not self.close.alive:
-            raise TemplateEndedError(
+            raise NoAnswerError(
                 "The model's chat template takes too long or too much memory, or its process was "
                 "ended. Try again, or use another model."
             )

@@ -5,6 +5,7 @@ from typing import Any
 from sakshi.adapters.system.masking import could_be
 from sakshi.pipeline.content import ToolCall
 from sakshi.pipeline.events.tool import ToolRequested
+from sakshi.pipeline.formats.apis.values import without
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.strict_json import strictly
 
@@ -46,13 +47,13 @@ def _is_same(event: ToolRequested, call: ToolCall) -> bool:
 
 
 def _fits(recorded: Any, written: Any) -> bool:
-    """The broker's record may have a mask in place of a credential within a text."""
+    """The broker's record may have a mask in place of a credential, in a text or a name."""
     if type(recorded) is not type(written):
         return False
     if isinstance(recorded, dict):
-        return recorded.keys() == written.keys() and all(
-            _fits(value, written[name]) for name, value in recorded.items()
-        )
-    if isinstance(recorded, list):
+        same = [name for name in recorded if name in written]
+        masked, hidden = ([*without(each, *same).items()] for each in (recorded, written))
+        return all(_fits(recorded[name], written[name]) for name in same) and _fits(masked, hidden)
+    if isinstance(recorded, list | tuple):
         return len(recorded) == len(written) and all(map(_fits, recorded, written))
     return could_be(recorded, written) if isinstance(recorded, str) else bool(recorded == written)

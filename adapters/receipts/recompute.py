@@ -9,12 +9,11 @@ from msgspec.structs import replace
 from sakshi.adapters.log.sources import read_again
 from sakshi.adapters.models.conversions import Prepared, exact_of, prepare
 from sakshi.adapters.models.local import LoadedModel, load_model
-from sakshi.adapters.models.template import TemplateEndedError
 from sakshi.adapters.receipts.decided_calls import DecidedCalls
 from sakshi.pipeline.content import Reply
 from sakshi.pipeline.engine.jobs import LLAMA_REGIME, REGIME, Generation
 from sakshi.pipeline.engine.regimes import same_backend
-from sakshi.pipeline.errors import ModelError
+from sakshi.pipeline.errors import ModelError, NoAnswerError
 from sakshi.pipeline.events.model import (
     Conditions,
     Exact,
@@ -165,7 +164,7 @@ class _Pass:
         assert declared.exact is not None
         try:
             prepared = prepare(model, preamble, request, declared.exact.regime)
-        except TemplateEndedError as error:
+        except NoAnswerError as error:
             self.obstacle = self.obstacle or str(error)
             return
         except ModelError as error:

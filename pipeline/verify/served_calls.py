@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from sakshi.pipeline.content import Reply, Request
 from sakshi.pipeline.events.model import ModelContinued, ModelReplied, ModelRequested
-from sakshi.pipeline.formats.apis.local.history import StoredResponses
-from sakshi.pipeline.formats.apis.local.requests import LocalRequest, local_request
-from sakshi.pipeline.formats.apis.local.writer import engine_reply
 from sakshi.pipeline.formats.apis.repeats import RecordedRequests
 from sakshi.pipeline.formats.apis.request import PATH
+from sakshi.pipeline.formats.apis.served.history import StoredResponses
+from sakshi.pipeline.formats.apis.served.requests import LocalRequest, local_request
+from sakshi.pipeline.formats.apis.served.writer import engine_reply
 
 
 def is_served(event: ModelRequested) -> bool:

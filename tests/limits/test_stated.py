@@ -41,7 +41,7 @@ SOURCES = {
     "A local model's prompt, for each token of its context": [
         "gateway.local.exchange._MAX_BYTES_A_TOKEN"
     ],
-    "A local model's stored responses": ["formats.apis.local.history.MAX_STORED"],
+    "A local model's stored responses": ["formats.apis.served.history.MAX_STORED"],
     "Answers whose order rules are remembered": ["gateway.conversations.MAX_ANSWERS"],
     "Passages of models and tools that are remembered": ["gateway.speakers.MAX_PASSAGES"],
     "The length of such a passage: a model's; a tool's": [

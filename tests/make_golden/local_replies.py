@@ -7,8 +7,11 @@ from msgspec.structs import replace
 
 import sakshi as sk
 from sakshi.adapters.receipts.tamper import forged
+from sakshi.engine import load_model
 from sakshi.pipeline.events.model import ModelDeclared, ModelReplied, ModelRequested
 from sakshi.pipeline.events.tool import ToolRequested
+from tests.gateway.local.scripted_engine import serving
+from tests.gateway.wire import Agent
 from tests.make_golden.shelf import WITH_TOOLS, keep
 from tests.support.forgeries import changed
 from tests.support.tool_template import WEATHER, with_tools
@@ -46,6 +49,39 @@ def good(name, agent):
         agent(run, sk.LocalModel(run, str(with_tools()), threads=1))
     run.export(path := Path(f"{name}.receipt"), disclose="all")
     keep(f"good/{name}", path.read_bytes(), 0, options=OPTIONS, recompute_ok=True)
+    return path
+
+
+def served():
+    """Each API, with a denial that is put back and a response that is continued."""
+    function = WEATHER["function"]
+    named = {"type": "function", "name": function["name"]}
+    tool = {"name": function["name"], "input_schema": function["parameters"]}
+    policy = {"allow": ["get_weather"], "budgets": [{"tools": "get_weather", "calls": 1}]}
+    with (
+        load_model(str(with_tools()), threads=1) as model,
+        patch("sakshi.adapters.gateway.local.gateway.recorded_name", lambda _: WITH_TOOLS),
+        serving(model, policy) as http,
+    ):
+        choice = {"type": "tool", "name": function["name"]}
+        agent = Agent(http, "messages", tools=[tool], tool_choice=choice, temperature=0)
+        agent.history.append({"role": "user", "content": QUESTION})
+        agent.run(agent.step())
+        agent.step()
+        agent.settings |= {"tool_choice": {"type": "none"}, "max_tokens": 4}
+        agent.say("Thanks.")
+        agent = Agent(
+            http, "responses", chained=True, max_output_tokens=4, tools=[function | named]
+        )
+        agent.say("Hello."), agent.say("Again.")
+        Agent(http, stream=True, tools=[], max_tokens=4, verbosity="low", seed=-1).say("Hello.")
+    keep(
+        "good/served",
+        (path := Path("run.receipt")).read_bytes(),
+        0,
+        options=OPTIONS,
+        recompute_ok=True,
+    )
     return path
 
 
@@ -87,6 +123,14 @@ def make():
     forge(
         "bad/hidden-unparsed-call", sampled, ModelReplied, reply(extra=b""), lambda e: e.reply.extra
     )
+    gateway = served()
+
+    def other_denial(event):
+        options = event.request.options.replace(b"The policy denies", b"The policy allows")
+        return replace(event, request=replace(event.request, options=options))
+
+    forge("bad/served-with-another-denial", gateway, ModelRequested, other_denial)
+    forge("bad/served-call-with-no-reply", gateway, ToolRequested, lambda e: replace(e, cause=None))
     forge("bad/relabelled-as-exact-1", plain, ModelDeclared, older)
     other = reply(served_by=b"llguidance 0.0.1")
     forge(

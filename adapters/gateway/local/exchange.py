@@ -19,12 +19,12 @@ from sakshi.pipeline.content import Request
 from sakshi.pipeline.engine.jobs import Generation
 from sakshi.pipeline.errors import ModelError
 from sakshi.pipeline.formats import sse
-from sakshi.pipeline.formats.apis.local.history import StoredResponses
-from sakshi.pipeline.formats.apis.local.requests import SERVED, VIEW, local_request
-from sakshi.pipeline.formats.apis.local.served import Ending, Header
-from sakshi.pipeline.formats.apis.local.writer import ReplyWriter
 from sakshi.pipeline.formats.apis.repeats import WholeRequest
 from sakshi.pipeline.formats.apis.request import ApiRequest
+from sakshi.pipeline.formats.apis.served.base import Ending, Header
+from sakshi.pipeline.formats.apis.served.history import StoredResponses
+from sakshi.pipeline.formats.apis.served.requests import SERVED, VIEW, local_request
+from sakshi.pipeline.formats.apis.served.writer import ReplyWriter
 from sakshi.pipeline.formats.apis.splice import ApiReply, read_reply
 from sakshi.pipeline.formats.apis.values import Json, dump
 

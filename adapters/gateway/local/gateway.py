@@ -18,9 +18,9 @@ from sakshi.adapters.models.conversions import exact_of, recorded_name
 from sakshi.adapters.models.local import LoadedModel
 from sakshi.pipeline.formats.apis.api import Api
 from sakshi.pipeline.formats.apis.known import APIS
-from sakshi.pipeline.formats.apis.local.history import StoredResponses
-from sakshi.pipeline.formats.apis.local.requests import SERVED, check_servable
 from sakshi.pipeline.formats.apis.request import ApiRequest
+from sakshi.pipeline.formats.apis.served.history import StoredResponses
+from sakshi.pipeline.formats.apis.served.requests import SERVED, check_servable
 from sakshi.pipeline.formats.apis.values import Json, dump
 
 # Of the requests that are being answered or are waiting for the engine.

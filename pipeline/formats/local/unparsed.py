@@ -1,5 +1,8 @@
 """How the record says that a local model's text holds a tool call that did not parse."""
 
+import json
+from contextlib import suppress
+
 from sakshi.pipeline.content import Reply
 
 UNPARSED_CALL = b'{"unparsed_call":true}'
@@ -8,4 +11,8 @@ UNPARSED_NOTE = "The reply has a tool call that does not parse, so it was return
 
 
 def has_unparsed_call(reply: Reply | None) -> bool:
-    return reply is not None and reply.extra == UNPARSED_CALL
+    """A gateway's `extra` has the member among those of the API's reply."""
+    if reply is not None and b'"unparsed_call"' in reply.extra:
+        with suppress(ValueError, AttributeError, RecursionError):
+            return json.loads(reply.extra).get("unparsed_call") is True
+    return False

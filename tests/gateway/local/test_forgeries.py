@@ -2,16 +2,18 @@
 
 import json
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from msgspec.structs import replace
 
 from sakshi.adapters.receipts.tamper import forged
 from sakshi.pipeline.content import Usage, message
+from sakshi.pipeline.errors import NoAnswerError
 from sakshi.pipeline.events.model import ModelContinued, ModelReplied, ModelRequested
 from sakshi.pipeline.events.tool import ToolRequested
 from tests.gateway.local.scripted_engine import call, in_turn, serving
-from tests.gateway.wire import Agent
+from tests.gateway.wire import KEY, Agent, events
 from tests.support.cli import sakshi, verdict
 from tests.support.forgeries import changed
 
@@ -93,6 +95,23 @@ def test_each_forgery_fails_although_a_trusted_key_signed_it(run, recomputed):
         assert verdict(RECEIPT)["ok"], name
         found = recomputed(exits=None)
         assert (found["recompute_ok"], found["check"]) == (False, 15), name
+
+
+def test_a_credential_as_an_arguments_name_is_no_forgery(script, recomputed):
+    with serving(
+        script(in_turn(call("read", **{KEY: 1, "a": 2}), "Done.")), {"allow": ["read"]}
+    ) as http:
+        Agent(http).say("Go.")
+    assert b"[masked]" in events("tool.requested")[0].arguments and recomputed()["recompute_ok"]
+
+
+def test_a_grammar_that_this_machine_cannot_compile_proves_nothing(script, recomputed):
+    with serving(script(lambda _: "{}")) as http:
+        Agent(http, tools=[], response_format={"type": "json_object"}).say("Go.")
+    with patch(
+        "sakshi.adapters.models.local.LoadedModel.check", side_effect=NoAnswerError("Slow.")
+    ):
+        assert recomputed(exits=3)["recompute_ok"] is None
 
 
 def test_a_receipt_that_withholds_its_content_proves_nothing_either_way(run, recomputed):

@@ -16,6 +16,7 @@ from tests.gateway.wire import (
     events,
     replaying,
 )
+from tests.support.cli import sakshi
 from tests.support.scripted_model import PATHS
 
 pytestmark = pytest.mark.heavy
@@ -80,7 +81,7 @@ def test_a_call_that_does_not_parse_is_text_and_is_recorded_as_such(
     with serving(script(lambda _: broken), {"allow": ["read"]}) as http:
         agent = Agent(http, api, stream)
         assert (agent.say("Go."), agent.ran) == (broken, [])
-    assert json.loads(events("model.replied")[0].reply.extra)["unparsed_call"] is True
+    assert "does not parse" in sakshi("show", http.run.id).output
     assert recomputed()["recompute_ok"] and decisions() == []
 
 

@@ -11,13 +11,13 @@ import msgspec
 
 from sakshi.pipeline.content import Message, Request, Sampling, ToolOffer, message
 from sakshi.pipeline.formats.apis.known import MESSAGES, RESPONSES
-from sakshi.pipeline.formats.apis.local.chat import ServedChat
-from sakshi.pipeline.formats.apis.local.history import StoredResponses, View, for_a_template
-from sakshi.pipeline.formats.apis.local.messages import ServedMessages
-from sakshi.pipeline.formats.apis.local.responses import ServedResponses
-from sakshi.pipeline.formats.apis.local.served import ServedApi, Settings
 from sakshi.pipeline.formats.apis.repeats import WholeRequest
 from sakshi.pipeline.formats.apis.request import PATH, ApiRequest
+from sakshi.pipeline.formats.apis.served.base import ServedApi, Settings
+from sakshi.pipeline.formats.apis.served.chat import ServedChat
+from sakshi.pipeline.formats.apis.served.history import StoredResponses, View, for_a_template
+from sakshi.pipeline.formats.apis.served.messages import ServedMessages
+from sakshi.pipeline.formats.apis.served.responses import ServedResponses
 from sakshi.pipeline.formats.apis.values import dump, without
 
 VIEW = "$view"  # among the recorded options

@@ -5,8 +5,8 @@ from typing import Literal
 import msgspec
 
 from sakshi.pipeline.formats.apis.known import RESPONSES
-from sakshi.pipeline.formats.apis.local.chat import NamedSchema, ObjectFormat, TextFormat
-from sakshi.pipeline.formats.apis.local.served import (
+from sakshi.pipeline.formats.apis.responses import PREVIOUS
+from sakshi.pipeline.formats.apis.served.base import (
     CommonSettings,
     Ending,
     Header,
@@ -17,7 +17,7 @@ from sakshi.pipeline.formats.apis.local.served import (
     Tool,
     Verbosity,
 )
-from sakshi.pipeline.formats.apis.responses import PREVIOUS
+from sakshi.pipeline.formats.apis.served.chat import NamedSchema, ObjectFormat, TextFormat
 from sakshi.pipeline.formats.apis.values import Json, only
 
 _ECHOED = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True}

@@ -6,7 +6,7 @@ import msgspec
 
 from sakshi.pipeline.content import Reply, ToolCall, Usage
 from sakshi.pipeline.events.model import Finish
-from sakshi.pipeline.formats.apis.local.served import Ending, Header, ServedApi
+from sakshi.pipeline.formats.apis.served.base import Ending, Header, ServedApi
 from sakshi.pipeline.formats.apis.values import Json, dump, object_of, text_of
 from sakshi.pipeline.formats.apis.whole_reply import read_whole_reply
 from sakshi.pipeline.formats.local.unparsed import UNPARSED_CALL

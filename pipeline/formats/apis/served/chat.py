@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from sakshi.pipeline.formats.apis.known import CHAT
-from sakshi.pipeline.formats.apis.local.served import (
+from sakshi.pipeline.formats.apis.served.base import (
     CommonSettings,
     Ending,
     Header,

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from sakshi.pipeline.formats.apis.known import MESSAGES
-from sakshi.pipeline.formats.apis.local.served import (
+from sakshi.pipeline.formats.apis.served.base import (
     CommonSettings,
     Ending,
     Header,
