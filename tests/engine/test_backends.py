@@ -19,7 +19,7 @@ from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.local import LocalTarget
 from sakshi.langgraph import ExactChatModel
 from sakshi.pipeline.content import Request, Sampling, message
-from sakshi.pipeline.engine import scheduler
+from sakshi.pipeline.engine.drafts import Drafter
 from sakshi.pipeline.engine.jobs import LLAMA_REGIME, REGIME, Job
 from sakshi.pipeline.events.model import ModelDeclared, ModelFailed, ModelReplied
 from tests.engine.gguf_file import smollm_gguf
@@ -188,18 +188,23 @@ def test_an_overflow_is_the_error_of_its_own_call():
     assert any(isinstance(event, ModelFailed) for event in read_events(RECEIPT))
 
 
-def test_a_reply_is_shown_as_it_is_made_in_whole_characters(smollm):
+def test_a_reply_is_shown_as_it_is_made_in_whole_characters(smollm, monkeypatch):
     pieces = []
     prepared = prepare(smollm, b"", request("Repeat this: 👋 नमस्ते 👋", 24))
-    _, reply, done, _ = complete(prepared, lambda piece: pieces.append(piece.text))
+    with monkeypatch.context() as patch:
+        patch.setattr(Drafter, "propose", lambda *_: {})  # so that each pass gives one token
+        _, reply, done, _ = complete(prepared, lambda piece: pieces.append(piece.text))
     assert "".join(pieces).encode() == reply.text
     assert 3 < len(pieces) < len(done.tokens) - 1, "some characters took several tokens"
+    pieces.clear()
+    complete(prepared, lambda piece: pieces.append(piece.text))
+    assert "".join(pieces).encode() == reply.text
 
 
-def test_a_later_turn_reads_only_what_is_new(tiny, monkeypatch):
+def test_a_later_turn_reads_only_what_is_new(tiny, passes):
     first = Job(tuple(range(3, 67)), 4, 0, 0)
     second = Job((*first.prompt, *tiny.reply(first).tokens, 5, 6), 1, 0, 0)
-    expected, read, rows_of = generate(tiny, [second]), [], scheduler.Rows.of
-    monkeypatch.setattr(scheduler.Rows, "of", lambda runs: read.extend(runs) or rows_of(runs))
+    expected = generate(tiny, [second])
+    passes.clear()
     assert [tiny.reply(second)] == expected
-    assert [run.position for run in read] == [64]
+    assert [span.position for spans in passes for span in spans] == [67]
