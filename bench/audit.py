@@ -52,6 +52,14 @@ def audited(folder):
     return events / measured.seconds, measured.megabytes
 
 
+def continued(folder):
+    """The seconds of a whole audit, and of one that continues it when no run has changed."""
+    environ, saved = {"SAKSHI_STORE": folder}, f"{folder}/last.audit"
+    return [
+        measure([*SAKSHI, "audit", way, saved], environ).seconds for way in ("--save", "--since")
+    ]
+
+
 def verified(folder, runs):
     def one(run):
         measured = measure([*SAKSHI, "verify", run, "--json"], {"SAKSHI_STORE": folder})
@@ -74,6 +82,7 @@ def main():
             (verified(f"{home}/peer", one_a_core), *map(audited, stores.values()))
             for _ in range(ROUNDS)
         ]
+        whole, since = continued(stores[10_000])
     peers, *ours = zip(*rounds, strict=True)
     peer = statistics.median(peers)
     row(f"Audit, {cores} cores", "audit", "verify on each", "ratio", "target")
@@ -87,6 +96,8 @@ def main():
             "1x",
         )
         row("Peak memory of its largest process", f"{measured[0][1]:.0f} MB")
+    work = "Continue an audit of 10,000 runs, against a whole one"
+    row(work, f"{since:.1f} s", f"{whole:.1f} s", f"{whole / since:.1f}x")
 
 
 if __name__ == "__main__":

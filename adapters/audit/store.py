@@ -24,7 +24,9 @@ from sakshi.pipeline.stages.ledger.index import LedgerEntry, LedgerIndex
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.names import is_register, is_run
 from sakshi.pipeline.store.protocol import LEDGER, Store
+from sakshi.pipeline.store.saved_audit import SavedAudit
 from sakshi.pipeline.verify.audit import Checkpoints, audit
+from sakshi.pipeline.verify.continuing import compared, runs_read, saved_audit, unread
 from sakshi.pipeline.verify.log import Intact
 from sakshi.pipeline.verify.run import refusal, with_answers
 from sakshi.pipeline.verify.run_audit import (
@@ -48,20 +50,26 @@ _BATCHES_A_PROCESS = 4  # fewer do not pay for starting it
 
 
 def audit_store(
-    checkpoints: Checkpoints, verify_policy: VerificationPolicy, processes: int | None
-) -> Verdict:
-    """An erasure or an import may be noted after the ledger was read, and look like damage.
+    checkpoints: Checkpoints,
+    verify_policy: VerificationPolicy,
+    processes: int | None,
+    earlier: SavedAudit | None = None,
+) -> tuple[Verdict, SavedAudit | None]:
+    """The verdict, and what a later audit may continue from.
 
+    An erasure or an import may be noted after the ledger was read, and look like damage.
     So the ledger is read again, and each run of which it now says something else.
     """
     known: AuditedRuns = {}
     for _ in range(_ROUNDS):
         suspect = _suspect(known)
-        verdict = _audit(checkpoints, verify_policy, processes or usable_cores(), known)
+        verdict = _audit(checkpoints, verify_policy, processes or usable_cores(), known, earlier)
         if all(suspect.get(run) is found for run, found in _suspect(known).items()):
             break
         time.sleep(_NOTING_S)
-    return _with_remedy(_with_registers(verdict) if verdict.audit else verdict)
+    verdict = _with_remedy(_with_registers(verdict) if verdict.audit else verdict)
+    runs = [found for _, found in known.values()]
+    return verdict, saved_audit(verdict, runs, earlier, verify_policy.now)
 
 
 def _with_registers(verdict: Verdict) -> Verdict:
@@ -90,10 +98,14 @@ def _suspect(known: AuditedRuns) -> dict[bytes, AuditedRun]:
 
 
 def _audit(
-    checkpoints: Checkpoints, verify_policy: VerificationPolicy, processes: int, known: AuditedRuns
+    checkpoints: Checkpoints,
+    verify_policy: VerificationPolicy,
+    processes: int,
+    known: AuditedRuns,
+    earlier: SavedAudit | None,
 ) -> Verdict:
     def audit_runs(
-        _: Intact,
+        ledger: Intact,
         index: LedgerIndex,
         verify_policy: VerificationPolicy,
         dated: Sequence[LedgerTimestamp],
@@ -101,11 +113,19 @@ def _audit(
         # A run that has only its first record may be about to be listed.
         unlisted = (run for run, size in sizes.items() if run not in index.runs and size != 1)
         runs = [*index.runs, *sorted(unlisted)]
-        due = [run for run in runs if run not in known or known[run][0] != index.runs.get(run)]
-        audit_batch = partial(
-            _audit_batch,
-            AuditOptions(verify_policy, dated, has_vault=True, erasing=_erasing(store)),
-        )
+        erasing, before = _erasing(store), runs_read(earlier, ledger, index)
+        due = []
+        for run in runs:
+            entry = index.runs.get(run)
+            if run in known and known[run][0] == entry:
+                continue
+            head = None if run in erasing else heads.get(run)
+            if since and (skipped := unread(before.get(run), since, entry, head, verify_policy)):
+                known[run] = entry, skipped
+            else:
+                due.append(run)
+        options = AuditOptions(verify_policy, dated, has_vault=True, erasing=erasing)
+        audit_batch = partial(_audit_batch, options)
         batches = list(_batches(sorted(due, key=lambda run: -sizes.get(run, 0)), sizes, index))
         weight = sum(sizes.get(run, 0) + _EVENTS_A_RUN_COSTS for run in due)
         workers = min(processes, len(batches), weight // (_EVENTS_A_BATCH * _BATCHES_A_PROCESS))
@@ -116,15 +136,20 @@ def _audit(
         )
         for found in chain.from_iterable(done):
             run = bytes.fromhex(found.standing.run)
+            if run in before:
+                found = compared(found, before[run].prefix, in_store(store, run))
             known[run] = index.runs.get(run), found
         return [known[run][1] for run in runs]
 
+    since = earlier.ledger if earlier else None
     with closing(open_store(create=False)) as store:
         sizes = store.sizes()  # before the ledger, so that each of these is in it
+        heads = {name: (head, size) for name, head, size in store.heads()} if earlier else {}
         if has_ledger(store):
-            return audit(in_store(store, LEDGER), checkpoints, verify_policy, audit_runs, False)
-    if sizes or checkpoints:
-        check = Check.CHECKPOINT if checkpoints else Check.LEDGER
+            source = in_store(store, LEDGER)
+            return audit(source, checkpoints, verify_policy, audit_runs, False, since)
+    if sizes or checkpoints or earlier:
+        check = Check.CHECKPOINT if checkpoints or earlier else Check.LEDGER
         return refusal(Violation(check, "the store has no ledger"), verify_policy)
     nothing = Verdict(ok=False, integrity_ok=None, exit_code=3, reasons=())
     return with_answers(nothing, [(None, "There is no store here to audit. Check SAKSHI_STORE.")])

@@ -46,6 +46,12 @@ def checkpoint(authority: str | None, as_json: bool) -> None:
 @output.trust
 @options.integrity_only
 @options.timestamp_root
+@click.option(
+    "--since",
+    type=PATH,
+    help="Continue from this saved audit: read only the runs that are new or have changed.",
+)
+@click.option("--save", type=PATH, help="Save this audit, for a later --since.")
 @click.option("--processes", type=click.IntRange(1, 61), help="[default: one for each core]")
 @output.as_json
 def audit(
@@ -54,6 +60,8 @@ def audit(
     trust: tuple[str, ...],
     integrity_only: bool,
     timestamp_root: tuple[str, ...],
+    since: Path | None,
+    save: Path | None,
     processes: int | None,
     as_json: bool,
 ) -> None:
@@ -62,6 +70,7 @@ def audit(
     Exits 1 if a run is missing or altered or the store's history was rewritten, and 3 if a run
     never finished or something could not be established.
     """
+    from sakshi.adapters.audit import saved
     from sakshi.adapters.audit.store import audit_store
     from sakshi.adapters.receipts.verification_policy import (
         read_checkpoints,
@@ -71,8 +80,13 @@ def audit(
     verify_policy = verification_policy_of(
         trust or None, integrity_only, timestamp_root=timestamp_root, challenge=challenge
     )
-    verdict = audit_store(read_checkpoints(checkpoint), verify_policy, processes)
+    earlier = saved.read_saved(since) if since else None
+    verdict, to_save = audit_store(read_checkpoints(checkpoint), verify_policy, processes, earlier)
     show(verdict, as_json, of_store=True)
+    if save and to_save:
+        saved.save(save, to_save)
+    elif save:
+        note(f"Nothing was saved to {save}, since a later audit must not continue from this one.")
     sys.exit(verdict.exit_code)
 
 

@@ -20,7 +20,7 @@ def audit_lines(verdict: Verdict) -> Iterator[str]:
     subject, facts = "Bundle" if verdict.kind == "bundle" else "Store", verdict.audit
     if facts:
         yield from _own_verdicts(facts)
-    yield f"{subject}: {STANDING[verdict.exit_code]}"
+    yield f"{subject}: {STANDING[verdict.exit_code]}{_in_part(verdict)}"
     yield from (f"  {reason}" for reason in verdict.reasons)
     if facts is None:
         return
@@ -34,6 +34,17 @@ def audit_lines(verdict: Verdict) -> Iterator[str]:
         yield from ("", "Proved", *(f"  - {line}" for line in _proved(verdict, facts)))
     yield from ("", "Not proved", *(f"  - {line}" for line in _not_proved(verdict, facts)))
     yield from ("", f"Store {verdict.run}", f"Root  {verdict.root}")
+
+
+def _unread(facts: AuditFacts | None) -> list[Standing]:
+    return [run for run in facts.runs if run.state == "unread"] if facts else []
+
+
+def _in_part(verdict: Verdict) -> str:
+    if not (verdict.audit and (unread := len(_unread(verdict.audit)))):
+        return ""
+    runs = f"{unread:,} of {counted(len(verdict.audit.runs), 'run')}"
+    return f"{' IN PART' * verdict.ok}: {runs} {'was' if unread == 1 else 'were'} not read again"
 
 
 def _own_verdicts(facts: AuditFacts) -> Iterator[str]:
@@ -52,11 +63,14 @@ def _tally(counts: Counter[str]) -> str:
 def _runs(facts: AuditFacts) -> Iterator[str]:
     """Every run that is not sound, and the newest of those that are."""
     sound = [run for run in facts.runs if run.state == "sound"]
-    shown = [*(run for run in facts.runs if run.state != "sound"), *sound[-_MOST_SOUND_RUNS:]]
+    shown = [run for run in facts.runs if run.state not in ("sound", "unread")]
+    shown += sound[-_MOST_SOUND_RUNS:]
     if shown:
         yield from table([("RUN", "KIND", "STATE", "VERDICT", "EVENTS", ""), *map(_row, shown)])
-    if hidden := len(facts.runs) - len(shown):
+    if hidden := len(sound[:-_MOST_SOUND_RUNS]):
         yield f"and {counted(hidden, 'older sound run')}, which --json lists"
+    if unread := _unread(facts):
+        yield f"{'and ' * bool(shown)}{counted(len(unread), 'unread run')}, which --json lists"
 
 
 def _row(run: Standing) -> tuple[str, ...]:
@@ -78,6 +92,8 @@ def _proved(verdict: Verdict, facts: AuditFacts) -> Iterator[str]:
     if verdict.authority_ok:
         yield f"You trust every key that signed. The latest is {signer_of(verdict)}."
     yield "Every run that was checked matches the ledger, and none was cut short."
+    if _unread(facts):
+        yield "The ledger extends the one that the earlier audit read."
     if facts.only_grew:
         seen = counted(facts.events_checkpointed, "event")
         yield (
@@ -98,6 +114,12 @@ def _proved(verdict: Verdict, facts: AuditFacts) -> Iterator[str]:
 
 
 def _not_proved(verdict: Verdict, facts: AuditFacts) -> Iterator[str]:
+    if unread := _unread(facts):
+        oldest = iso(min(run.last_read or 0 for run in unread))
+        yield (
+            f"That what was not read again is still intact: {counted(len(unread), 'run')}, last "
+            f"read as long ago as {oldest}. To read everything, audit without --since."
+        )
     if verdict.authority_ok is None:
         yield "Who signed the runs. Anyone can make a key, so name the keys you know with --trust."
     if not facts.checkpoints:
@@ -122,6 +144,6 @@ def _not_proved(verdict: Verdict, facts: AuditFacts) -> Iterator[str]:
             "That the reports are accurate. The signer made them: run `sakshi report` to make "
             "your own."
         )
-    if any(run.existed_by is None for run in facts.runs if run.state != "left_out"):
+    if any(run.existed_by is None for run in facts.runs if run.state not in ("left_out", "unread")):
         yield "When each run was made, unless the table gives a time from a trusted timestamp."
     yield _ALONE

@@ -14,6 +14,7 @@ from sakshi.pipeline.stages.ledger.index import LedgerIndex
 from sakshi.pipeline.store.checkpoint import Checkpoint
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.names import title_of
+from sakshi.pipeline.store.saved_audit import Prefix
 from sakshi.pipeline.store.seal import Seal
 from sakshi.pipeline.verify.challenge import only_answer
 from sakshi.pipeline.verify.endorsements import CheckedEndorsements
@@ -40,9 +41,10 @@ DAMAGED: tuple[State, ...] = ("missing", "altered", "rolled_back", "emptied", "u
 _HOLDS: dict[State, bool | None] = {
     **dict.fromkeys((*DAMAGED, "failed"), False),
     **dict.fromkeys(("unfinished", "unproved"), None),
-    **dict.fromkeys(("sound", "interrupted", "left_out"), True),
+    **dict.fromkeys(("sound", "interrupted", "left_out", "unread"), True),
 }
 _MOST_REASONS = 100
+_OF_EVERY_RUN = ("integrity_ok", "decisions_ok", "containment_enforced", "complete")
 _SUMMED = (
     "decisions",
     "decisions_derived",
@@ -64,8 +66,12 @@ def audit(
     verify_policy: VerificationPolicy,
     audit_runs: RunsAuditor,
     recompute: bool,
+    since: Prefix | None = None,
 ) -> Verdict:
-    index = LedgerIndex([seal.size for _, seal in checkpoints])
+    """`since` is the ledger as the audit saw it that this one continues."""
+    kept = [("a checkpoint", Prefix(seal.run, seal.size, seal.root)) for _, seal in checkpoints]
+    kept += [("the earlier audit", since)] if since else []
+    index = LedgerIndex([prefix.size for _, prefix in kept])
     unreadable: list[Violation] = []
 
     def watch(ledger: RunState) -> None:
@@ -86,9 +92,7 @@ def audit(
     if unreadable:
         return refusal(unreadable[0], verify_policy)
 
-    inconsistencies = [
-        found for _, seal in checkpoints if (found := _inconsistency(seal, ledger, index))
-    ]
+    inconsistencies = [found for each in kept if (found := _inconsistency(*each, ledger, index))]
     stamped = [(ledger.run.chain.size, verify_policy.endorsed(ledger.signed, ledger.endorsements))]
     for checkpoint, seal in () if inconsistencies else checkpoints:
         stamped.append(
@@ -117,7 +121,7 @@ def audit(
             challenge_fixed_plan=bool(answered and challenge.terms),
             check=own.check or (Check.CHALLENGE.number if answered is False else None),
         )
-    verdict = with_answers(_totals(own, runs), asked)
+    verdict = with_answers(_totals(own, runs, verify_policy.asks_who), asked)
     reasons += filter(None, verdict.reasons)
     damaged = any(standing.state in DAMAGED for standing, *_ in runs)
     integrity = False if inconsistencies or damaged else verdict.integrity_ok
@@ -142,20 +146,19 @@ def audit(
     )
 
 
-def _inconsistency(seal: Seal, ledger: Intact, index: LedgerIndex) -> Problem | None:
+def _inconsistency(name: str, kept: Prefix, ledger: Intact, index: LedgerIndex) -> Problem | None:
     size = ledger.run.chain.size
-    if seal.run != ledger.lifecycle.id:
+    if kept.run != ledger.lifecycle.id:
         detail = (
-            f"a checkpoint is from store {seal.run.hex()[:12]}, so this store is a different one "
+            f"{name} is from store {kept.run.hex()[:12]}, so this store is a different one "
             "or was replaced"
         )
-    elif seal.size > size:
+    elif kept.size > size:
         detail = (
-            f"a checkpoint covers {seal.size:,} events, but the ledger has been rolled back to "
-            f"{size:,}"
+            f"{name} covers {kept.size:,} events, but the ledger has been rolled back to {size:,}"
         )
-    elif index.roots[seal.size] != seal.root:
-        detail = f"the first {seal.size:,} events were rewritten after a checkpoint covered them"
+    elif index.roots[kept.size] != kept.root:
+        detail = f"the first {kept.size:,} events were rewritten after {name} covered them"
     else:
         return None
     return Problem(Check.CHECKPOINT, None, detail, False)
@@ -203,18 +206,22 @@ def _unanswered(
         asked.append((None, "The runs that were left out may not meet what you require."))
     if recompute and not any(verdict.exact_replies for verdict in read):
         asked.append((None, "Not recomputed: no run here has an exact reply."))
-    if not read:
+    if not (read or _any_unread(runs)):
         asked.append((None, "There is no run here to check."))
     return asked
 
 
-def _totals(own: Verdict, runs: Sequence[AuditedRun]) -> Verdict:
+def _any_unread(runs: Sequence[AuditedRun]) -> bool:
+    return any(standing.state == "unread" for standing, *_ in runs)
+
+
+def _totals(own: Verdict, runs: Sequence[AuditedRun], asks_who: bool) -> Verdict:
     read = [run.verdict for run in runs if run.verdict is not None]
 
     def of_all(answers: list[bool | None]) -> bool | None:
         return all_hold(answers) if answers else None
 
-    return replace(
+    totals = replace(
         own,
         integrity_ok=all_hold(verdict.integrity_ok for verdict in read),
         authority_ok=all_hold(v.authority_ok for v in (own, *read) if v.integrity_ok),
@@ -226,3 +233,8 @@ def _totals(own: Verdict, runs: Sequence[AuditedRun]) -> Verdict:
         countersigned_ok=of_all([v.countersigned_ok for v in read]),
         **{name: sum(getattr(verdict, name) for verdict in read) for name in _SUMMED},
     )
+    # An answer about every run cannot be true of those that were not read. If it matters who
+    # signed, a run goes unread only while its signers are trusted.
+    answers = (*_OF_EVERY_RUN, *["authority_ok"] * (not asks_who))
+    unknown = (name for name in answers if _any_unread(runs) and getattr(totals, name))
+    return replace(totals, **dict.fromkeys(unknown))

@@ -26,6 +26,7 @@ State = Literal[
     "sound",
     "interrupted",
     "left_out",
+    "unread",
     "unfinished",
     "unproved",
     "failed",
@@ -116,6 +117,7 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     events_erased: int = 0
     existed_by: int | None = None
     challenge: str | None = None
+    last_read: int | None = None  # by an earlier audit, if this one did not read it
     reasons: tuple[str, ...] = ()
 
 

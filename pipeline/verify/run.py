@@ -215,7 +215,7 @@ def apply_policy(
     problem = recomputed.problem if recomputed else None
 
     asked: list[CheckAnswer] = []
-    if verify_policy.pinned or not verify_policy.integrity_only:
+    if verify_policy.asks_who:
         asked.append(authority)
     if facts.complete is False:
         asked.append((None, f"The {facts.kind} run is unfinished."))

@@ -44,6 +44,11 @@ class VerificationPolicy(Value):
     now: int = 0  # by the verifier's clock: an acceptance that has expired by then is no pass
     challenge: Challenge | None = None
 
+    @property
+    def asks_who(self) -> bool:
+        """Whether the verdict depends on who signed."""
+        return self.pinned or not self.integrity_only
+
     def endorsed(
         self, signed: Signed, endorsements: Endorsements, work: Work = (0, 0)
     ) -> CheckedEndorsements:

@@ -43,6 +43,7 @@ class LedgerEntry:
     imports: list[Import] = field(default_factory=list)
     noted: dict[int, list[NotedSeal]] = field(default_factory=dict)  # by the size that each covers
     erased: list[Range] = field(default_factory=list)
+    last_mention: int = 0  # the position in the ledger
 
     def redacted_at(self, position: int) -> tuple[str, ...] | None:
         """The content fields that this event may lack. None if nothing says."""
@@ -82,7 +83,7 @@ class LedgerIndex:
             self.roots[size] = ledger.chain.root
         position = size - 1
         match event := ledger.event:
-            case LedgerOpened(run=run) if (entry := self._entry_for(run)).kind is None:
+            case LedgerOpened(run=run) if (entry := self._entry_for(run, position)).kind is None:
                 entry.kind, entry.redacted = event.kind, event.unkept
             case LedgerSealed() if self._with_seals:
                 self._note_seal(position, event.seal)
@@ -92,7 +93,7 @@ class LedgerIndex:
                 self.runs[statement.run].imports.append(imported)
             case LedgerErased():
                 self.erased[position] = event
-                self._entry_for(event.run).erased.append((event.start, event.stop))
+                self._entry_for(event.run, position).erased.append((event.start, event.stop))
             case RunAdopted():
                 self.earlier_signers.append((event.earlier.signer, position))
 
@@ -114,9 +115,11 @@ class LedgerIndex:
 
     def _note_seal(self, position: int, signed: Signed) -> Head | Seal:
         statement = unverified_statement(signed)
-        noted = self._entry_for(statement.run).noted
+        noted = self._entry_for(statement.run, position).noted
         noted.setdefault(size_of(statement), []).append(NotedSeal(position, signed, statement))
         return statement
 
-    def _entry_for(self, run: bytes) -> LedgerEntry:
-        return self.runs.get(run) or self.runs.setdefault(run, LedgerEntry())
+    def _entry_for(self, run: bytes, position: int) -> LedgerEntry:
+        entry = self.runs.get(run) or self.runs.setdefault(run, LedgerEntry())
+        entry.last_mention = position
+        return entry
