@@ -18,6 +18,7 @@ T = TypeVar("T")
 Connection = psycopg.Connection[Any]
 RECONNECT_S = 60.0
 _PAUSE_S = 0.1
+_PREPARED = 500  # statements. Some come in a copy for each key table.
 # Without these, a server that vanishes would be waited for for hours. The URL may set others.
 _DEFAULTS = {
     "fallback_application_name": "sakshi",
@@ -197,6 +198,7 @@ class Database:
             raise StoreError(
                 f"Cannot open the store {self.name}: the host name is not valid."
             ) from None
+        db.prepared_max = _PREPARED
         try:
             db.execute(_SESSION)
             self._greet(db)

@@ -84,6 +84,7 @@ SITUATIONS = {
     "guess": lambda user: user.think("The queue grew. It is probably the new {client}."),
     "choice": lambda user: user.think("We could shard it, or buy a larger disk."),
     "reason": lambda user: user.think("Drop the retry, because the server is idempotent."),
+    "question": lambda user: user.think("What must the job exit with? It skipped runs."),
     "untested_conclusion": lambda user: user.think("That is all.", runningConclusion="Shard it"),
 }
 
@@ -131,6 +132,14 @@ def test_each_step_is_named_once_in_order_of_use_and_the_first_again_at_the_end(
     assert thoughts[-1]["stillOpen"] == [risky, gamma, beta]
     ends = [user.think("Done.", nextThoughtNeeded=False) for _ in range(2)]
     assert (ends[0]["nextStep"]["about"], "nextStep" in ends[1]) == (risky, False)
+
+
+def test_a_conclusion_does_not_repeat_the_reply_before_it(user):
+    step = surprised(user)["nextStep"]
+    assert "It is quick" in step["why"] and "It took a minute" in step["why"]
+    reply = user.think("Done.", nextThoughtNeeded=False)
+    assert ("nextStep" in reply, reply["stillOpen"]) == (False, [step["about"]])
+    assert "stillOpen" in reply["prompt"]
 
 
 def test_a_hint_that_is_ignored_is_not_given_again(user):

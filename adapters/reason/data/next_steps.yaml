@@ -11,11 +11,11 @@ contested:
   arguments: {operation: update_claim_status, claimId: "{item}"}
   supply: [status, reason]
 surprised:
-  why: "A prediction failed, with the outcome {other_text}, but the thought that made it stands: {text}"
-  question: You found {other_text}. Which part of {text} was wrong, and what do you believe now?
+  why: "The prediction {expected} failed, and no thought says what that changes: {other_text}"
+  question: You expected {expected}, and found {other_text}. What did you believe that was wrong?
   lens: honest_audit
   tool: viveka_think
-  arguments: {supersedes: "{item}"}
+  arguments: {addresses: ["{other}"]}
   supply: [thought]
 conflicting:
   why: "{text} seems to conflict with {other}: {other_text}"
@@ -115,7 +115,15 @@ reason:
   arguments: {operation: add_claim}
   supply: [text]
   cues:
-    strong: [because, due to, caused by, the reason is, the cause is, which means, therefore]
+    strong: [because, due to, caused by, the reason is, the cause is, which means, therefore, so]
+    except: [so far, so that, so much, so many, so long, so on, or so, do so, if so, even so, not so]
+question:
+  why: "This asks a question, and the session has no objective: {text}"
+  question: You asked {text} What must a good answer achieve, and what would rule one out?
+  lens: prioritize
+  tool: viveka_state
+  arguments: {operation: set_objective}
+  supply: [text]
 untested_conclusion:
   why: Nothing says what would prove the conclusion {text} wrong.
   question: If {text} were the wrong answer, what would you see? Predict it before you look.

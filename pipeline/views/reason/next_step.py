@@ -26,6 +26,7 @@ _HINTS: dict[str, type[Event]] = {
     "guess": events.Assumed,
     "choice": events.Offered,
     "reason": events.Claimed,
+    "question": events.Framed,
     "untested_conclusion": events.Expected,
 }
 
@@ -48,6 +49,7 @@ class Adviser:
         self._ranks = {kind: rank for rank, kind in enumerate(steps)}
         self._hinted: dict[str, int] = {}  # by kind: how many of its events there were then
         self._last: Gap | None = None
+        self._just_named: Gap | None = None  # by the very last reply
         self._reminded: set[Gap] = set()
         self.was_prompted = False  # with the general prompt, which helps only once
 
@@ -60,10 +62,12 @@ class Adviser:
         found += (gap for at in added for gap in self._noticed(view, at))
         concludes = any(not thought.more for thought in thoughts)
         if concludes:
-            found += (gap for gap in islice(self.agenda.open, 1) if gap not in self._reminded)
+            fresh = (gap for gap in islice(self.agenda.open, 1) if gap != self._just_named)
+            found += (gap for gap in fresh if gap not in self._reminded)
         if not found:
+            self._just_named = None
             return None
-        gap = self._last = min(found, key=lambda each: self._ranks[each.kind])
+        gap = self._last = self._just_named = min(found, key=lambda each: self._ranks[each.kind])
         if concludes:
             self._reminded.add(gap)
         if gap.kind in _HINTS:
@@ -95,6 +99,8 @@ class Adviser:
     def _hints(self, view: SessionView, position: int, thought: events.Thought) -> Iterator[Gap]:
         graph = view.graph
         for sentence in _SENTENCE_END.split(view.text(position)[:_READ]):
+            if sentence.endswith("?") and not graph.where(events.Framed):
+                yield Gap("question", position, quote=sentence)
             for kind, *_ in self._cues.spot(stems(sentence)):
                 if kind != "choice" or not graph.where(events.Offered):
                     yield Gap(kind, position, quote=sentence)
@@ -122,6 +128,8 @@ def worded(view: SessionView, gap: Gap, step: Step) -> tuple[ToolOutput, str]:
     words = {"item": view.id(gap.item), "text": _quoted(gap.quote or wanted(view, gap.item))}
     if gap.other is not None:
         words |= {"other": view.id(gap.other), "other_text": _quoted(wanted(view, gap.other))}
+        if isinstance(outcome := view.graph.events[gap.other], events.Observed):
+            words["expected"] = _quoted(view.text(outcome.expectation))
     test = getattr(view.graph.events[gap.item], "test", None)
     words["test"] = f" Your test for it: {_quoted(readable(test))}" if test else ""
     arguments = {
