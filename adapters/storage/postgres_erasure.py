@@ -100,7 +100,8 @@ def _rewrite(database: Database, tables: list[str]) -> None:
             database.rows(f"VACUUM (FULL, SKIP_LOCKED) {', '.join(name for name, _ in left)}")
             if not (left := database.rows(_NOT_REWRITTEN, erasure)):
                 return
-            deadline *= all(is_owner for _, is_owner in left)  # else waiting cannot help
+            if not all(is_owner for _, is_owner in left):
+                deadline = 0  # waiting cannot help
         if time.monotonic() >= deadline:
             raise StoreError(
                 f"The content is deleted from {database.name}, but is still in its files. "

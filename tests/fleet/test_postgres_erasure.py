@@ -15,7 +15,7 @@ from sakshi.adapters.storage.location import open_store
 from sakshi.adapters.storage.postgres_schema import KEY_TABLES, key_table
 from tests.support.cli import all_bytes, sakshi
 from tests.support.maintenance import SECRET, agent_run, damage, with_content
-from tests.support.postgres import RUN, add, sql
+from tests.support.postgres import PASSWORD, RUN, add, sql
 
 NEIGHBOUR = b"\0" + b"\1" * 31  # its key is in the same table
 FILES = "SELECT relname, relfilenode FROM pg_class WHERE relnamespace = 'sakshi'::regnamespace"
@@ -160,3 +160,15 @@ def test_a_lost_key_is_damage_that_a_backup_repairs(postgres):
     sakshi("repair", "saved")
     sakshi("audit")
     assert with_content(run.id) == [0, 1, 2, 3]
+
+
+def test_someone_who_does_not_own_the_tables_is_told_at_once(postgres_server, postgres, store):
+    add(store, 0)
+    role = f"writer_{postgres.rpartition('/')[2]}"
+    postgres_server.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
+    sql(postgres, f"GRANT USAGE ON SCHEMA sakshi TO {role}")
+    sql(postgres, f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA sakshi TO {role}")
+    with closing(open_store(postgres.replace("tester", role))) as other:
+        with pytest.raises(StoreError, match="as the owner"):
+            other.erase(RUN, 0, 1)
+        assert add(other, 1, b"later") and texts(store) == [(), b"later"]
