@@ -5,12 +5,16 @@ A page holds sixteen positions of one head: keys as [dimension, position] and va
 the result, and each sum is taken in order within one lane. Four queries share each load.
 """
 
+from typing import Any
+
 import numpy as np
+from numba.core import cgutils, types
 
 from sakshi.pipeline.engine.abi import LANES, PAGE, TILE, Array
 from sakshi.pipeline.engine.kernels import vectors
+from sakshi.pipeline.engine.kernels.dots import has_many_registers
 from sakshi.pipeline.engine.kernels.elementwise import exp
-from sakshi.pipeline.engine.kernels.native import inlined, kernel, prefetch
+from sakshi.pipeline.engine.kernels.native import Emitter, inlined, instruction, kernel, prefetch
 from sakshi.pipeline.engine.kernels.vectors import (
     Lanes,
     broadcast,
@@ -22,6 +26,10 @@ from sakshi.pipeline.engine.kernels.vectors import (
 )
 
 Four = tuple[Lanes, Lanes, Lanes, Lanes]
+Strip = tuple[Array, int, int]
+"""Sixteen columns: their page, the distance to a page to fetch meanwhile, and the first column."""
+_READ_AHEAD = 8192
+"""Bytes. Pages are scattered, so the hardware cannot guess the next."""
 
 
 @inlined
@@ -31,19 +39,41 @@ def store_kv(key: Array, value: Array, key_page: Array, value_page: Array, slot:
         value_page[slot, dimension] = half_bits(value[dimension])
 
 
+@instruction(types.boolean)
+def _has_many_registers(emit: Emitter) -> Any:
+    return cgutils.true_bit if has_many_registers(emit) else cgutils.false_bit
+
+
 @inlined
-def _add(
-    sums: Four, factors: Array, start: int, page: Array, column: int, low: int, high: int
-) -> Four:
-    """Add to four sums some rows of a page, each times that sum's own factor."""
-    a, b, c, d = sums
+def _add(sums: Four, factors: Array, at: int, strip: Strip, index: int) -> Four:
+    """Add to four sums one row of a strip, each times that sum's own factor."""
+    page, later, column = strip
+    prefetch(page, (index, column + later))
+    row = load(page, (index, column))
+    return (
+        fma(broadcast(factors, (0, at)), row, sums[0]),
+        fma(broadcast(factors, (1, at)), row, sums[1]),
+        fma(broadcast(factors, (2, at)), row, sums[2]),
+        fma(broadcast(factors, (3, at)), row, sums[3]),
+    )
+
+
+@inlined
+def _add_strips(
+    sums: tuple[Four, Four],
+    factors: Array,
+    start: int,
+    strips: tuple[Strip, Strip],
+    low: int,
+    high: int,
+) -> tuple[Four, Four]:
+    """Each step of a sum waits for the last, so AVX-512 needs eight sums at once to keep busy."""
+    left, right = sums
     for index in range(low, high):
-        row = load(page, (index, column))
-        a = fma(broadcast(factors, (0, start + index)), row, a)
-        b = fma(broadcast(factors, (1, start + index)), row, b)
-        c = fma(broadcast(factors, (2, start + index)), row, c)
-        d = fma(broadcast(factors, (3, start + index)), row, d)
-    return a, b, c, d
+        left = _add(left, factors, start + index, strips[0], index)
+        if _has_many_registers():
+            right = _add(right, factors, start + index, strips[1], index)
+    return left, right
 
 
 @inlined
@@ -84,11 +114,19 @@ def _softmax(scores: Array, low: int, high: int, scale: float, sinks: Array) -> 
 
 
 @inlined
-def _prefetch_page(pages: Array, table: Array, index: int, count: int) -> None:
-    """Pages are scattered, so the hardware cannot guess the next."""
-    page = pages[table[min(index, count - 1)]]
-    for offset in range(0, page.size, 32):
-        prefetch(page, (0, offset))
+def _distance(page: Array, later: Array) -> int:
+    return int(np.int64(later.ctypes.data) - np.int64(page.ctypes.data)) // page.itemsize
+
+
+@inlined
+def _key_strip(
+    keys: Array, values: Array, table: Array, index: int, pages: int, ahead: int
+) -> Strip:
+    """After the last keys come the first values."""
+    page, later = keys[table[index]], index + ahead
+    if later < pages:
+        return page, _distance(page, keys[table[later]]), 0
+    return page, _distance(page, values[table[min(later - pages, pages - 1)]]), 0
 
 
 @inlined
@@ -122,10 +160,19 @@ def attend(
     pages = (ends[TILE - 1] + PAGE - 1) // PAGE
     low = max(ends[TILE - 1] - window, 0)
     high = max(ends[0], low)
-    for index in range(pages):
-        _prefetch_page(keys, table, index + 1, pages)
-        _keep(_add(zeros, queries, 0, keys[table[index]], 0, 0, head_size), weights, index * PAGE)
-    _prefetch_page(values, table, 0, pages)
+    together = 2 if _has_many_registers() else 1
+    ahead = max(_READ_AHEAD // keys.strides[0], together)
+    for index in range(min(ahead, pages)):
+        for dimension in range(0, head_size, 2):
+            prefetch(keys, (table[index], dimension, 0))
+    for index in range(0, pages, together):
+        other = min(index + together, pages) - 1
+        one = _key_strip(keys, values, table, index, pages, ahead)
+        two = _key_strip(keys, values, table, other, pages, ahead)
+        left, right = _add_strips((zeros, zeros), queries, 0, (one, two), 0, head_size)
+        if _has_many_registers():
+            _keep(right, weights, other * PAGE)
+        _keep(left, weights, index * PAGE)
     divisors = (
         _softmax(weights[0], max(ends[0] - window, 0), ends[0], scale, sinks),
         _softmax(weights[1], max(ends[1] - window, 0), ends[1], scale, sinks[1:]),
@@ -138,15 +185,19 @@ def attend(
             result = _add_alone(splat(0), weights[query], values, table, column, first, last)
             store(queries, (query, column), result)
     for start in range(low // PAGE * PAGE, high, PAGE):
-        _prefetch_page(values, table, start // PAGE + 1, pages)
-        page, first, last = (
-            values[table[start // PAGE]],
-            max(low - start, 0),
-            min(high - start, PAGE),
-        )
-        for column in range(0, head_size, LANES):
-            sums = _add(_fetch(queries, column), weights, start, page, column, first, last)
-            _keep(sums, queries, column)
+        page = values[table[start // PAGE]]
+        later = _distance(page, values[table[min(start // PAGE + ahead, pages - 1)]])
+        first, last = max(low - start, 0), min(high - start, PAGE)
+        for column in range(0, head_size, together * LANES):
+            other = min(column + together * LANES, page.shape[1]) - LANES
+            sums, strips = (
+                (_fetch(queries, column), _fetch(queries, other)),
+                ((page, later, column), (page, later, other)),
+            )
+            left, right = _add_strips(sums, weights, start, strips, first, last)
+            if _has_many_registers():
+                _keep(right, queries, other)
+            _keep(left, queries, column)
     for query in range(TILE):
         for column in range(0, head_size, LANES):
             result = load(queries, (query, column))
