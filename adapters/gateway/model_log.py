@@ -22,7 +22,7 @@ from sakshi.pipeline.events.model import (
     ModelRequested,
 )
 from sakshi.pipeline.formats.apis.repeats import new_places, options_json
-from sakshi.pipeline.formats.apis.request import PATH, ApiRequest
+from sakshi.pipeline.formats.apis.request import METHOD, PATH, ApiRequest
 from sakshi.pipeline.formats.apis.served.base import INCIDENTAL
 from sakshi.pipeline.formats.apis.splice import ApiReply
 from sakshi.pipeline.formats.apis.values import dump, without
@@ -30,7 +30,6 @@ from sakshi.pipeline.stages.model.calls import MAX_MODELS
 from sakshi.pipeline.strict_json import has_more_values
 
 ADAPTER = "gateway"
-METHOD = "$method"
 RAW = b'{"$raw":'  # how a reply's `extra` begins if it holds an answer that was not read
 ECHOED = ("instructions", "tools")  # a response repeats these from its request
 _MAX_MASKED_VALUES = 1_000_000

@@ -1,5 +1,6 @@
 """Running a run's recorded calls through their model again."""
 
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -28,12 +29,13 @@ from sakshi.pipeline.replay import Problem, RunState
 from sakshi.pipeline.store.checks import Check
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.verify.log import Intact, Source
-from sakshi.pipeline.verify.served_calls import ServedCalls, is_served
+from sakshi.pipeline.verify.served_calls import ServedCalls, is_listing, is_served
 from sakshi.pipeline.verify.verdict import Recomputed
 
 Load = Callable[[str, Exact], LoadedModel]  # from a model's recorded name and digests
 _BATCH = 128  # calls held at once, so that memory does not grow with the run
 _REPORT_EVERY = 16
+_GRAMMAR_LIBRARY = re.compile(rb"llguidance [0-9][0-9a-z.]{0,31}")
 _WITHHELD = "the receipt withholds a prompt or reply. Export it again with `--disclose all`."
 
 
@@ -88,6 +90,8 @@ class _Pass:
         self._requests: dict[int, ModelRequested] = {}
         self._waiting: dict[LoadedModel, list[_Call]] = {}
         self._served, self._decided = ServedCalls(), DecidedCalls()
+        self._broker = RunState().broker  # as it was before the event
+        self._first_hosted: tuple[int, bool] | None = None  # with whether its request is withheld
         self._is_gateways = self._lacks_content = False
         self.recomputed = 0
         self.problem: Problem | None = None
@@ -96,31 +100,54 @@ class _Pass:
     def watch(self, run: RunState) -> None:
         position, models = run.chain.size - 1, run.calls.models
         match event := run.event:
-            case ModelRequested() if models[event.model].exact:
+            case ModelRequested():
                 self._requests[position] = event
-                self._decided.requested(position)
-                if is_served(event):
-                    self._is_gateways = True
-                    self._served.requested(position, event)
+                if models[event.model].exact:
+                    self._requested(position, event)
             case ModelFailed():
-                self._requests.pop(event.call, None)
+                del self._requests[event.call]
                 self._served.failed(event.call)
-            case ModelReplied() if asked := self._requests.pop(event.call, None):
-                self._decided.replied(event.call, event.reply.tool_calls if event.reply else None)
-                if not self.problem:
-                    self._take(position, asked, models[asked.model], event)
+            case ModelReplied():
+                asked = self._requests.pop(event.call)
+                if models[asked.model].exact:
+                    self._decided.replied(
+                        event.call, event.reply.tool_calls if event.reply else None
+                    )
+                    if not self.problem:
+                        self._take(position, asked, models[asked.model], event)
+                elif not is_listing(asked, event):
+                    self._first_hosted = self._first_hosted or (position, asked.request is None)
             case ToolRequested():
                 self._tie(position, event)
+        self._broker = run.broker
 
     def finish(self) -> None:
         self.flush()
-        if self._is_gateways and (position := self._decided.first_untied):
+        if self._is_gateways:
+            self._check_nothing_is_apart()
+
+    def _check_nothing_is_apart(self) -> None:
+        """A local model's gateway has no other model, and decides each call of its replies."""
+        if position := self._decided.first_untied:
             self._mismatch(position, "a tool call comes from no reply of the local model")
+        if self._first_hosted and self._first_hosted[1]:
+            self._withheld()
+        elif self._first_hosted:
+            self._mismatch(self._first_hosted[0], "a reply does not come from the local model")
+        if request := self._decided.first_undecided():
+            why = f"the reply to event {request} has a tool call on which no decision is recorded."
+            self.obstacle = self.obstacle or why
+
+    def _requested(self, position: int, event: ModelRequested) -> None:
+        self._decided.requested(position)
+        if is_served(event):
+            self._is_gateways = True
+            self._served.requested(position, event)
 
     def _tie(self, position: int, event: ToolRequested) -> None:
         try:
-            if not self._decided.holds(position, event):
-                self._mismatch(position, "the model's reply does not have this tool call")
+            if fault := self._decided.fault_in(position, event, self._broker):
+                self._mismatch(position, fault)
         except LookupError:
             self._withheld()
 
@@ -128,12 +155,9 @@ class _Pass:
         for model, calls in self._waiting.items():
             differences = model.recompute((call.prepared.job, call.generation) for call in calls)
             for call, difference in zip(calls, differences, strict=True):
-                if difference := difference or _text_difference(call):
-                    self._differs(model, call, difference)
+                self._conclude(model, call, difference)
+                if self.problem:
                     break
-                self.recomputed += 1
-                if self.recomputed % _REPORT_EVERY == 0:
-                    self._report(self.recomputed)
         self._waiting = {}
 
     def _take(
@@ -203,14 +227,21 @@ class _Pass:
             return None
         return model
 
-    def _differs(self, model: LoadedModel, call: _Call, difference: str) -> None:
-        """Another version of the grammar library may allow other tokens."""
+    def _conclude(self, model: LoadedModel, call: _Call, difference: str | None) -> None:
+        """Another version of the grammar library may allow other tokens, but not other text."""
         then, now = readable(call.reply.served_by), model.grammar_library
-        if call.prepared.job.grammar and then != now:
+        is_other = bool(call.prepared.job.grammar) and then != now
+        if difference and not is_other:
+            self._mismatch(call.position, difference)
+        elif fault := _text_difference(call):
+            self._mismatch(call.position, fault)
+        elif difference:
             why = f"not comparable. Its grammar ran on {then[:80]!r}, and here that is {now!r}."
             self.obstacle = self.obstacle or f"{why} Install that version."
         else:
-            self._mismatch(call.position, difference)
+            self.recomputed += 1
+            if self.recomputed % _REPORT_EVERY == 0:
+                self._report(self.recomputed)
 
     def _withheld(self) -> None:
         self._lacks_content, self.obstacle = True, self.obstacle or _WITHHELD
@@ -230,8 +261,13 @@ def _compare(recorded: Conditions, ours: Conditions) -> None:
 
 
 def _text_difference(call: _Call) -> str | None:
-    finish, reply, *_ = call.prepared.result(call.generation)
-    if call.prepared.job.grammar:  # any library that agrees will do
+    try:
+        finish, reply, *_ = call.prepared.result(call.generation)
+    except ModelError as error:
+        return str(error)
+    if call.prepared.job.grammar:  # any version that agrees will do
+        if not _GRAMMAR_LIBRARY.fullmatch(call.reply.served_by):
+            return "it does not name the library that its grammar ran on"
         reply = replace(reply, served_by=call.reply.served_by)
     if reply != call.reply:
         return "its text does not match its tokens"

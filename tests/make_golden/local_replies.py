@@ -147,5 +147,16 @@ def make():
         ModelReplied,
         lambda event: other(elsewhere(event)),
         lambda event: event.reply.served_by,
+    )
+
+    def other_digest(event):
+        return other(replace(event, computation=replace(event.computation, digest=bytes(32))))
+
+    forge(
+        "bad/differs-under-another-library",
+        sampled,
+        ModelReplied,
+        other_digest,
+        lambda event: event.reply.served_by and not event.reply.extra,
         verdict=(3,),
     )

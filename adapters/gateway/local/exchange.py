@@ -4,7 +4,8 @@ import asyncio
 import secrets
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
@@ -23,7 +24,7 @@ from sakshi.pipeline.formats.apis.repeats import WholeRequest
 from sakshi.pipeline.formats.apis.request import ApiRequest
 from sakshi.pipeline.formats.apis.served.base import Ending, Header
 from sakshi.pipeline.formats.apis.served.history import StoredResponses
-from sakshi.pipeline.formats.apis.served.requests import SERVED, VIEW, local_request
+from sakshi.pipeline.formats.apis.served.requests import SERVED, VIEW, LocalRequest, local_request
 from sakshi.pipeline.formats.apis.served.writer import ReplyWriter
 from sakshi.pipeline.formats.apis.splice import ApiReply, read_reply
 from sakshi.pipeline.formats.apis.values import Json, dump
@@ -39,7 +40,10 @@ class Server:
     name: str  # as its clients see it
     declared: int  # its position in the log
     engine: EngineThread
-    stored: StoredResponses
+    stored: StoredResponses = field(default_factory=StoredResponses)
+    # A grammar may take seconds to compile, and the requests without one do not wait for that.
+    rendering: Executor = field(default_factory=lambda: ThreadPoolExecutor(2))
+    compiling: Executor = field(default_factory=lambda: ThreadPoolExecutor(2))
 
 
 class LocalExchange(GatedExchange):
@@ -62,7 +66,7 @@ class LocalExchange(GatedExchange):
                 local = local_request(recorded, seed, server.stored)
             except ValueError as error:
                 raise failure(self._api, 400, f"The request cannot be served: {error}.") from None
-            prepared = await self._prepared(local.request)
+            prepared = await self._prepared(local)
             result, reply = await self._generate(prepared)
             # The digest binds the prompt, whose tokens would be stored again with every turn.
             self._log.replied(call, reply, msgspec.structs.replace(result.computation, prompt=()))
@@ -72,12 +76,12 @@ class LocalExchange(GatedExchange):
             return reply, RawAnswer(200, sse.CONTENT_TYPE, b"")
         return reply, RawAnswer(200, JSON, dump(reply.body))
 
-    async def _prepared(self, request: Request) -> Prepared:
-        model = self._server.model
-        size = len(msgspec.msgpack.encode((request.messages, request.tools)))
+    async def _prepared(self, local: LocalRequest) -> Prepared:
+        model, size = self._server.model, _size_of(local.request)
+        pool = self._server.compiling if local.has_grammar else self._server.rendering
         try:
             if size <= _MAX_BYTES_A_TOKEN * model.context:
-                return await asyncio.to_thread(prepare, model, b"", request)
+                return await asyncio.wrap_future(pool.submit(prepare, model, b"", local.request))
             why = f"{size} bytes > {model.context} tokens maximum"
         except PromptTooLongError as error:
             why = f"{error.tokens} tokens > {error.context - 1} maximum"
@@ -113,6 +117,12 @@ class LocalExchange(GatedExchange):
         api = self._api
         written = b"".join(map(api.written, map(api.numbered, events, self._numbers))) + last
         await self._relay.pass_on(sse.StreamParser(len(written) + 1).feed(written))
+
+
+def _size_of(request: Request) -> int:
+    calls = (len(call.arguments) for each in request.messages for call in each.tool_calls)
+    tools = (len(tool.description) + len(tool.parameters) for tool in request.tools)
+    return sum(len(each.text) + 1 for each in request.messages) + sum(calls) + sum(tools)
 
 
 def _ending(result: Result, max_tokens: int) -> Ending:

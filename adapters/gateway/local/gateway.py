@@ -19,7 +19,6 @@ from sakshi.adapters.models.local import LoadedModel
 from sakshi.pipeline.formats.apis.api import Api
 from sakshi.pipeline.formats.apis.known import APIS
 from sakshi.pipeline.formats.apis.request import ApiRequest
-from sakshi.pipeline.formats.apis.served.history import StoredResponses
 from sakshi.pipeline.formats.apis.served.requests import SERVED, check_servable
 from sakshi.pipeline.formats.apis.values import Json, dump
 
@@ -41,7 +40,7 @@ class LocalGateway(LiveGateway):
     def _server(self) -> Server:
         event = replace(declared(ADAPTER, self._recorded_name), exact=exact_of(self._model))
         position = self._parts.log.declare(event)
-        return Server(self._model, self._name, position, self._engine, StoredResponses())
+        return Server(self._model, self._name, position, self._engine)
 
     async def close(self) -> None:
         await self._engine.close()

@@ -43,8 +43,12 @@ class Chat(Api):
         calls = tuple(map(_call, objects_of(listed, "`tool_calls`"))) if listed else ()
         role, content = role_of(item), item.get("content")
         thought = item.get("reasoning_content") or item.get("reasoning")
-        if role == "assistant" and isinstance(thought, str) and isinstance(content, str | None):
-            said = [{"type": "text", "text": content}] if content else []
+        if role == "assistant" and isinstance(thought, str) and thought:
+            said = (
+                content
+                if isinstance(content, list)
+                else [{"type": "text", "text": content}] * bool(content)
+            )
             content = [{"type": "thinking", "thinking": thought}, *said]
         read = turn(role, content, calls, item.get("tool_call_id"))
         return [marked(read, name=item["name"]) if item.get("name") and role != "tool" else read]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sakshi.pipeline.content import Message, Role, ToolCall
 from sakshi.pipeline.formats.apis.values import Json, dump, objects_of, text_of, without
 from sakshi.pipeline.formats.apis.whole_reply import provider_tool_of
-from sakshi.pipeline.store.codec import opaque
+from sakshi.pipeline.store.codec import opaque, readable
 
 MAX_PART = 1 << 20  # of an image or a file that is recorded whole
 _TEXTS = ("text", "input_text", "output_text")
@@ -44,13 +44,13 @@ def role_of(item: Json) -> Role:
 def turn(role: Role, content: Any, calls: tuple[ToolCall, ...] = (), answers: Any = None) -> Turn:
     id_ = opaque(text_of(answers))
     if isinstance(content, str | None):
-        return Turn(Message(role, opaque(content or ""), calls, id_), content or "")
+        return Turn(Message(role, _as_text(role, content or ""), calls, id_), content or "")
     parts = objects_of([content] if isinstance(content, dict) else content, "`content`")
     others = [part for part in parts if part.get("type") not in _TEXTS]
     words = "\n".join(text_of(part.get("text")) for part in parts if part.get("type") in _TEXTS)
-    text = b"[%b]" % b",".join(map(_recorded, parts)) if others else opaque(words)
     if not others:
-        return Turn(Message(role, text, calls, id_), words)
+        return Turn(Message(role, _as_text(role, words), calls, id_), words)
+    text = b"[%b]" % b",".join(map(_recorded, parts))
     return Turn(
         Message(role, text, calls, id_),
         words,
@@ -58,6 +58,16 @@ def turn(role: Role, content: Any, calls: tuple[ToolCall, ...] = (), answers: An
         provider_tools=tuple(filter(None, map(provider_tool_of, others))),
         other_parts=tuple(str(part.get("type") or "") for part in others),
     )
+
+
+def has_parts(said: Message) -> bool:
+    return said.role == "assistant" and said.text.startswith(b"[{")
+
+
+def _as_text(role: Role, text: str) -> bytes:
+    """An assistant's text that could be taken for parts is written as one."""
+    is_unclear = role == "assistant" and text.startswith("[{")
+    return dump([{"text": text, "type": "text"}]) if is_unclear else opaque(text)
 
 
 def result_turn(content: Any, call: Any, failed: object) -> Turn:
@@ -68,6 +78,9 @@ def result_turn(content: Any, call: Any, failed: object) -> Turn:
 def marked(read: Turn, **marks: object) -> Turn:
     """With a line before its text, for what the model sees and a `Message` has no field for."""
     text = b"%b\n%b" % (dump(marks), read.message.text)
+    if has_parts(read.message):
+        line = dump({"text": readable(dump(marks)), "type": "text"})
+        text = b"[%b,%b" % (line, read.message.text[1:])
     return read._replace(message=replace(read.message, text=text))
 
 

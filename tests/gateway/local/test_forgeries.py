@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from sakshi.adapters.receipts.tamper import forged
 from sakshi.pipeline.content import Usage, message
 from sakshi.pipeline.errors import NoAnswerError
-from sakshi.pipeline.events.model import ModelContinued, ModelReplied, ModelRequested
-from sakshi.pipeline.events.tool import ToolRequested
+from sakshi.pipeline.events.model import ModelContinued, ModelDeclared, ModelReplied, ModelRequested
+from sakshi.pipeline.events.tool import PolicySet, ToolRequested
 from tests.gateway.local.scripted_engine import call, in_turn, serving
 from tests.gateway.wire import KEY, Agent, events
 from tests.support.cli import sakshi, verdict
@@ -103,6 +103,58 @@ def test_a_credential_as_an_arguments_name_is_no_forgery(script, recomputed):
     ) as http:
         Agent(http).say("Go.")
     assert b"[masked]" in events("tool.requested")[0].arguments and recomputed()["recompute_ok"]
+
+
+def test_a_credential_that_is_a_number_is_no_forgery(script, recomputed, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "4815162342")
+    with serving(
+        script(in_turn(call("read", pin=4815162342), "Done.")), {"allow": ["read"]}
+    ) as http:
+        Agent(http).say("Go.")
+    assert b"[masked]" in events("tool.requested")[0].arguments and recomputed()["recompute_ok"]
+
+
+def resign(forge):
+    RECEIPT.write_bytes(forged(RECEIPT, forge))
+
+
+def one_call(script, policy):
+    with serving(script(lambda _: call("read", path="/etc/shadow")), policy) as http:
+        (agent := Agent(http)).history.append({"role": "user", "content": "Go."})
+        agent.step()
+
+
+def test_a_mask_does_not_hide_that_a_call_broke_its_limit(script, recomputed):
+    one_call(script, {"allow": ["read"], "limits": {"read": {"path": {"one_of": ["/etc/shadow"]}}}})
+
+    def forge(events):
+        events = changed(
+            events, PolicySet, lambda e: replace(e, limits=e.limits.replace(b"shadow", b"motd"))
+        )
+        return changed(events, *of_read(arguments=b'{"path":"[masked]"}'))
+
+    resign(forge)
+    assert verdict(RECEIPT)["ok"] and "does not allow" in json.dumps(recomputed(exits=1))
+
+
+def test_a_call_whose_decision_is_left_out_is_no_pass(script, recomputed):
+    one_call(script, {"allow": ["read"]})
+    resign(lambda events: [e for e in events if not e.KIND.startswith("tool.")])
+    assert verdict(RECEIPT)["ok"] and recomputed(exits=3)["recompute_ok"] is None
+
+
+def test_a_reply_cannot_be_passed_off_as_a_hosted_models(script, recomputed):
+    with serving(script(lambda _: "No.")) as http:
+        http.get("/v1/models")
+        Agent(http).say("Go."), Agent(http).say("Go on.")
+
+    def forge(events):
+        hosted = next(n for n, e in enumerate(events) if isinstance(e, ModelDeclared))
+        is_last = lambda e: e.request.messages and e.request.messages[0].text == b"Go on."  # noqa: E731
+        return changed(events, ModelRequested, lambda e: replace(e, model=hosted), is_last)
+
+    resign(forge)
+    assert verdict(RECEIPT)["ok"] and recomputed(exits=1)["check"] == 15
 
 
 def test_a_grammar_that_this_machine_cannot_compile_proves_nothing(script, recomputed):

@@ -1,5 +1,6 @@
 """Each of these ends one request with the API's own error, and the server goes on."""
 
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
@@ -31,6 +32,11 @@ LACKED = [
     ("chat", {"messages": []}, "`messages` is empty"),
     ("chat", {"tool_choice": {"type": "function", "function": {"name": "absent"}}}, "absent"),
     ("chat", {"tools": [{"type": "custom", "custom": {"name": "a"}}]}, "`tools[0].type`"),
+    ("chat", {"messages": [{"role": "assistant", "content": "{", "prefix": True}]}, "`prefix`"),
+    ("chat", {"messages": [{"role": "assistant", "refusal": "No."}]}, "`refusal`"),
+    ("chat", {"messages": [{"role": "assistant", "reasoning": "a" * 2**21}]}, "too long"),
+    ("responses", {"tool_choice": {"type": "function", "name": "read", "strict": True}}, "strict"),
+    ("messages", {"tool_choice": {"type": "auto", "name": "read"}}, "`tool_choice.name`"),
     ("messages", {"thinking": {"type": "enabled", "budget_tokens": 1024}}, "budget_tokens"),
     ("messages", {"messages": [{"role": "assistant", "content": "{"}]}, "cannot continue"),
     ("messages", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "web_search"),
@@ -53,7 +59,20 @@ def test_a_setting_that_we_lack_is_refused_by_name(script):
         assert Agent(http, **neutral).say("Go.") == "Hi."
         assert http.post("/v1/embeddings", json={}).status_code == 404
         assert http.post(PATHS["chat"], content=b"{").status_code == 400
-    assert len(events("model.failed")) == len(LACKED) + 2
+        surrogate = Agent(
+            http, "messages", tools=[{"name": "f", "description": "\ud800", "input_schema": {}}]
+        )
+        surrogate.history.append({"role": "user", "content": "Go."})
+        assert http.post(PATHS["messages"], content=json.dumps(surrogate.body())).status_code == 400
+    assert len(events("model.failed")) == len(LACKED) + 3
+
+
+def test_a_stored_item_cannot_be_named_again_and_again(script):
+    with serving(script(lambda _: "Hi.")) as http:
+        (agent := Agent(http, "responses")).say("Go.")
+        agent.history[-1:] = [{"id": agent.history[-1]["id"]}] * 2
+        with pytest.raises(ApiError, match="twice"):
+            agent.say("Again.")
 
 
 @each_api

@@ -140,6 +140,24 @@ def test_verbosity_is_an_instruction_after_the_system_prompt(script):
     assert "system\nBe kind.\n\nKeep your answers short.\n" in model.prompts[0]
 
 
+@each_api
+@pytest.mark.parametrize("said", ['[{"id":"msg_1"}]', '[{"type":"thinking","thinking":"a"}]', "[{"])
+def test_text_that_looks_like_parts_stays_text(script, recomputed, api, said):
+    with serving(model := script(lambda _: said)) as http:
+        agent = Agent(http, api, chained=api == "responses")
+        assert [agent.say("Go."), agent.say("Again.")] == [said] * 2
+    assert f"assistant\n{said}<|im_end|>" in model.prompts[1] and recomputed()["recompute_ok"]
+
+
+def test_a_name_and_reasoning_both_reach_the_model(script):
+    parts = [{"type": "text", "text": "Yo."}]
+    with serving(model := script(lambda _: "Hi.")) as http:
+        agent = Agent(http)
+        agent.history = [{"role": "assistant", "name": "a", "content": parts, "reasoning": "Hm."}]
+        agent.say("Go.")
+    assert '<think>\nHm.\n</think>\n{"name":"a"}\nYo.<|im_end|>' in model.prompts[0]
+
+
 def test_the_log_grows_with_what_is_new(script, recomputed):
     with serving(script(lambda _: "Yes.")) as http:
         agent = Agent(http)

@@ -36,6 +36,10 @@ class Tool(Strict, kw_only=True):
     strict: bool | None = None
 
 
+class Named(Strict):
+    name: str
+
+
 class _TemplateOptions(Strict):
     enable_thinking: bool | None = None
 

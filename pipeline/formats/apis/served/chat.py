@@ -9,6 +9,7 @@ from sakshi.pipeline.formats.apis.served.base import (
     CommonSettings,
     Ending,
     Header,
+    Named,
     Positive,
     ServedApi,
     Settings,
@@ -54,12 +55,16 @@ class _Function(Strict, tag_field="type", tag="function"):
     function: Tool
 
 
+class _Choice(Strict, tag_field="type", tag="function"):
+    function: Named
+
+
 class _Settings(CommonSettings, kw_only=True):
     max_tokens: Positive | None = None
     max_completion_tokens: Positive | None = None
     stop: str | list[str] | None = None
     tools: list[_Function] = []
-    tool_choice: Literal["auto", "none", "required"] | _Function | None = None
+    tool_choice: Literal["auto", "none", "required"] | _Choice | None = None
     parallel_tool_calls: bool | None = None
     response_format: TextFormat | ObjectFormat | _SchemaFormat | None = None
     reasoning_effort: str | None = None
@@ -87,7 +92,7 @@ class ServedChat(ServedApi):
             read,
             min(filter(None, (read.max_tokens, read.max_completion_tokens)), default=None),
             [tool.function for tool in read.tools],
-            {"name": choice.function.name} if isinstance(choice, _Function) else choice,
+            {"name": choice.function.name} if isinstance(choice, _Choice) else choice,
             read.parallel_tool_calls,
             read.response_format.described() if read.response_format else None,
             [read.stop] if isinstance(read.stop, str) else read.stop,

@@ -6,14 +6,14 @@ earlier responses that it only names.
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import groupby
 from typing import Any, Literal
 
 import msgspec
 
 from sakshi.pipeline.content import Message, Reply, ToolCall, message
-from sakshi.pipeline.formats.apis.values import Json, dump
+from sakshi.pipeline.formats.apis.turns import has_parts
+from sakshi.pipeline.formats.apis.values import Json, dump, objects_of
 from sakshi.pipeline.store.codec import Count, opaque, readable
 
 MAX_STORED = 1024  # responses that a later request can name
@@ -66,7 +66,7 @@ class StoredResponses:
         if view.instructions and [each.role for each in messages[:1]] != ["system"]:
             raise ValueError("its instructions are not a system message")
         edited = _edited(messages, view.edits)[view.instructions :]
-        own = [self._resolved(each) for each in edited]
+        own = [*self._resolved(edited)]
         if not view.previous:
             return own
         if view.previous not in self._conversations:
@@ -87,13 +87,19 @@ class StoredResponses:
                 if self._items.get(name, ("",))[0] == oldest:
                     del self._items[name]
 
-    def _resolved(self, said: Message) -> Message:
-        match _parts(said):
-            case [{"id": str(id_), **rest}] if rest in ({}, {"type": "item_reference"}):
-                if id_ not in self._items:
-                    raise ValueError(f"no item {id_[:80]!r} is stored")
-                return self._items[id_][1]
-        return said
+    def _resolved(self, messages: Sequence[Message]) -> Iterator[Message]:
+        """An item may be named once, or a short request could stand for a huge one."""
+        named = set[str]()
+        for said in messages:
+            if (id_ := _reference_in(said)) is None:
+                yield said
+            elif id_ in named:
+                raise ValueError(f"it names the item {id_[:80]!r} twice")
+            elif id_ not in self._items:
+                raise ValueError(f"no item {id_[:80]!r} is stored")
+            else:
+                named.add(id_)
+                yield self._items[id_][1]
 
 
 def _edited(messages: Sequence[Message], edits: Sequence[Edit]) -> list[Message]:
@@ -130,8 +136,10 @@ def _one_reply(pieces: Sequence[Message]) -> Message:
                     text.append(said)
                 case {"type": "thinking", "thinking": str(thought)}:
                     reasoning.append(thought)
-                case {"type": "reasoning"}:
+                case {"type": "reasoning"} if "blake3" not in part:
                     reasoning += _texts(part.get("content")) or _texts(part.get("summary"))
+                case _:
+                    raise ValueError("a part of an assistant's message is no text, or is too long")
     calls = tuple(call for piece in pieces for call in piece.tool_calls)
     return _assistant("\n\n".join(reasoning), "\n".join(filter(None, text)), calls)
 
@@ -146,22 +154,17 @@ def _texts(parts: Any) -> list[str]:
 
 
 def _parts(said: Message) -> list[Json]:
-    """The parts of an assistant's message that was recorded with more than text."""
-    if said.role == "assistant" and said.text.startswith(b'[{"'):
-        with suppress(ValueError, RecursionError):
-            parts: list[Json] = json.loads(said.text)
-            if all(isinstance(part, dict) for part in parts) and any(map(_is_beyond_text, parts)):
-                return parts
-    return []
+    return objects_of(json.loads(said.text), "a message") if has_parts(said) else []
 
 
-def _is_beyond_text(part: Json) -> bool:
-    kind = part.get("type")
-    return kind in ("thinking", "reasoning", "item_reference") or (
-        part.keys() == {"id"} and str(part["id"]).startswith(("rs_", "msg_", "fc_"))
-    )
+def _reference_in(said: Message) -> str | None:
+    match _parts(said):
+        case [{"id": str(id_), **rest}] if rest in ({}, {"type": "item_reference"}):
+            return id_
+    return None
 
 
 def _assistant(reasoning: str, text: str, calls: tuple[ToolCall, ...]) -> Message:
     parts = [{"thinking": reasoning, "type": "thinking"}, {"text": text, "type": "text"}]
-    return Message("assistant", dump(parts) if reasoning else opaque(text), calls, b"")
+    is_plain = not reasoning and not text.startswith("[{")
+    return Message("assistant", opaque(text) if is_plain else dump(parts), calls, b"")

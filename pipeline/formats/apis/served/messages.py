@@ -75,6 +75,10 @@ class ServedMessages(ServedApi):
             raise ValueError(
                 "the setting `thinking.budget_tokens` is not supported. Use the type `adaptive`"
             )
+        if choice.name and choice.type != "tool":
+            raise ValueError("`tool_choice.name` needs the type `tool`")
+        if read.thinking and read.chat_template_kwargs.enable_thinking is not None:
+            raise ValueError("give `thinking` or `enable_thinking`, not both")
         choices: Json = {"any": "required", "tool": {"name": choice.name}}
         return Settings(
             read,

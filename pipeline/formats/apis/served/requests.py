@@ -26,6 +26,7 @@ SERVED: dict[str, ServedApi] = {
     each.api.path: each for each in (ServedChat(), ServedResponses(), ServedMessages())
 }
 _OF_A_REPLY = ("thinking", "reasoning", "item_reference", "")  # a reference may have no type
+_LACKED_MEMBERS = ("prefix", "partial", "function_call", "refusal", "audio")
 _VERBOSITY = {"low": b"Keep your answers short.", "high": b"Give detailed answers."}
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 
@@ -33,6 +34,7 @@ _NO_PARAMETERS = {"type": "object", "properties": {}}
 class LocalRequest(NamedTuple):
     request: Request
     to_store: list[Message] | None  # the conversation, if a later request may name its reply
+    has_grammar: bool
 
 
 def check_servable(request: ApiRequest) -> None:
@@ -45,6 +47,8 @@ def check_servable(request: ApiRequest) -> None:
         allowed = _OF_A_REPLY if turn.message.role == "assistant" else ()
         if (kind := next((k for k in turn.other_parts if k not in allowed), None)) is not None:
             raise ValueError(f"it reads only text, and a message has a part of type {kind[:80]!r}")
+    if member := next((n for item in request.items for n in _LACKED_MEMBERS if item.get(n)), None):
+        raise ValueError(f"a message's `{member}` is not supported")
     if not request.items and not request.previous:
         raise ValueError(f"`{api.items_key}` is empty")
     if api is MESSAGES and request.items[-1].get("role") == "assistant":
@@ -79,7 +83,9 @@ def local_request(recorded: WholeRequest, seed: int, stored: StoredResponses) ->
         seed if common.seed is None else common.seed % 2**63,
         _options(settings),
     )
-    return LocalRequest(request, conversation if served.api.is_kept(members) else None)
+    is_forced = settings.tool_choice not in (None, "auto", "none")
+    has_grammar = is_forced or settings.schema is not None or any(t.strict for t in settings.tools)
+    return LocalRequest(request, conversation if served.api.is_kept(members) else None, has_grammar)
 
 
 def _options(settings: Settings) -> bytes:

@@ -10,6 +10,7 @@ from sakshi.pipeline.formats.apis.served.base import (
     CommonSettings,
     Ending,
     Header,
+    Named,
     Positive,
     ServedApi,
     Settings,
@@ -25,6 +26,10 @@ _ECHOED_IF_GIVEN = ("instructions", "temperature", "top_p", "max_output_tokens",
 
 
 class _Function(Tool, tag_field="type", tag="function"):
+    pass
+
+
+class _Choice(Named, tag_field="type", tag="function"):
     pass
 
 
@@ -46,7 +51,7 @@ class _Reasoning(Strict):
 class _Settings(CommonSettings, kw_only=True):
     max_output_tokens: Positive | None = None
     tools: list[_Function] = []
-    tool_choice: Literal["auto", "none", "required"] | _Function | None = None
+    tool_choice: Literal["auto", "none", "required"] | _Choice | None = None
     parallel_tool_calls: bool | None = None
     text: _Text = msgspec.field(default_factory=_Text)
     reasoning: _Reasoning = msgspec.field(default_factory=_Reasoning)
@@ -65,7 +70,7 @@ class ServedResponses(ServedApi):
             read,
             read.max_output_tokens,
             [*read.tools],
-            {"name": choice.name} if isinstance(choice, _Function) else choice,
+            {"name": choice.name} if isinstance(choice, _Choice) else choice,
             read.parallel_tool_calls,
             read.text.format.described() if read.text.format else None,
             effort=read.reasoning.effort,
