@@ -161,6 +161,8 @@ def main() -> None:
     for work, peer in (("generates", writer), ("reads", reader)):
         flash = "on" if peer.context_params.flash_attn_type else "off"
         print(f"llama.cpp {work} with flash attention {flash}.")
+    if options.model in RELEASED:
+        path.unlink()  # together they would keep 35 GB
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The files that the engine's benchmarks run. Each is made once, in the user's cache folder."""
+"""The files that the engine's benchmarks run. Each is made on first use, in the user's cache."""
 
 from collections.abc import Callable
 from functools import partial

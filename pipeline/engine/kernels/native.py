@@ -89,10 +89,10 @@ class Emitter:
             ir.FunctionType(ir.VoidType(), [address.type]), "", "r,~{memory}", [address], True
         )
 
-    def prefetch(self, address: Any) -> None:
+    def prefetch(self, address: Any, *, to_write: bool = False) -> None:
         """Start to fetch a cache line. Any address will do: a prefetch never faults."""
         line = self.ir.bitcast(address, I8.as_pointer())
-        self.call("llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
+        self.call("llvm.prefetch.p0", ir.VoidType(), line, I32(int(to_write)), I32(3), I32(1))
 
 
 def instruction(result: Any) -> Callable[[Callable[[Emitter], Any]], Callable[..., Any]]:

@@ -56,13 +56,14 @@ class _Sweep:
         with cgutils.for_range(build, self.count) as token:
             for group in range(2):
                 build.store(FLOATS(0.0), self._total(I64(group), token.index))
+                # Claiming the next item waits for every store, and another core may hold the line.
+                given.emit.prefetch(self._output(group, token.index), to_write=True)
         with cgutils.for_range(build, given.blocks) as block:
             yield block.index
         with cgutils.for_range(build, self.count) as token:
-            place = build.mul(build.add(self.row, token.index), given.stride)
-            for group, out in enumerate((given.a_out, given.b_out)):
+            for group in range(2):
                 total = build.load(self._total(I64(group), token.index))
-                given.emit.write(self._pointer(build.add(out, place)), total)
+                given.emit.write(self._output(group, token.index), total)
 
     def block(self, group: Any, number: Any) -> Block:
         build, given = self.build, self.operands
@@ -93,6 +94,11 @@ class _Sweep:
     def _total(self, group: Any, token: Any) -> Any:
         build = self.build
         return build.gep(self.totals, [build.add(build.mul(group, I64(self.room)), token)])
+
+    def _output(self, group: int, token: Any) -> Any:
+        build, given = self.build, self.operands
+        place = build.mul(build.add(self.row, token), given.stride)
+        return self._pointer(build.add((given.a_out, given.b_out)[group], place))
 
     def _pointer(self, address: Any) -> Any:
         return self.build.inttoptr(address, I8.as_pointer())
