@@ -194,6 +194,7 @@ class _Phi3(_Llama, kw_only=True):
 
 
 class _Qwen3Moe(_Qwen, kw_only=True):
+    max_position_embeddings: Dimension = 32768
     num_experts: Dimension | None = None
     num_local_experts: Dimension | None = None
     num_experts_per_tok: Dimension

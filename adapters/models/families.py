@@ -36,7 +36,7 @@ def _smollm3(s: Settings, shape: _Describe) -> Shape:
 
 def _phi3(s: Settings, shape: _Describe) -> Shape:
     """One set of LongRoPE's factors serves every position, so none depends on what follows."""
-    s.unused.append("rope_factors_*")
+    s.unused |= {"rope_factors_long", "rope_factors_short"}
     factors = "rope_factors_long" if s.context > s.original_context() else "rope_factors_short"
     if s.has("rope_factors_long") != s.has("rope_factors_short"):
         raise ValueError("it has only one of rope_factors_long and rope_factors_short")
@@ -48,7 +48,7 @@ def _gemma3(s: Settings, shape: _Describe) -> Shape:
     usual = s.width // s.heads if s.layers == 62 else s.head_size  # no GGUF file says so of 27B
     divisor = s.size("query_pre_attn_scalar", usual)
     full = _attention(s, head_norm=True, score_divisor=0 if divisor == s.head_size else divisor)
-    local = replace(full, window=_window(s), rope=_local_rope(s, s.head_size))
+    local = replace(full, window=_window(s), rope=_local_rope(s))
     slides, hidden = s.count("attention_sliding_window"), s.size("feed_forward_length")
     return _gemma(
         s,
@@ -66,11 +66,12 @@ def _gemma4(s: Settings, shape: _Describe) -> Shape:
     if not s.has("rope_freqs"):
         raise ValueError("rope_freqs.weight is missing")
     full = s.rope(s.size("rope_dimension_count", s.head_size), "rope_freqs")
-    local = _local_rope(s, s.size("rope_dimension_count_swa", full.size))
+    local = _local_rope(s)
     own, window = s.layers - s.count("attention_shared_kv_layers"), _window(s)
     experts = _experts(s, scaled=True) if s.count("expert_count") else None
     s.ignore("expert_used_count", "expert_feed_forward_length")
-    s.unused += [f"blk.{n}.attn_[kv][._]*" for n in range(max(own, 0), s.layers)]
+    sharing = range(max(own, 0), s.layers)
+    s.unused |= {f"blk.{n}.attn_{part}" for n in sharing for part in ("k", "v", "k_norm")}
     kv_heads = s.each("attention_head_count_kv", Dimension, s.heads)
     hidden, layers = s.each("feed_forward_length", Dimension), []
     for n, sliding in enumerate(s.each("attention_sliding_window_pattern", bool)):
@@ -115,7 +116,7 @@ def _qwen35(s: Settings, shape: _Describe, *, routed: bool) -> Shape:
     s.only("ssm_inner_size", net.heads * net.size)
     recurrent = s.pattern("attention_recurrent_layers", s.size("full_attention_interval", 4))
     count = max(s.layers - s.count("nextn_predict_layers"), 0)  # the rest only draft
-    s.unused += [f"blk.{n}.*" for n in range(count, s.layers)]
+    s.unused |= {f"blk.{n}" for n in range(count, s.layers)}
     if routed:
         s.ignore("feed_forward_length")
         experts = _experts(s, shared=s.size("expert_shared_feed_forward_length"))
@@ -177,7 +178,9 @@ def _window(s: Settings) -> int:
     return window if window < s.context else 0
 
 
-def _local_rope(s: Settings, size: int) -> Rope:
+def _local_rope(s: Settings) -> Rope:
+    s.only("rope_scaling_attn_factor", 1)
+    size = s.size("rope_dimension_count_swa", s.size("rope_dimension_count", s.head_size))
     return Rope(size, s.get("rope_freq_base_swa", Factor, 10000.0), name="rope_swa")
 
 

@@ -1,7 +1,5 @@
 """A GGUF file's hyperparameters and tensors, checked against each other and made canonical."""
 
-from fnmatch import fnmatchcase
-
 import numpy as np
 
 from sakshi.adapters.models.families import FAMILIES, describe
@@ -71,7 +69,8 @@ class GgufWeights:
             self._check(place)
             self._places[tensor] = place
         for left in sorted(self._unused):
-            if not any(fnmatchcase(left, pattern) for pattern in settings.unused):
+            layer = ".".join(left.split(".")[:2])
+            if settings.unused.isdisjoint((left.removesuffix(".weight"), layer)):
                 raise ValueError(f"{left} has no place in a {name} model")
         return shape
 

@@ -33,8 +33,8 @@ class Settings:
     ) -> None:
         self._keys, self._unread = keys, set(keys)
         self._tensors, self._divisors, self._rope = tensors, divisors, rope
-        self.unused: list[str] = []
-        """Patterns of the tensors that the file may hold, and that have no part in the logits."""
+        self.unused: set[str] = set()
+        """Tensors and whole layers that the file may hold, and that have no part in the logits."""
         self.layers: int = self.get("block_count", LayerCount)
         self.width, self.context = self.size("embedding_length"), self.size("context_length")
         self.heads = self.size("attention_head_count")
@@ -81,7 +81,7 @@ class Settings:
         self._unread -= set(keys)
 
     def has(self, tensor: str) -> bool:
-        return f"{tensor}.weight" in self._tensors
+        return bool(tensor) and f"{tensor}.weight" in self._tensors
 
     def rope(self, size: int, divisors: str = "") -> Rope:
         """The rotary positions, with the frequencies divided by that tensor if the file has it."""

@@ -6,10 +6,11 @@ recurrent state are both still kept. A sequence leaves one near the end of its p
 it parted from an earlier sequence, and one at its last full page.
 """
 
+import operator
 from collections.abc import Sequence
 from functools import partial
 
-from sakshi.pipeline.engine.abi import PAGE, UNSETTLED
+from sakshi.pipeline.engine.abi import PAGE, UNSETTLED, Prepared, prepared
 from sakshi.pipeline.engine.kv_pages import Pages, PageTable, page_name, pages_for
 from sakshi.pipeline.engine.shape import Shape
 from sakshi.pipeline.engine.workspace import KvCache, Memory, States, StateUse, TokenSpan
@@ -37,14 +38,20 @@ class Cache:
         self.pages.allow(pages_for(shape.context), 0)
         self.windows.allow(self.most_sequences * each, 2 * each)
         self.states.allow(self.most_sequences * _MOST_STATES, _LEAST_SEQUENCES)
+        self._pools: tuple[object, ...] = (None,)
+        self._memory = prepared(())
         self.coming: dict[bytes, int] = {}
         """The checkpoints' states that the pass being planned will write."""
         self.after_pass: list[int] = []
         """The states to release once it has run."""
 
     @property
-    def memory(self) -> Memory:
-        return Memory((self.pages.memory, self.windows.memory), self.states.memory)
+    def memory(self) -> Prepared:
+        """A `Memory`. It changes only when a pool grows."""
+        now = self.pages.memory, self.windows.memory, self.states.memory
+        if not all(map(operator.is_, now, self._pools)):
+            self._pools, self._memory = now, prepared(Memory(now[:2], now[2]))
+        return self._memory
 
     def table(self, tokens: list[int]) -> PageTable:
         forgets = self.window or self.recurrent

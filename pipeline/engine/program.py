@@ -28,6 +28,8 @@ class Program:
         self._do = self.steps.append
         self._buffers: dict[object, Array] = {}
         self._quantised: dict[object, Activations] = {}
+        # A tied embedding is listed twice.
+        self._table, self._listed = np.zeros(len(weights.matrices) + 1, MATRIX), 0
         self._number: int | None = None
         self._stream, self._update = self._floats("stream", shape.width), _NO_ROWS
         self._rotations: dict[str, Array] = {}
@@ -265,12 +267,18 @@ class Program:
 
     def _starts(self, roles: Sequence[str]) -> list[int]:
         """The column at which each matrix's product starts, and where the last ends."""
-        return list(accumulate((LANES * self._matrices(roles)["groups"]).tolist(), initial=0))
+        return list(accumulate((LANES * self._described(roles)["groups"]).tolist(), initial=0))
 
     def _name(self, role: str) -> str:
         return role if self._number is None else f"blk.{self._number}.{role}"
 
     def _matrices(self, roles: Sequence[str]) -> Array:
+        """Side by side with the last step's, so that they come into the CPU's cache together."""
+        start, self._listed = self._listed, self._listed + len(roles)
+        self._table[start : self._listed] = self._described(roles)
+        return self._table[start : self._listed]
+
+    def _described(self, roles: Sequence[str]) -> Array:
         return np.array([self._weights.matrices[self._name(role)] for role in roles], MATRIX)
 
     def _vector(self, role: str, default: Array | None = None) -> Array:
@@ -289,7 +297,7 @@ class Program:
     def _activations(
         self, name: str, columns: int, takers: Sequence[str], each: int = 1
     ) -> Activations:
-        given = self._rows * each, columns, frozenset(self._matrices(takers)["form"].tolist())
+        given = self._rows * each, columns, frozenset(self._described(takers)["form"].tolist())
         if (name, given) not in self._quantised:
             self._quantised[name, given] = activations(*given)
         return self._quantised[name, given]

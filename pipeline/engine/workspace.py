@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -71,12 +72,13 @@ class Rows(NamedTuple):
     def of(runs: Sequence[TokenSpan]) -> tuple["Rows", "Rows"]:
         """All the rows, and those that need logits."""
         lists: list[list[Any]] = [[] for _ in Rows._fields]
-        tokens, positions, tables, _, wanted, pages, spans, saves = lists
+        tokens, positions, tables, tiles, wanted, pages, spans, saves = lists
         for run in runs:
             start, count, (slot, position, saved) = len(tokens), len(run.tokens), run.state
             tokens += run.tokens
             positions += range(run.position, run.position + count)
             tables += [(len(pages), len(pages) + len(run.table))] * count
+            tiles += _tiles(start, count)
             pages += run.table
             pages += run.window_table
             wanted += range(start + count - run.wanted, start + count)
@@ -84,20 +86,21 @@ class Rows(NamedTuple):
             saves += saved
         saves.append((-1, -1))
         every = Rows(*(np.array(numbers, np.int64) for numbers in lists))
-        every = every._replace(tiles=_tiles([len(run.tokens) for run in runs]))
         if len(wanted) == len(tokens):
             return every, every
-        kept = (each[every.wanted] for each in every[:3])
-        return every, Rows(*kept, _tiles([run.wanted for run in runs]), *every[4:])  # type: ignore[call-arg]
+        counts = [run.wanted for run in runs]
+        starts = accumulate(counts, initial=0)
+        tiles = [tile for each in zip(starts, counts, strict=False) for tile in _tiles(*each)]
+        return every, every._replace(
+            tokens=every.tokens[every.wanted],
+            positions=every.positions[every.wanted],
+            tables=every.tables[every.wanted],
+            tiles=np.array(tiles, np.int64).reshape(-1, 2),
+        )
 
 
-def _tiles(counts: Sequence[int]) -> Array:
-    tiles: list[tuple[int, int]] = []
-    start = 0
-    for count in counts:
-        tiles += [(start + row, min(TILE, count - row)) for row in range(0, count, TILE)]
-        start += count
-    return np.array(tiles, np.int64).reshape(-1, 2)
+def _tiles(start: int, count: int) -> list[tuple[int, int]]:
+    return [(start + row, min(TILE, count - row)) for row in range(0, count, TILE)]
 
 
 class KvCache(NamedTuple):
@@ -159,17 +162,20 @@ class Workspace:
         self.logits = program.logits
         """After a pass, those of its wanted rows, with spare columns."""
         self._forward, self._threads = code.entry("forward"), threads
-        arguments = [np.frombuffer(words(step), np.int64) for step in program.steps]
+        # In one piece, so that the CPU can fetch ahead: the weights push it out of the cache.
+        each = [words(step) for step in program.steps]
+        arguments = np.frombuffer(b"".join(each), np.int64)
+        starts = accumulate(map(len, each), initial=arguments.ctypes.data)
         table = [
-            (code.address("step", type(step).__name__), own.ctypes.data, number >= program.narrowed)
-            for number, (step, own) in enumerate(zip(program.steps, arguments, strict=True))
+            (code.address("step", type(step).__name__), start, number >= program.narrowed)
+            for number, (step, start) in enumerate(zip(program.steps, starts, strict=False))
         ]
         steps = np.array(table, np.int64)
         self._count, self._steps = len(steps), Prepared(words(steps), (steps, arguments, program))
 
-    def parts(self, runs: Sequence[TokenSpan], memory: Memory) -> list[Callable[[], int]]:
+    def parts(self, runs: Sequence[TokenSpan], memory: Prepared) -> list[Callable[[], int]]:
         """A pass, as a call for each thread. Each keeps alive all that it points to."""
-        (every, wanted), lasting = Rows.of(runs), words(memory)
+        (every, wanted), lasting = Rows.of(runs), memory.words
         first = words(every) + lasting
         second = first if wanted is every else words(wanted) + lasting
         given = np.frombuffer(first + second, np.int64).reshape(2, -1)

@@ -11,7 +11,7 @@ from tests.engine.random_gguf import add_tokenizer, random_blocks
 from tests.engine.reference_families import describe, is_vector, stored_sizes
 
 VOCABULARY = 300
-_COMMON = {
+COMMON = {
     "block_count": 2,
     "context_length": 2048,
     "embedding_length": 64,
@@ -96,7 +96,7 @@ def write_family(
     edit: Callable[[gguf.GGUFWriter], object] = lambda writer: None,
 ) -> Path:
     family, own = TINY[name]
-    keys, random = _COMMON | own | (changes or {}), np.random.RandomState(0)
+    keys, random = COMMON | own | (changes or {}), np.random.RandomState(0)
     writer = gguf.GGUFWriter(path, family)
     for key, value in keys.items():
         set_key(writer, key, value)

@@ -19,7 +19,7 @@ def describe(family, k, names, vocabulary):
     window = k.get("attention.sliding_window", 0)
     window *= window < context
     ropes = {"rope": {"size": k.get("rope.dimension_count", size), "keys": k}}
-    local = {"size": k.get("rope.dimension_count_swa", size), "keys": {}}
+    local = {"size": k.get("rope.dimension_count_swa", ropes["rope"]["size"]), "keys": {}}
     local["keys"]["rope.freq_base"] = k.get("rope.freq_base_swa", 10000)
     model = {"vocabulary": vocabulary, "context": context, "width": width, "layers": []}
     model |= {"epsilon": k["attention.layer_norm_rms_epsilon"], "tied": "output" not in names}

@@ -1,5 +1,6 @@
 """Each family against specs/architectures.md, bit for bit, and its files' faults."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from sakshi.adapters.models.local import BatchLimits, load_model
 from sakshi.pipeline.engine.jobs import Job
 from sakshi.pipeline.errors import ModelError
-from tests.engine.random_families import TINY, set_key, write_family
+from tests.engine.random_families import COMMON, TINY, set_key, write_family
 from tests.engine.reference_layers import Described
 from tests.engine.running import engine_logits, generate
 
@@ -77,6 +78,24 @@ def test_longrope_takes_its_short_factors_in_a_short_context():
     assert_the_specs_bits(TOKENS[:5])
 
 
+def test_keys_that_a_sharing_layer_does_not_use_are_no_part_of_the_model():
+    with load_model(str(write_family(PATH, "gemma4")), threads=1) as plain:
+        write_family(PATH, "gemma4", edit=extra("blk.3.attn_k_norm.weight"))
+        with load_model(str(PATH), threads=1) as model:
+            assert model.weights == plain.weights
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_a_file_with_any_size_changed_is_refused_or_runs(name):
+    """Kernels check no index, so a size that the loader let through wrongly would crash."""
+    sizes = {k: v for k, v in (COMMON | TINY[name][1]).items() if type(v) is int}
+    for size, value in sizes.items():
+        for other in (0, 1, value + 1, 2 * value):
+            write_family(PATH, name, edit=key(size, other))
+            with suppress(ModelError), load_model(str(PATH), threads=1) as model:
+                generate(model, [Job(tuple(TOKENS), 3, 0, 0)])
+
+
 def key(name, value):
     return lambda writer: set_key(writer, name, value)
 
@@ -104,6 +123,8 @@ def extra(name):
         ("gemma3", key("rope.dimension_count", 7), "rotated part of a head is 7"),
         ("gemma3", key("attention.value_length", 16), "attention_value_length is 16"),
         ("gemma3", key("attention.causal", False), "attention_causal"),
+        ("gemma3", key("rope.scaling.attn_factor", 2.0), "attn_factor is 2.0"),
+        ("gemma4", extra("blk.3.attn_k.scale"), "attn_k.scale has no place"),
         ("gemma4", key("attention.shared_kv_layers", 1), "layer 3 cannot use the keys of layer 2"),
         ("gemma4", key("attention.shared_kv_layers", 9), "cannot use the keys"),
         ("gemma4", key("attention.head_count_kv", [2, 2, 4, 2]), "layer 2 cannot use"),

@@ -30,6 +30,7 @@ def forward(thread: ThreadState, steps: Ints2, passes: Ints2) -> bool:
     for step in range(len(steps)):
         routine, arguments, given = steps[step, 0], steps[step, 1], passes[steps[step, 2]]
         count = _run(routine, COUNT, arguments, given.ctypes.data, thread.number)
+        _fetch_arguments(steps[min(step + 1, len(steps) - 1), 1])
         finished = 0
         item, turn = claim(thread, step, count, 0)
         while item >= 0:
@@ -39,6 +40,13 @@ def forward(thread: ThreadState, steps: Ints2, passes: Ints2) -> bool:
         if not finish(thread, step, count, finished):
             return False
     return True
+
+
+@instruction(types.void)
+def _fetch_arguments(emit: Emitter) -> None:
+    """_fetch_arguments(the address of a step's)"""
+    for offset in range(0, 512, 64):
+        emit.prefetch(emit.ir.inttoptr(emit.ir.add(emit.number(0), I64(offset)), I64.as_pointer()))
 
 
 @instruction(types.int64)
