@@ -6,6 +6,7 @@ held the old key is rewritten. specs/postgres.md says why erasers and writers ma
 
 import time
 from collections.abc import Collection
+from typing import NamedTuple
 
 from sakshi.adapters.storage.database import Database
 from sakshi.adapters.storage.encryption import Cipher, Key
@@ -47,11 +48,17 @@ SELECT FROM pg_stat_activity WHERE usesysid IS NOT NULL AND (
     OR age(backend_xmin) >= age(%(erasure)s::xid) AND datname = current_database()
 )
 """
-# A rewrite sets relfrozenxid to the oldest transaction whose deleted rows it had to keep.
-_NOT_REWRITTEN = """
-SELECT oid::regclass::text, pg_has_role(relowner, 'USAGE') FROM pg_class
-WHERE oid = ANY(%(tables)s::text[]::regclass[]) AND age(relfrozenxid) >= age(%(erasure)s::xid)
+# A rewrite sets relfrozenxid to the oldest transaction whose deleted rows it had to keep. A plain
+# VACUUM advances it too, and leaves the bytes, so the table must also have moved to a new file.
+_FILE = """
+SELECT relfilenode, age(relfrozenxid) < age(%(erasure)s::xid), pg_has_role(relowner, 'USAGE')
+FROM pg_class WHERE oid = %(table)s::text::regclass
 """
+
+
+class _Rewrite(NamedTuple):
+    is_done: bool
+    is_owner: bool
 
 
 def delete_content(database: Database, run: bytes, start: int, stop: int) -> None:
@@ -92,15 +99,14 @@ def _encrypt_again(database: Database, run: int, older: list[Key], new: Key) -> 
 def _rewrite(database: Database, tables: list[str]) -> None:
     """A plain VACUUM would leave the bytes. Waiting for a lock would queue others behind it."""
     [(after_deleting,)] = database.rows("SELECT pg_current_xact_id()::xid::text")
-    erasure = {"erasure": after_deleting, "tables": tables}
+    erasure = {"erasure": after_deleting}
     deadline, pause = time.monotonic() + OLD_READERS_S, _FIRST_PAUSE_S
-    left = database.rows(_NOT_REWRITTEN, erasure)
-    while left:
+    while True:
         if not database.rows(_OLD_READERS, erasure):
-            database.rows(f"VACUUM (FULL, SKIP_LOCKED) {', '.join(name for name, _ in left)}")
-            if not (left := database.rows(_NOT_REWRITTEN, erasure)):
+            tried = {table: _try_rewrite(database, table, after_deleting) for table in tables}
+            if not (tables := [table for table in tables if not tried[table].is_done]):
                 return
-            if not all(is_owner for _, is_owner in left):
+            if not all(tried[table].is_owner for table in tables):
                 deadline = 0  # waiting cannot help
         if time.monotonic() >= deadline:
             raise StoreError(
@@ -110,3 +116,11 @@ def _rewrite(database: Database, tables: list[str]) -> None:
             )
         time.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_S)
+
+
+def _try_rewrite(database: Database, table: str, erasure: str) -> _Rewrite:
+    values = {"table": table, "erasure": erasure}
+    [(old_file, _, _)] = database.rows(_FILE, values)
+    database.rows(f"VACUUM (FULL, SKIP_LOCKED) {table}")
+    [(file, dropped_rows, is_owner)] = database.rows(_FILE, values)
+    return _Rewrite(file != old_file and dropped_rows, is_owner)

@@ -1,9 +1,11 @@
 """From format 1, which kept content in clear, to format 2. Each schema takes one transaction."""
 
 import logging
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from psycopg.errors import LockNotAvailable
 from psycopg.sql import SQL, Identifier
 
 from sakshi.adapters.storage import postgres_schema as schema
@@ -16,8 +18,13 @@ from sakshi.pipeline.store.merkle import leaf_hash
 from sakshi.pipeline.store.names import is_run
 from sakshi.pipeline.store.record import Entry, open_entry
 
+# In the order in which readers lock them. PostgreSQL looks for a deadlock only after a second.
+_LOCK = """
+SET LOCAL lock_timeout = '200ms'; LOCK sakshi.records, sakshi.vault, sakshi.runs;
+SET LOCAL lock_timeout TO DEFAULT
+"""
+_BETWEEN_TRIES_S = 0.5
 _SET_ASIDE = """
-LOCK sakshi.runs, sakshi.vault;
 ALTER TABLE sakshi.runs ADD key bigint NOT NULL DEFAULT 0;
 ALTER TABLE sakshi.vault RENAME TO old_vault;
 ALTER TABLE sakshi.old_vault RENAME CONSTRAINT vault_pkey TO old_vault_pkey;
@@ -53,6 +60,7 @@ def _encrypt_vault(db: Connection) -> None:
     logging.getLogger("sakshi").warning(
         "sakshi: upgrading the store, which copies its content once. Its other clients wait."
     )
+    _lock_store(db)
     db.execute(_SET_ASIDE + schema.VAULT + schema.KEYS)
     after, run, key = (_BEFORE_ALL, _BEFORE_ALL), None, NO_KEY
     while page := db.execute(_OLD_ROWS, after, binary=True).fetchall():
@@ -67,6 +75,15 @@ def _encrypt_vault(db: Connection) -> None:
         after = page[-1][:2]
     _share_like(db, "sakshi.old_vault", ["sakshi.vault", *schema.KEY_TABLES])
     db.execute("DROP TABLE sakshi.old_vault")
+
+
+def _lock_store(db: Connection) -> None:
+    """To hold one lock and wait long for the next would deadlock with a reader that has that."""
+    while True:
+        with suppress(LockNotAvailable), db.transaction():
+            db.execute(_LOCK)
+            return
+        time.sleep(_BETWEEN_TRIES_S)
 
 
 def _give_key(db: Connection, number: int, name: bytes) -> Key:

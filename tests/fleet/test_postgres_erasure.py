@@ -109,6 +109,24 @@ def test_an_erasure_that_an_old_reader_holds_back_says_so_and_can_be_repeated(
     assert old not in postgres_server.files_of(postgres)
 
 
+def test_a_plain_vacuum_does_not_pass_for_the_rewrite(postgres, store, monkeypatch):
+    """It leaves a deleted key's bytes in their page. Autovacuum may run one at any time."""
+    add(store, 0)
+    rows = store.database.rows
+
+    def after_a_vacuum(query, *values):
+        if query.startswith("VACUUM"):
+            sql(postgres, f"VACUUM FREEZE {key_table(RUN)}")
+        return rows(query, *values)
+
+    monkeypatch.setattr(store.database, "rows", after_a_vacuum)
+    monkeypatch.setattr(postgres_erasure, "OLD_READERS_S", 0.05)
+    with psycopg.connect(postgres) as reader:
+        reader.execute(f"LOCK {key_table(RUN)} IN ACCESS SHARE MODE")
+        with pytest.raises(StoreError, match="still in its files"):
+            store.erase(RUN, 0, 1)
+
+
 def test_erasers_a_writer_and_a_reader_of_one_run_lose_nothing_else(postgres_server, postgres):
     done, seen = threading.Event(), set()
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import apsw
@@ -145,6 +146,19 @@ def test_a_crash_of_the_server_in_an_upgrade_is_waited_out(postgres_server, post
         relay.cut("after", 40, then=lambda: postgres_server.restart("immediate"))
         assert add(store, 0) and relay.was_cut
     assert stored.items() < everything().items()
+
+
+@pytest.mark.parametrize("held", ["records", "vault", "runs"])
+def test_an_upgrade_deadlocks_with_no_reader(postgres, stored, held):
+    """A query locks its tables one by one, and so does a dump."""
+    with ThreadPoolExecutor(1) as pool, closing(open_store()) as store:
+        with psycopg.connect(postgres) as reader:
+            reader.execute(f"LOCK sakshi.{held} IN ACCESS SHARE MODE")
+            writing = pool.submit(add, store, 0)
+            while not (writing.done() or sql(postgres, "SELECT FROM pg_locks WHERE NOT granted")):
+                pass
+            reader.execute("SELECT FROM sakshi.records, sakshi.vault, sakshi.runs LIMIT 1")
+        assert writing.result() and version(postgres) == 2
 
 
 def test_rows_that_lost_their_run_are_still_repaired_afterwards(postgres, stored):
