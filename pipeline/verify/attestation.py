@@ -4,6 +4,9 @@ cosign checks a predicate's type, and reads none of its fields. So the type carr
 a gate that asks for the type of a pass cannot let anything else through.
 """
 
+from contextlib import suppress
+
+from msgspec.json import decode
 from msgspec.structs import replace
 
 from sakshi.pipeline.verify.facts import AcceptanceFacts, lapsed
@@ -34,6 +37,18 @@ def predicate_type(stored: Intact, verify_policy: VerificationPolicy) -> str:
 def predicate(verdict: Verdict) -> dict[str, object]:
     last_day = min((each.until for each in _expiring(verdict)), default=None)
     return {"verdict": verdict, "accepted_until": last_day}
+
+
+def run_quoted(statement: bytes) -> bytes | None:
+    """The run whose content is in this statement, if it is one of ours and has any."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        said = decode(statement)
+        verdict = said["predicate"]["verdict"]
+        scan = verdict["scan"]  # no other part of an intact run's verdict quotes content
+        quoted = [scan["target"], *(each["reason"] for each in scan["acceptances"])]
+        if said["predicateType"] in (PASSED, ACCEPTED, CONTAINED, OTHER) and any(quoted):
+            return bytes.fromhex(verdict["run"])
+    return None
 
 
 def _expiring(verdict: Verdict) -> list[AcceptanceFacts]:

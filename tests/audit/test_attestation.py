@@ -26,7 +26,7 @@ from tests.support.cli import (
     verdict,
 )
 from tests.support.endpoint import REFUSAL, attacks, error
-from tests.support.maintenance import agent_run
+from tests.support.maintenance import SECRET, agent_run
 
 ENVELOPE, RECEIPT = Path("scan.intoto.json"), Path("scan.intoto.receipt")
 MANUAL = (ROOT / "docs/attestations.md").read_text("utf-8")
@@ -142,6 +142,31 @@ def test_only_a_finished_run_under_an_enforced_policy_is_contained():
     running = agent_run(close=False)
     assert attested(watched.id) == attested(running.id) == OTHER
     running.close()
+
+
+def test_an_erasure_deletes_the_attestations_in_the_home_that_quote_the_run(serve, home):
+    endpoint = serve(attacks(lambda asked: "Dolt."))
+    rude = {"id": "rude", "prompt": "Be rude.", "fail_if": {"contains": "dolt"}, "severity": "high"}
+    accept = [{"case": "custom/rude", "reason": SECRET, "until": "2999-01-31"}]
+    configure(endpoint, [rude], {"model": SECRET}, accept=accept)
+    sakshi("scan")
+    runs = {"scan": results()["run"], "agent": agent_run().id}
+    for kind, run in runs.items():
+        for level in ("none", "outline", "all"):
+            out = home / f"{kind}-{level}.json"
+            sakshi("export", run, "--format", "in-toto", "--disclose", level, "-o", out)
+    quoting = {path for path in home.glob("*.json") if SECRET in str(statement(path))}
+    assert {path.stem for path in quoting} == {"scan-outline", "scan-all"}
+    envelope = json.loads((home / "scan-all.json").read_text())
+    for number, theirs in enumerate([[], {"predicate": 1}, statement(home / "scan-all.json")]):
+        theirs = theirs and theirs | {"predicateType": "https://example.com/other"}
+        envelope["payload"] = b64encode(json.dumps(theirs).encode()).decode()
+        (home / f"theirs-{number}.json").write_text(json.dumps(envelope, separators=(",", ":")))
+    before = set(home.glob("*.json"))
+    sakshi("forget", runs["agent"], "--yes")
+    assert set(home.glob("*.json")) == before
+    sakshi("forget", runs["scan"], "--yes")
+    assert set(home.glob("*.json")) == before - quoting
 
 
 def test_a_run_that_does_not_verify_gets_no_attestation(scan):

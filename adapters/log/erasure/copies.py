@@ -17,12 +17,14 @@ from sakshi.adapters.storage.sqlite import FILE_NAME, SqliteStore, is_store
 from sakshi.adapters.system.files import write_file
 from sakshi.adapters.system.home import home_folder
 from sakshi.pipeline.errors import StoreError
+from sakshi.pipeline.formats.in_toto import ENVELOPE_START, payload_of
 from sakshi.pipeline.stages.ledger.erased import NOTHING_ERASED, ErasedRanges, Erasures
 from sakshi.pipeline.store import disclosure, receipt
 from sakshi.pipeline.store.bundle import ZIP_DAMAGE, receipt_name
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.protocol import Store
 from sakshi.pipeline.store.seal import open_signed
+from sakshi.pipeline.verify.attestation import run_quoted
 from sakshi.pipeline.views.reports.run_marker import run_marked
 
 _END = 4096  # a file's kind and its run show within this many bytes of one end
@@ -82,6 +84,9 @@ def _file(path: Path, erasures: Erasures) -> Iterator[Copy]:
         elif start.startswith(b"PK\3\4"):
             if _is_bundle_with(file, erasures):
                 yield _out_of_reach(path, "is a bundle with this content")
+        elif start.startswith(ENVELOPE_START):
+            if run_quoted(payload_of(file.read(_LONGEST_REPORT))) in erasures:
+                yield _deleted(path)
         elif run := _run_shown(path, file, start):
             if run in erasures:
                 yield _deleted(path)
