@@ -1,7 +1,8 @@
-"""What an auditor is handed: bundles, checkpoints, and the endorsements on a receipt."""
+"""What an auditor is handed: bundles, checkpoints, challenges, saved audits and endorsements."""
 
 import base64
 import os
+import shutil
 from contextlib import suppress
 from functools import cache
 from io import BytesIO
@@ -17,9 +18,10 @@ from blake3 import blake3
 from nacl.signing import SigningKey
 
 import sakshi as library
-from fuzz.commands import invoke, sakshi, saved
+from fuzz.commands import ROOT, invoke, sakshi, saved
 from fuzz.evidence import KEY, chained, sealed, unchained
-from sakshi.adapters.keys.keyring import KEY_VARIABLE, private_text
+from sakshi.adapters.keys.keyring import KEY_VARIABLE, private_text, signing_key
+from sakshi.adapters.receipts.challenges import read_challenge
 from sakshi.adapters.receipts.timestamps import query_for
 from sakshi.adapters.receipts.verification_policy import read_checkpoints
 from sakshi.adapters.receipts.verify import verify
@@ -27,12 +29,17 @@ from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.formats import rfc3161
 from sakshi.pipeline.store import endorsement
 from sakshi.pipeline.store.bundle import LEDGER_FILE
+from sakshi.pipeline.store.challenge import PREFIX as CHALLENGE_PREFIX
+from sakshi.pipeline.store.challenge import challenge_id
 from sakshi.pipeline.store.checkpoint import PREFIX
+from sakshi.pipeline.store.codec import encode
 from sakshi.pipeline.store.receipt import read_receipt, write_receipt
-from sakshi.pipeline.store.seal import open_signed
+from sakshi.pipeline.store.saved_audit import MAGIC
+from sakshi.pipeline.store.seal import open_signed, signature_of
 from tests.support.authority import Authority
 
 SECOND_PARTY = SigningKey(b"2" * 32)
+_CHALLENGES, _SAVED = ROOT / "golden/challenge-1", ROOT / "golden/audit-1"
 _TRUST = bytes(KEY.verify_key).hex()
 _decode_endorsements = msgspec.msgpack.Decoder(list[tuple[str, bytes]]).decode
 
@@ -120,6 +127,44 @@ def checkpoint(data: bytes) -> bool:
                 assert found.signed.signer.hex() == _TRUST, "damage passed as valid"
                 accepted = True
     return accepted
+
+
+def challenges() -> list[bytes]:
+    lines = [(_CHALLENGES / name).read_bytes() for name in ("challenge.txt", "any-plan.txt")]
+    return [*(encode(read_challenge(line.decode())) for line in lines), b"# Monday\n" + lines[0]]
+
+
+def challenge(data: bytes) -> bool:
+    """The input is tried as the text, and as what the text encodes, with a checksum that fits."""
+    checksum = challenge_id(blake3(b"sakshi/challenge/1\0" + data).digest())[:4]
+    line, accepted = CHALLENGE_PREFIX.encode() + base64.b64encode(data + checksum), False
+    for text in (data, line):
+        with suppress(UsageError):
+            found = read_challenge(str(path := saved("challenge.txt", text)))
+            assert text is data or encode(found) == data, "one challenge has two forms"
+            answer = _CHALLENGES / "good/answer.receipt"
+            if sakshi("verify", answer, "--integrity-only", "--challenge", path) == 0:
+                assert found == read_challenge(str(_CHALLENGES / "challenge.txt")), "a false answer"
+            accepted = True
+    return accepted
+
+
+def saved_audits() -> list[bytes]:
+    return [(_SAVED / "saved.audit").read_bytes()[len(MAGIC) + 32 + 64 :]]
+
+
+def saved_audit(data: bytes) -> bool:
+    """The input is the statement, which the auditor signs. It never vouches for a store."""
+    key = signing_key()
+    signed = MAGIC + bytes(key.verify_key) + signature_of("audit", data, key) + data
+    store = shutil.copytree(_SAVED / "good/store-with-unread-damage", "store", dirs_exist_ok=True)
+    options = "--since", saved("saved.audit", signed), "--integrity-only", "--json"
+    with patch.dict(os.environ, SAKSHI_STORE=store):
+        done = invoke("audit", *options)
+    if done.exit_code == 2:
+        return False
+    assert not msgspec.json.decode(done.stdout)["integrity_ok"], "damage passed as valid"
+    return done.exit_code == 0
 
 
 @cache

@@ -22,6 +22,8 @@ TARGETS = {
     "bundle": Target(audits.bundle, audits.bundles),
     "ledger": Target(audits.ledger, audits.ledgers, MSGPACK),
     "checkpoint": Target(audits.checkpoint, audits.checkpoints, MSGPACK),
+    "challenge": Target(audits.challenge, audits.challenges, MSGPACK),
+    "saved-audit": Target(audits.saved_audit, audits.saved_audits, MSGPACK),
     "endorsed": Target(audits.endorsed, audits.endorsements, MSGPACK),
     "vitnify": Target(evidence.vitnify, evidence.vitnify_receipts, JSON),
     "results": Target(evidence.results, evidence.results_files, JSON),
