@@ -65,7 +65,7 @@ def test_each_check_fails_somewhere_and_each_state_is_reached():
     failed = {v["check"] for v in verdicts if v["exit_code"] == 1 and v["integrity_ok"] is not None}
     assert failed - {None} == {check.number for check in Check}
     states = {run["state"] for v in verdicts if v["audit"] for run in v["audit"]["runs"]}
-    assert states == set(get_args(State)) - {"unread"}  # which takes an auditor's private key
+    assert states == set(get_args(State))
 
 
 def test_each_kind_of_event_is_in_a_good_receipt_or_the_store(store):

@@ -54,16 +54,21 @@ def audit_store(
     verify_policy: VerificationPolicy,
     processes: int | None,
     earlier: SavedAudit | None = None,
+    *,
+    skipping: bool = False,
 ) -> tuple[Verdict, SavedAudit | None]:
     """The verdict, and what a later audit may continue from.
+
+    The store must extend what `earlier` read. With `skipping`, unchanged runs are left unread.
 
     An erasure or an import may be noted after the ledger was read, and look like damage.
     So the ledger is read again, and each run of which it now says something else.
     """
     known: AuditedRuns = {}
+    processes = processes or usable_cores()
     for _ in range(_ROUNDS):
         suspect = _suspect(known)
-        verdict = _audit(checkpoints, verify_policy, processes or usable_cores(), known, earlier)
+        verdict = _audit(checkpoints, verify_policy, processes, known, earlier, skipping)
         if all(suspect.get(run) is found for run, found in _suspect(known).items()):
             break
         time.sleep(_NOTING_S)
@@ -103,6 +108,7 @@ def _audit(
     processes: int,
     known: AuditedRuns,
     earlier: SavedAudit | None,
+    skipping: bool,
 ) -> Verdict:
     def audit_runs(
         ledger: Intact,
@@ -144,7 +150,7 @@ def _audit(
     since = earlier.ledger if earlier else None
     with closing(open_store(create=False)) as store:
         sizes = store.sizes()  # before the ledger, so that each of these is in it
-        heads = {name: (head, size) for name, head, size in store.heads()} if earlier else {}
+        heads = {name: (head, size) for name, head, size in store.heads()} if skipping else {}
         if has_ledger(store):
             source = in_store(store, LEDGER)
             return audit(source, checkpoints, verify_policy, audit_runs, False, since)

@@ -51,7 +51,12 @@ def checkpoint(authority: str | None, as_json: bool) -> None:
     type=PATH,
     help="Continue from this saved audit: read only the runs that are new or have changed.",
 )
-@click.option("--save", type=PATH, help="Save this audit, for a later --since.")
+@click.option(
+    "--save",
+    type=PATH,
+    help="Save this audit, for a later --since. Without --since, the store must extend the saved "
+    "audit that this replaces.",
+)
 @click.option("--processes", type=click.IntRange(1, 61), help="[default: one for each core]")
 @output.as_json
 def audit(
@@ -81,12 +86,23 @@ def audit(
         trust or None, integrity_only, timestamp_root=timestamp_root, challenge=challenge
     )
     earlier = saved.read_saved(since) if since else None
-    verdict, to_save = audit_store(read_checkpoints(checkpoint), verify_policy, processes, earlier)
+    if save and save != since:
+        # Otherwise a full audit would accept a rollback, and replace the only proof of it.
+        replaced = saved.read_replaced(save)
+        earlier = earlier or replaced
+    verdict, to_save = audit_store(
+        read_checkpoints(checkpoint), verify_policy, processes, earlier, skipping=bool(since)
+    )
     show(verdict, as_json, of_store=True)
     if save and to_save:
         saved.save(save, to_save)
-    elif save:
+    if save and not to_save:
         note(f"Nothing was saved to {save}, since a later audit must not continue from this one.")
+    elif save and verdict.exit_code == 1:
+        note(
+            f"{save} holds the earlier audit, and the next will read each run at fault again. "
+            "If you replaced or restored the store on purpose, delete that file."
+        )
     sys.exit(verdict.exit_code)
 
 

@@ -8,8 +8,8 @@ from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Count, Digest, Label, Time, Value, decoder, encode
 from sakshi.pipeline.store.seal import is_signed, signature_of
 
-_FAMILY = b"sakshi-audit-"
-MAGIC = _FAMILY + b"1\n"
+FAMILY = b"sakshi-audit-"
+MAGIC = FAMILY + b"1\n"
 _PURPOSE = "audit"
 _KEY_SIZE, _SIGNATURE_SIZE = 32, 64
 
@@ -48,7 +48,7 @@ def write_saved_audit(saved: SavedAudit, key: SigningKey) -> bytes:
 
 def open_saved_audit(data: bytes, auditors: Container[bytes]) -> SavedAudit:
     """Trusting a key to sign runs is not trusting it to say which runs need no reading."""
-    if not data.startswith(_FAMILY):
+    if not data.startswith(FAMILY):
         raise Violation(Check.CHECKPOINT, "`sakshi audit --save` did not write it")
     if not data.startswith(MAGIC):
         raise Violation(Check.CHECKPOINT, "it is damaged, or needs a newer sakshi")

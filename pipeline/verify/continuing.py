@@ -1,5 +1,6 @@
 """Continuing from a saved audit: which runs need no reading, and what the others must extend."""
 
+from collections.abc import Container
 from contextlib import suppress
 from itertools import islice
 
@@ -83,9 +84,11 @@ def compared(found: AuditedRun, before: Prefix, source: Source) -> AuditedRun:
 def saved_audit(
     verdict: Verdict, runs: list[AuditedRun], earlier: SavedAudit | None, time: int
 ) -> SavedAudit | None:
-    """None after a failure, so that a damaged store never becomes what later audits trust."""
+    """After a failure, later audits trust nothing new, and read again what was found at fault."""
     if verdict.exit_code == 1 or not (verdict.run and verdict.root and verdict.events):
-        return None
+        standings = (run.standing for run in runs)
+        faulty = {bytes.fromhex(s.run) for s in standings if s.state not in (*_SETTLED, "unread")}
+        return earlier and _unsettled(earlier, faulty)
     kept = {read.prefix.run: read for read in earlier.runs} if earlier else {}
     for standing, own, _ in runs:
         run = bytes.fromhex(standing.run)
@@ -97,6 +100,11 @@ def saved_audit(
             kept[run] = replace(kept[run], settled=False)
     ledger = Prefix(bytes.fromhex(verdict.run), verdict.events, bytes.fromhex(verdict.root))
     return SavedAudit(ledger, tuple(kept.values()))
+
+
+def _unsettled(saved: SavedAudit, runs: Container[bytes]) -> SavedAudit:
+    marked = (replace(r, settled=False) if r.prefix.run in runs else r for r in saved.runs)
+    return replace(saved, runs=tuple(marked))
 
 
 def _prefix_of(verdict: Verdict | None) -> Prefix | None:

@@ -9,7 +9,7 @@ from nacl.signing import VerifyKey
 
 import sakshi as library
 from sakshi.adapters.audit import store as auditing
-from tests.audit.stores import agent, audit, delete, saved, session, sql, states
+from tests.audit.stores import agent, audit, checkpoint, delete, saved, session, sql, states
 from tests.support.cli import public_key, sakshi
 from tests.support.reasoning import User
 
@@ -69,13 +69,49 @@ def test_damage_inside_an_unread_run_is_left_for_a_whole_audit_and_is_never_call
     assert states(audit(exits=1)) == {run: "emptied"}
 
 
-def test_a_run_that_has_gone_is_missed_and_the_saved_audit_stays():
+def test_damage_that_a_whole_audit_found_fails_each_later_one_until_it_is_repaired():
+    run, other = agent(), agent()
+    sakshi("backup", "whole")
+    audit(*SAVE)
+    sql("DELETE FROM vault WHERE run = RUN AND position = 2", bytes.fromhex(run))
+    new = agent()
+    assert states(audit(*SAVE, exits=1)) == {run: "emptied", other: "sound", new: "sound"}
+    for _ in range(2):
+        found = states(audit(*SINCE, *SAVE, exits=1))
+        assert found == {run: "emptied", other: "unread", new: "sound"}
+    sakshi("repair", "whole")
+    assert states(audit(*SINCE, *SAVE))[run] == "sound"
+    assert set(states(audit(*SINCE)).values()) == {"unread"}
+
+
+def test_a_whole_audit_does_not_replace_the_proof_of_a_rollback():
+    agent()
+    roll_back, regretted = saved(b"ledger"), agent()
+    audit(*SAVE)
+    delete(regretted)
+    roll_back()
+    assert audit(*SAVE, exits=1)["check"] == audit(*SINCE, exits=1)["check"] == 28
+    Path("last.audit").unlink()
+    audit(*SAVE)
+
+
+def test_a_run_that_has_gone_is_missed_and_a_first_audit_that_fails_is_not_saved():
     run = agent()
     audit(*SAVE)
-    before = Path("last.audit").read_bytes()
     delete(run)
-    assert states(audit(*SINCE, *SAVE, exits=1)) == {run: "missing"}
-    assert Path("last.audit").read_bytes() == before
+    for _ in range(2):
+        assert states(audit(*SINCE, *SAVE, exits=1)) == {run: "missing"}
+    audit("--save", "new.audit", exits=1)
+    assert not Path("new.audit").exists()
+
+
+def test_saving_overwrites_no_other_file():
+    agent()
+    kept = checkpoint()
+    before = Path("kept.txt").read_bytes()
+    assert "not a saved audit" in sakshi("audit", *kept, "--save", "kept.txt", exits=2).stderr
+    assert not sakshi("audit", "--save", ".", exits=2).stdout
+    assert Path("kept.txt").read_bytes() == before
 
 
 @pytest.mark.parametrize(("later", "state"), [(0, "rolled_back"), (1, "altered"), (3, "altered")])

@@ -21,6 +21,7 @@ from tests.make_golden import (
     local_replies,
     origins,
     policies,
+    saved_audits,
     scans,
     searches,
     sessions,
@@ -35,6 +36,7 @@ MAKERS = {
 }
 MAKERS["ledger-2"] = (ledgers,)
 MAKERS["challenge-1"] = (challenges,)
+MAKERS["audit-1"] = (saved_audits,)
 MAKERS["in-toto-1"] = (attestations,)
 MAKERS["exact-2"] = (local_replies,)
 

@@ -23,6 +23,8 @@ def verdict_on(folder, name, options):
     options = [with_tools() if option == WITH_TOOLS else option for option in options]
     with TemporaryDirectory() as home, chdir(folder):
         store = shutil.copytree(name, f"{home}/store") if is_store else ""
+        if "--since" in options:  # a retired key is still one's own, and needs no private half
+            shutil.copy("auditor.txt", f"{home}/retired.txt")
         with patch.dict(os.environ, SAKSHI_HOME=home, SAKSHI_STORE=store, SAKSHI_SIGNING_KEY=""):
             command = ["audit"] if is_store else ["verify", name]
             result = sakshi(*command, *options, "--json", exits=None)
