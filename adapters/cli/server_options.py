@@ -13,7 +13,9 @@ draft = click.option(
     "--draft", type=PATH, help="Where --watch writes the draft policy. [default: in the home]"
 )
 receipt = click.option(
-    "--receipt", type=PATH, help="Write a receipt here at each seal. {run} stands for the run's id."
+    "--receipt",
+    type=PATH,
+    help="Write a receipt, with no content, here at each seal. {run} stands for the run's id.",
 )
 host = click.option(
     "--host",

@@ -203,6 +203,8 @@ def _not_proved(verdict: Verdict) -> Iterator[str]:
         )
     elif verdict.exact_replies > verdict.replies_recomputed and verdict.recompute_ok is None:
         yield "That the model gave these replies. --recompute checks that."
+    if cut := verdict.replies_unfinished:
+        yield f"What the model had said in {counted(cut, 'reply', 'replies')} that never finished."
     if verdict.session:
         yield "That the reasoning is sound, or that the session stopped here."
         yield "That an outcome was unknown to the signer before it was written down."

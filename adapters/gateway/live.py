@@ -13,6 +13,7 @@ from sakshi.adapters.gateway.server import Asked
 from sakshi.adapters.gateway.upstream import keys_in
 from sakshi.adapters.serving.notes import note_once
 from sakshi.adapters.system.credentials import settings_secrets
+from sakshi.pipeline.events.model import ModelDeclared
 from sakshi.pipeline.formats.apis.api import Api
 from sakshi.pipeline.formats.apis.request import ApiRequest
 from sakshi.pipeline.formats.apis.values import Json
@@ -21,10 +22,12 @@ _MAX_NAME = 200
 
 
 class LiveGateway(ABC):
-    def __init__(self, run: Recording, policy: LoadedPolicy) -> None:
+    def __init__(
+        self, run: Recording, policy: LoadedPolicy, local: ModelDeclared | None = None
+    ) -> None:
         self._mask = run.mask
         self.gate = gate = GatewayGate(run, policy)
-        self._parts = Parts(ModelLog(run), gate, Conversations(gate.called_by))
+        self._parts = Parts(ModelLog(run, local), gate, Conversations(gate.called_by))
 
     async def answer(self, client: Client, asked: Asked) -> RawAnswer:
         self._mask.add(keys_in(client))

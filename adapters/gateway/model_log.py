@@ -22,7 +22,7 @@ from sakshi.pipeline.events.model import (
     ModelRequested,
 )
 from sakshi.pipeline.formats.apis.repeats import new_places, options_json
-from sakshi.pipeline.formats.apis.request import METHOD, PATH, ApiRequest
+from sakshi.pipeline.formats.apis.request import PATH, ApiRequest
 from sakshi.pipeline.formats.apis.served.base import INCIDENTAL
 from sakshi.pipeline.formats.apis.splice import ApiReply
 from sakshi.pipeline.formats.apis.values import dump, without
@@ -30,6 +30,7 @@ from sakshi.pipeline.stages.model.calls import MAX_MODELS
 from sakshi.pipeline.strict_json import has_more_values
 
 ADAPTER = "gateway"
+METHOD = "$method"
 RAW = b'{"$raw":'  # how a reply's `extra` begins if it holds an answer that was not read
 ECHOED = ("instructions", "tools")  # a response repeats these from its request
 _MAX_MASKED_VALUES = 1_000_000
@@ -61,7 +62,9 @@ def _new_in(request: ApiRequest, repeats: Repeats | None) -> tuple[list[Message]
 
 
 class ModelLog:
-    def __init__(self, run: Recording) -> None:
+    def __init__(self, run: Recording, local: ModelDeclared | None = None) -> None:
+        """Every request is to the `local` model, if there is one."""
+        self._local = local
         self._run, self._recorder = run, run.recorder
         self._models: dict[tuple[str, str], int] = {}
         # No text waits for the store. A tool call does, and takes all before it to the disk.
@@ -71,26 +74,21 @@ class ModelLog:
         self, request: ApiRequest, host: str, repeats: Repeats | None, cause: int | None
     ) -> int:
         kept = self._kept(*_new_in(request, repeats))
-        return self._request(self._model(request.model, host), kept, repeats, cause)
-
-    def declare(self, model: ModelDeclared) -> int:
-        return self._append(model)
+        return self._request(self.model(request.model, host), kept, repeats, cause)
 
     def requested_locally(
-        self, model: int, request: ApiRequest, seed: int, repeats: Repeats | None, cause: int | None
+        self, request: ApiRequest, seed: int, repeats: Repeats | None, cause: int | None
     ) -> int:
         """What the model reads is not masked, or its reply could not be recomputed."""
         messages, options = _new_in(request, repeats)
         for name in options.keys() & INCIDENTAL:
             options[name] = self._run.mask.data(without_keys(name, options[name]))
         kept = Request(tuple(messages), (), NO_SAMPLING, seed, options_json(options))
-        return self._request(model, kept, repeats, cause)
+        return self._request(self.model(), kept, repeats, cause)
 
     def requested_unread(self, method: str, path: str, body: bytes, host: str) -> int:
         kept = self._kept(*unread_request(method, path, body))
-        return self._append(
-            ModelRequested(self._model(path.partition("?")[0], host), None, 0, kept)
-        )
+        return self._append(ModelRequested(self.model(path.partition("?")[0], host), None, 0, kept))
 
     def replied(self, call: int, reply: ApiReply, computation: Computation | None = None) -> None:
         finish, said, usage, _ = reply.read
@@ -115,13 +113,14 @@ class ModelLog:
         whole = Request(tuple(messages), (), NO_SAMPLING, 0, options_json(kept))
         return self._run.mask.content(whole)
 
-    def _model(self, name: str, host: str) -> int:
+    def model(self, name: str = "", host: str = "") -> int:
         """A run holds only so many models. The name is among each request's options too."""
-        if (key := (name[:200], host)) not in self._models and len(self._models) >= MAX_MODELS - 3:
+        key = ("", "") if self._local else (name[:200], host)
+        if key not in self._models and len(self._models) >= MAX_MODELS - 2:
             key = "", host
         if key not in self._models:
-            event = declared(ADAPTER, self._run.mask(key[0]), host)
-            self._models[key] = self._recorder.append(event)
+            event = self._local or declared(ADAPTER, self._run.mask(key[0]), host)
+            self._models[key] = self._append(event)
         return self._models[key]
 
     def _request(

@@ -7,7 +7,15 @@ from dataclasses import dataclass, field
 from blake3 import blake3
 
 from sakshi.adapters.gateway.model_log import ADAPTER
-from sakshi.pipeline.events.model import ModelContinued, ModelFailed, ModelReplied, ModelRequested
+from sakshi.pipeline.content import Identity
+from sakshi.pipeline.events.model import (
+    Exact,
+    ModelContinued,
+    ModelDeclared,
+    ModelFailed,
+    ModelReplied,
+    ModelRequested,
+)
 from sakshi.pipeline.events.tool import ToolAnswered, ToolFinished, ToolRequested
 from sakshi.pipeline.formats.apis.repeats import RecordedRequests, WholeRequest, options_json
 from sakshi.pipeline.formats.apis.served.requests import VIEW
@@ -54,7 +62,7 @@ class RecordedExchanges:
     def __init__(self, masked: Callable[[WholeRequest], WholeRequest]) -> None:
         self.requests = RecordedRequests(masked)
         self.withheld: int | None = None  # the first event whose content a replay would need
-        self.flaw = ""
+        self.flaw = self.local_model = ""
         self.untaken: dict[int, Attempt] = {}
         self._by_digest: dict[bytes, deque[Attempt]] = {}
         self._attempts: dict[int, Attempt] = {}
@@ -63,6 +71,8 @@ class RecordedExchanges:
     def watch(self, run: RunState) -> None:
         position, event = run.chain.size - 1, run.event
         match event:
+            case ModelDeclared(exact=Exact(), identity=Identity(name=name)):
+                self.local_model = name
             case ModelRequested():
                 identity = run.calls.models[event.model].identity
                 is_cut = isinstance(event, ModelContinued) and event.repeats is None

@@ -11,6 +11,8 @@ from sakshi.adapters.agent.recorded_calls import Action, difference
 from sakshi.adapters.agent.replaying import read_for_replay
 from sakshi.adapters.gateway.answers import JSON, Client, Failure, RawAnswer, failure
 from sakshi.adapters.gateway.exchange import MAX_ASKS
+from sakshi.adapters.gateway.live import is_listing
+from sakshi.adapters.gateway.local.listing import listing, public_name
 from sakshi.adapters.gateway.model_log import ECHOED, RAW, unread_request, without_keys
 from sakshi.adapters.gateway.recorded import Attempt, RecordedExchanges, settings_of
 from sakshi.adapters.gateway.server import Asked
@@ -78,6 +80,8 @@ class ReplayGateway:
             raise failure(client.api, 400, str(error)) from None
 
     def _answer(self, client: Client, asked: Asked) -> RawAnswer:
+        if self._recorded.local_model and is_listing(client, asked.path):
+            return listing(public_name(self._recorded.local_model), asked.path)
         if (request := asked.request) is None:
             whole = WholeRequest(*unread_request(client.request.method, asked.target, asked.body))
         else:

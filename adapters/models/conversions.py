@@ -25,7 +25,7 @@ from sakshi.pipeline.events.model import Exact, Finish
 from sakshi.pipeline.formats.apis.values import dump
 from sakshi.pipeline.formats.local.control_tokens import Guard
 from sakshi.pipeline.formats.local.grammar import grammar_of
-from sakshi.pipeline.formats.local.options import read_request
+from sakshi.pipeline.formats.local.options import Thinking, read_request
 from sakshi.pipeline.formats.local.reader import Piece, Reader
 from sakshi.pipeline.formats.local.styles import Style, opened_by
 from sakshi.pipeline.formats.local.template_input import Conversation, thinking_variables
@@ -155,7 +155,7 @@ def _plain_prompt(
 
 
 def _prompt_text(
-    model: "LoadedModel", messages: Sequence[Message], request: Request, thinking: bool | None
+    model: "LoadedModel", messages: Sequence[Message], request: Request, thinking: Thinking
 ) -> list[str]:
     template, style = model.chat.template, model.chat.style
     effort = request.sampling.reasoning_effort

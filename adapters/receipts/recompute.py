@@ -29,7 +29,7 @@ from sakshi.pipeline.replay import Problem, RunState
 from sakshi.pipeline.store.checks import Check
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.verify.log import Intact, Source
-from sakshi.pipeline.verify.served_calls import ServedCalls, is_listing, is_served
+from sakshi.pipeline.verify.served_calls import ServedCalls, is_served
 from sakshi.pipeline.verify.verdict import Recomputed
 
 Load = Callable[[str, Exact], LoadedModel]  # from a model's recorded name and digests
@@ -80,7 +80,7 @@ def recompute_with(
     again = _Pass(load, lambda done: progress(f"Recomputed {done} of {calls.exact} replies"))
     read_again(source, intact, again.watch)
     again.finish()
-    return Recomputed(again.recomputed, again.problem, again.obstacle)
+    return Recomputed(again.recomputed, again.problem, again.obstacle, again.unfinished)
 
 
 class _Pass:
@@ -91,9 +91,9 @@ class _Pass:
         self._waiting: dict[LoadedModel, list[_Call]] = {}
         self._served, self._decided = ServedCalls(), DecidedCalls()
         self._broker = RunState().broker  # as it was before the event
-        self._first_hosted: tuple[int, bool] | None = None  # with whether its request is withheld
+        self._first_hosted: int | None = None
         self._is_gateways = self._lacks_content = False
-        self.recomputed = 0
+        self.recomputed = self.unfinished = 0
         self.problem: Problem | None = None
         self.obstacle: str | None = None
 
@@ -105,7 +105,8 @@ class _Pass:
                 if models[event.model].exact:
                     self._requested(position, event)
             case ModelFailed():
-                del self._requests[event.call]
+                is_local = bool(models[self._requests.pop(event.call).model].exact)
+                self.unfinished += is_local and event.fault != "rejected"
                 self._served.failed(event.call)
             case ModelReplied():
                 asked = self._requests.pop(event.call)
@@ -115,8 +116,8 @@ class _Pass:
                     )
                     if not self.problem:
                         self._take(position, asked, models[asked.model], event)
-                elif not is_listing(asked, event):
-                    self._first_hosted = self._first_hosted or (position, asked.request is None)
+                else:
+                    self._first_hosted = self._first_hosted or position
             case ToolRequested():
                 self._tie(position, event)
         self._broker = run.broker
@@ -130,10 +131,8 @@ class _Pass:
         """A local model's gateway has no other model, and decides each call of its replies."""
         if position := self._decided.first_untied:
             self._mismatch(position, "a tool call comes from no reply of the local model")
-        if self._first_hosted and self._first_hosted[1]:
-            self._withheld()
-        elif self._first_hosted:
-            self._mismatch(self._first_hosted[0], "a reply does not come from the local model")
+        if self._first_hosted:
+            self._mismatch(self._first_hosted, "a reply does not come from the local model")
         if request := self._decided.first_undecided():
             why = f"the reply to event {request} has a tool call on which no decision is recorded."
             self.obstacle = self.obstacle or why

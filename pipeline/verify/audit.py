@@ -57,6 +57,7 @@ _SUMMED = (
     "hosted_replies",
     "exact_replies",
     "replies_recomputed",
+    "replies_unfinished",
 )
 
 

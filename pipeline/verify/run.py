@@ -263,6 +263,7 @@ def apply_policy(
         signer_name=verify_policy.trust.names.get(signers[0]) or None,
         timestamps=others.timestamps,
         countersignatures=others.countersigned,
+        replies_unfinished=recomputed.unfinished if recomputed else 0,
         replies_recomputed=recomputed.replies if recomputed else 0,
     )
 

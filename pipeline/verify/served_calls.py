@@ -6,27 +6,18 @@ from contextlib import suppress
 from sakshi.pipeline.content import Reply, Request
 from sakshi.pipeline.events.model import ModelContinued, ModelReplied, ModelRequested
 from sakshi.pipeline.formats.apis.repeats import RecordedRequests
-from sakshi.pipeline.formats.apis.request import METHOD, PATH
+from sakshi.pipeline.formats.apis.request import PATH
 from sakshi.pipeline.formats.apis.served.history import StoredResponses
 from sakshi.pipeline.formats.apis.served.requests import LocalRequest, local_request
 from sakshi.pipeline.formats.apis.served.writer import engine_reply
-from sakshi.pipeline.formats.apis.values import Json, object_of
+from sakshi.pipeline.formats.apis.values import object_of
 
 
 def is_served(event: ModelRequested) -> bool:
-    return isinstance(event, ModelContinued) or PATH in _options(event)
-
-
-def is_listing(asked: ModelRequested, event: ModelReplied) -> bool:
-    """Whether it lists the models, which is the only reply that the engine does not make."""
-    says_nothing = not event.reply or not (event.reply.text or event.reply.tool_calls)
-    return says_nothing and _options(asked).get(METHOD) in ("GET", "HEAD")
-
-
-def _options(event: ModelRequested) -> Json:
     with suppress(ValueError, RecursionError):
-        return object_of(json.loads(event.request.options), "it") if event.request else {}
-    return {}
+        if event.request and PATH in object_of(json.loads(event.request.options), "it"):
+            return True
+    return isinstance(event, ModelContinued)
 
 
 class ServedCalls:

@@ -62,6 +62,7 @@ class Recomputed(Value):
     replies: int = 0
     problem: Problem | None = None
     obstacle: str | None = None
+    unfinished: int = 0
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):
@@ -114,6 +115,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     hosted_replies: int = 0
     exact_replies: int = 0
     replies_recomputed: int = 0
+    replies_unfinished: int = 0
 
     def __bool__(self) -> bool:
         return self.ok

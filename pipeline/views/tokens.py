@@ -5,8 +5,8 @@ from sakshi.pipeline.events.model import ModelReplied
 
 
 def usage_of(event: ModelReplied) -> Usage:
-    """A local model's tokens are counted from its computation. A hosted one's are as reported."""
-    if made := event.computation:
+    """A local model's tokens are counted from its computation. Any others are as reported."""
+    if (made := event.computation) and made.prompt:
         return Usage(len(made.prompt), len(made.tokens))
     return event.usage or NO_USAGE
 

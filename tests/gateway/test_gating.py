@@ -33,6 +33,14 @@ def told(model):
 
 
 @each_api
+def test_a_denial_stands_among_the_results_where_its_call_stood(api):
+    script = in_turn(Reply(calls=[READ, WIPE, SEND]), "Done.")
+    with ScriptedModel(script) as model, recording(model, NO_WIPE) as http:
+        Agent(http, api).say("Go.")
+    assert [name for name, _ in told(model)] == ["read", "wipe", "send"]
+
+
+@each_api
 @each_form
 def test_a_denied_call_never_arrives_and_the_model_remembers_its_denial(api, stream):
     script = in_turn(

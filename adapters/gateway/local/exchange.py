@@ -38,7 +38,6 @@ class Server:
 
     model: LoadedModel
     name: str  # as its clients see it
-    declared: int  # its position in the log
     engine: EngineThread
     stored: StoredResponses = field(default_factory=StoredResponses)
     # A grammar may take seconds to compile, and the requests without one do not wait for that.
@@ -59,7 +58,7 @@ class LocalExchange(GatedExchange):
         """The model reads what is recorded, and not `body`, so that a verifier can too."""
         server, seed = self._server, secrets.randbits(63)
         request = ApiRequest(self._api, self._so_far().body | {VIEW: self._view})
-        record = partial(self._log.requested_locally, server.declared, request, seed)
+        record = partial(self._log.requested_locally, request, seed)
         with self._on_record(request, record) as call:
             recorded = WholeRequest([turn.message for turn in request.turns], request.options)
             try:
@@ -82,7 +81,7 @@ class LocalExchange(GatedExchange):
         try:
             if size <= _MAX_BYTES_A_TOKEN * model.context:
                 return await asyncio.wrap_future(pool.submit(prepare, model, b"", local.request))
-            why = f"{size} bytes > {model.context} tokens maximum"
+            why = f"{size} bytes, for at most {model.context - 1} tokens"
         except PromptTooLongError as error:
             why = f"{error.tokens} tokens > {error.context - 1} maximum"
         except ModelError as error:

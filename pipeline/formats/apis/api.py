@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any, ClassVar, NamedTuple
 
 from sakshi.pipeline.content import ToolCall, ToolOffer
-from sakshi.pipeline.formats.apis.turns import Turn
+from sakshi.pipeline.formats.apis.turns import Turn, in_call_order
 from sakshi.pipeline.formats.apis.values import Json, dump, objects_of, text_of
 from sakshi.pipeline.formats.apis.whole_reply import calls_among, is_call
 from sakshi.pipeline.store.codec import opaque, readable
@@ -134,7 +134,7 @@ class Api(ABC):
 
     def joined(self, items: list[Json]) -> list[Json]:
         """The items as the API wants them, after results of ours were put among them."""
-        return items
+        return in_call_order(items, lambda item: self.turns(item)[-1].message)
 
     # Replies
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from sakshi.pipeline.content import ToolOffer
+from sakshi.pipeline.content import Message, ToolOffer
 from sakshi.pipeline.formats.apis.api import (
     Api,
     Assembly,
@@ -15,7 +15,7 @@ from sakshi.pipeline.formats.apis.api import (
     begins_a_call,
     type_of,
 )
-from sakshi.pipeline.formats.apis.turns import Turn, result_turn, role_of, turn
+from sakshi.pipeline.formats.apis.turns import Turn, in_call_order, result_turn, role_of, turn
 from sakshi.pipeline.formats.apis.values import (
     Json,
     dump,
@@ -108,11 +108,14 @@ class Messages(Api):
 
     def joined(self, items: list[Json]) -> list[Json]:
         """All the results of one reply's calls belong in one message."""
-        merged = []
+        merged: list[Json] = []
         for is_users, alike in groupby(items, lambda item: item.get("role") == "user"):
             if len(run := list(alike)) > 1 and is_users:
                 blocks = [block for item in run for block in _blocks(item.get("content"))]
-                run = [{"role": "user", "content": blocks}]
+                before = [each.message for item in merged[-1:] for each in self.turns(item)]
+                things: list[Message | Json] = [*before, *blocks]
+                ordered = in_call_order(things, _said)[len(before) :]
+                run = [{"role": "user", "content": ordered}]
             merged += run
         return merged
 
@@ -156,6 +159,13 @@ class Messages(Api):
 
     def error_event(self, error: Json) -> Json:
         return {"type": "error", "error": error}
+
+
+def _said(thing: Message | Json) -> Message | None:
+    if isinstance(thing, Message):
+        return thing
+    is_result = thing.get("type") == "tool_result"
+    return result_turn(None, thing.get("tool_use_id"), False).message if is_result else None
 
 
 def _blocks(content: Any) -> list[Json]:

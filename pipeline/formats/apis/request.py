@@ -10,7 +10,6 @@ from sakshi.pipeline.formats.apis.repeats import Outline, outline
 from sakshi.pipeline.formats.apis.turns import Turn, turn
 from sakshi.pipeline.formats.apis.values import Json, dump, text_of, without
 
-METHOD = "$method"  # of a request that was not read
 PATH = "$path"  # among the recorded options, the path that was asked for
 
 

@@ -1,16 +1,19 @@
 """The messages of a request, in one shape for every API."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count, groupby
+from typing import Any, NamedTuple, TypeVar
 
 from blake3 import blake3
 from msgspec.structs import replace
 
-from sakshi.pipeline.content import Message, Role, ToolCall
+from sakshi.pipeline.content import Message, Role, ToolCall, message
 from sakshi.pipeline.formats.apis.values import Json, dump, objects_of, text_of, without
 from sakshi.pipeline.formats.apis.whole_reply import provider_tool_of
 from sakshi.pipeline.store.codec import opaque, readable
 
+T = TypeVar("T")
 MAX_PART = 1 << 20  # of an image or a file that is recorded whole
 _TEXTS = ("text", "input_text", "output_text")
 _ROLES: dict[Any, Role] = {"user": "user", "assistant": "assistant", "tool": "tool"}
@@ -99,3 +102,16 @@ def _texts_in(value: Any) -> Iterator[str]:
         value = list(value.values())
     for item in value if isinstance(value, list) else ():
         yield from _texts_in(item)
+
+
+def in_call_order(things: Iterable[T], said: Callable[[T], Message | None]) -> list[T]:
+    """Neighbouring results in the order of their calls, since many templates show no ids."""
+    ordered, places, numbers = list[T](), dict[bytes, int](), count()
+    paired = ((said(thing) or message("user", b""), thing) for thing in things)
+    for is_result, alike in groupby(paired, lambda pair: pair[0].role == "tool"):
+        run = [*alike]
+        if is_result:
+            run.sort(key=lambda pair: places.get(pair[0].answers, math.inf))
+        places |= {call.id: next(numbers) for each, _ in run for call in each.tool_calls}
+        ordered += [thing for _, thing in run]
+    return ordered

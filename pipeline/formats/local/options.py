@@ -11,6 +11,7 @@ from sakshi.pipeline.formats.local.calls import NAME
 from sakshi.pipeline.strict_json import plain_json
 
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Thinking = bool | Literal["avoid"] | None  # `avoid` turns it off if the template can
 
 
 class Named(msgspec.Struct, forbid_unknown_fields=True):
@@ -26,7 +27,7 @@ class Options(msgspec.Struct, forbid_unknown_fields=True):
     parallel_tool_calls: bool = True
     strict: frozenset[str] = frozenset()
     schema: dict[str, Any] | None = None
-    thinking: bool | None = None
+    thinking: Thinking = None
 
     @property
     def forces_a_call(self) -> bool:

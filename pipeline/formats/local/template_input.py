@@ -10,9 +10,11 @@ from blake3 import blake3
 
 from sakshi.pipeline.content import Message, Request, ToolCall
 from sakshi.pipeline.errors import ModelError
+from sakshi.pipeline.formats.apis.turns import in_call_order
 from sakshi.pipeline.formats.apis.values import Json, object_of
 from sakshi.pipeline.formats.chat_completions import chat_tool
 from sakshi.pipeline.formats.local import styles
+from sakshi.pipeline.formats.local.options import Thinking
 from sakshi.pipeline.formats.local.styles import CallStyle, Style
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.strict_json import plain_json
@@ -24,17 +26,20 @@ ANOTHER_TEMPLATE = (
 _PROBE = re.compile(r"sakshiprobe([0-9]+)x")
 
 
-def thinking_variables(
-    template: str, style: Style, thinking: bool | None, effort: str | None
-) -> Json:
+def thinking_variables(template: str, style: Style, thinking: Thinking, effort: str | None) -> Json:
     variables: Json = {}
+    if thinking == "avoid":
+        thinking = False if "enable_thinking" in template and effort is None else None
     if effort == "none":
         if thinking:
             raise ModelError("thinking is on, but reasoning_effort is none. Leave one out.")
         thinking = False
     elif effort is not None:
         if "reasoning_effort" not in template:
-            raise ModelError("The model's chat template takes no reasoning_effort. Leave it out.")
+            raise ModelError(
+                "The model's chat template takes no reasoning_effort, so it has no levels of "
+                "effort. Leave the effort out, or set it to none to turn thinking off."
+            )
         if not re.fullmatch("[a-z]{1,16}", effort):
             raise ModelError("reasoning_effort must be one word, such as low, medium or high.")
         variables["reasoning_effort"] = effort
@@ -54,7 +59,7 @@ class Conversation:
     def __init__(
         self, template: str, style: Style, messages: Sequence[Message], request: Request
     ) -> None:
-        self._style, self._messages = style, messages
+        self._style, self._messages = style, in_call_order(messages, lambda each: each)
         self._tools = [chat_tool(offer) for offer in request.tools]
         self._writes_calls = "tool_calls" in template
         self.has_tools = bool(self._tools) or any(

@@ -145,13 +145,19 @@ def test_a_call_whose_decision_is_left_out_is_no_pass(script, recomputed):
 
 def test_a_reply_cannot_be_passed_off_as_a_hosted_models(script, recomputed):
     with serving(script(lambda _: "No.")) as http:
-        http.get("/v1/models")
         Agent(http).say("Go."), Agent(http).say("Go on.")
 
     def forge(events):
-        hosted = next(n for n, e in enumerate(events) if isinstance(e, ModelDeclared))
-        is_last = lambda e: e.request.messages and e.request.messages[0].text == b"Go on."  # noqa: E731
-        return changed(events, ModelRequested, lambda e: replace(e, model=hosted), is_last)
+        at = max(n for n, event in enumerate(events) if isinstance(event, ModelRequested))
+        asked, replied, *rest = events[at:]
+        hosted = replace(next(e for e in events if isinstance(e, ModelDeclared)), exact=None)
+        return [
+            *events[:at],
+            hosted,
+            replace(asked, model=at),
+            replace(replied, call=at + 1),
+            *rest,
+        ]
 
     resign(forge)
     assert verdict(RECEIPT)["ok"] and recomputed(exits=1)["check"] == 15

@@ -132,7 +132,8 @@ def test_a_client_that_leaves_ends_only_its_own_job(script, recomputed):
         assert Agent(http).say("Go.") == "Hi."
     assert len(model.cancelled) == 1 and passes.qsize() < 1_000
     assert [event.fault for event in events("model.failed")] == ["interrupted"]
-    assert recomputed()["replies_recomputed"] == 1
+    assert [recomputed()[f"replies_{kind}"] for kind in ("recomputed", "unfinished")] == [1, 1]
+    assert "1 reply that never finished" in sakshi("verify", "run.receipt", "--recompute").output
 
 
 @each_form

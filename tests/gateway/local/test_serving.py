@@ -1,6 +1,8 @@
 """What a local model's server answers, and what its model reads."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +40,7 @@ def test_denied_calls_are_put_back_and_the_run_recomputes_and_replays(
     assert decisions() == [("wipe", "ungranted"), ("read", "allowed"), ("wipe", "ungranted")] * 2
     assert model.prompts[-1].count("The policy denies the call to 'wipe'") == 4
     assert model.prompts[-1].count("Hm, café.") == 4
+    assert re.findall(r"result of (\w+)", model.prompts[2]) == ["wipe", "read", "wipe"]
     # So each turn finds the whole of the last one in the prefix cache.
     assert all(map(str.startswith, model.prompts[1:], model.prompts))
     assert recomputed("--require", "contained")["replies_recomputed"] == 6
@@ -175,4 +178,31 @@ def test_its_model_is_listed_for_both_kinds_of_client(script, recomputed):
         assert listed["id"] == listed["display_name"] == "someone/scripted"
         assert http.post(PATHS["chat"], json=Agent(http).body()).status_code == 400
         Agent(http).say("Go.")
-    assert recomputed()["recompute_ok"]
+    assert (recomputed()["hosted_replies"], len(events("model.declared"))) == (0, 1)
+    with replaying(http.run.id) as again:
+        assert again.get("/v1/models").json()["data"] == [listed]
+
+
+def test_a_report_counts_the_tokens_of_each_prompt(script):
+    with serving(script(lambda _: "Hi.")) as http:
+        (agent := Agent(http)).say("Go.")
+    sakshi("report", http.run.id, "-o", "run.md")
+    assert f"{agent.response.json()['usage']['prompt_tokens']} in" in Path("run.md").read_text()
+
+
+def test_messages_does_not_think_unless_it_is_asked_to(script, real, monkeypatch):
+    given, render = [], real.chat.template.render
+
+    def watched(*messages, **variables):
+        given.append(variables.get("enable_thinking"))
+        return render(*messages, **variables)
+
+    monkeypatch.setattr(real.chat.template, "render", watched)
+    with serving(script(lambda _: "Hi.")) as http:
+        for api, more in (
+            ("messages", {}),
+            ("messages", {"thinking": {"type": "adaptive"}}),
+            ("chat", {}),
+        ):
+            Agent(http, api, tools=[], **more).say("Go.")
+    assert given == [False, True, None]

@@ -9,6 +9,7 @@ import msgspec
 
 from sakshi.pipeline.formats.apis.api import Api
 from sakshi.pipeline.formats.apis.values import Json, without
+from sakshi.pipeline.formats.local.options import Thinking
 
 # `context` is a reply that was cut off because the model's context is full.
 Ending = Literal["stop", "calls", "length", "context"]
@@ -66,7 +67,7 @@ class Settings(NamedTuple):
     schema: Json | None
     stop: list[str] | None = None
     effort: str | None = None
-    thinking: bool | None = None
+    thinking: Thinking = None
     verbosity: Verbosity | None = None
 
 

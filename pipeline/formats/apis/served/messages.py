@@ -97,7 +97,7 @@ class ServedMessages(ServedApi):
             output.format.schema if output.format else None,
             read.stop_sequences,
             output.effort,
-            read.thinking.type != "disabled" if read.thinking else None,
+            read.thinking.type != "disabled" if read.thinking else "avoid",
         )
 
     def empty_reply(self, header: Header, ending: Ending, stop: str | None, tokens: int) -> Json:

@@ -89,7 +89,8 @@ def local_request(recorded: WholeRequest, seed: int, stored: StoredResponses) ->
 
 
 def _options(settings: Settings) -> bytes:
-    common, thinking = settings.common, settings.thinking
+    common = settings.common
+    thinking = common.chat_template_kwargs.enable_thinking
     options = {
         "top_k": None if common.top_k == -1 else common.top_k,  # vLLM's way to ask for none
         "top_p": common.top_p,
@@ -99,7 +100,7 @@ def _options(settings: Settings) -> bytes:
         "parallel_tool_calls": settings.parallel_tool_calls if settings.tools else None,
         "strict": [tool.name for tool in settings.tools if tool.strict] or None,
         "schema": settings.schema,
-        "thinking": common.chat_template_kwargs.enable_thinking if thinking is None else thinking,
+        "thinking": settings.thinking if thinking is None else thinking,
     }
     given = {name: value for name, value in options.items() if value is not None}
     return dump(given) if given else b""
