@@ -66,9 +66,9 @@ def kernels(kind: str, rows: int, counts: tuple[int, ...]) -> dict[int, Callable
 
 def best_seconds(works: Mapping[object, Callable[[], None]], rounds: int) -> np.ndarray:
     def seconds(work: Callable[[], None]) -> float:
-        start = time.thread_time()
+        start = time.perf_counter()
         work()
-        return time.thread_time() - start
+        return time.perf_counter() - start
 
     return np.min([[seconds(work) for work in works.values()] for _ in range(rounds)], axis=0)
 

@@ -11,6 +11,8 @@ from tests.engine.gguf_file import made_once, smollm_gguf
 from tests.engine.random_gguf import SHAPES, q4_k_m, write_gguf
 
 _SHAPES = {"1.1B": SHAPES["TinyLlama 1.1B"], "7B": SHAPES["Mistral 7B"]}
+_ONLY_IN = {"MXFP4": "ffn_(gate|up|down)", "Q2_K": "ffn_down", "Q3_K": "ffn_down"}
+"""Types that no mix of llama-quantize gives to SmolLM2, and the matrices that get them here."""
 
 
 def random_model(name: str) -> Path:
@@ -25,8 +27,8 @@ def family(name: str) -> Path:
 
 def smollm_as(kind: str) -> Path:
     def write(path: Path) -> None:
-        if kind == "MXFP4":  # llama-quantize's own mix gives this type only to experts
-            quantise(smollm_gguf(), path, "Q8_0", {"ffn_(gate|up|down)": kind})
+        if kind in _ONLY_IN:
+            quantise(smollm_gguf(), path, "Q8_0", {_ONLY_IN[kind]: kind})
         else:
             quantise(smollm_gguf(), path, kind)
 

@@ -17,7 +17,7 @@ from tests.engine.gguf_file import SMOLLM, smollm_file
 from tests.engine.running import engine_logits
 
 TOKENS = 1024
-MIXES = "F16 Q8_0 Q5_1 Q4_K_M Q4_1 Q4_0 IQ4_NL IQ4_XS MXFP4 Q3_K_M Q2_K".split()  # noqa: SIM905
+MIXES = "F16 Q8_0 Q5_1 Q4_K_M Q4_1 Q4_0 IQ4_NL IQ4_XS MXFP4 Q3_K Q2_K".split()  # noqa: SIM905
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
