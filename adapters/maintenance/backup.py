@@ -5,7 +5,7 @@ ledger is copied last. A copy that has none is therefore unfinished, and can be 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -32,6 +32,7 @@ from sakshi.pipeline.verify.audit import DAMAGED
 from sakshi.pipeline.verify.log import verify_log
 
 _COMMIT_BYTES = 8 << 20
+_PLACES = 256
 
 
 class Copied(NamedTuple):
@@ -120,9 +121,19 @@ def _record(store: Store, name: bytes, position: int) -> list[bytes]:
 
 
 def _readable(store: Store, name: bytes, size: int) -> Iterator[Entry]:
-    """One damaged run must not stop the others from being saved. Its copy fails to verify."""
-    with suppress(Violation):
-        yield from store.entries(name, 0, size)
+    """Content that cannot be read must not keep the later events, or other runs, from the copy."""
+    done = 0
+    try:
+        for entry in store.entries(name, 0, size):
+            yield entry
+            done += 1
+    except Violation:
+        yield from takewhile(lambda entry: entry.record, _each_at(store, name, done, size))
+
+
+def _each_at(store: Store, name: bytes, start: int, stop: int) -> Iterator[Entry]:
+    for first in range(start, stop, _PLACES):
+        yield from store.entries_at([(name, at) for at in range(first, min(first + _PLACES, stop))])
 
 
 def _append(target: Store, name: bytes, parts: Iterator[Commit]) -> None:

@@ -140,7 +140,7 @@ def test_a_damaged_run_is_named_and_the_others_are_saved(home, monkeypatch, stat
     assert damaged.id[:12] in sakshi("backup", "saved", exits=1).stderr
     monkeypatch.setenv("SAKSHI_STORE", "saved")
     assert verdict(sound.id)["ok"]
-    assert sakshi("verify", damaged.id, exits=None).exit_code in (1, 2)
+    assert damaged.id[:12] in sakshi("audit", exits=1).stdout
 
 
 @pytest.mark.parametrize("imported", [False, True])
@@ -162,6 +162,14 @@ def test_a_backup_fails_wherever_an_audit_finds_a_loss(statement, state, importe
     assert f"{lost.id[:12]} is {state}" in done.stderr
     assert "verified the copy" not in done.output
     sakshi("audit", exits=1)
+
+
+def test_unreadable_content_costs_a_backup_no_other_event(each_store, monkeypatch):
+    run = agent_run()
+    damage("UPDATE vault SET openings = x'c1' WHERE run = RUN AND position = 2", run.id)
+    assert f"{run.id[:12]} is emptied" in sakshi("backup", "saved", exits=1).stderr
+    monkeypatch.setenv("SAKSHI_STORE", "saved")
+    assert verdict(run.id)["complete"] and with_content(run.id) == [0, 1, 3]
 
 
 def test_an_unreadable_head_in_postgresql_stops_no_other_run_being_saved(postgres, monkeypatch):
