@@ -63,7 +63,7 @@ def test_replies_and_digests_follow_the_spec(tiny, folder, temperature, seed):
 
 def test_smollm_has_the_specs_bits(smollm):
     job = Job((1, 4093, 198), 2, 800, 7)
-    expected = Reference(smollm_file("config.json").parent).generate(*astuple(job), {2})
+    expected = Reference(smollm_file("config.json").parent).generate(*astuple(job)[:4], {2})
     assert astuple(generate(smollm, [job])[0]) == expected
 
 
