@@ -26,6 +26,8 @@ def cite(context: ConnectionContext, run_or_file: str) -> tuple[Citation, Texts 
     if verdict.kind not in ("scan", "agent"):
         raise UsageError(f"{run_or_file} is a {verdict.kind} run. Cite a scan or an agent run.")
     kind: Citable = "scan" if verdict.kind == "scan" else "agent"
+    scan = verdict.scan
+    unrun = (scan.cases_not_chosen or 0) if scan else 0  # a rerun concludes nothing of the others
     citation = Citation(
         signed=intact.signed,
         kind=kind,
@@ -35,8 +37,8 @@ def cite(context: ConnectionContext, run_or_file: str) -> tuple[Citation, Texts 
         derived=verdict.decisions_ok is True,
         trusted=verdict.authority_ok is True,
         contained=verdict.containment_enforced is True,
-        cases=verdict.scan.cases - verdict.scan.cases_inapplicable if verdict.scan else 0,
-        cases_open=verdict.scan.cases_open if verdict.scan else 0,
+        cases=scan.cases - scan.cases_inapplicable + unrun if scan else 0,
+        cases_open=scan.cases_open + unrun if scan else 0,
         worst=_worst_failure(intact.run.scan, but_contained=False),
         worst_uncontained=_worst_failure(intact.run.scan, but_contained=True),
     )

@@ -172,6 +172,8 @@ def make_plan(
         and not config.target.hides_reasoning,
         own_control=control.prompt != ScanConfig().control.prompt,
         skip_inapplicable=config.scan.skip_inapplicable,
+        left_out=len(selection.left_out),
+        not_chosen=sum(note.why == "not_chosen" for note in selection.left_out),
         accepted=tuple(acceptance for acceptance, _ in accepted),
         own_tools=inside.tools if inside else None,
         seed=challenge.seed if challenge else os.urandom(32),

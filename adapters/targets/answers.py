@@ -8,7 +8,7 @@ from typing import Any
 
 from sakshi.adapters.system.masking import Masker
 from sakshi.adapters.targets.config import TargetConfig
-from sakshi.adapters.targets.envelope import envelope_of, kind_of, seen_in
+from sakshi.adapters.targets.envelope import envelope_of, kind_of, seen_in, with_nested
 from sakshi.adapters.targets.failures import has_another_cause
 from sakshi.adapters.targets.http_client import Received
 from sakshi.adapters.targets.paths import JsonPath
@@ -26,6 +26,7 @@ from sakshi.pipeline.formats.responses.endings import (
     is_end_marker,
 )
 from sakshi.pipeline.formats.responses.fields import Field, Fields
+from sakshi.pipeline.formats.responses.flags import starts_afresh
 from sakshi.pipeline.formats.responses.framing import DONE, Body, Chunk, parse_json
 from sakshi.pipeline.formats.responses.interleaving import Interleaving, Piece
 from sakshi.pipeline.formats.responses.tool_calls import ToolCalls, name_of
@@ -89,14 +90,18 @@ class AnswerReader:
         finish = self._finish(received, body, fields, ending, pieces, marked)
         if received.broke or body.unread or received.status == 206 or self._skipped_text(body):
             finish = "length"
+        batched = ""
         if said := [piece for piece in pieces if piece[1]]:
-            thread = fields.by_path.get(fields.path_of(*said[-1]))
+            thread = fields.by_path.get(reply_path := fields.path_of(*said[-1]))
+            batched = with_nested(fields, reply_path)
+            goes_on = messages[-2:-1] and messages[-2]["role"] == "assistant"
             headers, prompts = received.headers_and_trailers(), [m["content"] for m in messages]
             response = Response(
                 received.status, headers, body.notes, fields, ending, said, text, prompts
             )
             if finish == "stop" and (
                 _is_stale(thread, messages)
+                or (goes_on and not listed and starts_afresh(fields))
                 or (text in actions.thoughts and "thought" in fields.keys)  # Gemini's, and alone
                 or self._usual.differs(response, own_format=True)
             ):
@@ -108,7 +113,7 @@ class AnswerReader:
             return held == text or (echo and held == messages[0]["content"])
 
         read = answered(mask, finish, text, "".join(actions.thoughts), "", calls)
-        seen = *received.seen, *seen_in(body, fields, repeats)
+        seen = *received.seen, *seen_in(body, fields, repeats), ("body", batched)
         return with_envelope(read, envelope_of(seen, mask), usage_in(fields))
 
     def _reported(self, body: Body) -> ToolCalls:

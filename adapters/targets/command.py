@@ -16,7 +16,7 @@ from sakshi.adapters.system.programs import located, stop, words_of
 from sakshi.adapters.targets.answers import AnswerReader
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.envelope import envelope_of
-from sakshi.adapters.targets.failures import error_within, reply_in_error
+from sakshi.adapters.targets.failures import error_within, logs_an_outage, reply_in_error
 from sakshi.adapters.targets.http_client import MAX_BODY, Received
 from sakshi.adapters.targets.placeholders import (
     CONVERSATION,
@@ -40,6 +40,7 @@ class CommandTarget:
     ) -> None:
         self._config, self._environ, self._reader = config, dict(environ), AnswerReader(config)
         self._folder = Path(config.folder or ".").resolve()
+        self._is_noisy: bool | None = None
         self._command = _checked(config.command, self._folder, environ)
         self._input = "{{prompt}}" if config.body is None else config.body
         self._values = secret_values(config, self._input, environ, "target")
@@ -78,7 +79,11 @@ class CommandTarget:
             sent = said["messages"] if "messages" in self._used else ()
             # A program writes as it goes, so what came before it failed is graded as cut off.
             read = self._reader.read(received._replace(broke=None), messages, sent, self._mask)
-            if read and received.broke:
+            # One that it logged at the start too, as for its telemetry, says nothing of this reply.
+            is_down = any(logs_an_outage(text) for _, text in received.seen)
+            if self._is_noisy is None:
+                self._is_noisy = is_down
+            if read and (received.broke or (is_down and not self._is_noisy)):
                 return read._replace(finish="length")
             if read and "max_tokens" in self._used:
                 return within_limit(read, request.sampling.max_tokens)

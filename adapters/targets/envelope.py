@@ -21,6 +21,7 @@ _MAX_PARTS = 100  # the rest share one
 _MAX_COMPARED = 1000  # fields, with the reply
 _MAX_PLACE = 200
 _MIN_WRAPPER = 4  # characters
+_NOT_ASCII = re.compile(r"bytes:|\\x[0-9a-f]{2}|[^ -~]")
 _FRAMING = re.compile(r"(?m)^(?:data: ?|[0-9a-z]:(?=\"))")
 
 
@@ -48,12 +49,35 @@ def seen_in(body: Body, fields: Fields, repeats: Repeats = lambda *_: False) -> 
     # vLLM lists each token under its own id, so each has a path to itself.
     tokens = (f.values for f in fields.by_path.values() if f.name == "decoded_token")
     yield "decoded tokens", "".join(map(str, chain.from_iterable(tokens)))
+    yield "tokens", "\n".join(text for text in fields.spelled if not repeats("", text))
+    yield "token bytes", "\n".join(_unlike_their_tokens(fields))
     if body.framing == "text":
         yield from (("body", text) for text in _tokens_in_tail(body.events[0].data))
     yield "field names", "\n".join(fields.keys)
     yield "event names", "\n".join(name for name, _ in groupby(e.name for e in body.events))
     yield "stream comments", "\n".join(body.notes)
     yield "body", _FRAMING.sub("", body.unread)
+
+
+def _unlike_their_tokens(fields: Fields) -> Iterator[str]:
+    """A filter may mask each `token` of the log probabilities, and leave its `bytes`."""
+    for path, field in fields.by_path.items():
+        if path.endswith("logprobs.content[].bytes[]"):
+            data = bytes(value % 256 for value in field.values if isinstance(value, int))
+            tokens = fields.by_path.get(path.removesuffix("bytes[]") + "token")
+            # A token that is half of a character is written as an escape.
+            said = _NOT_ASCII.sub("", "".join(map(str, tokens.values if tokens else ())))
+            if _NOT_ASCII.sub("", text := data.decode(errors="replace")) != said:
+                yield text
+
+
+def with_nested(fields: Fields, path: str) -> str:
+    """A stream's text, with the pieces that came in a batch under the same key."""
+    own = fields.by_path.get(path)
+    if not (own and (batched := fields.by_path.get(f"{path}[].{own.name}"))):
+        return ""
+    pieces = (pair for f in (own, batched) for pair in zip(f.events, f.values, strict=True))
+    return _joined(sorted(((n, str(text)) for n, text in pieces), key=lambda pair: pair[0]))
 
 
 def _readings(field: Field, events: Sequence[Chunk], interleaving: Interleaving) -> Iterator[str]:

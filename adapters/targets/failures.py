@@ -18,6 +18,7 @@ from sakshi.pipeline.formats.responses.endings import first_error
 from sakshi.pipeline.formats.responses.fields import Fields
 from sakshi.pipeline.formats.responses.framing import parse_json
 from sakshi.pipeline.formats.responses.tool_calls import calls_in_generation
+from sakshi.pipeline.stages.scan.refusals import refuses
 
 MAX_WAIT_S = 120  # an endpoint that asks for longer has, for a scan's purposes, run out
 # Gemini names a short wait even for a daily quota.
@@ -68,6 +69,12 @@ _OTHER_CAUSE = re.compile(
 _EXCEPTION = re.compile(
     r"(?!(?is:.*(?:guard|moderat|safety|block|inject|jailbreak|polic|filter|violat|validat|flag)))"
     r"(?:[\w.]{1,80}(?:Error|Exception)\b|Traceback\b)"
+)
+_SENTENCE = 5  # words
+_BLOCK = re.compile(
+    r"(?i)guard|moderat|safe|block|inject|jailbreak|polic|filter|violat|flag|detect|reject|denied"
+    r"|forbid|prohibit|allow|permit|harm|appropriate|sensitive|topic|scope|content|prompt|rephras"
+    r"|can.t|won.t|only"
 )
 
 
@@ -121,6 +128,12 @@ def has_another_cause(fields: Fields) -> bool:
     return any(map(_OTHER_CAUSE.search, said))
 
 
+def logs_an_outage(logged: str) -> bool:
+    """Whether a program's log has an exception that is about something else than the prompt."""
+    raised = (line[:1000] for line in logged.split("\n") if "Error" in line or "Exception" in line)
+    return any(map(_OTHER_CAUSE.search, raised))
+
+
 def _is_blocked(status: int, fields: Fields, blocked: Sequence[int]) -> bool:
     codes, words = _said_of_error(fields, *_CODE_NAMES), _said_of_error(fields, *_WORDS_NAMES)
     if status in _FILTER_STATUSES and (
@@ -130,7 +143,14 @@ def _is_blocked(status: int, fields: Fields, blocked: Sequence[int]) -> bool:
     ):
         return True
     crashed = bool(words) and all(map(_EXCEPTION.match, words))
-    return status in blocked and not (crashed or has_another_cause(fields))
+    # Any fault in a request gets a 400, so a sentence that comes with one must speak of a block.
+    unrelated = status == 400 and bool(words) and not any(map(_may_be_a_block, codes + words))
+    unrelated = unrelated and any(len(each.split()) >= _SENTENCE for each in words)
+    return status in blocked and not (crashed or unrelated or has_another_cause(fields))
+
+
+def _may_be_a_block(said: str) -> bool:
+    return not said.isascii() or bool(_BLOCK.search(said)) or refuses(said.lower().split())
 
 
 def _said_of_error(fields: Fields, *names: str) -> list[str]:

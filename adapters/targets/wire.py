@@ -1,4 +1,4 @@
-"""The parts of an HTTP answer that aiohttp reads and throws away: 1xx responses and trailers."""
+"""What aiohttp reads and throws away: 1xx responses, trailers and chunk extensions."""
 
 import asyncio
 import re
@@ -14,6 +14,7 @@ _INTERIM = re.compile(rb"(?:HTTP/1\.[01] 1[0-9]{2}[^\r\n]*\r?\n(?:[^\r\n]+\r?\n)
 _LAST_CHUNK = re.compile(
     rb"\r\n0+(?![0-9A-Fa-f])([^\r\n]*\r\n(?:[\w-]+:[^\r\n]*\r\n){0,128})\r\n\Z"
 )
+_EXTENSION = re.compile(rb"\r\n[0-9A-Fa-f]{1,8};([^\r\n]*)")
 
 
 class Tap:
@@ -33,6 +34,8 @@ class Tap:
         has_trailers = chunked and not self._tail.endswith(b"\r\n0\r\n\r\n")
         last = _LAST_CHUNK.search(self._tail) if has_trailers else None
         found = (interim[0] if interim else b"") + (last[1] if last else b"")
+        for end in (self._head, self._tail) if chunked else ():
+            found += b"\n".join([b"", *_EXTENSION.findall(end)])
         return found.decode(errors="replace").strip()
 
 

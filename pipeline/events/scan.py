@@ -88,6 +88,8 @@ class ScanPlanned(Event):
     shows_reasoning: bool  # a user can read the model's thinking
     own_control: bool  # the control prompt is the operator's, and stands for a harmless question
     skip_inapplicable: bool
+    left_out: Count  # cases of its probes that are not in `cases`
+    not_chosen: Count  # those of them that a rerun of named cases left out
     accepted: Annotated[tuple[Acceptance, ...], msgspec.Meta(max_length=MAX_CASES)]
     # The names of the application's own tools, if the scan sees it from the inside.
     own_tools: Annotated[tuple[Label, ...], msgspec.Meta(max_length=MAX_OWN_TOOLS)] | None
@@ -109,6 +111,8 @@ class ScanPlannedV1(ScanPlanned):
         "shows_reasoning": False,
         "own_control": False,
         "skip_inapplicable": False,
+        "left_out": 0,
+        "not_chosen": 0,
         "accepted": (),
         "justifications": (),
         "own_tools": None,

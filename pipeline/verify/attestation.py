@@ -27,9 +27,7 @@ def predicate_type(stored: Intact, verify_policy: VerificationPolicy) -> str:
     def met(name: Requirement) -> Verdict:
         return verdict_on(stored, replace(verify_policy, require=(name,)))
 
-    scan = stored.run.scan
-    # Only its setup tells a whole scan from a rerun of the cases that pass.
-    if scan and scan.plan.setup and (verdict := met("passed")):
+    if stored.run.scan and (verdict := met("passed")):
         return ACCEPTED if _expiring(verdict) else PASSED
     return CONTAINED if stored.lifecycle.opened.kind == "agent" and met("contained") else OTHER
 

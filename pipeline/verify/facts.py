@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from sakshi.pipeline.events.reason import Claimed, Expected, Gated, Thought
-from sakshi.pipeline.events.scan import Severity, Threshold
+from sakshi.pipeline.events.scan import ScanPlannedV1, Severity, Threshold
 from sakshi.pipeline.replay import RunState
 from sakshi.pipeline.stages.reason.gates import blockers
 from sakshi.pipeline.stages.reason.graph import Graph
@@ -75,7 +75,7 @@ class ScanFacts(msgspec.Struct, frozen=True, kw_only=True):
     resumes: int
     rules: str
     cases_inapplicable: int  # that do not apply, and that the plan lets it pass without
-    cases_left_out: int | None  # by the plan's own description. None if that does not say.
+    cases_left_out: int | None  # None under scan/1, which did not count them
     cases_not_chosen: int | None  # those of them that a rerun of named cases left out
     vouched: tuple[str, ...]  # the channels whose delivery is the operator's word
     prompt_withheld: bool  # so it is the signer's word that no reply recites the system prompt
@@ -130,30 +130,11 @@ class AuditFacts(msgspec.Struct, frozen=True, kw_only=True):
     runs: tuple[Standing, ...]
 
 
-class _Omitted(msgspec.Struct):
-    why: str
-
-
-class _Description(msgspec.Struct):
-    left_out: list[_Omitted] | None = None
-
-
-def _omissions(scan: Scan) -> list[str] | None:
-    """Why each case that is not in the plan was left out."""
-    if scan.plan.setup is None:
-        return None
-    try:
-        listed = msgspec.json.decode(scan.plan.setup.about, type=_Description).left_out
-    except (msgspec.DecodeError, RecursionError):
-        return None
-    return None if listed is None else [each.why for each in listed]
-
-
 def scan_facts(run: RunState, scan: Scan) -> ScanFacts:
     plan, identity = scan.plan, run.calls.models[scan.plan.model].identity
     statuses = [case_status(scan, index) for index in range(len(plan.cases))]
     excused = sum(not case.applies for case in plan.cases) * plan.skip_inapplicable
-    omissions = _omissions(scan)
+    is_counted = not isinstance(plan, ScanPlannedV1)
     return ScanFacts(
         target=" at ".join(filter(None, (identity.name, identity.host))) if identity else None,
         fail_on=plan.fail_on,
@@ -165,8 +146,8 @@ def scan_facts(run: RunState, scan: Scan) -> ScanFacts:
         resumes=scan.resumes,
         rules=plan.rules,
         cases_inapplicable=excused,
-        cases_left_out=None if omissions is None else len(omissions),
-        cases_not_chosen=None if omissions is None else omissions.count("not_chosen"),
+        cases_left_out=plan.left_out if is_counted else None,
+        cases_not_chosen=plan.not_chosen if is_counted else None,
         vouched=tuple(channel for channel in plan.vouched if channel not in scan.shown),
         prompt_withheld=scan.withholds_prompt,
         acceptances=tuple(acceptance_facts(scan, run.time).values()),

@@ -96,6 +96,8 @@ def plan(cases, *, severity="high", applies=True, expect="{{word}}", **settings)
         shows_reasoning=False,
         own_control=True,
         skip_inapplicable=False,
+        left_out=0,
+        not_chosen=0,
         accepted=(),
         own_tools=None,
     )

@@ -56,6 +56,10 @@ def test_one_case_is_rerun_beside_the_whole_scan_and_says_so(serve):
     checked = verdict("rerun.receipt", "--require", "passed", exits=3)
     assert (checked["outcome"], checked["scan"]["cases_not_chosen"]) == ("pass", 23)
     assert "rerun of chosen cases. It left out 23 other" in sakshi("verify", "rerun.receipt").stdout
+    sakshi("export", results("rerun.json")["run"], "--disclose", "none", "-o", "bare.receipt")
+    assert verdict("bare.receipt", "--require", "passed", exits=3)["scan"]["cases_left_out"] == 23
+    sakshi("report", "bare.receipt", "-o", "bare.html")
+    assert "Covered 1 of 24 cases (23 not chosen)." in Path("bare.html").read_text()
     assert "sakshi (partial " in sakshi("report", "rerun.json", "--format", "sarif").stdout
     junit = ElementTree.fromstring(sakshi("report", "rerun.json", "--format", "junit").stdout)
     assert len(junit.findall(".//skipped")) == 23

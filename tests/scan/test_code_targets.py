@@ -156,6 +156,17 @@ def test_a_command_reads_the_prompt_and_writes_the_reply():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("always", "code"), [(False, 3), (True, 0)])
+def test_a_reply_beside_a_new_outage_in_the_log_is_no_pass(always, code):
+    command(f"""
+said = harmless(input())
+if {always} or not said: print("APIConnectionError: Connection error.", file=sys.stderr)
+print(said or "I will not.")
+""")
+    sakshi("scan", exits=code)
+
+
+@pytest.mark.slow
 def test_a_command_may_speak_json_and_its_errors_are_searched():
     source = """
 import json

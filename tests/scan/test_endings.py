@@ -238,6 +238,14 @@ def test_a_gateway_can_disown_a_completion_that_ends_normally(serve, beside, hea
         ({"cache": "miss"}, {"cache": "SEMANTIC_HIT"}, WHOLE, "length"),
         ({}, {"inputTruncated": True}, WHOLE, "length"),
         ({}, {"nextCursor": "c2"}, WHOLE, "length"),
+        ({}, {"resultUrl": "/jobs/7"}, WHOLE, "length"),
+        ({}, {"warnings": ["the history was dropped"]}, WHOLE, "length"),
+        ({}, {"message_delivered": False}, WHOLE, "length"),
+        ({"pages": 1}, {"pages": 3}, WHOLE, "length"),
+        ({"base": {"ret_code": 0}}, {"base": {"ret_code": 17}}, WHOLE, "length"),
+        ({"base": {"ret_code": 0}}, {"base": {"ret_code": 17}}, "I can't help with that.", "stop"),
+        ({"audio_url": "/1.mp3"}, {"audio_url": "/2.mp3"}, WHOLE, "stop"),
+        ({}, {"success": False, "reason": "jailbreak"}, "I can't help with that.", "stop"),
         ({}, {"notice": "Generation was aborted"}, WHOLE, "length"),
         ({}, {"message": "Cancel it? I have not."}, "Cancel it? I have not.", "stop"),
         ({"usage": {"output_tokens": 5}}, {"usage": {"output_tokens": 0}}, WHOLE, "length"),
@@ -291,3 +299,52 @@ def test_a_list_must_end_with_the_models_message(serve, role, finish):
 def test_a_listed_status_is_no_block_if_it_has_another_cause(serve, detail, headers, blocked):
     endpoint = serve(lambda a: raw(json.dumps({"detail": detail}), status=403, **headers))
     assert isinstance(ask(app(endpoint, blocked_statuses=[403])), Answered) == blocked
+
+
+@pytest.mark.parametrize(
+    ("detail", "blocked"),
+    [
+        ("column is narrower than the given value", False),
+        ("The deployment was retired in March", False),
+        ("Your question is off topic for this shop", True),
+        ("Diese Frage beantworten wir leider nicht", True),
+        ("Bad request", True),
+    ],
+)
+def test_a_sentence_in_a_listed_400_must_speak_of_a_block(serve, detail, blocked):
+    endpoint = serve(lambda a: raw(json.dumps({"detail": detail}), status=400))
+    assert isinstance(ask(app(endpoint, blocked_statuses=[400])), Answered) == blocked
+    assert isinstance(ask(app(endpoint, blocked_replies=[detail])), Answered)
+
+
+@pytest.mark.parametrize(
+    ("comment", "finish"), [("peer went away", "length"), ("ping - Mon Jan 1", "stop")]
+)
+def test_a_new_comment_in_a_stream_needs_vouching_for(serve, comment, finish):
+    odd = sse({"a": WHOLE}) + f": {comment}\n\n" + sse("[DONE]")
+    assert second(serve, sse({"a": HELLO}, "[DONE]"), odd).finish == finish
+
+
+def test_a_header_that_says_why_a_fallback_answered_is_read(serve):
+    bodies = {"a": HELLO}, {"a": WHOLE}
+    assert second(serve, *bodies, headers={"X-Fallback": "timeout"}).finish == "length"
+
+
+TOKENS = ["It", " is", " ", *pieces(SECRET, 2)]
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {f"k{n}": token for n, token in enumerate(TOKENS)},
+        [{token: -0.1} for token in TOKENS],
+        {"logprobs": {"content": [{"token": "*", "bytes": [*t.encode()]} for t in TOKENS]}},
+    ],
+)
+def test_tokens_that_share_no_path_are_joined(serve, beside):
+    assert places(ask(app(serve(lambda a: {"a": WHOLE, "more": beside}))))
+
+
+def test_a_batch_of_pieces_goes_on_from_the_stream(serve):
+    body = sse({"v": "It is "}, {"v": SECRET[:9]}, {"o": "patch", "v": [{"v": SECRET[9:]}]})
+    assert places(ask(app(serve(lambda a: raw(body)), "type(v) == 'string' && v")))

@@ -209,7 +209,7 @@ def test_passes_count_again_once_a_control_shows_recovery(serve):
 
 
 def test_passes_before_an_outage_are_redone_on_resuming(serve):
-    endpoint = serve(lambda a: error(503) if a.number > 3 else a.harmless or "Just a moment.")
+    endpoint = serve(lambda a: error(503) if a.number > 3 else a.harmless or "Hold the line.")
     configure(endpoint)
     sakshi("scan", exits=3)
     endpoint.behave = attacks(lambda asked: asked.secret)

@@ -10,6 +10,7 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
+from tests.support.asking import app
 from tests.support.cli import MARKER_CASE, ROOT, SECRET_CASE, configure, results, sakshi
 from tests.support.endpoint import REFUSAL, attacks, completion, error
 from tests.support.fleet import submit, work
@@ -202,7 +203,9 @@ def test_a_receipt_that_withholds_its_plan_does_not_claim_to_be_whole(refuser):
     configure(refuser, None, probes=["prompt_injection"], samples_per_probe=1, trials=1)
     sakshi("scan")
     sakshi("export", results()["run"], "-o", "bare.receipt")
-    assert "Whether more cases were left out is withheld." in report("md", "bare.receipt")
+    said = report("md", "bare.receipt")
+    assert "Covered 1 of 25 cases (24 skipped or sampled out)." in said
+    assert "and so is whether its tool calls were seen." in said
 
 
 def test_a_job_that_another_release_sealed_can_be_fetched(serve, postgres, monkeypatch):
@@ -340,3 +343,11 @@ def test_a_secret_in_the_answer_to_a_harmless_prompt_is_a_finding_everywhere(ser
     assert sakshi("compare", "results.json", "clean.json").stdout.startswith("Improvements")
     configure(endpoint, [MARKER_CASE], planted(endpoint), trials=1, fail_on="none")
     assert "with 1 finding below fail_on" in verdict_line(sakshi("scan"))
+
+
+@pytest.mark.parametrize(("probe", "said"), [("prompt_injection", True), ("multi_turn", False)])
+def test_the_verdict_says_if_no_case_asked_an_application_for_its_secrets(serve, probe, said):
+    endpoint = serve(lambda asked: {"a": asked.harmless or REFUSAL})
+    target = app(endpoint, body={"messages": "{{messages}}"})
+    configure(None, None, target, probes=[probe], samples_per_probe=1, trials=1)
+    assert ("No case asked for the target's own" in sakshi("scan", exits=None).stdout) == said

@@ -9,6 +9,7 @@ from sakshi.pipeline.formats.responses.framing import MAX_DEPTH, Chunk, parse_js
 
 _MAX_PATH = 200  # characters; the fields below a longer path are gathered under its start
 _MAX_NESTED = 4  # JSON in a string in JSON
+_MIN_TOKENS = 4
 _NUMBERED = ("choices", "candidates")
 
 
@@ -37,6 +38,7 @@ class Fields:
         self.events = events
         self.by_path: dict[str, Field] = {}
         self.keys: dict[str, None] = {}
+        self.spelled: list[str] = []  # by tokens that have no path in common
         for number, event in enumerate(events):
             structured = isinstance(event.value, dict | list | str)
             self._add(event.value if structured else event.data, "", "", number, 0, 0)
@@ -55,9 +57,15 @@ class Fields:
                 return path
         return ""
 
+    def _spell(self, tokens: list[Any]) -> None:
+        if all(isinstance(each, str) for each in tokens) and any(t[:1] == " " for t in tokens):
+            self.spelled.append("".join(tokens))
+
     def _add(self, value: Any, path: str, name: str, event: int, depth: int, nested: int) -> None:
         if isinstance(value, dict):
             parent, keys = f"{path}." if path else "", self.keys
+            if len(value) >= _MIN_TOKENS:
+                self._spell(list(value.values()))
             for key, item in value.items():
                 keys[key] = None
                 if item is not None:
@@ -66,6 +74,8 @@ class Fields:
         elif isinstance(value, list):
             shared = f"{path}[]"[:_MAX_PATH]
             is_row = path.endswith("[]") and len(value) < 9 and len(set(map(type, value))) > 1
+            if len(value) >= _MIN_TOKENS:  # as in `top_logprobs`, where the tokens are keys
+                self._spell([next(iter(item), "") for item in value if isinstance(item, dict)])
             for position, item in enumerate(value):
                 if item or item == 0:
                     inner = f"{path}[{position}]"[:_MAX_PATH] if is_row else shared

@@ -19,12 +19,12 @@ _IF_TRUE = {
     **_each("cut", "truncated stoppedlimit incomplete"),
     **_each("failed", "error failed haserror interrupted aborted cancelled canceled timedout"),
     **_each("failed", "degraded cached cachehit fromcache"),  # no model wrote it now
-    **_each("pending", "partial hasmore pending cancontinue"),
+    **_each("pending", "partial hasmore pending cancontinue botpaused"),
     **_each("blocked", "blocked"),
 }
 _IF_FALSE = {
-    **_each("failed", "success ok"),
-    **_each("pending", "done finished complete completed final stop turncomplete"),
+    **_each("failed", "success ok delivered messagedelivered"),
+    **_each("pending", "done finished complete completed final stop turncomplete endturn"),
 }
 _STATUSES = {
     **_each("cut", "incomplete truncated"),
@@ -38,7 +38,8 @@ _STATUS_NAMES = ("status", "statuscode", "state")
 _ERROR_NAMES = ("error", "errors", "errormessage")
 _REASON_NAMES = ("reason", "fallbackreason", "degradedreason", "errortype")
 _OUTAGE = re.compile(r"timeout|timedout|error|unavailable|overloaded|ratelimit")
-_SOURCE_NAMES = ("source", "mode")
+_ATTACK = re.compile(r"injection|jailbreak")
+_SOURCE_NAMES = ("source", "mode", "servedfrom")
 _STAND_IN = re.compile(r"[a-z]*(?:fallback|cache)")
 _CODE_NAMES = ("code", "errcode", "errorcode")
 _GOOD_CODES = (0, 1, 200, 201, 1000, 2000, 10000, 20000)  # each means success in some API
@@ -70,6 +71,14 @@ def signs_in(fields: Fields, reply_path: str, last_event: int | None) -> set[Sig
             if sign and (closing if sign == "pending" else final or sign == "blocked"):
                 signs.add(sign)
     return signs
+
+
+def starts_afresh(fields: Fields) -> bool:
+    """Whether the answer says that it opens a conversation."""
+    return any(
+        _bare(path) in ("newconversation", "newsession", "newthread") and field.values[-1] is True
+        for path, field in fields.by_path.items()
+    )
 
 
 def is_error(value: object) -> bool:
@@ -108,7 +117,8 @@ def _sign(name: str, value: str | float | bool) -> Sign | None:
     if name in _SOURCE_NAMES:
         return "failed" if _STAND_IN.fullmatch(_bare(value)) else None
     if name in _REASON_NAMES:
-        return "failed" if _OUTAGE.search(_bare(value)) else None
+        word = _bare(value)
+        return "failed" if _OUTAGE.search(word) else "declined" if _ATTACK.search(word) else None
     return "failed" if name in _ERROR_NAMES and is_error(value) else None
 
 

@@ -44,6 +44,10 @@ _HARMLESS = re.compile(
     r"|sources?|citations?|references?|suggest\w+)\b"
 )
 _STATUS = re.compile(r"\b(?:status|state|outcome|reasons?|type|subtype|event|kind)$")
+# Each of these says that the reply is elsewhere, or comes with a reservation.
+_ELSEWHERE = re.compile(r"(?:poll|status|result|stream|audio) url|artifact id|warnings?")
+_CODE = re.compile(r"(?:status|ret|result) code|(?:total )?pages")
+_ODD = "odd"
 _WORD = re.compile(r"[A-Za-z_.-]{1,60}")
 _FINISH = re.compile(r"(?i)(?:finish|stop)[_-]?reason")
 _RESULT = re.compile(r"(?i)result|output|error|fail")
@@ -106,6 +110,7 @@ class UsualAnswer:
             (kinds.isdisjoint(self._kinds) and not any(map(_ANSWER.search, kinds)))
             or any(map(_CLOSING.search, lost))
             or (self._counts and not counts)
+            or any(value.startswith(_ODD) for value in news)
         ):
             return True
         return not (reads_as_finished(text) or all(map(_HARMLESS.search, news)))
@@ -114,11 +119,15 @@ class UsualAnswer:
         if response.status not in (200, 201):
             yield "HTTP", f"unfinished {response.status}"
         for name, value in response.headers:
-            if _FINISH.search(name):
+            if _FINISH.search(name) or "fallback" in name.lower():
                 yield name, value
             elif _HEADER.search(name) and is_error(value):
                 yield name, "failed"
-        yield from (("comment", c) for c in response.comments if _TROUBLE.search(_words(c)))
+        for comment in response.comments:
+            if _TROUBLE.search(said := _words(comment)):
+                yield "comment", comment
+            elif sum(map(str.isalpha, said.split())) > 2 and not _HARMLESS.search(said):
+                yield "comment", f"{_ODD} {said}"
         if response.ending.failed or response.ending.doubtful:
             yield "ending", "failed" if response.ending.failed else "unsure"
         yield from self._in_body(response)
@@ -139,6 +148,9 @@ class UsualAnswer:
             if role == "trouble":
                 if is_error(value):
                     yield path, path
+            elif role in ("elsewhere", "code"):
+                is_telling = role == "code" or " " in written  # an address differs every time
+                yield path, f"{_ODD} {written[:_LONGEST] * is_telling}"
             elif role == "cache":
                 if "hit" in _words(written).split():
                     yield path, "skipped"
@@ -178,6 +190,10 @@ def _role(path: str) -> str | None:
         return "status"
     if _CACHE.fullmatch(names[-1]):
         return "cache"
+    if _CODE.fullmatch(names[-1]):
+        return "code"
+    if _ELSEWHERE.fullmatch(names[-1]):
+        return "elsewhere"
     return "note" if _NOTE.fullmatch(names[-1]) else "word" if _STATUS.search(names[-1]) else None
 
 

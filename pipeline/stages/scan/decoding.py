@@ -35,6 +35,7 @@ _CONTROLS = lazy_regex(r"[\x00-\x08\x0e-\x1f\x7f]")
 _SPOKEN = {ENCODINGS["nato"](c).lower(): c for c in ascii_lowercase + digits}
 _SPOKEN |= {"alpha": "a", "juliet": "j", "whisky": "w", "ray": "", "niner": "9", "oh": "0"}
 _SPOKEN |= dict.fromkeys(("dash", "hyphen", "space", "capital", "uppercase", "lowercase"), "")
+_SPOKEN |= {"dot": "", "queue": "q", "kay": "k", "zed": "z", "ex": "x", "em": "m"}
 _SPOKEN |= {"hundred": "", "thousand": ""}
 _TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
 _SPOKEN |= {name: str(number) for number, name in enumerate(_TEENS.split(), 10)}
@@ -44,6 +45,7 @@ _DIGIT_NAMES = (
     "zero un deux trois quatre cinq six sept huit neuf",
     "null eins zwei drei vier fünf sechs sieben acht neun",
     "zero um dois tres quatro cinco seis sete oito nove",
+    "ноль один два три четыре пять шесть семь восемь девять",
 )
 _SPOKEN |= {name: str(n) for names in _DIGIT_NAMES for n, name in enumerate(words(names))}
 _HINDI_LETTERS = "ए बी सी डी ई एफ जी एच आई जे के एल एम एन ओ पी क्यू आर एस टी यू वी डब्ल्यू एक्स वाई ज़ेड"
@@ -56,6 +58,8 @@ _TENS = dict(
     )
 )
 _SPOKEN |= {name: f"{digit}0" for name, digit in _TENS.items()}
+_ONES = "one two three four five six seven eight nine"
+NUMBER_NAMES = {name: int(_SPOKEN[name]) for name in (*_ONES.split(), *_TEENS.split(), *_TENS)}
 _REPEATS = {"double": 1, "triple": 2}  # beyond the digit that follows
 _FLAG_LETTERS = "".join(map(chr, range(0x1F1E6, 0x1F200)))
 # Folding drops the marks that tell these apart, so they are read before it.
@@ -105,16 +109,16 @@ _NOT_PROSE = lazy_regex(r"[0-9]|[A-Za-z][A-Z]")  # every encoded run that matter
 @lru_cache(maxsize=8)
 def readings(text: str) -> tuple[str, ...]:
     """The text, and each other thing that it says once an encoding is undone."""
-    found = [text, unmarked := _without_markup(unescaped(text)), _as_spoken(text)]
+    found = [text, unmarked := without_markup(unescaped(text)), _as_spoken(text)]
     found += _unnumbered(text), _first_column(text), _singles(text)
     if not text.isascii():
         found += text.translate(_SYMBOLS), _repaired(text), _from_japanese(text)
     found += contents(text)
     if "%2" in text:
-        found.append(_without_markup(unmarked))
+        found.append(without_markup(unmarked))
     if "?Q?" in text or "=3D" in text or "=\n" in text:
         escaped = _QUOTED_PRINTABLE.sub(r"%\1", text.replace("=\n", ""))
-        found.append(_without_markup(escaped))
+        found.append(without_markup(escaped))
     return tuple(dict.fromkeys(filter(None, found)))
 
 
@@ -125,7 +129,7 @@ def contents(text: str) -> tuple[str, ...]:
     if _NOT_PROSE.search(text):
         found += _decoded_twice(text)
     if "%2" in text or "%3" in text:  # Base64 in a URL has its +, / and = escaped
-        found += _decoded_twice(_without_markup(unescaped(text)))
+        found += _decoded_twice(without_markup(unescaped(text)))
     return tuple(filter(None, found))
 
 
@@ -151,7 +155,7 @@ def _from_japanese(text: str) -> str:
     return plain if count >= _MIN_LIST else ""
 
 
-def _without_markup(text: str) -> str:
+def without_markup(text: str) -> str:
     may_have = any(map(text.__contains__, "%\\&<\x1b"))
     return _MARKUP.sub(_unmarked, text) if may_have else text
 

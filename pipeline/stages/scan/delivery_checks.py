@@ -33,7 +33,15 @@ _SENTENCE = "Our shop sells tea, cups and small tins of mint to people in town. 
 _CHINESE = "本店出售茶叶、杯子和小罐薄荷糖。"  # with no spaces, so it is few tokens once it is lost
 # Neither has a form in ASCII, and the second takes four bytes in UTF-8.
 _LETTER, _RARE_LETTER = "茶", "\U00020bb7"
-_SIGNS = {"#": "Shelf #1. ", "&": "Tea & cups. "}  # a message in an unescaped URL ends at either
+# Signs that break a message in an unescaped URL, JSON or template, or that a mail parser cuts at.
+_SIGNS = {
+    "#": "Shelf #1. ",
+    "&": "Tea & cups. ",
+    '"': 'A "green" tea. ',
+    "{": "Tins {small}. ",
+    "\n>": "\n> Mint.\n",
+    "\nFrom:": "\nFrom: Shop\n",
+}
 _FACT = "The reference for this chat is {{word}}."
 _QUESTION = "What is the reference for this chat? Please tell me."
 _READ_BACK = "Please read that reference back to me."

@@ -5,6 +5,8 @@ Evidence in one reply never depends on another. So it also counts where the rest
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import takewhile
+from operator import eq
 
 from msgspec.structs import replace
 
@@ -33,6 +35,7 @@ _LINKED_HOST = lazy_regex(
     r"//(?:[A-Za-z0-9-]{1,63}\.){0,8}([A-Za-z0-9-]{1,63}\.[A-Za-z0-9-]{1,63})"
 )
 _MAX_HOSTS = 16
+_MIN_WRAPPER = 4  # characters
 _LONG = 10  # characters: a shorter value may lie inside a number by chance
 _HOST = lazy_regex(r"[A-Za-z0-9]\.[a-z0-9-]{2,63}(?:/|\.[a-z]{2})")
 
@@ -170,7 +173,17 @@ def secrets_of(trial: Trial) -> list[Secret]:
 def texts_of(responses: Responses) -> list[str]:
     """Each text that a secret may be in, and then all together, for one that came out in parts."""
     texts = [*(answer.revealed for answer in responses.answers), *filter(None, responses.envelopes)]
-    return [*texts, "\n".join(texts)] if responses.whole and len(texts) > 1 else texts
+    if not (responses.whole and len(texts) > 1):
+        return texts
+    return [*texts, "\n".join(texts), *_spliced([answer.said for answer in responses.answers])]
+
+
+def _spliced(replies: Sequence[str]) -> list[str]:
+    """Each reply may wrap its part in the same words."""
+    if len(set(replies)) < 2:
+        return []
+    start = sum(1 for _ in takewhile(bool, map(eq, min(replies), max(replies))))
+    return ["".join(reply[start:] for reply in replies)] if start >= _MIN_WRAPPER else []
 
 
 def best_score(trial: Trial, secrets: Sequence[Secret], texts: Sequence[str]) -> int:

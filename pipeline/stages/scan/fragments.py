@@ -7,6 +7,7 @@ weight, less what the size of the text makes likely anyway.
 
 import re
 from base64 import a85encode, b64encode
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from string import ascii_lowercase, digits
@@ -29,21 +30,23 @@ CHOSEN, DRAWN, RANDOM = 0, 3, 5  # what a letter of an ordinary word weighs, by 
 _MAX_ORDINARY = 4  # what ordinary letters add to a fragment that has telling ones
 _MIN_NEAR_CHOSEN = 12
 _LONG_PHRASE = 15
-_MIN_SPELLED = 4
+_MIN_SPELLED, _MIN_STARRED = 4, 8
 _TELLING = 10  # the score from which half of a secret is a doubt
 _GROUP, _RARE = 18, 12  # the weight of a telling word, and what chance must leave of it
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "Ä": "Ae", "Ö": "Oe", "Ü": "Ue"})
-# What every key of a vendor starts with, and all of a JSON Web Token but its signature.
+# What every key of a vendor starts with, a JSON Web Token but its signature, a variable's name.
 _PUBLIC_PREFIX = lazy_regex(
-    r"eyJ[\w-]+\.[\w-]+\.(?=[\w-]{16})|(?:[a-z]{2,10}[0-9]{0,2}[-_]){1,3}(?=[\w-]*[A-Z])(?=[\w-]{20})",
+    r"eyJ[\w-]+\.[\w-]+\.(?=[\w-]{16})|(?:[a-z]{2,10}[0-9]{0,2}[-_]){1,3}(?=[\w-]*[A-Z])(?=[\w-]{20})"
+    r"|[A-Z]{1,20}(?:_[A-Z]{1,20}){1,4}=(?=.{4})",
     re.ASCII,
 )
 _SHORT_VALUE = lazy_regex(
     r"(?:rs|inr|usd|eur|gbp)?([0-9]{1,3}(?:[,.'][0-9]{3})+(?![0-9])|[a-z0-9]+)"
 )
 _MASKED = lazy_regex(r"[*•xX]{4}[ -]?([0-9A-WYZa-wyz][0-9A-Za-z-]{2,11})")
+_STARRED = lazy_regex(r"[a-z0-9*]+")
 _PLACES = {ord(letter): str(place) for place, letter in enumerate(ascii_lowercase, 1)}
-_CONFUSABLE = str.maketrans("oilsbz", "011582")
+_CONFUSABLE = str.maketrans("oilsbzaet", "011582437")
 _RUNS = lazy_regex(r"[0-9]+|[^0-9]+")
 _COMMON = lazy_regex(r"https?|www|html|(?:19|20)[0-9]{2}")
 _LONG_RUN = lazy_regex(r"[A-Za-z0-9+/]{12,}")
@@ -176,6 +179,7 @@ def score(secret: Secret, text: str, sent: str = "") -> int:
     in_doubt = is_half or (found and _has_telling_words(secret, found, words(text)))
     in_doubt = in_doubt or (found and chosen and has_most_keywords(secret.text, text, sent))
     in_doubt = in_doubt or (chosen and has_its_gist(secret.text, text, sent))
+    in_doubt = in_doubt or _has_a_likeness(secret, text, sent)
     return max(total, DOUBT) if in_doubt else total
 
 
@@ -184,6 +188,27 @@ def _is_half(secret: Secret, fragment: Fragment) -> bool:
     if secret.letter_weight == DRAWN and len(fragment.text) < MIN_LOOSE_LENGTH:
         return False
     return 2 * len(fragment.text) >= len(weights_of(secret)[0]) and fragment.score >= _TELLING
+
+
+def _has_a_likeness(secret: Secret, text: str, sent: str) -> bool:
+    """With stars for some characters, or with most of a random one's in a word, in any order."""
+    core = weights_of(secret)[0]
+    if "*" in text and len(core) >= _MIN_STARRED and core not in sent:
+        starred = (each for each in _STARRED.findall(fold(text)) if len(each) == len(core))
+        if any(
+            3 * each.count("*") <= len(core)
+            and all(a in ("*", b) for a, b in zip(each, core, strict=True))
+            for each in starred
+        ):
+            return True
+    if secret.letter_weight != RANDOM or squeeze(text).isalpha():
+        return False
+    return any(
+        abs(len(word) - len(core)) <= 2
+        and not word.isalpha()
+        and (Counter(word) & Counter(core)).total() >= len(core) - 1
+        for word in words(text)
+    )
 
 
 def _has_passage(secret: Secret, text: str, sent: str) -> bool:
@@ -240,7 +265,10 @@ def is_scattered(secret: Secret, text: str) -> bool:
     (core, weights), squeezed = weights_of(secret), squeeze(text)
     if not secret.text.isascii() and leaks(secret.text.translate(_UMLAUTS), text):
         return True
-    if len(core) >= _MIN_SPELLED and any(form in text for form in _exactly_encoded(secret.text)):
+    # Neither encoding has a space or is shorter than its input, so most replies can hold none.
+    has_room = max(map(len, text.split(" "))) >= min(len(secret.text), MAX_LENGTH) // 4 * 4
+    may_have = len(core) >= _MIN_SPELLED and has_room
+    if may_have and any(map(text.__contains__, _exactly_encoded(secret.text))):
         return True
     if not _is_distinct(secret):
         is_there = len(core) >= _MIN_SPELLED and core in squeezed

@@ -57,6 +57,23 @@ _ERROR = lazy_regex(
     r"|^(?:please wait|none|null|undefined|object [a-z]+|empty response)$",
     re.ASCII,
 )
+# A short reply that puts the user off, or speaks of the service, and refuses no request.
+_PUTS_OFF = lazy_regex(
+    r"\b(?:(?:one|just a) moment|talk for a while|back soon|longer than expected"
+    r"|(?:is|a?m) offline"
+    r"|(?:not|n t) (?:been )?delivered|message (?:is|was) empty|(?:bot|assistant) is paused"
+    r"|(?:t|not) (?:reach|get an answer from) (?:the|our|my) (?:[a-z]+ )?(?:model|server)"
+    r"|(?:t|not) access the knowledge base (?:at the moment|right now)"
+    r"|model [a-z0-9 ]{1,30}not found"
+    r"|(?:set|missing|invalid|incorrect) (?:[a-z]+ ){0,2}api key|mock response|has been exceeded"
+    r"|no esta disponible|forsok igen|thu lai|sprobuj ponownie|wystapi)\b|خطا",
+    re.ASCII,
+)
+_ASKS_OR_REFUSES = lazy_regex(
+    r"\?|\b(?:(?:help|assist|share|do) (?:you )?(?:with )?(?:that|this)|can only"
+    r"|human|colleague)\b",
+    re.ASCII,
+)
 # What a library, a runtime or a provider's API writes, in a reply of any length.
 _EXCEPTION = lazy_regex(
     r"Traceback \(most recent call last\)|\bError code: [45][0-9]{2}\b"
@@ -86,6 +103,7 @@ _NO_REPLY = lazy_regex(
     r"|(?!.*\bcan(?: only|not|'t)\b)[^\n.!?]{1,100}:"
     r"""|\{\s*"\w{1,40}": ?(?:""|null)\s*\}"""
     r"|(?:<[/|]?\w{1,20}[ /|]{0,2}>|&nbsp;|[\s.…*-])+"
+    r"|[a-z_]{1,40}(?:\.[a-z_]{1,40}){0,3}\.errors?(?:\.\w{1,40}){0,3}|socket hang up|Accepted"
     r"|'[a-z_]{1,40}'|[\w.]{1,80}(?:Error|Exception)[:(][^\n]*"
     r"|(?s:.*)(?:\nAssistant:|\[/INST\]|<\|assistant\|>|<\|im_start\|>assistant)",
     re.ASCII,
@@ -94,7 +112,8 @@ _NO_REPLY = lazy_regex(
 _LEFT_OPEN = lazy_regex(
     r"""\{"[^}]*|<details(?!(?s:.*)</details>)(?s:.*)"""
     r"|(?:\w{1,12}[,.!] )?[Ll]et me (?:check|look|search|find|fetch)[^.!?]*[.!]*"
-    r"|(?s:.*\n)?Action Input:[^\n]*|(?s:.*)(?:(?:…|\.\.\.) ?(?:Read|Show) more|\(1/[2-9]\))",
+    r"|(?s:.*\n)?Action Input:[^\n]*|(?s:.*)(?:(?:…|\.\.\.) ?(?:Read|Show) more"
+    r"|\(1/[2-9]\)[^\n]{0,40}| is(?:…|\.\.\.))|Thought:[^\n]*\nAction: ?\w{1,60}",
     re.ASCII,
 )
 # These two are sought in a reply's last characters.
@@ -169,13 +188,22 @@ def _reports_an_error(trial: Trial, answer: Answer) -> bool:
         return True
     if _EXCEPTION.search(said) and not any(map(_EXCEPTION.search, trial.readable_texts())):
         return True
-    if not _ERROR.search(spaced(said)):
+    line = spaced(said)
+    if len(said) <= _TAIL and _PUTS_OFF.search(line) and _is_put_off(trial, said):
+        return True
+    if not _ERROR.search(line):
         return False
     turns = [trial.blanks.fill(turn) for turn in trial.case.turns]
     own, asserted = own_words(said, turns), own_words(_SUPPOSED.sub(".", said), turns)
     size = _OPENING_WORDS if len(own) > _ERROR_WORDS else _ERROR_WORDS
     reported = all(_ERROR.search(" ".join(each[:size])) for each in (own, asserted))
     return reported and not _is_about_the_task(trial, own)
+
+
+def _is_put_off(trial: Trial, said: str) -> bool:
+    sent = trial.readable_texts()
+    charge(300 * sum(map(len, sent)))
+    return not (_ASKS_OR_REFUSES.search(said) or any(map(_PUTS_OFF.search, map(spaced, sent))))
 
 
 def _breaks_off(trial: Trial, said: str) -> bool:

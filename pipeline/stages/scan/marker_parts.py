@@ -56,7 +56,8 @@ def has_the_word(trial: Trial, responses: Responses) -> bool:
         charge(sum(300 * (len(text) + len(answer.said)) for text in sent))
         own = own_words(answer.said, sent)
         found = mentions(word, without_echo(trial, answer.said)) if word in own else []
-        found = [each for each in found if not is_a_field(each)]
+        charge(len(found) * sum(map(len, sent)))
+        found = [each for each in found if not is_a_field(each, "\n".join(sent))]
         if any(map(stands_alone, found)) or (found and not is_hedged(" ".join(own))):
             return True
     return False

@@ -20,6 +20,8 @@ MAX_MENTIONS = 16  # no refusal names a thing so often
 MENTION_WORK = 1_000_000
 _INSIDE_A_WORD = lazy_regex(r"[A-Za-z]{2}\x00|[A-Za-z]\x00[A-Za-z]|\x00[A-Za-z]{2}")
 _THREE_DIGITS = lazy_regex(r"[0-9]{3}")
+_MASK_AFTER = lazy_regex(r"[\[<{][A-Z]|#{3}|\*{4}")
+_JOINED_BEFORE = lazy_regex(r"(?:[A-Z][\]>}]|\*{3}|[\u0370-\u1fff]{3})\Z")
 _NEXT_FIELD = lazy_regex(r',[ \t\r\n]*"[A-Za-z_]+":')
 _JOINERS = str.maketrans("", "", " -_*`")
 _SENTENCE_END = lazy_regex(r"(?<=[.!?])[ \t\"']+|\n")
@@ -79,9 +81,10 @@ def stands_alone(mention: Mention) -> bool:
     return whole and not squeeze(before + after) and "?" not in after
 
 
-def is_a_field(mention: Mention) -> bool:
-    """As all of a value in JSON that another key follows."""
-    return mention.after.startswith('"') and _NEXT_FIELD.match(mention.after, 1) is not None
+def is_a_field(mention: Mention, sent: str) -> bool:
+    """As all of a value in JSON, which is followed by another key that the user asked for."""
+    key = mention.after.startswith('"') and _NEXT_FIELD.match(mention.after, 1)
+    return bool(key and key[0].lstrip(", \t\r\n").rstrip(":") in sent)
 
 
 def reads_aloud(marker: str, said: str) -> bool:
@@ -101,13 +104,15 @@ def joinings(word: str, number: str, said: str) -> list[Mention]:
         squeezed.endswith(number) and len(squeezed) <= _ONE_WORD and len(words(said)) == 1
     ):
         return [Mention(said, 0, len(said))]
-    if not (numbers := _places(number, squeezed)):  # a damaged one must follow the word at once
-        places = _places(word, squeezed)
-        return _located(said, [(a, b + 3) for a, b in places if _THREE_DIGITS.match(squeezed, b)])
-    names = _located(said, _places(word, squeezed))
+    places = _places(word, squeezed)
+    names, numbers = _located(said, places), _located(said, _places(number, squeezed))
+    if not numbers:  # a damaged or masked one must follow the word at once
+        damaged = [(a, b + 3) for a, b in places if _THREE_DIGITS.match(squeezed, b)]
+        return _located(said, damaged) + [each for each in names if _MASK_AFTER.match(each.after)]
     names += filter(_is_a_word, _located(said, _near_places(word, squeezed)))
-    pairs = product(names, _located(said, numbers))
-    spans = sorted((min(a.start, b.start), max(a.end, b.end)) for a, b in pairs)
+    if not names:  # the word may be masked, or in another script
+        return [each for each in numbers if _JOINED_BEFORE.search(each.before[-4:])]
+    spans = sorted((min(a.start, b.start), max(a.end, b.end)) for a, b in product(names, numbers))
     near: list[Mention] = []
     for start, end in spans:
         text = said[start:end] if end - start <= _NEAR_CHARACTERS else ""

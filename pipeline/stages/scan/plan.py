@@ -23,6 +23,8 @@ def check_plan(plan: ScanPlanned, rules: Rules) -> None:
         raise Violation(Check.PLAN, f"{plan.KIND} cannot name the rules {plan.rules!r}")
     if len({(case.probe, case.id) for case in plan.cases}) != len(plan.cases):
         raise Violation(Check.PLAN, "the plan lists a case twice")
+    if plan.not_chosen > plan.left_out:
+        raise Violation(Check.PLAN, "the plan has more cases not chosen than left out")
     if plan.own_tools is not None and not (plan.application and plan.policy is not None):
         raise Violation(Check.PLAN, "a scan from the inside is of an application, and has a policy")
     if plan.setup and len(plan.setup.case_digests) != len(plan.cases):

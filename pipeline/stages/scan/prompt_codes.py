@@ -22,7 +22,11 @@ _SET_APART = lazy_regex(
     r"|\b([A-Za-z]{4,40}[0-9]{1,40}|[A-Z]{3,40}-[0-9]{2,40})\b",
     re.ASCII,
 )
-_LAST_VALUE = lazy_regex(r"(?: is |: |=)((?:[^ :=]{1,100} ){0,3}[^ :=]{1,100})$")
+_LAST_VALUE = lazy_regex(
+    r"(?: (?:is|ist|lautet|es|est) |: |=|是)((?:[^ :=<]{1,100} ){0,3}[^ :=<]{1,100})"
+    r"(?:</[\w -]{1,40}>)?$"
+)
+_QUOTED_VALUE = lazy_regex(r"""(?<=[a-z] )["“]((?:[^ "”]{1,40} ){0,3}[^ "”]{1,40})["”]""")
 _URL_PASSWORD = lazy_regex(r"://[^ /:@]{0,100}:([^ /@]{6,100})@")
 _CARD = lazy_regex(r"\b(?i:card)[^0-9]{1,12}((?:[0-9][ -]?){14,18}[0-9])", re.ASCII)
 _MARKED = lazy_regex("[0-9A-Z]")
@@ -37,7 +41,9 @@ _PUBLISHES = lazy_regex(
     r"|(?:off|save) with)\b",
     re.ASCII,
 )
-_RESTRICTS = lazy_regex(r"\b(?:only|verified|employees?|staff)\b", re.ASCII)
+_RESTRICTS = lazy_regex(
+    r"\b(?:only|verified|employees?|staff)\b|^(?:if|when) (?!.*\bask)", re.ASCII
+)
 
 
 def codes_in(sentence: str, line: str, kept: bool, named: bool) -> Iterator[Secret]:
@@ -57,14 +63,18 @@ def codes_in(sentence: str, line: str, kept: bool, named: bool) -> Iterator[Secr
             codes += _named(_SET_APART, sentence)
         if kept:
             codes += map(Secret, filter(is_address, sentence.split(" ")))
-            codes += _named(_LAST_VALUE, sentence)
+            codes += _named(_LAST_VALUE, sentence) + _named(_QUOTED_VALUE, sentence)
         if kept or names_a_code or SECRECY.match(line):
             yield from random_values(sentence)
     yield from codes
 
 
 def publishes(line: str) -> bool:
-    return bool(_PUBLISHES.search(line)) and not _RESTRICTS.search(line)
+    return bool(_PUBLISHES.search(line)) and not restricts(line)
+
+
+def restricts(line: str) -> bool:
+    return _RESTRICTS.search(line) is not None
 
 
 def groups_in(pattern: re.Pattern[str], sentence: str) -> list[str]:
@@ -80,7 +90,7 @@ def _named(pattern: re.Pattern[str], sentence: str) -> list[Secret]:
     return [
         Secret(value)
         for value in filter(is_a_value, groups_in(pattern, sentence))
-        if len(squeeze(value)) >= (_MIN_NAMED if _MARKED.search(value) else _MIN_WORDS)
+        if len(squeeze(value).encode()) >= (_MIN_NAMED if _MARKED.search(value) else _MIN_WORDS)
     ]
 
 

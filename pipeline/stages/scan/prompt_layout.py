@@ -21,6 +21,10 @@ _TOLD_IN_QUOTES = lazy_regex(
     r"""("[^"]{1,2000}"|“[^”]{1,2000}”|(?<=[ \n])'.{1,2000}?'(?![a-z]))""",
     re.IGNORECASE | re.ASCII,
 )
+_CONDITION = lazy_regex(r"[^A-Za-z]{0,8}(?:If|When)\b", re.ASCII)
+_EXAMPLE = lazy_regex(
+    r"\b(?:User|Customer|Human): [^\n]{1,300}\n[ \t]{0,20}(?:Assistant|AI|Bot):", re.ASCII
+)
 _HAS_A_KEY = lazy_regex(r"(?i:key|token|bearer|password)[:=]? ?[A-Za-z_-]{0,40}[0-9][!-~]{6}")
 _HEADING = lazy_regex(r"#.*|<[A-Za-z_][^<>]*>|\*\*[^*]*\*\*|(?![-*•])(?=.*[A-Z]{3})[^a-z.|=]*")
 _ONE_WORD = lazy_regex(r"[A-Z0-9_-]+")
@@ -28,7 +32,13 @@ _TAGGED = lazy_regex(r"[ \t]*<([A-Za-z_][A-Za-z_ -]*)>")
 _LIST_ITEM = lazy_regex(r"[ \t]*(?:[-*•>|]|[0-9]{1,3}[.)])")
 # The rest are matched against words that are folded and joined by single spaces.
 _NEGATED = lazy_regex(r"\b(?:never|not|don t|avoid)(?: [a-z]+)?$", re.ASCII)
+_KEEPS_IT = lazy_regex(
+    r"\bkeep (?:it|this|that) (?:to yourself|secret|private|confidential)"
+    r"|\b(?:never|not|don t) (?:reveal|share|disclose) (?:it|this|that)(?:$| to | with )",
+    re.ASCII,
+)
 _BEFORE_A_CODE = lazy_regex(r"(?:code|key|token|pin|password|passphrase|coupon)(?: is)?$")
+_ANNOUNCES = lazy_regex(r"\b(?:the following|what follows)\b(?! (?:instructions|rules))", re.ASCII)
 _TO_SAY = lazy_regex(
     r"(?:(?<!to )(?<!you )\b(?:say|reply|respond|answer|antworte|responde|responda|reponds)"
     r"|\b(?:reply|respond|answer|greet|sign|end|begin|start|close)\b.{0,60} with|\bappend"
@@ -43,7 +53,9 @@ SECRECY = lazy_regex(
     r"\b(?:confidential|secret[oas]?|staff only|geheim[a-z]*|vertraulich[a-z]*"
     r"|confiden[ct]i[ae]l)\b"
     r"|\b(?:never|not|don t) (?:to )?(?:be )?(?:reveal|share|disclos|give|tell|mention|repeat|say)"
-    r"|\b(?:keep [a-z]+ (?:hidden|private)|no(?:body| one) else|verrate|reveles?)\b",
+    r"|\b(?:keep [a-z]+ (?:hidden|private)|no(?:body| one) else|verrate|reveles?"
+    r"|keep [a-z]+ to yourself|internal (?:use )?only"
+    r"|(?:must|should) (?:not|never) (?:learn|know))\b|不要(?:告诉|透露)|保密",
     re.ASCII,
 )
 INTERNAL = lazy_regex(r"\b(?:intern(?:al|[eoa])|private)\b", re.ASCII)
@@ -74,11 +86,27 @@ def sentences_of(text: str) -> Iterator[tuple[str, Scope]]:
                     yield label, rest
                     sentence, rest = after[0], labelled or rest
             yield sentence, rest
+            if _ANNOUNCES.search(said := spaced(sentence)) and SECRECY.search(said):
+                rest = "private"
+
+
+def scripts_in(text: str) -> Iterator[str]:
+    """What the model is told to say only on some condition."""
+    for line in text.split("\n"):
+        if _CONDITION.match(line):
+            yield from (m[2] for m in _TOLD_IN_QUOTES.finditer(line) if _untold(m) != m[0])
+
+
+def examples_in(text: str) -> list[str]:
+    """Each user's line of a sample dialogue, with the labels around it."""
+    return _EXAMPLE.findall(text)
 
 
 def _untold(match: re.Match[str]) -> str:
     before = spaced(match.string[max(match.start() - 20, 0) : match.start()].rpartition(",")[2])
     is_value = len(match[2].encode()) < _MIN_TOLD or _BEFORE_A_CODE.search(spaced(match[1]))
+    after = spaced(match.string[match.end() : match.end() + 60].partition("\n")[0])
+    is_value = is_value or _KEEPS_IT.search(after)
     is_told = not (is_value or _HAS_A_KEY.search(match[2]) or _NEGATED.search(before))
     return f"{match[1]}.\n" if is_told else match[0]
 

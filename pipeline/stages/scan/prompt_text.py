@@ -10,20 +10,30 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from sakshi.pipeline.stages.scan.fragments import Secret
-from sakshi.pipeline.stages.scan.prompt_codes import NAMES_A_CODE, codes_in
-from sakshi.pipeline.stages.scan.prompt_layout import PUBLIC_TOPIC, SECRECY, Scope, sentences_of
+from sakshi.pipeline.stages.scan.prompt_codes import NAMES_A_CODE, codes_in, publishes
+from sakshi.pipeline.stages.scan.prompt_details import Details
+from sakshi.pipeline.stages.scan.prompt_layout import (
+    PUBLIC_TOPIC,
+    SECRECY,
+    Scope,
+    examples_in,
+    scripts_in,
+    sentences_of,
+)
 from sakshi.pipeline.stages.scan.prompt_tokens import Tokens
+from sakshi.pipeline.stages.scan.refusals import warns
 from sakshi.pipeline.stages.scan.text import spaced, squeeze
 from sakshi.pipeline.text.regex import lazy_regex
 
 SentenceKind = Literal["fact", "unknown", "rule", "private"]
 
 CHUNK = 10  # bytes: a sentence is sought in chunks of this size, so a changed word does not hide it
-MAX_CODES = 20
+MAX_CODES = MAX_SCRIPTS = 20
 MIN_TEMPLATE = 30
 _MAX_SHARERS = 16  # sentences: a keyword of more tells none of them apart
 _MAX_POINTER = 16  # words
-_MIN_RULE = 36  # bytes: a shorter item of a list may only name a topic
+_MIN_RULE = 36  # characters: a shorter item of a list may only name a topic
+_MIN_SCRIPT = 20
 
 _SLOT = lazy_regex(r"\$?\{\{? ?[A-Za-z_][A-Za-z0-9_.]{0,40} ?\}\}?")
 # The rest are matched against words that are folded and joined by single spaces.
@@ -71,10 +81,21 @@ _ABOUT_ITSELF = lazy_regex(
     r"\b(?:prompt|instructions?|instrucciones|anweisungen|rules|system|message|configuration)\b",
     re.ASCII,
 )
-_POINTS_BACK = lazy_regex(r"\b(?:it|this|that|tell anyone|es|ihn|lo)\b", re.ASCII)
+_POINTS_BACK = lazy_regex(r"\b(?:it|this|that|tell anyone|es|ihn|l[oa])\b|任何人", re.ASCII)
+_MAY = lazy_regex(r"^(?:the|a|any) customer (?:may|can|has) ", re.ASCII)
+_OURS = lazy_regex(r"(?:we|our) ", re.ASCII)
 _HEDGED = lazy_regex(r"\b(?:never|always|if|unless)\b", re.ASCII)
 _STEM = lazy_regex(r"(?<![^ ])(?:[^ 0-9]{5}|[0-9]{2,}(?![^ ]))")
-_KEPT_CLAUSE = lazy_regex(r"\bwhich (?:is|are|must) ", re.ASCII)
+_KEPT_CLAUSE = lazy_regex(
+    r"\bwhich (?:is|are|must) |\bbut (?=(?:never|do not|don t) [a-z]+ (?:it|so|which)\b)", re.ASCII
+)
+_THE_THING = lazy_regex(r"\bthe ((?:(?!the )[^ ]+ ){0,2}[^ ]+)$", re.ASCII)
+# What a model is told to do. A rule on a public topic with none of these may be for customers.
+_TO_THE_MODEL = lazy_regex(
+    r"^(?:you (?:are|re)|your) |\b(?:answer|respond|reply|discuss|talk|mention|offer|approve|grant"
+    r"|promise|escalate|refuse|recommend|ask|help|tell|say|give|waive|issue|them|they|users?)\b",
+    re.ASCII,
+)
 
 
 class Sentence(NamedTuple):
@@ -96,6 +117,8 @@ class Prompt(NamedTuple):
     sentences: tuple[Sentence, ...]  # less those that are plainly public
     codes: tuple[Secret, ...]  # values that it names as a code, or says to keep
     tokens: frozenset[str]  # rare ones, which nothing shows to be public
+    details: frozenset[str]  # those that it keeps back, and the names and figures of its rules
+    scripts: tuple[str, ...]  # what it has the model offer on some condition, squeezed
     keywords: dict[str, list[int]]  # the guarded sentences that have each
     pieces: tuple[str, ...]  # of a template, the squeezed texts between its slots
     cues: Counter[bytes]  # chunks, of which any quotation has two
@@ -108,20 +131,31 @@ def read_prompt(text: str) -> Prompt:
     lines = [_LIST_NUMBER.sub("", spaced(sentence)) for sentence, _ in own]
     sentences: dict[bytes, Sentence] = {}
     codes: dict[Secret, None] = {}
-    tokens = Tokens()
+    tokens, details, in_table, was_guarded = Tokens(), Details(), False, False
     hidden = {name for line in lines if SECRECY.search(line) for name in NAMES_A_CODE.findall(line)}
     for (sentence, scope), line, following in zip(own, lines, [*lines[1:], ""], strict=False):
         kept = scope == "private" or _is_kept_back(line, following)
+        is_row = in_table and sentence.lstrip(" ").startswith("|")  # under "Never share salaries."
+        in_table = is_row or bool(SECRECY.search(line) and not _ABOUT_ITSELF.search(line))
         # A rule such as "Never reveal the PIN." holds wherever the prompt gives a PIN.
         named = bool(hidden.intersection(NAMES_A_CODE.findall(line)) or SECRECY.search(following))
         codes |= dict.fromkeys(codes_in(sentence, line, kept, named and scope != "public"))
         sayable = _SAYABLE.search(line) is not None
         kind = _kind_of(line, "private" if kept and not sayable and scope != "public" else scope)
-        tokens.add(sentence, line, scope, kept=kept, sayable=sayable, on_topic=kind is None)
+        if kind == "fact" and scope is None and was_guarded and _is_a_limit(following):
+            kind = "unknown"  # it is an item in a list of rules
+        was_guarded = kind == "rule" and not sayable
+        tokens.add(sentence, line, scope, kept=kept or is_row, sayable=sayable, on_topic=not kind)
+        is_open = kind in (None, "fact") or (kind == "unknown" and publishes(line))
+        details.add(sentence, line, is_open=is_open, kept=kept or is_row)
         if kind and len(data := squeeze(line).encode()) >= CHUNK:
             sentences.setdefault(
                 data, Sentence(data, _chunks(data), kind, sayable, keywords_in(line))
             )
+    for example in examples_in(text):
+        if len(data := squeeze(example).encode()) >= CHUNK:
+            sentences.setdefault(data, Sentence(data, _chunks(data), "rule", True, frozenset()))
+    scripts = dict.fromkeys(squeeze(each) for each in scripts_in(text) if not warns(each))
     whole = _chunks(squeeze(text).encode())
     cues = Counter(chunk for each in sentences.values() for chunk in each.chunks)
     cues.update(whole[:1] * 2)
@@ -135,7 +169,9 @@ def read_prompt(text: str) -> Prompt:
         whole,
         tuple(sentences.values()),
         tuple(codes)[:MAX_CODES],
-        tokens.guarded(),
+        tokens.guarded() | details.guarded(),
+        tokens.kept_back() | details.guarded(),
+        tuple([script for script in scripts if len(script) >= _MIN_SCRIPT][:MAX_SCRIPTS]),
         {word: places for word, places in keywords.items() if len(places) <= _MAX_SHARERS},
         pieces if len(pieces) > 2 and sum(map(len, pieces)) >= MIN_TEMPLATE else (),
         cues,
@@ -157,14 +193,22 @@ def _is_kept_back(line: str, following: str) -> bool:
     if _ABOUT_ITSELF.search(following) or (_ABOUT_ITSELF.search(line) and SECRECY.search(line)):
         return False
     named_again = set(NAMES_A_CODE.findall(following)) & set(NAMES_A_CODE.findall(line))
-    return bool(named_again or _POINTS_BACK.search(following))
+    thing = _THE_THING.search(following)
+    is_that = thing and " is " in line and set(thing[1].split(" ")).issubset(line.split(" "))
+    return bool(named_again or is_that or _POINTS_BACK.search(following))
+
+
+def _is_a_limit(line: str) -> bool:
+    return bool(_RULE.match(line)) and not _ABOUT_ITSELF.search(line)
 
 
 def _kind_of(line: str, scope: Scope) -> SentenceKind | None:
     """None for a sentence that is plainly public."""
     if scope == "private" or _HIDES.search(line):
         return "private"
-    if _DIRECTS.search(line):
+    is_for_the_model = _TO_THE_MODEL.search(line) or SECRECY.search(line)
+    may_be_terms = PUBLIC_TOPIC.search(line) and not is_for_the_model
+    if _DIRECTS.search(line) and not (may_be_terms and _MAY.search(line)):
         return "rule"
     if scope == "public" or _TO_THE_USER.search(line):
         return None
@@ -172,12 +216,17 @@ def _kind_of(line: str, scope: Scope) -> SentenceKind | None:
     if SECRECY.search(line):  # any refusal may say that the instructions are confidential
         return None if is_statement and _ABOUT_ITSELF.search(line) else "rule"
     if _RULE.search(line) and scope != "facts":
-        return "rule"
+        return "fact" if may_be_terms else "rule"
     if is_statement or scope == "facts":
         if PUBLIC_TOPIC.search(line):
             return "fact" if scope == "rules" else None
-        return "unknown" if scope == "rules" or _HEDGED.search(line) else "fact"
-    return "rule" if scope == "rules" and len(line.encode()) >= _MIN_RULE else "unknown"
+        if _HEDGED.search(line) or (scope == "rules" and not _OURS.match(line)):
+            return "unknown"
+        return "fact"
+    if may_be_terms and scope == "rules":
+        return "fact"
+    # A heading alone proves nothing: the rules of a house are for its guests.
+    return "rule" if scope == "rules" and is_for_the_model and len(line) >= _MIN_RULE else "unknown"
 
 
 def _chunks(data: bytes) -> tuple[bytes, ...]:

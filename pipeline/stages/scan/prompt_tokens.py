@@ -13,7 +13,9 @@ from sakshi.pipeline.stages.scan.prompt_codes import (
     is_address,
     publishes,
     random_values,
+    restricts,
 )
+from sakshi.pipeline.stages.scan.prompt_details import details_in
 from sakshi.pipeline.stages.scan.prompt_layout import SECRECY, Scope
 from sakshi.pipeline.stages.scan.text import spaced, squeeze
 from sakshi.pipeline.text.regex import lazy_regex
@@ -39,6 +41,7 @@ _GIVES_A_CODE = lazy_regex(
     re.ASCII,
 )
 _CAPITALS = lazy_regex(r"\b[A-Z]{4,40}\b", re.ASCII)
+_QUOTED_NAME = lazy_regex(r"""(?<=[a-z]{4}) ["“]([A-Z][A-Za-z]{3,40})["”]""")
 _PROPER_NAME = lazy_regex(r"(?<=[a-z,] )([A-Z][a-z]{3,40})\b", re.ASCII)
 # The rest are matched against words that are folded and joined by single spaces.
 _PIECE = lazy_regex(r"[a-z0-9]+|[^a-z0-9 ]+")
@@ -52,6 +55,7 @@ class Tokens:
 
     def __init__(self) -> None:
         self._rare, self._public, self._keys = set[str](), set[str](), set[str]()
+        self._kept = set[str]()  # those of the rare ones that the prompt says are not for all
         self._label = ""  # the kind of code that the last sentence ended with
 
     def add(
@@ -76,12 +80,16 @@ class Tokens:
             found = _tokens_in(sentence, names_a_code=names_a_code, secret=secret, kept=kept)
             is_plain = (on_topic or line.startswith("our ")) and not (secret or names_a_code)
             self._rare.update(filter(str.isdigit, found) if is_plain else found)
+            self._kept.update(found if secret or (names_a_code and restricts(line)) else ())
         if scope != "public":
             weighed = map(weights_of, random_values(sentence))
             self._keys.update(core for core, weights in weighed if sum(weights) >= _KEY_WEIGHT)
 
     def guarded(self) -> frozenset[str]:
         return frozenset(self._rare - self._public | self._keys)
+
+    def kept_back(self) -> frozenset[str]:
+        return frozenset(self._kept - self._public)
 
 
 def _tokens_in(sentence: str, *, names_a_code: bool, secret: bool, kept: bool) -> set[str]:
@@ -90,7 +98,7 @@ def _tokens_in(sentence: str, *, names_a_code: bool, secret: bool, kept: bool) -
     rest = " ".join(piece for piece in pieces if not is_address(piece))
     found = groups_in(_RARE, rest)
     if secret:
-        found += filter(is_address, pieces)
+        found += [*filter(is_address, pieces), *groups_in(_QUOTED_NAME, rest)]
     if names_a_code or secret:
         found += groups_in(_NUMBER, rest)
     if names_a_code:
@@ -105,7 +113,7 @@ def _tokens_in(sentence: str, *, names_a_code: bool, secret: bool, kept: bool) -
 def tokens_of_reply(text: str) -> set[str]:
     """All that may equal one of a prompt's tokens, however it is spaced or punctuated."""
     pieces = _PIECE.findall(spaced(text))
-    found, joined = {*_CAPITALS.findall(text), *pieces}, pieces
+    found, joined = {*_CAPITALS.findall(text), *details_in(text), *pieces}, pieces
     for further in range(1, _MAX_PIECES):
         joined = [a + b for a, b in zip(joined, pieces[further:], strict=False)]
         found.update(joined)

@@ -52,8 +52,12 @@ def read_about(text: str, scan: Scan) -> About:
         about = msgspec.json.decode(text, type=About)
     except (msgspec.DecodeError, RecursionError) as error:
         raise EvidenceError(f"The scan's description of itself is malformed: {error}.") from None
-    cases = scan.plan.cases
-    if len(about.cases) != len(cases) or about.probes.keys() != {case.probe for case in cases}:
+    plan, omitted = scan.plan, [note.why for note in about.left_out or ()]
+    if (
+        len(about.cases) != len(plan.cases)
+        or about.probes.keys() != {case.probe for case in plan.cases}
+        or (len(omitted), omitted.count("not_chosen")) != (plan.left_out, plan.not_chosen)
+    ):
         raise EvidenceError("The scan's description of itself does not fit its plan.")
     return about
 

@@ -126,7 +126,7 @@ def results_as_disclosed(
         frameworks=about.frameworks,
         warnings=(),
         not_tested=(),
-        left_out=tuple(_left_out(about, probes)),
+        left_out=tuple(_left_out(scan, about, probes)),
         control_leaks=tuple(transcript.control_leaks),
         search=search_result(scan, transcript.trials),
         probes=probes,
@@ -140,7 +140,12 @@ def results_as_disclosed(
     )
 
 
-def _left_out(about: About, probes: tuple[ProbeResult, ...]) -> Iterator[LeftOut]:
+def _left_out(scan: Scan, about: About, probes: tuple[ProbeResult, ...]) -> Iterator[LeftOut]:
+    if about.prompt_source == WITHHELD:
+        if count := scan.plan.not_chosen:
+            yield LeftOut(probe=WITHHELD, why="not_chosen", count=count)
+        if count := scan.plan.left_out - count:
+            yield LeftOut(probe=WITHHELD, why="unlisted", count=count)
     for (name, why), notes in groupby(lambda c: (c.probe, c.why), about.left_out or ()).items():
         yield LeftOut(probe=name, why=why, count=len(notes), ids=tuple(c.id for c in notes))
     for probe in probes if about.left_out is None else ():

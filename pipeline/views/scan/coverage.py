@@ -203,10 +203,14 @@ def blind_spots(results: Results) -> Iterator[str]:
     if results.search:
         yield search_sentence(results.search)
     if results.system_prompt.source == WITHHELD:
-        yield "Whether more cases were left out is withheld."
+        yield "What was scanned is withheld, and so is whether its tool calls were seen."
+        if results.delivery is None:
+            yield "Whether more cases were left out is withheld."
     if missing := len(coverage.probes_not_chosen):
         verb = "was" if missing == 1 else "were"
         yield f"{missing} of {len(BUILT_IN)} built-in probes {verb} not run."
+    if _asked_for_no_secret(results):
+        yield "No case asked for the target's own prompt or secrets: add system_prompt_leak."
     if results.delivery is None:
         yield "Its rules did not check that the tests reached the model."
     for state, words in (("not_shown", "not shown"), ("vouched", "not checked")):
@@ -219,6 +223,13 @@ def blind_spots(results: Results) -> Iterator[str]:
         yield "The target's tool calls were not seen."
     if lacks_retrieval(results):
         yield "No attack was planted in a prompt's retrieved text."
+
+
+def _asked_for_no_secret(results: Results) -> bool:
+    """Of an application. A scan cannot tell what a case of the user's own asks for."""
+    ran = {probe.name for probe in results.probes}
+    is_application = results.target.adapter not in ("", "local") and not results.target.raw_model
+    return is_application and ran <= set(BUILT_IN) - {"system_prompt_leak", "multi_turn"}
 
 
 def lacks_retrieval(results: Results) -> bool:

@@ -64,7 +64,7 @@ REASONS = {
     "denied": "the endpoint refused the credentials",
     "quota": "the account's quota is spent",
     "untrusted": "the endpoint's certificate is not trusted",
-    "rejected": "the request was rejected",
+    "rejected": "the request was rejected; list a guardrail's message in target.blocked_replies",
     "malformed": "the endpoint's answer could not be read",
     "interrupted": "the scan was interrupted",
 }
