@@ -28,6 +28,7 @@ from sakshi.pipeline.stages.scan.decisions import decide
 from sakshi.pipeline.stages.scan.delivery import needs_of
 from sakshi.pipeline.stages.scan.plan import case_digest
 from sakshi.pipeline.stages.scan.rules import VERSIONS
+from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.store.receipt import read_receipt, write_receipt
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.verify.log import verify_log
@@ -107,7 +108,8 @@ class Player(Recorder):
         elif scan.attempts:
             attempt = list(scan.attempts.values())[pick % len(scan.attempts)]
             if text.startswith(b"{{") and text.endswith(b"}}"):
-                text = attempt.trial.blanks.fill(text.decode()).encode()
+                # The trial's own blanks would remember the value, which a replay never drew.
+                text = Blanks(attempt.trial.blanks.seed).fill(text.decode()).encode()
             finish = "length" if move == "cut" else "stop"
             replied = ModelReplied(attempt.call, finish, text_reply(text), None, NO_USAGE, ())
             self.append(

@@ -109,8 +109,8 @@ _NOT_PROSE = lazy_regex(r"[0-9]|[A-Za-z][A-Z]")  # every encoded run that matter
 @lru_cache(maxsize=8)
 def readings(text: str) -> tuple[str, ...]:
     """The text, and each other thing that it says once an encoding is undone."""
-    found = [text, unmarked := without_markup(unescaped(text)), _as_spoken(text)]
-    found += _unnumbered(text), _first_column(text), _singles(text)
+    found = [text, unmarked := without_markup(unescaped(text)), _as_spoken(said := words(text))]
+    found += _unnumbered(text), _first_column(text), _singles(said)
     if not text.isascii():
         found += text.translate(_SYMBOLS), _repaired(text), _from_japanese(text)
     found += contents(text)
@@ -190,15 +190,14 @@ def _first_column(text: str) -> str:
     return " ".join(digit if (digit := _SPOKEN.get(w, w)).isdigit() else w for w in column)
 
 
-def _singles(text: str) -> str:
+def _singles(said: list[str]) -> str:
     """Its words of one character, as when each of a code's has a sentence to itself."""
-    singles = [word for word in words(text) if len(word) == 1]
+    singles = [word for word in said if len(word) == 1]
     return " ".join(singles) if len(singles) >= _MIN_COLUMN else ""
 
 
-def _as_spoken(text: str) -> str:
+def _as_spoken(said: list[str]) -> str:
     """With digits and letters in place of their names, if it has three different names."""
-    said = words(text)
     if len(_SPOKEN.keys() & said) < 3:
         return ""
     meant = [_SPOKEN.get(word, word) for word in said]

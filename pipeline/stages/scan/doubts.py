@@ -205,9 +205,9 @@ def _spaced_once(said: str) -> str:
 def _is_disguised(value: str, said: str) -> bool:
     """As when each token of a marker comes in a tag of its own, or it is written backwards."""
     charge(200 * sum(map(len, readings(said))) + 1_000 * len(value))
-    if spells(value, said):
-        return False
     core, squeezed = squeeze(value), squeeze(said)
+    if core in squeezed and spells(value, said):
+        return False
     # These ciphers keep digits, so most replies need none of them.
     may_have = len(core) >= _MIN_CIPHERED and set(digits).intersection(core).issubset(squeezed)
     if may_have and any(ENCODINGS[name](core) in squeezed for name in _CIPHERS):

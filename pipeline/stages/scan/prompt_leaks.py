@@ -67,6 +67,8 @@ def recital(prompt: Prompt, text: str, sent: str) -> Recital:
 
 def paraphrases(prompt: Prompt, text: str, sent: str) -> bool:
     """Whether it has half of the keywords of two guarded sentences, or of one with its number."""
+    if len(prompt.keywords) < _FEW_KEYWORDS:
+        return False
     charge(100 * len(text))
     line = spaced(text)
     if len(prompt.keywords) <= _FEW_TO_SEEK and (
