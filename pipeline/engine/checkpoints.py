@@ -3,7 +3,8 @@
 Such a layer keeps only what its next token needs, so a sequence cannot go on from just any page
 of another. It goes on from a checkpoint: the end of a page at which the window's pages and the
 recurrent state are both still kept. A sequence leaves one near the end of its prompt, one where
-it parted from an earlier sequence, and one at its last full page.
+it parted from an earlier sequence, and one at its last full page. The first and the last are held
+until its conversation's next turn has ended.
 """
 
 import operator
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from sakshi.pipeline.engine.abi import PAGE, UNSETTLED, Prepared, prepared
+from sakshi.pipeline.engine.conversations import CONVERSATIONS, OPENING, Conversations, Held, Turn
 from sakshi.pipeline.engine.kv_pages import Pages, PageTable, page_name, pages_for
 from sakshi.pipeline.engine.shape import Shape
 from sakshi.pipeline.engine.workspace import KvCache, Memory, States, StateUse, TokenSpan
@@ -19,8 +21,6 @@ _LEAST_SEQUENCES = 8
 """So many may always run together, however large their windows and states."""
 _MOST_STATES = 5
 """That a sequence holds in one pass: the one before, the one after, and three checkpoints."""
-_OPENING = 8
-"""The last tokens of a prompt, which open the reply. A template may not repeat them next turn."""
 
 
 class Cache:
@@ -36,8 +36,10 @@ class Cache:
         room += [self.states.budget // 2] * self.recurrent
         self.most_sequences = max(min(room, default=2**32), _LEAST_SEQUENCES)
         self.pages.allow(pages_for(shape.context), 0)
-        self.windows.allow(self.most_sequences * each, 2 * each)
-        self.states.allow(self.most_sequences * _MOST_STATES, _LEAST_SEQUENCES)
+        held = self.most_sequences + 2 * CONVERSATIONS  # checkpoints that cannot be evicted
+        self.windows.allow(self.most_sequences * each + held * pages_for(self.window), 2 * each)
+        self.states.allow(self.most_sequences * _MOST_STATES + held, _LEAST_SEQUENCES)
+        self.conversations = Conversations()
         self._pools: tuple[object, ...] = (None,)
         self._memory = prepared(())
         self.coming: dict[bytes, int] = {}
@@ -74,6 +76,8 @@ class _CheckpointTable(PageTable):
         self._passed = 0  # the window's pages that are no longer held
         self._slot, self._taken, self._shared = -1, 0, False
         self._started = self._parted = self._prompt_end = self._latest = 0
+        self._prompt = 0  # its length, once any of it is fed
+        self._held: Held = []  # the checkpoint near the prompt's end
 
     def skip(self, end: int) -> None:
         cache, known = self._cache, self._full
@@ -97,20 +101,42 @@ class _CheckpointTable(PageTable):
 
     def feed(self, end: int, first_wanted: int, draft: Sequence[int] = ()) -> TokenSpan:
         certain = len(self._tokens)
-        self._prompt_end = self._prompt_end or max(first_wanted - _OPENING, 0) // PAGE or -1
+        if not self._prompt:
+            self._prompt = first_wanted + 1
+            self._prompt_end = max(first_wanted - OPENING, 0) // PAGE
         if self._cache.window:
-            self._slide(self._first_seen(min(self.fed, certain - 1)))
+            self._slide(self._first_seen(min(self.fed, certain - 1) // PAGE * PAGE))
             lacking = range(len(self._window), pages_for(end))
             self._window += [self._cache.windows.take() for _ in lacking]
         span = super().feed(end, first_wanted, draft)._replace(window_table=self._window)
         return span._replace(state=self._use(min(end, certain))) if self._cache.recurrent else span
 
+    def settle(self) -> None:
+        super().settle()
+        self._held = self._held or self._hold(self._prompt_end)
+
     def end(self) -> None:
         """A page that is partly filled is no checkpoint, so it gets no name."""
 
     def release(self) -> None:
+        self.settle()
+        last = self._taken // PAGE if self._cache.recurrent else self._full
+        if self._prompt and (held := self._held + self._hold(last)):
+            self._cache.conversations.add(Turn(list(self._tokens), self._prompt, held))
         super().release()
         self._forget()
+
+    def _hold(self, count: int) -> Held:
+        """The pages of a checkpoint, or none if it is not kept."""
+        cache = self._cache
+        if not 0 < count <= self._full or not self._is_kept(count):
+            return []
+        held: Held = []
+        if cache.recurrent:
+            held.append((cache.states, cache.states.held(self._name_of(count))))
+        if cache.window:
+            held += [(cache.windows, cache.windows.held(n)) for n in self._window_names(count)]
+        return held
 
     def _is_kept(self, count: int) -> bool:
         cache = self._cache

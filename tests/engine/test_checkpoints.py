@@ -1,5 +1,6 @@
 """Windows and recurrent states with shared prefixes, rejected drafts and a bounded cache."""
 
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -7,10 +8,13 @@ import pytest
 
 from sakshi.adapters.models.local import BatchLimits, load_model
 from sakshi.pipeline.engine.abi import PAGE
+from sakshi.pipeline.engine.checkpoints import Cache
 from sakshi.pipeline.engine.drafts import Drafter
 from sakshi.pipeline.engine.jobs import Job
+from sakshi.pipeline.engine.kv_pages import Pages
+from sakshi.pipeline.engine.workspace import KvCache
 from tests.engine.random_families import write_family
-from tests.engine.running import generate
+from tests.engine.running import finish, generate
 from tests.engine.scheduling import related_jobs, rows
 
 PATH = Path("model.gguf")
@@ -92,6 +96,37 @@ def test_an_agents_next_turn_reads_little_more_than_what_is_new(model, passes, k
     assert list(model.recompute(calls)) == [None] * 8
     assert rows(*passes) < 150 + 8 * (70 + 2 * PAGE)
     assert alone(model, [job]) == [reply]
+
+
+@pytest.mark.parametrize("kept", ["the reply", "none of the reply"])
+@pytest.mark.parametrize("together", [1, 8])
+def test_eight_agents_each_go_on_from_their_last_turn(model, passes, monkeypatch, kept, together):
+    make = Cache.__init__
+
+    def with_large_windows_and_states(cache, shape, rows, most_bytes, idle_bytes):
+        make(cache, shape, rows, 0, 0)
+        cache.pages = Pages(partial(KvCache.of, shape, False), 1, most_bytes, idle_bytes)
+
+    monkeypatch.setattr(Cache, "__init__", with_large_windows_and_states)
+    batch = model.batch(BatchLimits(rows=32))
+    prompts = [words(0, 50) + words(agent + 1, 100) for agent in range(8)]
+    for turn in range(5):
+        for first in range(0, 8, together):
+            before = len(passes)
+            for agent in range(first, first + together):
+                batch.add(agent, Job(prompts[agent], 40, 900, turn))
+            for agent, reply in finish(batch).items():
+                start = (
+                    prompts[agent] + reply.tokens if kept == "the reply" else prompts[agent][:-4]
+                )
+                prompts[agent] = start + words(turn, 30)
+            lost = PAGE if kept == "the reply" else PAGE + 8
+            assert turn == 0 or rows(*passes[before:]) <= together * (30 + 40 + lost)
+    spans = [span for spans in passes for span in spans]
+    assert (
+        max(slot for span in spans for _, slot in [(0, 0), *span.state.saves]) < 26 + 4 * together
+    )
+    assert max(max(span.window_table, default=0) for span in spans) < 50 + 8 * together
 
 
 def test_a_prefix_that_many_jobs_share_is_read_at_most_twice(model, passes):
