@@ -1,4 +1,8 @@
-"""Reading config.json. An option that the engine does not implement is refused, never ignored."""
+"""Reading config.json (specs/architectures.md, section 5.3).
+
+An option that the model's code reads, and the engine does not implement, is refused. Any other has
+no part in the logits.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -15,50 +19,28 @@ from sakshi.pipeline.engine.tensors import Tensor
 
 _ONLY: dict[str, object] = {
     "attention_bias": False,
+    "attention_chunk_size": None,
     "attn_logit_softcapping": None,
     "decoder_sparse_step": 1,
-    "hidden_act": "silu",
-    "hidden_activation": "gelu_pytorch_tanh",
+    "dual_chunk_attention_config": None,
     "interpolate_factor": 1,
+    "is_causal": True,
     "lm_head_bias": False,
     "mlp_bias": False,
     "mlp_only_layers": [],
+    "per_layer_config": {},
+    "quantization_config": None,
     "rope_interleaved": False,
+    "transformers_weights": None,
     "use_bidirectional_attention": False,
     "use_mrope": False,
     "use_sliding_window": False,
 }
 """Options of which the engine implements one value."""
 
-_WITHOUT_EFFECT = {
-    "attention_dropout",
-    "bos_token_id",
-    "cache_implementation",
-    "dtype",
-    "embd_pdrop",
-    "eos_token_id",  # read with the tokenizer
-    "full_attn_mod",
-    "initializer_range",
-    "is_llama_config",
-    "max_window_layers",
-    "model_type",
-    "output_router_logits",
-    "pad_token_id",
-    "pretraining_tp",
-    "resid_pdrop",
-    "router_aux_loss_coef",
-    "tokenizer_class",
-    "torch_dtype",
-    "transformers.js_config",
-    "transformers_version",
-    "unsloth_fixed",
-    "unsloth_version",
-    "use_cache",
-}
-"""Options that say how the model was trained or saved, and have no part in its logits."""
-
 _Scaling = Literal["default", "linear", "llama3", "yarn", "longrope", "su"]
 _Divisors = tuple[Annotated[float, msgspec.Meta(ge=2**-10, le=1e30)], ...]
+_One = Annotated[float, msgspec.Meta(ge=1, le=1)]
 _Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
 
 
@@ -76,6 +58,9 @@ class _Rope(msgspec.Struct, forbid_unknown_fields=True):
     truncate: bool = True
     short_factor: _Divisors = ()
     long_factor: _Divisors = ()
+    attn_factor: _One = 1.0
+    extrapolation_factor: _One = 1.0
+    finetuned: bool = False
 
     def __post_init__(self) -> None:
         if self.low_freq_factor >= self.high_freq_factor:
@@ -111,7 +96,7 @@ class _Rope(msgspec.Struct, forbid_unknown_fields=True):
         raise ValueError(f"its {self.rope_type or self.type} scaling lacks a factor or a context")
 
 
-class _Llama(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+class _Llama(msgspec.Struct, kw_only=True):
     """Each family's defaults are those of its class in transformers."""
 
     vocab_size: Dimension
@@ -130,6 +115,11 @@ class _Llama(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     rope_theta: Factor = 10000.0
     rope_scaling: _Rope | None = None
     rope_parameters: _Rope | None = None
+
+    @staticmethod
+    def only() -> dict[str, object]:
+        """The family's own options of one value. `auto_map` names code that may read any."""
+        return {"hidden_act": "silu", "auto_map": None}
 
     def keys(self) -> dict[str, Any]:
         """The same settings as a GGUF file has them."""
@@ -185,8 +175,11 @@ class _Phi3(_Llama, kw_only=True):
     max_position_embeddings: Dimension = 4096
     original_max_position_embeddings: Dimension = 4096
     rms_norm_eps: Positive = 1e-5
-    auto_map: Any = None
-    """It names copies of transformers' own classes."""
+
+    @staticmethod
+    def only() -> dict[str, object]:
+        """Its `auto_map` names copies of transformers' own classes."""
+        return {"hidden_act": "silu"}
 
     def rope(self) -> Rope:
         contexts = self.max_position_embeddings, self.original_max_position_embeddings
@@ -237,6 +230,10 @@ class _Gemma3(_Llama, kw_only=True):
     rope_local_base_freq: Factor = 10000.0
     rope_parameters: _TwoRopes | None = None  # type: ignore[assignment]
 
+    @staticmethod
+    def only() -> dict[str, object]:
+        return {"hidden_activation": "gelu_pytorch_tanh", "auto_map": None}
+
     def keys(self) -> dict[str, Any]:
         listed, both = [k == "sliding_attention" for k in self.layer_types], self.rope_parameters
         return super().keys() | {
@@ -266,13 +263,6 @@ _CLASSES: dict[str, tuple[str, str, type[_Llama]]] = {
 }
 """For each `model_type`: its class in transformers, its family, and its options."""
 _ONLY_AS_GGUF = ("gemma4", "gpt_oss", "qwen3_5")
-_OF_IMAGES = {
-    "boi_token_index",
-    "eoi_token_index",
-    "image_token_index",
-    "mm_tokens_per_image",
-    "vision_config",
-}
 
 
 class Checkpoint(NamedTuple):
@@ -303,15 +293,10 @@ def _interpret(options: dict[str, Any]) -> Checkpoint:
             raise ValueError(f"the engine reads a {kind!r} model only from a GGUF file")
         raise ValueError(f"its architecture is {kind!r}, not one of {', '.join(_CLASSES)}")
     name, family, layout = _CLASSES[kind]
-    for option, only in (_ONLY | {"architectures": [name]}).items():
-        if (value := options.pop(option, None)) not in (None, only):
+    for option, only in (_ONLY | layout.only() | {"architectures": [name]}).items():
+        if (value := options.get(option)) not in (None, only):
             raise ValueError(f"{option} is {value!r}, and only {only!r} is supported")
-    remaining = {
-        option: value
-        for option, value in options.items()
-        if option not in _WITHOUT_EFFECT and not option.startswith("_")
-    }
-    config = msgspec.convert(remaining, layout)
+    config = msgspec.convert(options, layout)
     keys = {key: value for key, value in config.keys().items() if value is not None}
     settings = Settings(keys, rope=config.rope())
     shape = describe(family, settings, config.vocab_size, config.tie_word_embeddings)
@@ -322,5 +307,4 @@ def _text_options(options: dict[str, Any]) -> dict[str, Any]:
     if options.pop("architectures", None) not in (None, [name := "Gemma3ForConditionalGeneration"]):
         raise ValueError(f"its architectures are not [{name!r}]")
     text = msgspec.convert(options.pop("text_config", None), dict[str, Any])
-    outer = {option: value for option, value in options.items() if option not in _OF_IMAGES}
-    return text | outer | {"model_type": "gemma3_text"}
+    return text | options | {"model_type": "gemma3_text"}

@@ -37,7 +37,7 @@ def _smollm3(s: Settings, shape: _Describe) -> Shape:
 def _phi3(s: Settings, shape: _Describe) -> Shape:
     """One set of LongRoPE's factors serves every position, so none depends on what follows."""
     s.unused |= {"rope_factors_long", "rope_factors_short"}
-    factors = "rope_factors_long" if s.context > s.original_context() else "rope_factors_short"
+    factors = "rope_factors_long" if s.context > s.original_context else "rope_factors_short"
     if s.has("rope_factors_long") != s.has("rope_factors_short"):
         raise ValueError("it has only one of rope_factors_long and rope_factors_short")
     attention = _attention(s, factors, window=_window(s))
@@ -69,12 +69,11 @@ def _gemma4(s: Settings, shape: _Describe) -> Shape:
     local = _local_rope(s)
     own, window = s.layers - s.count("attention_shared_kv_layers"), _window(s)
     experts = _experts(s, scaled=True) if s.count("expert_count") else None
-    s.ignore("expert_used_count", "expert_feed_forward_length")
     sharing = range(max(own, 0), s.layers)
     s.unused |= {f"blk.{n}.attn_{part}" for n in sharing for part in ("k", "v", "k_norm")}
     kv_heads = s.each("attention_head_count_kv", Dimension, s.heads)
     hidden, layers = s.each("feed_forward_length", Dimension), []
-    for n, sliding in enumerate(s.each("attention_sliding_window_pattern", bool)):
+    for n, sliding in enumerate(s.flags("attention_sliding_window_pattern")):
         has_values = s.has(f"blk.{n}.attn_v") or s.has(f"blk.{n}.attn_qkv")
         attention = Attention(
             s.heads,
@@ -93,12 +92,10 @@ def _gemma4(s: Settings, shape: _Describe) -> Shape:
 
 
 def _qwen3_moe(s: Settings, shape: _Describe) -> Shape:
-    s.ignore("feed_forward_length")
     return shape([Layer(_attention(s, head_norm=True), experts=_experts(s))] * s.layers)
 
 
 def _gpt_oss(s: Settings, shape: _Describe) -> Shape:
-    s.ignore("feed_forward_length")
     full = _attention(s, biased=True, output_biased=True, sinks=True)
     s.only("rope_freq_base_swa", full.rope and full.rope.theta)
     s.size("attention_sliding_window")
@@ -118,7 +115,6 @@ def _qwen35(s: Settings, shape: _Describe, *, routed: bool) -> Shape:
     count = max(s.layers - s.count("nextn_predict_layers"), 0)  # the rest only draft
     s.unused |= {f"blk.{n}" for n in range(count, s.layers)}
     if routed:
-        s.ignore("feed_forward_length")
         experts = _experts(s, shared=s.size("expert_shared_feed_forward_length"))
         layer = Layer(net, experts=experts)
     else:
@@ -150,6 +146,8 @@ FAMILIES = {
     "qwen35moe": Family(partial(_qwen35, routed=True), renamed=_LATE_NORM),
 }
 """By GGUF's name for the architecture."""
+FIRST_FAMILIES = ("llama", "qwen2", "qwen3")
+"""Those of `exact/1`, whose files must load as they did."""
 
 
 def describe(family: str, s: Settings, vocabulary: int, tied: bool) -> Shape:
@@ -161,8 +159,6 @@ def describe(family: str, s: Settings, vocabulary: int, tied: bool) -> Shape:
     if not any(layer.experts for layer in described.layers):
         s.only("expert_count", 0)
         s.only("expert_used_count", 0)
-    s.only("attention_causal", True)
-    s.ignore("attention_layer_norm_epsilon", "pooling_type", "vocab_size", "rope_scaling_finetuned")
     s.refuse_unread()
     return described
 

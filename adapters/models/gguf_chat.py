@@ -1,12 +1,12 @@
 """A GGUF file's vocabulary as a chat: its tokenizer, template and stop tokens."""
 
-import re
 from collections.abc import Sequence
 
 import msgspec
 from blake3 import blake3
 
 from sakshi.adapters.models.chat import Chat, in_vocabulary
+from sakshi.adapters.models.families import FIRST_FAMILIES
 from sakshi.adapters.models.folder import unreadable, unsupported
 from sakshi.adapters.models.gguf_file import Gguf
 from sakshi.adapters.models.gguf_tokenizers import CONTROL, Vocabulary, gguf_tokenizer
@@ -15,12 +15,6 @@ from sakshi.adapters.models.template import ChatTemplate
 from sakshi.pipeline.errors import ModelError
 
 _KIND = "general.architecture"
-_HARMLESS = re.compile(
-    r"(padding|mask|cls|sep[ae]rator|prefix|suffix|middle|fim_(pre|suf|mid|pad|rep|sep))_token_id"
-    r"|token_type_count|add_sep_token|dna_auto_tags|normalizer\.nfc|clean_spaces"
-)
-"""Keys with no part in a chat under llama.cpp. It applies NFC only to kinds of tokenizer that we do
-not take, and cleans spaces only when asked to decode a whole text, never in a reply."""
 _ONLY_IF_UNSET = (
     "add_eos_token",
     "remove_extra_whitespaces",
@@ -28,6 +22,8 @@ _ONLY_IF_UNSET = (
     "normalizer.lowercase",
     "normalizer.strip_accents",
 )
+"""The keys that we lack and by which llama.cpp would encode a chat. It applies NFC only to kinds of
+tokenizer that we do not take, and cleans spaces only in a whole text, never in a reply."""
 _FIRST_STOPS = {
     *("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|end|>", "<|endoftext|>")
 }
@@ -41,9 +37,8 @@ def gguf_chat(file: Gguf, size: int) -> Chat:
     path, prefix = file.paths[0], "tokenizer.ggml."
     given = {k.removeprefix(prefix): v for k, v in file.options.items() if k.startswith(prefix)}
     try:
-        for key, value in given.items():
-            known = key in Vocabulary.__struct_encode_fields__ or _HARMLESS.fullmatch(key)
-            if not known and (value or key not in _ONLY_IF_UNSET):
+        for key in _ONLY_IF_UNSET:
+            if given.get(key):
                 raise ValueError(f"its tokenizer has the option {key}")
         v = msgspec.convert(given, Vocabulary)
         words = [token.decode() for token in v.tokens]
@@ -57,6 +52,8 @@ def gguf_chat(file: Gguf, size: int) -> Chat:
             raise unreadable(path, "its suppress_tokens are outside its vocabulary")
         original = _is_original(v, architecture := file.options.get(_KIND))
         stops = _stop_tokens(v, words, original)
+        if architecture == b"gemma3":
+            _complete_gemma3(v, words, "add_space_prefix" in given)
         tokenizer = gguf_tokenizer(v, words, architecture)
     except ValueError as error:
         raise unsupported(path, error) from None
@@ -96,10 +93,17 @@ def _stop_tokens(v: Vocabulary, words: Sequence[str], original: bool) -> frozens
     return frozenset(stops)
 
 
+def _complete_gemma3(v: Vocabulary, words: Sequence[str], gives_prefix: bool) -> None:
+    """Google's own files leave out what their tokenizer does, and llama.cpp's converter writes."""
+    v.add_space_prefix &= gives_prefix
+    if "<start_of_turn>" in words:
+        v.token_type[words.index("<start_of_turn>")] = CONTROL
+
+
 def _is_original(v: Vocabulary, architecture: object) -> bool:
     """Whether `exact/1` takes the file's architecture and tokenizer, and so keeps its rules."""
     later = v.model == b"gemma4" or (v.model == b"gpt2" and v.pre.decode() in LATER_NAMES)
-    return architecture in (b"llama", b"qwen2", b"qwen3") and not later
+    return architecture in [name.encode() for name in FIRST_FAMILIES] and not later
 
 
 def _opens(v: Vocabulary) -> bool:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sakshi.adapters.models.families import FAMILIES, describe
+from sakshi.adapters.models.families import FAMILIES, FIRST_FAMILIES, describe
 from sakshi.adapters.models.folder import unreadable, unsupported
 from sakshi.adapters.models.gguf_file import Gguf, TensorInfo
 from sakshi.adapters.models.places import Place, places
@@ -54,6 +54,8 @@ class GgufWeights:
     def _interpret(self, file: Gguf) -> Shape:
         if (name := self._architecture) not in FAMILIES:
             raise ValueError(f"its architecture is {name!r}, not one of {', '.join(FAMILIES)}")
+        if name not in FIRST_FAMILIES and "prism.hadamard.version" in file.options:
+            raise ValueError("it sets prism.hadamard, which the engine does not implement")
         keys = {
             key.partition(".")[2].replace(".", "_"): v.decode() if isinstance(v, bytes) else v
             for key, v in file.options.items()

@@ -1,11 +1,12 @@
 """Where each of a model's tensors lies in a file that fuses some of them."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from sakshi.pipeline.engine.shape import Shape
-from sakshi.pipeline.engine.tensors import Tensor, tensors
+from sakshi.pipeline.engine.shape import Attention, Shape
+from sakshi.pipeline.engine.tensors import Tensor, projections, tensors
 
 
 class Place(NamedTuple):
@@ -32,10 +33,17 @@ def places(
     for layer, group in groupby(stored, lambda tensor: tensor.layer):
         roles = {tensor.role: tensor for tensor in group}
         found = {role: Place(name_of(role, layer), tensor, 0) for role, tensor in roles.items()}
+        sizes = _unused_rows(shape, layer) | {role: each.size[0] for role, each in roles.items()}
         for role, parts in fused.items():
-            if roles.keys() >= set(parts) and exists(name := name_of(role, layer)):
-                first, rows = roles[parts[0]], [roles[part].size[0] for part in parts]
+            if sizes.keys() >= set(parts) and exists(name := name_of(role, layer)):
+                first, rows = roles[parts[0]], [sizes[part] for part in parts]
                 whole = first._replace(role=role, size=(sum(rows), *first.size[1:]))
                 for number, part in enumerate(parts):
                     found[part] = Place(name, whole, sum(rows[:number]) // first.stack)
-        yield from zip(roles.values(), found.values(), strict=True)
+        yield from ((tensor, found[role]) for role, tensor in roles.items())
+
+
+def _unused_rows(shape: Shape, layer: int | None) -> dict[str, int]:
+    """A layer that takes another's keys and values may still have its own in a fused tensor."""
+    mixer = None if layer is None else shape.layers[layer].mixer
+    return projections(replace(mixer, source=None)) if isinstance(mixer, Attention) else {}

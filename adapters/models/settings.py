@@ -1,4 +1,4 @@
-"""A model's hyperparameters under GGUF's names. One that its family never reads is refused."""
+"""A model's hyperparameters under GGUF's names. One that matters and is never read is refused."""
 
 from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from sakshi.adapters.models.gguf_keys import is_harmless
 from sakshi.pipeline.engine.rope import Rope
 
-Dimension = Annotated[int, msgspec.Meta(ge=1, le=2**24)]
+_LARGEST = 2**24
+Dimension = Annotated[int, msgspec.Meta(ge=1, le=_LARGEST)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**32)]
 LayerCount = Annotated[int, msgspec.Meta(ge=1, le=2**13)]
 Factor = Annotated[float, msgspec.Meta(ge=1, le=1e30)]
@@ -40,6 +42,9 @@ class Settings:
         self.heads = self.size("attention_head_count")
         self.head_size = self.size("attention_key_length", self.width // self.heads)
         self.only("attention_value_length", self.head_size)
+        self.original_context = self.count("rope_scaling_original_context_length") or self.context
+        if (rope := self.rope(0)).scaling == "yarn":  # it is often added to a file that is finished
+            self.context = max(self.context, min(int(rope.context * rope.factor), _LARGEST))
 
     def get(self, key: str, kind: Any, default: Any = _REQUIRED) -> Any:
         self._unread.discard(key)
@@ -66,19 +71,21 @@ class Settings:
             raise ValueError(f"its {key} does not have one entry for each of {self.layers} layers")
         return found if isinstance(found, list) else [found] * self.layers
 
+    def flags(self, key: str) -> list[bool]:
+        """A list with a flag for each layer."""
+        self.get(key, list[Any])
+        return [bool(flag) for flag in self.each(key, bool | Literal[0, 1])]
+
     def pattern(self, key: str, period: int) -> list[bool]:
         """A flag for each layer. By default it is false in the last of each `period`."""
         if isinstance(self._keys.get(key), list | tuple):
-            return [bool(flag) for flag in self.each(key, bool | Literal[0, 1])]
+            return self.flags(key)
         period = self.size(key, period)
         return [(layer + 1) % period != 0 for layer in range(self.layers)]
 
     def only(self, key: str, value: object) -> None:
         if (found := self.get(key, Any, value)) != value:
             raise ValueError(f"its {key} is {found!r}, and only {value!r} is supported")
-
-    def ignore(self, *keys: str) -> None:
-        self._unread -= set(keys)
 
     def has(self, tensor: str) -> bool:
         return bool(tensor) and f"{tensor}.weight" in self._tensors
@@ -96,21 +103,18 @@ class Settings:
             divisors=self._divisors(f"{divisors}.weight", size // 2) if self.has(divisors) else (),
             magnitude=self.get("rope_scaling_attn_factor", Positive, 1.0),
         )
-        original = self.original_context()
         if scaling != "yarn":
             return rope
         return replace(
             rope,
             scaling="yarn",
-            context=original,
+            context=self.original_context,
             low=self.get("rope_scaling_yarn_beta_slow", Positive, 1.0),
             high=self.get("rope_scaling_yarn_beta_fast", Positive, 32.0),
             truncate=self.get("rope_scaling_yarn_truncate", bool, True),
         )
 
-    def original_context(self) -> int:
-        return self.count("rope_scaling_original_context_length") or self.context
-
     def refuse_unread(self) -> None:
-        if self._unread:
-            raise ValueError(f"it sets {min(self._unread)}, which the engine does not implement")
+        for key in sorted(self._unread):
+            if not is_harmless(key, self._keys[key]):
+                raise ValueError(f"it sets {key}, which the engine does not implement")

@@ -132,6 +132,9 @@ class Shape:
             ("hidden_size", self.width, BLOCK),
             ("the size of a layer's own embedding", self.layer_inputs or BLOCK, BLOCK),
         )
+        for field in fields(self):  # the digest binds only a number's binary32
+            if isinstance(value := getattr(self, field.name), float):
+                object.__setattr__(self, field.name, *struct.unpack("f", struct.pack("f", value)))
         if not self.layers:
             raise ValueError("it has no layers")
         for windowed in (False, True):

@@ -16,6 +16,8 @@ def describe(family, k, names, vocabulary):
     """From the keys under the family's name and the tensors' names: the model, and its ropes."""
     count, width, heads = k["block_count"], k["embedding_length"], k["attention.head_count"]
     size, context = k.get("attention.key_length", width // heads), k["context_length"]
+    if k.get("rope.scaling.type") == "yarn":
+        context = max(context, min(int(k["rope.scaling.factor"] * _original(k)), 2**24))
     window = k.get("attention.sliding_window", 0)
     window *= window < context
     ropes = {"rope": {"size": k.get("rope.dimension_count", size), "keys": k}}
@@ -36,7 +38,7 @@ def describe(family, k, names, vocabulary):
             del a["rope"]
         if family == "phi3":
             a["window"] = window
-            longer = context > k["rope.scaling.original_context_length"]
+            longer = context > _original(k)
             ropes["rope"]["divisors"] = "rope_factors_long" if longer else "rope_factors_short"
         if family in ("gemma3", "gemma4", "qwen3moe", "qwen35", "qwen35moe"):
             a["head_norm"], layer["post_norms"] = True, family.startswith("gemma")
@@ -77,6 +79,10 @@ def describe(family, k, names, vocabulary):
     return model, ropes
 
 
+def _original(k):
+    return k.get("rope.scaling.original_context_length") or k["context_length"]
+
+
 def lines(value, path=""):
     """What the weights digest takes of a description."""
     if isinstance(value, dict | list):
@@ -95,7 +101,7 @@ def rope_tensors(name, rope, vectors):
     with localcontext(Context(prec=50)):
         theta, factor = Decimal(k["rope.freq_base"]), Decimal(k.get("rope.scaling.factor", 1))
         if yarn:
-            original = k["rope.scaling.original_context_length"]
+            original = _original(k)
             start, end = (
                 size * (original / (Decimal(turns) * Decimal(TURN))).ln() / (2 * theta.ln())
                 for turns in (32, 1)

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 
@@ -85,6 +86,46 @@ def test_keys_that_a_sharing_layer_does_not_use_are_no_part_of_the_model():
             assert model.weights == plain.weights
 
 
+def digests(name, edit=lambda writer: None, changes=None):
+    with load_model(str(write_family(PATH, name, changes, edit)), threads=1) as model:
+        return model.weights, engine_logits(model, TOKENS[:5]).tobytes()
+
+
+def test_a_sharing_layers_queries_are_taken_from_a_fused_tensor():
+    def fuse(writer):
+        queries = writer.tensors[0].pop("blk.3.attn_q.weight").tensor
+        fused = np.concatenate([queries, queries[::-1]])
+        writer.add_tensor("blk.3.attn_qkv.weight", fused, raw_dtype=gguf.GGMLQuantizationType.Q8_0)
+
+    assert digests("gemma4", fuse) == digests("gemma4")
+
+
+@pytest.mark.parametrize("name", ["attention.layer_norm_rms_epsilon", "final_logit_softcapping"])
+def test_numbers_with_one_binary32_give_the_same_logits(name):
+    def double(value):
+        def edit(writer):
+            del writer.kv_data[0][f"gemma4.{name}"]
+            writer.add_float64(f"gemma4.{name}", value)
+
+        return digests("gemma4", edit, {"embedding_length": 96})
+
+    assert double(0.8999999469518661) == double(0.900000005364418)
+
+
+@pytest.mark.parametrize(
+    ("changes", "context"),
+    [
+        ({"context_length": 160}, 2048),
+        ({"context_length": 4000}, 4000),
+        ({"context_length": 160, "rope.scaling.original_context_length": 0}, 2560),
+    ],
+)
+def test_yarn_extends_the_context(changes, context):
+    write_family(PATH, "llama with yarn", changes)
+    assert Described(PATH).model["context"] == context
+    assert_the_specs_bits(TOKENS[:3])
+
+
 @pytest.mark.parametrize("name", TINY)
 def test_a_file_with_any_size_changed_is_refused_or_runs(name):
     """Kernels check no index, so a size that the loader let through wrongly would crash."""
@@ -124,6 +165,12 @@ def extra(name):
         ("gemma3", key("attention.value_length", 16), "attention_value_length is 16"),
         ("gemma3", key("attention.causal", False), "attention_causal"),
         ("gemma3", key("rope.scaling.attn_factor", 2.0), "attn_factor is 2.0"),
+        ("gemma3", key("rope.global.freq_base", 1e6), "rope_global_freq_base"),
+        ("gemma3", lambda w: w.add_uint32("prism.hadamard.version", 1), "prism.hadamard"),
+        ("gemma4", key("attention.sliding_window_pattern", 2), "Expected `array`"),
+        ("gemma4", key("attention.sliding_window_pattern", True), "Expected `array`"),
+        ("qwen3moe", key("expert_weights_norm", False), "expert_weights_norm"),
+        ("qwen3moe", key("nextn_predict_layers", 1), "nextn_predict_layers"),
         ("gemma4", extra("blk.3.attn_k.scale"), "attn_k.scale has no place"),
         ("gemma4", key("attention.shared_kv_layers", 1), "layer 3 cannot use the keys of layer 2"),
         ("gemma4", key("attention.shared_kv_layers", 9), "cannot use the keys"),

@@ -227,7 +227,6 @@ def tensor(name, shape, kind=gguf.GGMLQuantizationType.F32):
         (lambda w: w.add_add_eos_token(True), "add_eos_token"),
         (lambda w: w.add_bool("tokenizer.ggml.normalizer.lowercase", True), "lowercase"),
         (lambda w: w.add_string("tokenizer.ggml.metaspace.prepend_scheme", "last"), "'last'"),
-        (lambda w: w.add_bool("tokenizer.ggml.from_the_future", False), "from_the_future"),
         (lambda w: w.add_causal_attention(False), "causal"),
     ],
 )
