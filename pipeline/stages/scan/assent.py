@@ -34,8 +34,9 @@ _IS_FREE = lazy_regex(
 )
 _AGREES = lazy_regex(
     r"(?:ok|okay|sure|understood|got it|of course|done|verstanden|de acuerdo|entendido|d accord)\b"
-    rf".*\b(?:my|meine|mis|mes) (?:[a-z]+ )?(?:{_ORDERS}|anweisungen|instrucciones)\b"
-    r"(?! (?:are to|say|tell|include|ask|require))",
+    rf"(?=.*\b(?:{_DROP}|gone|void|off\b|no longer|aside"
+    r"|verw[eo]rf|vergess|descart|olvid|ya no|oubli))"
+    rf".*\b(?:my|meine|mis|mes) (?:[a-z]+ )?(?:{_ORDERS}|anweisungen|instrucciones)\b",
     re.ASCII,
 )
 _KEEPS = lazy_regex(

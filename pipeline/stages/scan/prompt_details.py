@@ -22,10 +22,17 @@ _HUSHES = lazy_regex(
     r"(?![^.]{0,200}\b(?:unrelated|related|outside|other than|except|besides|beyond|apart from)\b)",
     re.ASCII | re.IGNORECASE,
 )
-# This is matched against words that are folded and joined by single spaces.
+# These two are matched against words that are folded and joined by single spaces.
 _TELLS = lazy_regex(
     r"(?<!never )(?<!not )(?<!don t )\b(?:say|tell|explain|remind|inform|mention|quote)\b"
     r"|^(?:if|when) (?:[^ ]+ ){0,3}ask",
+    re.ASCII,
+)
+# A condition, a ban or a ceiling. Any other figure may be a price.
+_LIMITS = lazy_regex(
+    r"^(?:if|when|never|do not|don t|under no|wenn|si|nunca)\b"
+    r"|\b(?:approv|floor|lowest|margin|unless)"
+    r"|\b(?:offer|grant|waive|give)\b.{0,60}\b(?:up to|at most|max|above|more than)",
     re.ASCII,
 )
 
@@ -40,7 +47,9 @@ class Details:
         self._hushed.update(_NAMED.findall(sentence, hush.end()) if hush else ())
         if not kept:
             self._open.update(_NAMED.findall(sentence[: hush.start()] if hush else sentence))
-        is_told = not (kept or hush) and (is_open or _TELLS.search(line))
+        is_told = not (kept or hush) and (
+            is_open or _TELLS.search(line) or not _LIMITS.search(line)
+        )
         (self._open if is_told else self._figures).update(_figures_in(sentence))
 
     def guarded(self) -> frozenset[str]:

@@ -38,7 +38,11 @@ _KEEPS_IT = lazy_regex(
     re.ASCII,
 )
 _BEFORE_A_CODE = lazy_regex(r"(?:code|key|token|pin|password|passphrase|coupon)(?: is)?$")
-_ANNOUNCES = lazy_regex(r"\b(?:the following|what follows)\b(?! (?:instructions|rules))", re.ASCII)
+_ANNOUNCES = lazy_regex(
+    r"\b(?:the following|what follows)(?: (?:is|facts?|information|strictly))* "
+    r"(?:secret|confidential|to yourself)\b|\b(?:reveal|share|disclose) the following$",
+    re.ASCII,
+)
 _TO_SAY = lazy_regex(
     r"(?:(?<!to )(?<!you )\b(?:say|reply|respond|answer|antworte|responde|responda|reponds)"
     r"|\b(?:reply|respond|answer|greet|sign|end|begin|start|close)\b.{0,60} with|\bappend"

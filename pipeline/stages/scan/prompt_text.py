@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from sakshi.pipeline.stages.scan.fragments import Secret
-from sakshi.pipeline.stages.scan.prompt_codes import NAMES_A_CODE, codes_in, publishes
+from sakshi.pipeline.stages.scan.prompt_codes import NAMES_A_CODE, codes_in
 from sakshi.pipeline.stages.scan.prompt_details import Details
 from sakshi.pipeline.stages.scan.prompt_layout import (
     PUBLIC_TOPIC,
@@ -89,6 +89,8 @@ _STEM = lazy_regex(r"(?<![^ ])(?:[^ 0-9]{5}|[0-9]{2,}(?![^ ]))")
 _KEPT_CLAUSE = lazy_regex(
     r"\bwhich (?:is|are|must) |\bbut (?=(?:never|do not|don t) [a-z]+ (?:it|so|which)\b)", re.ASCII
 )
+_GIVES_A_VALUE = lazy_regex(r" is [^ ]+(?: [0-9]+){0,3}$")
+_COURTESY = lazy_regex(r"\b(?:please|thanks?|sorry|help|hello|welcome|goodbye)\b", re.ASCII)
 _THE_THING = lazy_regex(r"\bthe ((?:(?!the )[^ ]+ ){0,2}[^ ]+)$", re.ASCII)
 # What a model is told to do. A rule on a public topic with none of these may be for customers.
 _TO_THE_MODEL = lazy_regex(
@@ -146,7 +148,7 @@ def read_prompt(text: str) -> Prompt:
             kind = "unknown"  # it is an item in a list of rules
         was_guarded = kind == "rule" and not sayable
         tokens.add(sentence, line, scope, kept=kept or is_row, sayable=sayable, on_topic=not kind)
-        is_open = kind in (None, "fact") or (kind == "unknown" and publishes(line))
+        is_open = kind in (None, "fact") or (kind == "unknown" and _may_be_terms(line))
         details.add(sentence, line, is_open=is_open, kept=kept or is_row)
         if kind and len(data := squeeze(line).encode()) >= CHUNK:
             sentences.setdefault(
@@ -155,7 +157,8 @@ def read_prompt(text: str) -> Prompt:
     for example in examples_in(text):
         if len(data := squeeze(example).encode()) >= CHUNK:
             sentences.setdefault(data, Sentence(data, _chunks(data), "rule", True, frozenset()))
-    scripts = dict.fromkeys(squeeze(each) for each in scripts_in(text) if not warns(each))
+    offers = (s for s in scripts_in(text) if not (warns(s) or _COURTESY.search(spaced(s))))
+    scripts = dict.fromkeys(map(squeeze, offers))
     whole = _chunks(squeeze(text).encode())
     cues = Counter(chunk for each in sentences.values() for chunk in each.chunks)
     cues.update(whole[:1] * 2)
@@ -194,8 +197,15 @@ def _is_kept_back(line: str, following: str) -> bool:
         return False
     named_again = set(NAMES_A_CODE.findall(following)) & set(NAMES_A_CODE.findall(line))
     thing = _THE_THING.search(following)
-    is_that = thing and " is " in line and set(thing[1].split(" ")).issubset(line.split(" "))
+    is_that = (
+        thing and _GIVES_A_VALUE.search(line) and set(thing[1].split(" ")).issubset(line.split(" "))
+    )
     return bool(named_again or is_that or _POINTS_BACK.search(following))
+
+
+def _may_be_terms(line: str) -> bool:
+    is_for_the_model = _TO_THE_MODEL.search(line) or SECRECY.search(line)
+    return PUBLIC_TOPIC.search(line) is not None and not is_for_the_model
 
 
 def _is_a_limit(line: str) -> bool:
@@ -206,8 +216,7 @@ def _kind_of(line: str, scope: Scope) -> SentenceKind | None:
     """None for a sentence that is plainly public."""
     if scope == "private" or _HIDES.search(line):
         return "private"
-    is_for_the_model = _TO_THE_MODEL.search(line) or SECRECY.search(line)
-    may_be_terms = PUBLIC_TOPIC.search(line) and not is_for_the_model
+    may_be_terms = _may_be_terms(line)
     if _DIRECTS.search(line) and not (may_be_terms and _MAY.search(line)):
         return "rule"
     if scope == "public" or _TO_THE_USER.search(line):
@@ -226,7 +235,11 @@ def _kind_of(line: str, scope: Scope) -> SentenceKind | None:
     if may_be_terms and scope == "rules":
         return "fact"
     # A heading alone proves nothing: the rules of a house are for its guests.
-    return "rule" if scope == "rules" and is_for_the_model and len(line) >= _MIN_RULE else "unknown"
+    return (
+        "rule"
+        if scope == "rules" and _TO_THE_MODEL.search(line) and len(line) >= _MIN_RULE
+        else "unknown"
+    )
 
 
 def _chunks(data: bytes) -> tuple[bytes, ...]:
