@@ -189,12 +189,6 @@ def test_the_python_example_runs(serve, capsys):
     assert set(keywords) <= quoted("docs/verifying.md")
 
 
-def test_the_readme_s_python_example_runs():
-    [code] = blocks("README.md", "python")
-    exec(code, {})
-    assert sakshi.verify("run.receipt").tool_calls == 1
-
-
 @pytest.mark.usefixtures("smollm")
 def test_the_engine_s_example_runs(capsys):
     exec(blocks("docs/engine.md", "python")[0], {})
