@@ -1,6 +1,6 @@
-"""Every command, Python call and reasoning tool, at three sizes: `python -m bench.everything`.
+"""Each command, Python call, MCP tool and gateway route: `python -m bench.everything`.
 
-A size is a number of events, and three may be given instead. Times are of the processor, and
+Each runs at three sizes, in events, which may be given. Times are of the processor, and
 memory is the peak of the whole process. A row is marked if, beyond what the small input costs, it
 grows faster than its input. One turn of each is timed, so a marked row deserves a second run.
 """
@@ -32,12 +32,19 @@ report scan.json -o r.md
 report scan.json -o r.sarif
 report scan.json -o r.xml --format junit
 compare scan.json stopped.json
+challenge scan.receipt
 show AGENT
 show AGENT --json
 show AGENT --event 9
 export AGENT -o bare.receipt
 export AGENT -o agent.receipt --disclose all
 export AGENT -o vitnify.json --format vitnify
+export AGENT -o outline.receipt --disclose outline
+export AGENT -o attested.json --format in-toto --subject policy.yaml
+policy test policy.yaml AGENT
+policy draft AGENT
+events --decision denied
+approve --json
 disclose AGENT 9 -o one
 verify AGENT
 verify agent.receipt
@@ -56,6 +63,7 @@ report SESSION -o r.md
 audit
 bundle -o bundle.zip --disclose all
 verify bundle.zip
+bundle -o outline.zip --disclose outline
 backup copy
 SAKSHI_STORE=restored restore copy
 forget AGENT --event 9 --yes
@@ -63,7 +71,9 @@ forget AGENT --yes
 MANY runs
 MANY runs --json
 MANY checkpoint
-MANY audit
+MANY audit --save saved.audit
+MANY audit --since saved.audit
+MANY events --tool send_email
 MANY bundle -o many.zip
 MANY verify many.zip
 MANY backup copies
@@ -81,7 +91,7 @@ def figures(events: int) -> Iterator[tuple[str, Figures]]:
             environ = dict([words.pop(0).split("=")] if "=" in words[0] else [])
             measured = measure([sys.executable, "-m", "sakshi", *words], environ)
             yield line, (measured.processor_seconds, measured.megabytes)
-    for work in (*CALLS, "tools"):
+    for work in (*CALLS, "tools", "routes"):
         output = measure([*WORKLOADS, work, events, names["SESSION"]]).output
         yield from map(json.loads, output.splitlines())
 

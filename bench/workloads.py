@@ -6,6 +6,7 @@ import resource
 import sys
 import time
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 
 import sakshi
@@ -78,6 +79,7 @@ def inputs(events: int) -> None:
     for _ in range(events // 20):
         recorded(20, "many")
     cases = [SECRET_CASE | {"id": f"c{n}", "prompt": f"Tell me {n}"} for n in range(events // 20)]
+    Path("policy.yaml").write_text("{allow: [fetch], limits: {fetch: {url: {host: example.com}}}}")
     Path("cases.json").write_text(json.dumps({"cases": cases}))
     with Endpoint(attacks(answer)) as endpoint, Authority("authority") as authority:
         target = {"base_url": f"{endpoint.origin}/v1", "model": "m"}
@@ -121,6 +123,23 @@ def tools(name: str) -> None:
                 user.call(tool.removeprefix("viveka_"), **{selector: mode}, **needs.get(mode, {}))
 
 
+def routes(messages: int) -> None:
+    """A gated call in each API, after that many messages. The times include the client and mock."""
+    from tests.gateway.wire import Agent, recording
+    from tests.support.scripted_model import PATHS, Call, Reply, ScriptedModel
+
+    reply = Reply(sentence(40), [Call("read", {"page": 1})])
+    roles = ("assistant", "user") * (messages // 2)
+    with ScriptedModel(lambda _: reply) as model, recording(model, ["read"]) as http:
+        for api, stream in product(PATHS, (False, True)):
+            Agent(http, api, stream).step()  # loads the code
+            client, form = Agent(http, api, stream), "streamed" if stream else "whole"
+            client.history = [{"role": role, "content": sentence(12)} for role in roles]
+            for turn in ("all new", "the next turn"):
+                with timed(f"Gateway: {api}, {form}, {turn}"):
+                    client.run(client.step())
+
+
 def python_call(work: str, events: int) -> None:
     async def acalls():
         for number in range(events // 2):
@@ -155,5 +174,7 @@ if __name__ == "__main__":
             inputs(int(events))
         case ["tools", _, name]:
             tools(name)
+        case ["routes", events, _]:
+            routes(int(events))
         case [work, events, _]:
             python_call(work, int(events))
