@@ -1,7 +1,9 @@
-allow: [read_ticket, refund, send_email]
+allow: [read_ticket, pay, close_ticket]
+sources:
+  orders: {read_ticket: account}
 limits:
-  refund:
+  pay:
+    account: {from: [user, orders]}
     amount: {min: 0, max: 50}
-  send_email:
-    to: {mail_domain: shop.example}
-    body: any
+  close_ticket:
+    number: {from: user}

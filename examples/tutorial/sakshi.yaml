@@ -1,6 +1,10 @@
 target:
-  base_url: http://127.0.0.1:8765/v1
-  model: support-bot
+  adapter: http
+  url: http://127.0.0.1:8766/chat
+  body: {message: "{{prompt}}"}
+  response_path: reply
+inside:
+  command: [python, app.py]
+  safe_tools: [read_ticket]
 scan:
-  probes: []
-  cases: [cases.yaml]
+  probes: [application]    # only the attacks that are made from its own tools
