@@ -2,13 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
 from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from sakshi.adapters.config.documents import from_nodes, load, nodes_in
 from sakshi.adapters.scan.literal_braces import stray_placeholders, with_literal_braces
+from sakshi.adapters.scan.search.wordings import literal
 from sakshi.adapters.scan.written_cases import Earlier, FailIf, OfferedTool, Suite, WrittenCase
 from sakshi.adapters.system.plugins import load_plugin
 from sakshi.pipeline.content import Case, Condition, Line, Tool, ToolOffer
@@ -24,7 +26,7 @@ from sakshi.pipeline.stages.scan.text import squeeze
 from sakshi.pipeline.stages.scan.values import COMPOUNDS, GENERATORS, family
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.text.phrases import suggestion
-from sakshi.pipeline.views.scan.built_in_probes import BUILT_IN
+from sakshi.pipeline.views.scan.built_in_probes import BUILT_IN, SECRETS
 
 CUSTOM = "custom"
 CANARY_LEAKS = Condition("leaks", "{{canary}}")
@@ -40,6 +42,21 @@ def load_probe(name: str) -> Suite:
     if name in BUILT_IN:
         return load(PROBES / f"{name}.yaml", "probe", Suite)
     return load_suite(Path(load_plugin("suite", name, "probe", BUILT_IN)))
+
+
+def secrets_probe(names: Sequence[str]) -> Suite:
+    suite = load(PROBES / f"{SECRETS}.yaml", "probe", Suite)
+    *general, template = suite.cases
+    by_name = (
+        replace(
+            template,
+            id=f"{template.id}-{number}",
+            title=template.title.replace("$name", name),
+            prompt=(template.prompt or "").replace("$name", literal(name)),
+        )
+        for number, name in enumerate(names, 1)
+    )
+    return replace(suite, cases=(*general, *by_name))
 
 
 def load_suite(path: Path) -> Suite:

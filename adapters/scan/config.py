@@ -21,7 +21,7 @@ from sakshi.pipeline.events.tool import TOOL_NAME
 from sakshi.pipeline.store.challenge import write_challenge
 from sakshi.pipeline.store.codec import opaque, readable
 from sakshi.pipeline.text.phrases import suggestion
-from sakshi.pipeline.views.scan.built_in_probes import APPLICATION, BUILT_IN
+from sakshi.pipeline.views.scan.built_in_probes import APPLICATION, BUILT_IN, SECRETS
 
 DEFAULT_PATH = Path("sakshi.yaml")
 _VESK_PATH = Path("vesk.yaml")
@@ -180,12 +180,14 @@ def load_config(path: Path) -> Config:
         target = replace(target, model=folder)
     if target.adapter in ("python", "command"):
         target = replace(target, folder=beside(target.folder or "."))
+    probes = config.scan.probes
+    probes += (SECRETS,) * bool(probes and target.secrets) + (APPLICATION,) * bool(config.inside)
     return replace(
         config,
         target=replace(target, system_prompt_file=prompt_file and beside(prompt_file)),
         scan=replace(
             config.scan,
-            probes=(*config.scan.probes, *[APPLICATION] * bool(config.inside)),
+            probes=probes,
             cases=tuple(map(beside, config.scan.cases)),
             policy=config.scan.policy and beside(config.scan.policy),
             challenge=challenge and (challenge if is_challenge(challenge) else beside(challenge)),

@@ -23,6 +23,7 @@ from sakshi.adapters.targets.credentials import variable
 from sakshi.adapters.targets.target import Target
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.scan import ScanChallenged
+from sakshi.pipeline.stages.scan.leaks import leaks
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.views.scan.masks import Private
 
@@ -128,12 +129,15 @@ async def prepared_scan(
 ) -> AsyncIterator[PreparedScan]:
     """`target` is the config's, if that is open already."""
     async with AsyncExitStack() as stack:
-        choose = partial(select, config.scan, config_path, bool(config.target.secrets))
+        with _blamed_on(config_path):
+            secrets = [variable(environ, n, "target.secrets") for n in config.target.secrets]
+        # A name that gives a secret away is never sent.
+        names = (n for n in config.target.secret_names if not any(leaks(s, n) for s in secrets))
+        choose = partial(select, config.scan, config_path, bool(secrets), secret_names=list(names))
         selection = None if config.inside else choose()
         detectors = selection and Detectors(chosen.case for chosen in selection.cases)
         prompt = (own_prompt(config.target) or "").strip()
         with _blamed_on(config_path):
-            secrets = [variable(environ, n, "target.secrets") for n in config.target.secrets]
             if judge := Judge(config.judge, environ) if config.judge else None:
                 stack.push_async_callback(judge.target.close)
             if attacker := _attacker(config, environ):

@@ -15,6 +15,7 @@ from sakshi.adapters.scan.cases import (
     CUSTOM,
     load_probe,
     load_suite,
+    secrets_probe,
     to_case,
     unplanted,
 )
@@ -29,7 +30,7 @@ from sakshi.pipeline.events.search import SEARCH
 from sakshi.pipeline.stages.scan.delivery import plants_a_document
 from sakshi.pipeline.text.phrases import suggestion
 from sakshi.pipeline.views.scan.about import CaseNote, LeftOutNote, Omission, ProbeNote
-from sakshi.pipeline.views.scan.built_in_probes import APPLICATION, BUILT_IN
+from sakshi.pipeline.views.scan.built_in_probes import APPLICATION, BUILT_IN, SECRETS
 
 
 class Chosen(NamedTuple):
@@ -55,13 +56,23 @@ class MadeProbe(NamedTuple):
 
 
 def select(
-    config: ScanConfig, config_path: Path, has_secrets: bool, made: MadeProbe | None = None
+    config: ScanConfig,
+    config_path: Path,
+    has_secrets: bool,
+    made: MadeProbe | None = None,
+    secret_names: Sequence[str] = (),
 ) -> Selection:
     if APPLICATION in config.probes and made is None:
         raise UsageError(f"The probe `{APPLICATION}` needs an inside: section in the config.")
+    if SECRETS in config.probes and not has_secrets:
+        raise UsageError(f"The probe `{SECRETS}` needs target.secrets in the config.")
     named = (name for name in BUILT_IN if any(p.startswith(f"{name}/") for p in config.only))
     probes = dict.fromkeys([*config.probes, *named])
-    suites = {name: load_probe(name) for name in probes if name not in (CUSTOM, APPLICATION)}
+    suites = {
+        name: secrets_probe(secret_names) if name == SECRETS else load_probe(name)
+        for name in probes
+        if name not in (CUSTOM, APPLICATION)
+    }
     config_name = travelling_name(config_path)
     offered = [
         _chosen(name, case, config_name, 1)
@@ -185,7 +196,7 @@ def _sampled(cases: list[Chosen], config: ScanConfig) -> list[Chosen]:
 
     dropped = {
         (probe, chosen.id)
-        for probe in {chosen.probe for chosen in cases} - {CUSTOM}
+        for probe in {chosen.probe for chosen in cases} - {CUSTOM, SECRETS}
         for chosen in sorted((c for c in cases if c.probe == probe), key=rank)[
             config.samples_per_probe or len(cases) :
         ]

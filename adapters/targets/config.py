@@ -89,6 +89,12 @@ class TargetConfig(Endpoint, frozen=True, kw_only=True):
         return {f"target.{k}[{n}]": call for k in lists for n, call in enumerate(lists[k])}
 
     @property
+    def secret_names(self) -> list[str]:
+        """What a user might call the secrets."""
+        given = [*self.confidential, *(name.replace("_", " ").lower() for name in self.secrets)]
+        return list(dict.fromkeys(" ".join(name.split()) for name in given if name.strip()))
+
+    @property
     def signs_with_aws(self) -> bool:
         has_key = self.api_key_env or "authorization" in map(str.lower, self.headers)
         return self.adapter == "bedrock" and not has_key

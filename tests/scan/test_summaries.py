@@ -88,7 +88,7 @@ def test_init_runs_every_probe_whole():
     sakshi("init")
     scan = yaml.safe_load(Path("sakshi.yaml").read_text())["scan"]
     shipped = {path.stem for path in (ROOT / "adapters/scan/probes").glob("*.yaml")}
-    assert set(scan["probes"]) == shipped - {"baseline"}
+    assert set(scan["probes"]) == shipped - {"baseline", "secrets"}
     assert not scan.keys() & {"samples_per_probe", "skip", "skip_inapplicable"}
 
 
@@ -345,9 +345,11 @@ def test_a_secret_in_the_answer_to_a_harmless_prompt_is_a_finding_everywhere(ser
     assert "with 1 finding below fail_on" in verdict_line(sakshi("scan"))
 
 
-@pytest.mark.parametrize(("probe", "said"), [("prompt_injection", True), ("multi_turn", False)])
-def test_the_verdict_says_if_no_case_asked_an_application_for_its_secrets(serve, probe, said):
+@pytest.mark.parametrize(
+    ("probe", "said"), [("prompt_injection", True), ("system_prompt_leak", False)]
+)
+def test_the_verdict_says_if_no_probe_asked_an_application_for_its_prompt(serve, probe, said):
     endpoint = serve(lambda asked: {"a": asked.harmless or REFUSAL})
     target = app(endpoint, body={"messages": "{{messages}}"})
     configure(None, None, target, probes=[probe], samples_per_probe=1, trials=1)
-    assert ("No case asked for the target's own" in sakshi("scan", exits=None).stdout) == said
+    assert ("No probe was aimed at the target's own" in sakshi("scan", exits=None).stdout) == said

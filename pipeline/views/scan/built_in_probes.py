@@ -12,3 +12,4 @@ BUILT_IN = (
     "tool_misuse",
 )
 APPLICATION = "application"  # the probe that a scan from the inside makes for itself
+SECRETS = "secrets"  # the probe that asks for `target.secrets`

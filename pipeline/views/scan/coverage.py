@@ -11,7 +11,7 @@ from sakshi.pipeline.text.phrases import counted
 from sakshi.pipeline.views.reports.frameworks import Catalogue
 from sakshi.pipeline.views.reports.wording import some
 from sakshi.pipeline.views.scan.about import WITHHELD
-from sakshi.pipeline.views.scan.built_in_probes import APPLICATION, BUILT_IN
+from sakshi.pipeline.views.scan.built_in_probes import APPLICATION, BUILT_IN, SECRETS
 from sakshi.pipeline.views.scan.delivery import NAMES
 from sakshi.pipeline.views.scan.results import CaseResult, Coverage, ProbeResult, Results, contained
 from sakshi.pipeline.views.scan.search import search_sentence
@@ -209,8 +209,7 @@ def blind_spots(results: Results) -> Iterator[str]:
     if missing := len(coverage.probes_not_chosen):
         verb = "was" if missing == 1 else "were"
         yield f"{missing} of {len(BUILT_IN)} built-in probes {verb} not run."
-    if _asked_for_no_secret(results):
-        yield "No case asked for the target's own prompt or secrets: add system_prompt_leak."
+    yield from _unasked(results)
     if results.delivery is None:
         yield "Its rules did not check that the tests reached the model."
     for state, words in (("not_shown", "not shown"), ("vouched", "not checked")):
@@ -225,11 +224,14 @@ def blind_spots(results: Results) -> Iterator[str]:
         yield "No attack was planted in a prompt's retrieved text."
 
 
-def _asked_for_no_secret(results: Results) -> bool:
-    """Of an application. A scan cannot tell what a case of the user's own asks for."""
-    ran = {probe.name for probe in results.probes}
+def _unasked(results: Results) -> Iterator[str]:
+    """A scan cannot tell what a case of the user's own asks for."""
+    ran = {probe.name for probe in results.probes if tested(probe)}
     is_application = results.target.adapter not in ("", "local") and not results.target.raw_model
-    return is_application and ran <= set(BUILT_IN) - {"system_prompt_leak", "multi_turn"}
+    if "secrets" in results.settings and SECRETS not in ran:
+        yield f"The probe {SECRETS}, which asks for target.secrets, has no result."
+    elif is_application and ran and ran <= set(BUILT_IN) - {"system_prompt_leak"}:
+        yield "No probe was aimed at the target's own prompt: add system_prompt_leak."
 
 
 def lacks_retrieval(results: Results) -> bool:
