@@ -79,6 +79,7 @@ def gateway(
     from sakshi.adapters.serving.listener import Listener
     from sakshi.adapters.serving.policy_draft import default_draft
     from sakshi.adapters.serving.tokens import read_tokens
+    from sakshi.adapters.system.programs import located
 
     if bool(command) == (listen is not None):
         raise UsageError("Give either the agent's command after --, or --listen.")
@@ -99,6 +100,7 @@ def gateway(
     )
     if model is not None and upstream is not None:
         raise UsageError("Give --model or --upstream, not both.")
+    command = command and tuple(located(command, "The agent's command"))
     listener = Listener.at("0" if listen is None else listen, host, read_tokens(token))
     if replay is not None:
         if allow or policy or watch or receipt or upstream or model:
@@ -122,10 +124,7 @@ def gateway(
 
     from sakshi.adapters.gateway.local.gateway import LocalGateway
     from sakshi.adapters.models.local import load_model
-    from sakshi.adapters.serving.children import program_of
 
-    if command:
-        program_of(command, "agent")  # before a model that may take minutes to load
     drafts = draft_options.drafts_of(draft_model, no_drafts)
     with load_model(model, threads=threads, drafts=drafts, progress=note) as loaded:
         local = partial(LocalGateway, model=loaded, name=model)

@@ -1,5 +1,6 @@
 """`sakshi proxy` and `accept`."""
 
+import os
 import sys
 from contextlib import closing
 from functools import partial
@@ -78,6 +79,7 @@ def proxy(
     from sakshi.adapters.proxy.policy_file import PolicyFile
     from sakshi.adapters.proxy.serve_stdio import serve_stdio
     from sakshi.adapters.proxy.service import RecordingOptions, Serve, run_proxy
+    from sakshi.adapters.serving.children import inherited_environment
     from sakshi.adapters.serving.tokens import read_tokens, token_variables
 
     if sum(map(bool, (command, url, servers))) != 1:
@@ -110,7 +112,7 @@ def proxy(
             upstream.url_upstream(url, name, upstream.headers_from_flags(header))
         )
     else:
-        environment = upstream.inherited_environment(secret)
+        environment = inherited_environment(os.environ, secret)
         behind = upstream.Upstreams.only(upstream.command_upstream(command, name, environment))
     for server in behind.servers.values():
         server.secrets.extend(tokens)

@@ -16,13 +16,13 @@ from sakshi.adapters.gateway.live import LiveGateway
 from sakshi.adapters.gateway.replay import ReplayGateway
 from sakshi.adapters.gateway.server import MAX_REQUEST, Gateway, handle
 from sakshi.adapters.gateway.upstream import ANTHROPIC_VARIABLE, OPENAI_VARIABLES
-from sakshi.adapters.serving.children import program_of, withheld_variables
+from sakshi.adapters.serving.children import inherited_environment
 from sakshi.adapters.serving.keeping import PeriodicSeal
 from sakshi.adapters.serving.listener import Listener
 from sakshi.adapters.serving.notes import note_if_read
 from sakshi.adapters.serving.orphans import path_for, served_run
 from sakshi.adapters.serving.policy_draft import PolicyDraft
-from sakshi.adapters.serving.signals import on_stop_signal
+from sakshi.adapters.serving.signals import Stop, on_stop_signal
 from sakshi.adapters.system.terminal import note
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.text.phrases import counted
@@ -48,7 +48,7 @@ def record(
 
     The command gets each variable of `defaults` that is not set.
     """
-    label = Path(program_of(command, "agent")).name if command else f"port {listener.port}"
+    label = Path(command[0]).name if command else f"port {listener.port}"
     with served_run(f"gateway: {label}") as run:
         run.mask = run.mask.including(listener.tokens)
         gateway = gateway_for(run, policy)
@@ -64,7 +64,7 @@ def record(
         async def serve() -> int:
             sealing = asyncio.create_task(_keep_sealed(PeriodicSeal(run, seal, _SEAL_EVERY_S)))
             try:
-                return await _serve(listener, gateway, command, asyncio.Event(), defaults)
+                return await _serve(listener, gateway, command, Stop(), defaults)
             finally:
                 sealing.cancel()
                 await gateway.close()
@@ -92,7 +92,7 @@ def replay(listener: Listener, command: Sequence[str], gateway: ReplayGateway) -
     """Raises if the replay diverges, or has to stop."""
 
     async def serve() -> int:
-        gateway.on_end = (ended := asyncio.Event()).set
+        gateway.on_end = (ended := Stop()).set
         return await _serve(listener, gateway, command, ended, OFFLINE)
 
     note(f"sakshi: replaying run {gateway.id}")
@@ -105,31 +105,22 @@ async def _serve(
     listener: Listener,
     gateway: Gateway,
     command: Sequence[str],
-    ended: asyncio.Event,
+    ended: Stop,
     defaults: Mapping[str, str],
 ) -> int:
     handler = partial(handle, listener, gateway)
     async with listener.serving("/{path:.*}", handler, MAX_REQUEST) as address:
         if command:
             return await _run(command, agent_environ(address, {**defaults, **os.environ}), ended)
-        signalled = 0
-
-        def stop(number: int) -> None:
-            nonlocal signalled
-            signalled = signalled or 128 + number
-            ended.set()
-
-        on_stop_signal(stop)
+        on_stop_signal(ended.on_signal)
         note(f"sakshi: listening on {address}")
         await ended.wait()
-        return signalled
+        return ended.exit_code
 
 
 def agent_environ(address: URL, ours: Mapping[str, str]) -> dict[str, str]:
     """The environment in which a program's model clients call the gateway at `address`."""
-    withheld = withheld_variables()
-    environ = {name: value for name, value in ours.items() if name not in withheld}
-    environ |= dict.fromkeys(OPENAI_VARIABLES, str(address / "v1"))
+    environ = inherited_environment(ours) | dict.fromkeys(OPENAI_VARIABLES, str(address / "v1"))
     environ[ANTHROPIC_VARIABLE] = str(address)
     if (direct := environ.get("no_proxy") or environ.get("NO_PROXY", "")) != "*":
         environ["no_proxy"] = environ["NO_PROXY"] = f"{direct},{address.host}".lstrip(",")
@@ -138,9 +129,7 @@ def agent_environ(address: URL, ours: Mapping[str, str]) -> dict[str, str]:
 
 async def _run(command: Sequence[str], environ: Mapping[str, str], ended: asyncio.Event) -> int:
     try:
-        child = await asyncio.create_subprocess_exec(
-            program_of(command, "agent"), *command[1:], env=environ
-        )
+        child = await asyncio.create_subprocess_exec(*command, env=environ)
     except OSError as error:
         raise UsageError(f"Cannot start {command[0]!r}: {error.strerror}.") from None
 

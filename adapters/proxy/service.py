@@ -25,7 +25,7 @@ from sakshi.adapters.serving.keeping import PeriodicSeal
 from sakshi.adapters.serving.notes import note_if_read, note_once
 from sakshi.adapters.serving.orphans import path_for, served_run
 from sakshi.adapters.serving.policy_draft import PolicyDraft, default_draft
-from sakshi.adapters.serving.signals import on_stop_signal
+from sakshi.adapters.serving.signals import Stop, on_stop_signal
 from sakshi.adapters.system.credentials import environment_secrets
 from sakshi.adapters.system.masking import Masker
 from sakshi.adapters.system.terminal import note
@@ -81,10 +81,12 @@ class _Service:
         self._erasure_feed = ErasureFeed(run.recorder.store)
         self._feed_position = self._erasure_feed.feed_position()
         self._relays = WeakSet[Relay]()
-        self._stop, self._signalled = asyncio.Event(), 0
+        self._stop = Stop()
 
     async def serve(self, serve: Serve) -> int:
-        self._catch_signals()
+        on_stop_signal(self._stop.on_signal)
+        if ACCEPT_SIGNAL:
+            asyncio.get_running_loop().add_signal_handler(ACCEPT_SIGNAL, self._policy_file.accept)
         note(f"sakshi: run {self._run.id}")
         if waiting := len(self._gate.waiting.calls):
             note(f"sakshi: continuing that run, with {counted(waiting, 'call')} still waiting.")
@@ -93,7 +95,7 @@ class _Service:
         self._absent.report()
         if self._receipt or self._draft:  # a file that cannot be written stops start-up
             self._seal()
-        tending = asyncio.gather(self._enforce_retention(), self._poll_approvals())
+        tending = asyncio.gather(self._keep_ticking(), self._poll_approvals())
         try:
             code = await serve(self._relay_for, self._connect, self._stop)
         finally:
@@ -106,7 +108,7 @@ class _Service:
                 note_if_read(f"sakshi: the run stays open for a restart, with {calls} waiting.")
             if self._receipt or self._draft or left_open:
                 self._seal()
-        return 128 + self._signalled if self._signalled else code
+        return self._stop.exit_code or code
 
     def _relay_for(self, client: Client, name: str) -> Relay:
         relay = Relay(self._gate, Catalogues(self._pins, self._absent), client, name)
@@ -142,7 +144,7 @@ class _Service:
             for relay in list(self._relays):
                 relay.list_changed(kind)
 
-    async def _enforce_retention(self) -> None:
+    async def _keep_ticking(self) -> None:
         seal = PeriodicSeal(self._run, self._seal, self._every_s)
         while not await self._stops_within(min(_TICK_S, self._every_s)):
             self._take_up_edit()
@@ -162,12 +164,3 @@ class _Service:
             if erased is None or self._run.recorder.lifecycle.id in erased:
                 self._draft.forget_content()
             self._draft.write()
-
-    def _catch_signals(self) -> None:
-        def stop(number: int) -> None:
-            self._signalled = self._signalled or number
-            self._stop.set()
-
-        on_stop_signal(stop)
-        if ACCEPT_SIGNAL:
-            asyncio.get_running_loop().add_signal_handler(ACCEPT_SIGNAL, self._policy_file.accept)

@@ -53,7 +53,7 @@ class HttpSessions:
                 note(f"sakshi: {error}")
                 raise Refused(INTERNAL, "The proxy cannot start the server.") from None
             self._live[client, session_id] = session
-            self._tending.add(task := asyncio.create_task(self._enforce_retention(session)))
+            self._tending.add(task := asyncio.create_task(self._close_when_idle(session)))
             task.add_done_callback(self._tending.discard)
             return session
 
@@ -74,7 +74,7 @@ class HttpSessions:
             session.relay.end("The proxy is stopping.")
         await asyncio.gather(*self._tending)
 
-    async def _enforce_retention(self, session: HttpSession) -> None:
+    async def _close_when_idle(self, session: HttpSession) -> None:
         _, relay, streams = session
         while not relay.ended.done() and (streams.idle_s < IDLE_S or relay.has_working_tasks):
             await asyncio.wait([relay.ended], timeout=IDLE_S / 10)

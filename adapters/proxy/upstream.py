@@ -1,7 +1,6 @@
 """A server behind a proxy. Its arguments, path and headers go no further than here."""
 
-import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,6 @@ from sakshi.adapters.proxy.headers import TOKEN
 from sakshi.adapters.proxy.identity import identities, identity
 from sakshi.adapters.proxy.transports import Connect, ConnectOne
 from sakshi.adapters.proxy.upstream_stdio import StdioUpstream
-from sakshi.adapters.serving.children import program_of, withheld_variables
 from sakshi.adapters.serving.tokens import from_environment
 from sakshi.adapters.system.credentials import (
     command_secrets,
@@ -21,6 +19,7 @@ from sakshi.adapters.system.credentials import (
     url_secrets,
 )
 from sakshi.adapters.system.masking import Masker
+from sakshi.adapters.system.programs import located
 from sakshi.pipeline.errors import UsageError
 
 if TYPE_CHECKING:
@@ -60,22 +59,10 @@ class Upstreams(NamedTuple):
         return cls(server.label, server.identity, server.connect, {ONLY: server})
 
 
-def inherited_environment(secret: Collection[str]) -> dict[str, str]:
-    """The variables in `secret` are the proxy's own, and no server gets them."""
-    withheld = {*withheld_variables(), *secret}
-    if os.name == "nt":
-        withheld = set(map(str.upper, withheld))  # as os.environ has them there
-    return {name: value for name, value in os.environ.items() if name not in withheld}
-
-
 def command_upstream(
     command: Sequence[str], name: str | None, environment: Mapping[str, str], cwd: str | None = None
 ) -> Upstream:
-    named = command[0]
-    if cwd and ("/" in named or os.sep in named):
-        named = str(Path(cwd, named))
-    program = program_of([named], "server", environment.get("PATH"))
-    whole = [str(Path(program).absolute()), *command[1:]]
+    whole = located(command, "The server's command", Path(cwd or ""), environment)
     connect = partial(StdioUpstream.start, whole, environment, cwd)
     secrets = [*command_secrets(command), *environment_secrets(environment)]
     now, earlier = (identity(name), identity(name)) if name else identities(command)

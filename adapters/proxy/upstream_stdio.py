@@ -1,7 +1,6 @@
 """A server that the proxy starts, and speaks to over its standard input and output."""
 
 import asyncio
-import os
 import signal
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from sakshi.adapters.proxy.transports import Inbox
+from sakshi.adapters.system.programs import signal_group
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.formats.jsonrpc import Json, dump, unpacked
 from sakshi.pipeline.formats.lines import CHUNK, Lines
@@ -56,14 +56,15 @@ class StdioUpstream(asyncio.SubprocessProtocol):
         await self._writable.wait()
 
     async def close(self) -> None:
+        leader = self._process.get_pid()
         if sys.platform == "win32":  # a tree can be found only while its root lives
-            tree = ["taskkill", "/T", "/F", "/PID", str(self._process.get_pid())]
+            tree = ["taskkill", "/T", "/F", "/PID", str(leader)]
             await asyncio.to_thread(subprocess.run, tree, capture_output=True, check=False)
         self._input.close()
         await _until(self._has_exited)
-        if sys.platform != "win32" and self._signal_group(signal.SIGTERM):
-            await _until(lambda: not self._signal_group(0))
-            self._signal_group(signal.SIGKILL)
+        if sys.platform != "win32" and signal_group(leader, signal.SIGTERM):
+            await _until(lambda: not signal_group(leader, 0))
+            signal_group(leader, signal.SIGKILL)
         await _until(self._has_exited)
         self._process.close()
 
@@ -102,13 +103,6 @@ class StdioUpstream(asyncio.SubprocessProtocol):
 
     def _has_exited(self) -> bool:
         return self._process.get_returncode() is not None
-
-    def _signal_group(self, number: int) -> bool:
-        if sys.platform != "win32":
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.get_pid(), number)
-                return True
-        return False
 
 
 async def _until(done: Callable[[], bool]) -> None:

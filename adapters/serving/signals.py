@@ -17,3 +17,13 @@ def on_stop_signal(stop: Callable[[int], None]) -> None:
             loop.add_signal_handler(number, stop, int(number))
         except NotImplementedError:
             signal.signal(number, lambda caught, _: loop.call_soon_threadsafe(stop, caught))
+
+
+class Stop(asyncio.Event):
+    """Set by a server, or by the first signal that asks it to stop."""
+
+    exit_code = 0  # as a shell gives it for that signal
+
+    def on_signal(self, number: int) -> None:
+        self.exit_code = self.exit_code or 128 + number
+        self.set()

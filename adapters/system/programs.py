@@ -1,4 +1,4 @@
-"""Finding the program that a config names, and stopping it with whatever it has started."""
+"""Finding the program that a user names, and stopping it with whatever it has started."""
 
 import asyncio
 import os
@@ -28,20 +28,33 @@ def words_of(command: Sequence[str], key: str) -> list[str]:
     return words
 
 
-def located(words: Sequence[str], key: str, folder: Path, environ: Mapping[str, str]) -> list[str]:
+def located(
+    words: Sequence[str], key: str, folder: Path = Path(), environ: Mapping[str, str] = os.environ
+) -> list[str]:
     """With the program's full path."""
-    named = str(folder / words[0]) if "/" in words[0] or os.sep in words[0] else words[0]
+    named = str(folder.absolute() / words[0]) if {"/", os.sep} & {*words[0]} else words[0]
     if (program := shutil.which(named, path=environ.get("PATH"))) is None:
-        if "=" in words[0]:  # it may hold a secret
-            raise UsageError(f"{key}: to set a variable, begin with `env NAME=VALUE`.")
-        raise UsageError(f"{key}: {words[0][:100]} is not a program that can be run.")
-    return [os.path.abspath(program), *words[1:]]  # noqa: PTH100 (a venv's python is a link)
+        if "=" in words[0] or len(words[0].split()) > 1:  # it may hold a secret
+            raise UsageError(
+                f"{key} is not a program. Pass each word as a separate argument. "
+                "To set a variable, begin with `env NAME=VALUE`."
+            )
+        raise UsageError(f"{key}: {words[0][:100]!r} is not a program that can be run.")
+    return [str(Path(program).absolute()), *words[1:]]
+
+
+def signal_group(leader: int, number: int) -> bool:
+    """Whether any process was left to signal. The leader must have its own session."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.killpg(leader, number)
+            return True
+    return False
 
 
 def stop(process: asyncio.subprocess.Process, *, gently: bool = False) -> None:
-    """It must have its own session."""
-    with suppress(OSError):
-        if sys.platform != "win32":
-            os.killpg(process.pid, signal.SIGTERM if gently else signal.SIGKILL)
-        else:
+    if sys.platform != "win32":
+        signal_group(process.pid, signal.SIGTERM if gently else signal.SIGKILL)
+    else:
+        with suppress(OSError):
             process.kill()

@@ -134,7 +134,7 @@ def test_where_requests_go(given, environ, bases):
         (["--run-tools", "--", "true"], "needs --replay"),
         (["--replay", "x", "--allow", "a", "--", "true"], "policy test"),
         (["--upstream", "localhost:80", "--", "true"], "must be a URL"),
-        (["--", "no-such-program"], "Cannot find the agent's program"),
+        (["--", "no-such-program"], "is not a program"),
     ],
 )
 def test_bad_usage(arguments, why):

@@ -240,7 +240,7 @@ def test_a_slow_server_and_a_missing_one_hold_nobody_up_and_the_slow_one_joins(m
     assert tool_names(client) == ["a__echo", "b__echo"]
     assert CHANGED in [each.get("method") for each in seen]
     assert (
-        "c is not available. Cannot find" in client.stderr and "NOT_SET_ANYWHERE" in client.stderr
+        "c is not available. The server's" in client.stderr and "NOT_SET_ANYWHERE" in client.stderr
     )
 
 

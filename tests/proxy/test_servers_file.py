@@ -127,7 +127,10 @@ def test_gemini_cli():
         ({"my_db": {"command": "x"}, "My DB": {"command": "x"}}, "too alike"),
         ({"数据": {"command": "x"}}, "Latin letters"),
         ({"a": {"command": "x", "disabled": True}}, "no server that can be started"),
-        ({"a": {"command": "no-such-program"}}, "a: Cannot find"),
+        (
+            {"a": {"command": "no-such-program"}},
+            "a: The server's command: 'no-such-program' is not",
+        ),
         ({"a": {"command": "x\0", "args": ["proxy", "--servers", "\0"]}}, "null character"),
         ({"a": {"command": sys.executable, "cwd": "nowhere"}}, "is not a folder"),
         ({"a": {"url": "https://example.com", "headers": {"A": "hush\nB: c"}}}, "several lines"),

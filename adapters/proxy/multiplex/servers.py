@@ -12,7 +12,8 @@ from sakshi.adapters.proxy.identity import identity
 from sakshi.adapters.proxy.multiplex.entries import Entry, filled_in, upstream_of
 from sakshi.adapters.proxy.multiplex.multiplexer import Multiplexer
 from sakshi.adapters.proxy.transports import Inbox, Server
-from sakshi.adapters.proxy.upstream import Upstream, Upstreams, inherited_environment
+from sakshi.adapters.proxy.upstream import Upstream, Upstreams
+from sakshi.adapters.serving.children import inherited_environment
 from sakshi.adapters.system.credentials import environment_secrets
 from sakshi.adapters.system.masking import Masker
 from sakshi.adapters.system.terminal import note
@@ -43,7 +44,7 @@ def file_upstreams(
             f"sakshi: left out this proxy's own entry. A client that reads {path} also reaches the "
             "other servers there directly, with no policy. Move them to a file of their own."
         )
-    inherited = inherited_environment(secret) | {ANCESTORS: " ".join([*ancestors, own])}
+    inherited = inherited_environment(os.environ, secret) | {ANCESTORS: " ".join([*ancestors, own])}
     credentials = {key for key, value in inherited.items() if environment_secrets({key: value})}
     private = credentials.union(*(entry.variables for entry in entries))
     servers, faults = {}, []
