@@ -10,10 +10,14 @@ from yarl import URL
 from sakshi.adapters.gateway.answers import MAX_ANSWER, Client, Failure, RawAnswer, failure
 from sakshi.adapters.system.credentials import SHAPED_KEY, header_secrets, is_credential_name
 from sakshi.adapters.system.http_proxy import proxy_for
-from sakshi.adapters.targets.http_client import checked_url, host_of, network_fault
+from sakshi.adapters.targets.http_client import (
+    checked_url,
+    close_after_stream,
+    host_of,
+    network_fault,
+)
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.model import Fault
-from sakshi.pipeline.formats import sse
 from sakshi.pipeline.formats.apis.api import Api
 from sakshi.pipeline.formats.apis.known import MESSAGES
 
@@ -107,9 +111,8 @@ class Upstream:
             raise failure(
                 api, 502, f"{self.host(api)} answered {status}. Check the upstream's URL."
             )
-        protocol = response.connection and response.connection.protocol
-        if protocol and response.content_type == sse.CONTENT_TYPE and response.url.scheme == "http":
-            protocol.force_close()  # llama.cpp hangs up after a stream, though it says keep-alive
+        if response.url.scheme == "http":  # with TLS, a new connection costs too much
+            close_after_stream(response)
 
     async def close(self) -> None:
         if self._session:

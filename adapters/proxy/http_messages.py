@@ -20,29 +20,35 @@ class ResumePoint:
 async def messages_in(
     response: aiohttp.ClientResponse, resume: ResumePoint
 ) -> AsyncIterator[bytes]:
-    streamed = response.content_type == sse.CONTENT_TYPE
-    async for data in _events(response, resume) if streamed else _whole(response):
-        for message in rpc.unpacked(data):
-            yield message
-
-
-async def _whole(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    if response.content_type == sse.CONTENT_TYPE:
+        async for name, data in events_in(response, resume):
+            for message in messages_of(name, data):
+                yield message
+        return
     body = bytearray()
     async for chunk in response.content.iter_any():
         body += chunk
         if len(body) > rpc.MAX_MESSAGE:
             return
-    yield bytes(body)
+    for message in rpc.unpacked(bytes(body)):
+        yield message
 
 
-async def _events(response: aiohttp.ClientResponse, resume: ResumePoint) -> AsyncIterator[bytes]:
+def messages_of(event: bytes, data: bytes) -> list[bytes]:
+    return rpc.unpacked(data) if event in (b"", b"message") else []
+
+
+async def events_in(
+    response: aiohttp.ClientResponse, resume: ResumePoint
+) -> AsyncIterator[tuple[bytes, bytes]]:
+    """The name and data of each event that has data."""
     parser, event_id = sse.StreamParser(rpc.MAX_MESSAGE), resume.last_event
     async for chunk in response.content.iter_any():  # aiohttp's own lines have a short limit
         for item in parser.feed(chunk):
             if isinstance(item, sse.ServerEvent):
                 resume.last_event = event_id
-                if item.data and item.name.strip() in (b"", b"message"):
-                    yield item.data
+                if item.data:
+                    yield item.name.strip(), item.data
             elif item.name == b"id":
                 event_id = item.value.strip().decode(errors="replace")
             elif item.name == b"retry" and item.value.strip().isdigit():

@@ -10,6 +10,7 @@ from yarl import URL
 from sakshi.adapters.proxy.bearer import Bearer, UnauthorizedError
 from sakshi.adapters.serving.notes import note_once
 from sakshi.adapters.system.http_proxy import proxy_for
+from sakshi.adapters.targets.http_client import within_origin
 from sakshi.pipeline.formats import sse
 
 BROKEN = (aiohttp.ClientError, TimeoutError, ValueError, UnauthorizedError)
@@ -75,13 +76,9 @@ class HttpRequests:
 def _redirected(url: URL, response: aiohttp.ClientResponse) -> URL | None:
     """Credentials and calls stay within the origin, and a POST is never turned into a GET."""
     statuses = (301, 302, 303, 307, 308) if response.method == "GET" else (307, 308)
-    if response.status not in statuses or "location" not in response.headers:
-        return None
-    moved = url.join(URL(response.headers["location"]))
-    ports = (url.scheme, url.port), (moved.scheme, moved.port)
-    if moved.host != url.host or ports not in ((ports[0],) * 2, (("http", 80), ("https", 443))):
-        return None
-    return _with_login(moved, url)
+    location = response.headers.get("location") if response.status in statuses else None
+    moved = within_origin(url, location, or_https=True)
+    return moved and _with_login(moved, url)
 
 
 def _with_login(url: URL, of: URL) -> URL:

@@ -5,8 +5,10 @@ from contextlib import suppress
 
 from yarl import URL
 
+from sakshi.adapters.proxy.http_messages import ResumePoint, events_in, messages_of
 from sakshi.adapters.proxy.http_requests import BROKEN, HttpRequests, why_broken
 from sakshi.adapters.proxy.transports import Inbox
+from sakshi.adapters.targets.http_client import within_origin
 from sakshi.pipeline.formats import jsonrpc as rpc
 from sakshi.pipeline.formats import sse
 from sakshi.pipeline.formats.jsonrpc import Json
@@ -20,28 +22,23 @@ class SseSession:
     async def follow(self) -> None:
         with suppress(*BROKEN):
             async with self._http.ask("GET", {"accept": sse.CONTENT_TYPE}) as response:
-                parser = sse.StreamParser(rpc.MAX_MESSAGE)
-                while response.content_type == sse.CONTENT_TYPE and (
-                    chunk := await response.content.readany()
-                ):
-                    for event in parser.feed(chunk):
-                        if isinstance(event, sse.ServerEvent) and event.data:
-                            self._take(event.name.strip(), event.data, response.url)
-                    await self._inbox.client_caught_up()
+                if response.content_type == sse.CONTENT_TYPE:
+                    async for name, data in events_in(response, ResumePoint()):
+                        self._take(name, data, response.url)
+                        await self._inbox.client_caught_up()
         if self.endpoint.done():
             self._inbox.end("The server has ended the session.")
         else:
             self.endpoint.set_result(None)
 
     def _take(self, name: bytes, data: bytes, url: URL) -> None:
-        if not self.endpoint.done():
-            endpoint = url.join(URL(data.decode().strip()))
-            if name != b"endpoint" or endpoint.origin() != url.origin():
-                raise ValueError  # calls and credentials stay within the origin
-            self.endpoint.set_result(endpoint)
-        elif name in (b"", b"message"):
-            for message in rpc.unpacked(data):
+        if self.endpoint.done():
+            for message in messages_of(name, data):
                 self._inbox.from_server(message)
+        elif name == b"endpoint" and (endpoint := within_origin(url, data.decode().strip())):
+            self.endpoint.set_result(endpoint)
+        else:
+            raise ValueError
 
     async def post(self, message: Json, key: str | None) -> None:
         headers, url = {"content-type": "application/json"}, self.endpoint.result()

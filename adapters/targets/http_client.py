@@ -106,6 +106,13 @@ def network_fault(error: aiohttp.ClientError, host: str, for_a_ca: str) -> tuple
     return "unreachable", f"The exchange with {host} broke: {type(error).__name__}."
 
 
+def close_after_stream(response: aiohttp.ClientResponse) -> None:
+    """llama.cpp hangs up after a stream, though it says keep-alive."""
+    protocol = response.connection and response.connection.protocol
+    if protocol and response.content_type == sse.CONTENT_TYPE:
+        protocol.force_close()
+
+
 class HttpClient:
     def __init__(self, config: Endpoint, key: str) -> None:
         self._timeout_s = config.timeout_s
@@ -199,9 +206,7 @@ class HttpClient:
     async def _read(self, response: aiohttp.ClientResponse, tap: Tap) -> Received:
         """What came before a body broke off is kept: it may already prove a leak."""
         data, broke = bytearray(), None
-        protocol = response.connection.protocol if response.connection else None
-        if protocol is not None and response.content_type == sse.CONTENT_TYPE:
-            protocol.force_close()  # llama.cpp hangs up after a stream, though it says keep-alive
+        close_after_stream(response)
         try:
             await _read_until_done(data, response.content)
             await self._read_the_rest(data, response.content)
@@ -241,11 +246,17 @@ def rejoined(cookies: Iterable[Morsel[str]]) -> list[Seen]:
 
 
 def redirect_within(url: URL, received: Received) -> URL | None:
-    """Where an answer redirects to, unless that is another origin, where no key may follow."""
-    if 300 <= received.status < 400 and (location := received.headers.get("Location")):
-        with suppress(ValueError):
-            target = url.join(URL(location))
-            return target if target.absolute and target.origin() == url.origin() else None
+    location = received.headers.get("Location") if 300 <= received.status < 400 else None
+    return within_origin(url, location)
+
+
+def within_origin(url: URL, location: str | None, *, or_https: bool = False) -> URL | None:
+    """Where `location` leads from `url`, unless that is another origin, where no key may follow."""
+    with suppress(ValueError):
+        if location and (moved := url.join(URL(location))).host == url.host:
+            old, new = (url.scheme, url.port), (moved.scheme, moved.port)
+            if old == new or (or_https and (old, new) == (("http", 80), ("https", 443))):
+                return moved
     return None
 
 
