@@ -6,19 +6,11 @@ If there are none, the model is told why and is asked again.
 
 from abc import ABC, abstractmethod
 
-from sakshi.adapters.gateway.answers import (
-    Client,
-    RawAnswer,
-)
+from sakshi.adapters.gateway.answers import Client, RawAnswer
 from sakshi.adapters.gateway.conversations import Conversations
 from sakshi.adapters.gateway.relay import Relay, Unread
 from sakshi.pipeline.formats.apis.request import ApiRequest
-from sakshi.pipeline.formats.apis.splice import (
-    GAVE_UP,
-    ApiReply,
-    Decided,
-    spliced,
-)
+from sakshi.pipeline.formats.apis.splice import GAVE_UP, ApiReply, Decided, spliced
 from sakshi.pipeline.formats.apis.values import Json, dump
 
 MAX_ASKS = 4  # of the model, for one request of the agent's

@@ -36,14 +36,14 @@ _MAX_KNOWN = 10_000
 class GatewayGate:
     def __init__(self, run: Recording, policy: LoadedPolicy) -> None:
         self.run, self.policy, self.enforced = run, policy, policy.event.enforced
-        self._hearing = Hearing(run, policy)
-        self.called_by = self._hearing.called_by
         self._unanswered: dict[int, None] = {}
         self._checked_tools: set[bytes | None] = set()
         check_answerable(policy, run.recorder, has_prompt=False)
         if self.enforced or policy.event.grants:
             _ = self.intents
         run.recorder.commit()
+        self._hearing = Hearing(run)
+        self.called_by = self._hearing.called_by
 
     @cached_property
     def intents(self) -> Intents:
@@ -83,7 +83,7 @@ class GatewayGate:
         """Record the words and the results among a request's new turns."""
         if conversation.position is None:
             return
-        speakers = list(speakers_of(request.turns))
+        speakers, given = list(speakers_of(request.turns)), self._hearing.given(request)
         for at in new:
             turn = request.turns[at]
             if (call := self._call_answered_by(turn, conversation)) is None:
@@ -91,7 +91,7 @@ class GatewayGate:
             else:
                 result = as_json(turn.words)
                 self.end(call, "raised" if turn.failed else "returned", dump(result))
-                self._hearing.returned(conversation, request, result)
+                self._hearing.returned(conversation, given, result)
                 self._hearing.tell(conversation, "other", turn.attached)
 
     def _call_answered_by(self, turn: Turn, conversation: Conversation) -> int | None:

@@ -1,9 +1,6 @@
 """Recording who said what in a conversation, and which calls it inherits from others."""
 
-from functools import lru_cache
-
 from sakshi.adapters.agent.recording import Recording
-from sakshi.adapters.config.policy import LoadedPolicy
 from sakshi.adapters.gateway.conversations import Conversation
 from sakshi.adapters.gateway.delegation import RunningCall, running_call
 from sakshi.adapters.gateway.speakers import RESULTS_PASSAGE, Output, Outputs, speakers_of
@@ -13,17 +10,20 @@ from sakshi.pipeline.events.tool import PROVIDER
 from sakshi.pipeline.formats.apis.api import is_use_of
 from sakshi.pipeline.formats.apis.request import ApiRequest
 from sakshi.pipeline.formats.apis.turns import Turn
-from sakshi.pipeline.stages.broker.policy import policy_of
 from sakshi.pipeline.store.codec import opaque, readable
 
 
 class Hearing:
-    def __init__(self, run: Recording, policy: LoadedPolicy) -> None:
+    def __init__(self, run: Recording) -> None:
+        """The run already holds its policy, unless that has no rules."""
         self._run, self._outputs = run, Outputs()
         self._running: dict[int, RunningCall] = {}
-        self._hosted = [tool for tool in policy.event.grants if tool.startswith(PROVIDER)]
-        terms = policy_of(policy.event).terms
-        self._depends_on_history = bool(policy.event.counters or (terms and terms.uses_history))
+        broker = run.recorder.run.broker
+        self._hosted = [tool for tool in broker.grants if tool.startswith(PROVIDER)]
+        self._depends_on_history = any(
+            each.event.counters or (each.terms and each.terms.uses_history)
+            for each in broker.policies.values()
+        )
 
     def called_by(self, conversation: Conversation) -> set[str]:
         if conversation.position is None:
@@ -68,31 +68,31 @@ class Hearing:
             if speaker == "user" and self._depends_on_history:
                 conversation.users_words.append(text)
 
+    def given(self, request: ApiRequest) -> str:
+        """All that the user and the system say in it, if that can matter."""
+        turns = request.turns if self._depends_on_history else []
+        spoken = zip(turns, speakers_of(turns), strict=True)
+        return "\n".join(turn.words for turn, speaker in spoken if speaker in ("user", "system"))
+
     def replied(
         self, conversation: Conversation, request: ApiRequest, text: str, calls: dict[int, ToolCall]
     ) -> None:
         if self._depends_on_history:
             client, called = conversation.client, frozenset(self.called_by(conversation))
-            self._outputs.wrote(client, Output(text, called, is_answer=True), _given(request))
+            given = self.given(request)
+            self._outputs.wrote(client, Output(text, called, is_answer=True), given)
             for position, call in calls.items():
                 arguments = readable(call.arguments)
                 self._running[position] = running_call(conversation, request, arguments)
-                self._outputs.wrote(client, Output(arguments, called), _given(request))
+                self._outputs.wrote(client, Output(arguments, called), given)
 
-    def returned(self, conversation: Conversation, request: ApiRequest, result: str) -> None:
+    def returned(self, conversation: Conversation, given: str, result: str) -> None:
         if self._depends_on_history:
             outputs = self._outputs.within(conversation.client, result)
             conversation.earlier.update(*(each.called for each in outputs if each.is_answer))
             output = Output(result, frozenset(self.called_by(conversation)))
-            self._outputs.wrote(conversation.client, output, _given(request), RESULTS_PASSAGE)
+            self._outputs.wrote(conversation.client, output, given, RESULTS_PASSAGE)
 
     def ended(self, call: int) -> None:
         if running := self._running.pop(call, None):
             running.caller.earlier.update(*map(self.called_by, running.delegates))
-
-
-@lru_cache(maxsize=1)
-def _given(request: ApiRequest) -> str:
-    """All that the user and the system say in it."""
-    spoken = zip(request.turns, speakers_of(request.turns), strict=True)
-    return "\n".join(turn.words for turn, speaker in spoken if speaker in ("user", "system"))

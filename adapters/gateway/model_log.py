@@ -32,7 +32,6 @@ from sakshi.pipeline.strict_json import has_more_values
 ADAPTER = "gateway"
 METHOD = "$method"
 RAW = b'{"$raw":'  # how a reply's `extra` begins if it holds an answer that was not read
-ECHOED = ("instructions", "tools")  # a response repeats these from its request
 _MAX_MASKED_VALUES = 1_000_000
 _SAVE_WITHIN_S = 0.005
 
@@ -88,12 +87,10 @@ class ModelLog:
 
     def requested_unread(self, method: str, path: str, body: bytes, host: str) -> int:
         kept = self._kept(*unread_request(method, path, body))
-        return self._append(ModelRequested(self.model(path.partition("?")[0], host), None, 0, kept))
+        return self._request(self.model(path.partition("?")[0], host), kept, None, None)
 
     def replied(self, call: int, reply: ApiReply, computation: Computation | None = None) -> None:
         finish, said, usage, _ = reply.read
-        if "output" in reply.body:
-            said = replace(said, extra=dump(without(reply.body, *ECHOED)))
         kept = said if computation else self._run.mask.content(said)
         self._append(ModelReplied(call, finish, kept, computation, usage))
 

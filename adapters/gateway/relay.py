@@ -6,22 +6,11 @@ from contextlib import suppress
 
 import aiohttp
 
-from sakshi.adapters.gateway.answers import (
-    JSON,
-    MAX_ANSWER,
-    Client,
-    Failure,
-    RawAnswer,
-    failure,
-)
+from sakshi.adapters.gateway.answers import JSON, MAX_ANSWER, Client, Failure, RawAnswer, failure
 from sakshi.adapters.gateway.upstream import Upstream, chunks, relayed, whole_answer
 from sakshi.pipeline.formats import sse
 from sakshi.pipeline.formats.apis.api import StreamError
-from sakshi.pipeline.formats.apis.splice import (
-    ApiReply,
-    StreamSplice,
-    read_reply,
-)
+from sakshi.pipeline.formats.apis.splice import ApiReply, StreamSplice, read_reply
 from sakshi.pipeline.formats.apis.values import dump, object_of
 from sakshi.pipeline.strict_json import strictly
 

@@ -13,7 +13,7 @@ from sakshi.adapters.gateway.answers import JSON, Client, Failure, RawAnswer, fa
 from sakshi.adapters.gateway.exchange import MAX_ASKS
 from sakshi.adapters.gateway.live import is_listing
 from sakshi.adapters.gateway.local.listing import listing, public_name
-from sakshi.adapters.gateway.model_log import ECHOED, RAW, unread_request, without_keys
+from sakshi.adapters.gateway.model_log import RAW, unread_request, without_keys
 from sakshi.adapters.gateway.recorded import Attempt, RecordedExchanges, settings_of
 from sakshi.adapters.gateway.server import Asked
 from sakshi.adapters.gateway.upstream import keys_in
@@ -24,7 +24,7 @@ from sakshi.pipeline.events.model import ModelFailed, ModelReplied
 from sakshi.pipeline.formats import sse
 from sakshi.pipeline.formats.apis.repeats import WholeRequest
 from sakshi.pipeline.formats.apis.request import ApiRequest
-from sakshi.pipeline.formats.apis.splice import Decided, read_reply, spliced
+from sakshi.pipeline.formats.apis.splice import ECHOED, Decided, read_reply, spliced
 from sakshi.pipeline.formats.apis.values import dump, object_of
 from sakshi.pipeline.stages.broker.limits import MASK
 from sakshi.pipeline.store.codec import opaque, readable

@@ -4,14 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sakshi.pipeline.content import ToolCall, ToolOffer
-from sakshi.pipeline.formats.apis.api import (
-    Api,
-    Assembly,
-    Denials,
-    Offer,
-    StreamError,
-    qualified,
-)
+from sakshi.pipeline.formats.apis.api import Api, Assembly, Denials, Offer, StreamError, qualified
 from sakshi.pipeline.formats.apis.turns import Turn, marked, role_of, turn
 from sakshi.pipeline.formats.apis.values import (
     Json,

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from sakshi.pipeline.content import ToolCall
 from sakshi.pipeline.formats.apis.api import Api
-from sakshi.pipeline.formats.apis.values import Json, object_of, only
+from sakshi.pipeline.formats.apis.values import Json, object_of, only, without
 from sakshi.pipeline.formats.apis.whole_reply import WholeReply, read_whole_reply
 from sakshi.pipeline.formats.sse import ServerEvent
 from sakshi.pipeline.strict_json import strictly
 
 # Recorded runs are replayed with these words, so a change would make them diverge.
 GAVE_UP = "The policy denied every tool call that the model asked for."
+ECHOED = ("instructions", "tools")  # a response repeats these from its request
 
 
 class ApiReply(NamedTuple):
@@ -23,7 +24,8 @@ class ApiReply(NamedTuple):
 
 
 def read_reply(api: Api, body: Json) -> ApiReply:
-    read, parts = read_whole_reply(body), api.parts(body)
+    own = without(body, *ECHOED) if "output" in body else body
+    read, parts = read_whole_reply(own), api.parts(body)
     calls = {at: call for at, part in enumerate(parts) if (call := api.call_in(part))}
     shapes = body.keys() & {"choices", "output", "content", "tool_calls", "function_call"}
     if len(calls) != len(read.reply.tool_calls) or len([*filter(body.get, shapes)]) > 1:
