@@ -18,7 +18,6 @@ from sakshi.pipeline.strict_json import plain_json
 from sakshi.pipeline.text.phrases import suggestion
 
 Tool = Callable[..., Any]
-MAX_YIELDS = 1_000_000
 
 
 class Broker(GatedConversation):
@@ -66,7 +65,7 @@ class Broker(GatedConversation):
         tool = plain_name(tool)
         arguments, invoke = self._bound(tool, args, kwargs)
         return self._gate.call(
-            tool, arguments, lambda checked: finished(tool, invoke(checked), checked, MAX_YIELDS)
+            tool, arguments, lambda checked: finished(tool, invoke(checked), checked)
         )
 
     async def acall(self, tool: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -74,7 +73,7 @@ class Broker(GatedConversation):
         tool = plain_name(tool)
         arguments, invoke = self._bound(tool, args, kwargs)
         return await self._gate.acall(
-            tool, arguments, lambda checked: afinished(invoke(checked), checked, MAX_YIELDS)
+            tool, arguments, lambda checked: afinished(invoke(checked), checked)
         )
 
     def run_call(self, call: Mapping[str, str]) -> Any:

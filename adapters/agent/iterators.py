@@ -15,31 +15,30 @@ from sakshi.adapters.agent.values import MAX_DEPTH
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.stages.broker.limits import POSITIONAL
 
+MAX_YIELDS = 1_000_000
 _PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 _SEQUENCES = list, tuple, deque
 
 
-def finished(tool: str, result: Any, arguments: Arguments, most: int) -> Any:
-    """`most` is how many items an iterator may yield."""
+def finished(tool: str, result: Any, arguments: Arguments) -> Any:
     if type(result) in _PLAIN:
         return result
     try:  # with nothing to wait for, the coroutine runs to its end in one step
-        _Finisher(arguments, most, refused_for=tool).finish(result, 0).send(None)
+        _Finisher(arguments, refused_for=tool).finish(result, 0).send(None)
     except StopIteration as done:
         return done.value
     raise AssertionError("a sync call waited")
 
 
-async def afinished(result: Any, arguments: Arguments, most: int) -> Any:
+async def afinished(result: Any, arguments: Arguments) -> Any:
     result = await result if inspect.isawaitable(result) else result
-    return await _Finisher(arguments, most, refused_for=None).finish(result, 0)
+    return await _Finisher(arguments, refused_for=None).finish(result, 0)
 
 
 class _Finisher:
     """Turns each iterator into a list, also inside collections and records. The rest is kept."""
 
-    def __init__(self, arguments: Arguments, most: int, refused_for: str | None) -> None:
-        self._most = most
+    def __init__(self, arguments: Arguments, refused_for: str | None) -> None:
         self._refused_for = refused_for  # the tool's name, in a call that cannot wait
         # By id: each value that was met, and what it became. The caller's own stay as they are.
         given = [*arguments.values(), *_positional(arguments)]
@@ -92,8 +91,8 @@ class _Finisher:
         return read
 
     async def _add(self, read: list[Any], item: Any, depth: int) -> None:
-        if len(read) >= self._most:
-            raise UsageError(f"The tool yields over {self._most:,} items, and was stopped.")
+        if len(read) >= MAX_YIELDS:
+            raise UsageError(f"The tool yields over {MAX_YIELDS:,} items, and was stopped.")
         read.append(await self.finish(item, depth))
 
     def _check_can_wait(self, value: Any) -> None:

@@ -144,17 +144,13 @@ class RecordedCalls:
             case PolicySet():
                 self.policies[position] = event
             case ToolFinished() | ModelReplied() | ModelFailed() if event.call in self._attempts:
-                recorded_call = self._attempts[event.call]
-                recorded_call.ending, recorded_call.ended_at, recorded_call.time = (
-                    event,
-                    position,
-                    run.time,
-                )
+                recorded = self._attempts[event.call]
+                recorded.ending, recorded.ended_at, recorded.time = event, position, run.time
             case ToolAnswered() if event.call in self._attempts and event.decision != "allowed":
-                if (recorded_call := self._attempts[event.call]).ending:  # nobody came back to it
+                if (recorded := self._attempts[event.call]).ending:  # nobody came back to it
                     return
-                recorded_call.denial = run.broker.objections, event.decision
-                recorded_call.ended_at, recorded_call.time = position, run.time
+                recorded.denial = run.broker.objections, event.decision
+                recorded.ended_at, recorded.time = position, run.time
             case AgentStepped(name=bytes(name), state=bytes(state)) if name in _OF_A_WAIT:
                 self._pause_or_continue(run, event, state)
             case AgentStepped() if position == 1 and event.name == JOB.encode():
@@ -173,14 +169,14 @@ class RecordedCalls:
                     or any(rule.amount for rule in policy.counters)
                 ):
                     self.argument_names[event.tool][_names(event.arguments or b"")] = None
-                recorded_call = RecordedCall(position, action, event.lane, event, run.time)
-                self._add(position, recorded_call)
+                recorded = RecordedCall(position, action, event.lane, event, run.time)
+                self._add(position, recorded)
                 if not any(
                     position in c for c in (run.broker.running, run.broker.waiting, run.calls.open)
                 ):
-                    recorded_call.ended_at = position
+                    recorded.ended_at = position
                     if isinstance(event, ToolRequested):
-                        recorded_call.denial = run.broker.objections, event.decision
+                        recorded.denial = run.broker.objections, event.decision
 
     def _was_proposed(self, run: RunState, event: Event) -> bool:
         """A call that a local model asked for is the agent's own, and not inside that request."""
@@ -230,12 +226,7 @@ class RecordedCalls:
 
     def first_untaken(self) -> RecordedCall | None:
         return next(
-            (
-                recorded_call
-                for recorded_call in self._recorded_calls.values()
-                if not recorded_call.taken
-            ),
-            None,
+            (recorded for recorded in self._recorded_calls.values() if not recorded.taken), None
         )
 
     def _masked(self, action: Action) -> Action:
@@ -251,7 +242,7 @@ class RecordedCalls:
         # A mask fits many acts, so those that are due come first, and this lane's before others'.
         latest = self._latest.get(lane())
         lanes = [latest.lane, *self._by_lane] if latest else self._by_lane
-        due = (recorded_call.action for recorded_call in map(self._next_in, lanes) if recorded_call)
+        due = (recorded.action for recorded in map(self._next_in, lanes) if recorded)
         later = filter(self._by_act.get, self._by_act if action.is_masked else self._with_masks)
         pending = chain(due, later) if action.is_masked or self._with_masks else ()
         return next(
@@ -267,31 +258,26 @@ class RecordedCalls:
         if latest and (mine := queues.get(latest.lane)):
             # An equal act that came earlier may be another job's, which another thread now has.
             own = next(
-                (
-                    recorded_call
-                    for recorded_call in mine
-                    if recorded_call.position > latest.position
-                ),
-                mine[0],
+                (recorded for recorded in mine if recorded.position > latest.position), mine[0]
             )
         # Of equal acts, a lane gets the next of the lane that it follows, or else a fresh lane's.
-        recorded_call = own or min(
+        recorded = own or min(
             heads, key=lambda c: (c.lane in self._followed, c.position), default=None
         )
-        if recorded_call is None:
+        if recorded is None:
             return self._divergence(action, latest)
         # A pool hands its jobs to other threads each time, so only a lone lane may not skip.
         alone = len(self._by_lane) == 1 and here == self._first_lane
-        if alone and self._next_in(recorded_call.lane) is not recorded_call:
+        if alone and self._next_in(recorded.lane) is not recorded:
             return self._divergence(action, latest)
-        if latest and own and recorded_call.position < latest.position:
-            return difference(recorded_call.position, recorded_call.action, latest.action)
-        queues[recorded_call.lane].remove(recorded_call)
-        if not queues[recorded_call.lane]:
-            del queues[recorded_call.lane]
-        recorded_call.taken, self._latest[here] = True, recorded_call
-        self._followed.add(recorded_call.lane)
-        return recorded_call
+        if latest and own and recorded.position < latest.position:
+            return difference(recorded.position, recorded.action, latest.action)
+        queues[recorded.lane].remove(recorded)
+        if not queues[recorded.lane]:
+            del queues[recorded.lane]
+        recorded.taken, self._latest[here] = True, recorded
+        self._followed.add(recorded.lane)
+        return recorded
 
     def _next_in(self, recorded_lane: int) -> RecordedCall | None:
         queue = self._by_lane[recorded_lane]
@@ -300,17 +286,15 @@ class RecordedCalls:
         return queue[0] if queue else None
 
     def _divergence(self, action: Action, latest: RecordedCall | None) -> Diverged:
-        heads = [
-            recorded_call for recorded_call in map(self._next_in, self._by_lane) if recorded_call
-        ]
+        heads = [recorded for recorded in map(self._next_in, self._by_lane) if recorded]
         if not heads:
             return Diverged(f"The recorded run had ended, but the agent made {_shown(action, 0)}.")
 
-        def likeness(recorded_call: RecordedCall) -> tuple[bool, bool, int]:
+        def likeness(recorded: RecordedCall) -> tuple[bool, bool, int]:
             return (
-                not (latest and recorded_call.lane == latest.lane),
-                recorded_call.action.what != action.what,
-                recorded_call.position,
+                not (latest and recorded.lane == latest.lane),
+                recorded.action.what != action.what,
+                recorded.position,
             )
 
         likeliest = min(heads, key=likeness)
@@ -354,9 +338,9 @@ def difference(position: int, expected: Action, action: Action) -> Diverged:
     )
 
 
-def untaken(recorded_call: RecordedCall) -> str:
-    action = _shown(recorded_call.action, 0)
-    return f"The agent stopped early: event {recorded_call.position} was {action}."
+def untaken(recorded: RecordedCall) -> str:
+    action = _shown(recorded.action, 0)
+    return f"The agent stopped early: event {recorded.position} was {action}."
 
 
 def _shown(action: Action, start: int) -> str:

@@ -19,33 +19,33 @@ class ReplayOrder:
     def __init__(self, script: RecordedCalls) -> None:
         self._script = script
         answerable = [
-            recorded_call
-            for recorded_call in script.recorded_calls
-            if recorded_call.ended_at and not recorded_call.cancelled
+            recorded
+            for recorded in script.recorded_calls
+            if recorded.ended_at and not recorded.cancelled
         ]
-        self._queue = sorted(answerable, key=lambda recorded_call: recorded_call.ended_at)
-        self._repeats = Counter(recorded_call.action for recorded_call in script.recorded_calls)
+        self._queue = sorted(answerable, key=lambda recorded: recorded.ended_at)
+        self._repeats = Counter(recorded.action for recorded in script.recorded_calls)
         self._next = 0
 
-    def wait(self, recorded_call: RecordedCall) -> None:
+    def wait(self, recorded: RecordedCall) -> None:
         if asyncio._get_running_loop() is None:  # blocking a loop would stop the tasks waited for
-            for pause in self._pauses(recorded_call):
+            for pause in self._pauses(recorded):
                 time.sleep(pause)
-        recorded_call.answered = True
+        recorded.answered = True
 
-    async def wait_on_loop(self, recorded_call: RecordedCall) -> None:
+    async def wait_on_loop(self, recorded: RecordedCall) -> None:
         try:
             await asyncio.sleep(0)
-            for pause in self._pauses(recorded_call):
+            for pause in self._pauses(recorded):
                 await asyncio.sleep(pause)
         finally:
-            recorded_call.answered = True
+            recorded.answered = True
 
-    def _pauses(self, recorded_call: RecordedCall) -> Iterator[float]:
+    def _pauses(self, recorded: RecordedCall) -> Iterator[float]:
         waited_for, deadline = None, 0.0
         while (at := self._first_unanswered()) is not None:
             ahead = self._queue[at]
-            if ahead.ended_at >= recorded_call.ended_at:
+            if ahead.ended_at >= recorded.ended_at:
                 break
             if self._script.divergence:
                 raise self._script.divergence
@@ -56,12 +56,9 @@ class ReplayOrder:
                 waited_for, deadline = ahead, time.monotonic() + PATIENCE_S + 2 * max(took, 0) / 1e6
             if time.monotonic() > deadline:
                 # Of equal acts, this lane may have been dealt another's, which proves nothing.
-                if (
-                    ahead.ended_at < recorded_call.position
-                    and self._repeats[recorded_call.action] == 1
-                ):
+                if ahead.ended_at < recorded.position and self._repeats[recorded.action] == 1:
                     raise self._script.diverge(
-                        str(difference(ahead.position, ahead.action, recorded_call.action)),
+                        str(difference(ahead.position, ahead.action, recorded.action)),
                         ahead.position,
                     )
                 return

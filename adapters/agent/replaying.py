@@ -119,22 +119,20 @@ class Replaying(Run):
 
     def model_recorder(self, declared: ModelDeclared) -> ModelRecorder:
         assert declared.identity is not None, "a running agent knows its model"
-        return _Line(self, declared.identity)
+        return _ModelReplay(self, declared.identity)
 
     def entropy(self, source: str, draw: Callable[[], T]) -> T:
-        recorded_call = self.in_turn(self.script.take(draw_action(str(source))))
-        assert isinstance(recorded_call.event, AgentDrew)
-        value: T = from_json(
-            self.content(recorded_call.event.value, recorded_call.position), self.types
-        )
+        recorded = self.in_turn(self.script.take(draw_action(str(source))))
+        assert isinstance(recorded.event, AgentDrew)
+        value: T = from_json(self.content(recorded.event.value, recorded.position), self.types)
         return value
 
     def step(self, name: str, state: Any = None) -> None:
         self.in_turn(self.script.take(step_action(str(name), to_json(state))))
 
     def close(self) -> None:
-        if recorded_call := self.script.first_untaken():
-            self.script.diverge(untaken(recorded_call), recorded_call.position)
+        if recorded := self.script.first_untaken():
+            self.script.diverge(untaken(recorded), recorded.position)
         if self.script.divergence:  # also one that the agent caught and carried on from
             raise self.script.divergence
 
@@ -156,16 +154,11 @@ class Replaying(Run):
             raise _withheld(position)
         return data
 
-    def ending_of(self, recorded_call: RecordedCall) -> ToolFinished | ModelReplied | ModelFailed:
-        if (
-            recorded_call.ending is None
-            or getattr(recorded_call.ending, "ending", None) == "unknown"
-        ):
-            message = (
-                f"The recorded run ends without the outcome of event {recorded_call.position}."
-            )
-            raise self.script.diverge(message, recorded_call.position)
-        return recorded_call.ending
+    def ending_of(self, recorded: RecordedCall) -> ToolFinished | ModelReplied | ModelFailed:
+        if recorded.ending is None or getattr(recorded.ending, "ending", None) == "unknown":
+            message = f"The recorded run ends without the outcome of event {recorded.position}."
+            raise self.script.diverge(message, recorded.position)
+        return recorded.ending
 
     def error_of(self, data: bytes | Omitted | None, position: int) -> BaseException:
         try:
@@ -173,18 +166,18 @@ class Replaying(Run):
         except (ValueError, KeyError, TypeError):  # an integration may record an error its own way
             return RecordedError(f"Event {position} records an error.")
 
-    def in_turn(self, recorded_call: RecordedCall) -> RecordedCall:
-        self.turns.wait(recorded_call)
-        return recorded_call
+    def in_turn(self, recorded: RecordedCall) -> RecordedCall:
+        self.turns.wait(recorded)
+        return recorded
 
-    async def in_turn_on_loop(self, recorded_call: RecordedCall) -> RecordedCall:
-        if recorded_call.cancelled:
+    async def in_turn_on_loop(self, recorded: RecordedCall) -> RecordedCall:
+        if recorded.cancelled:
             await asyncio.sleep(CANCELLATION_WAIT_S)  # the agent's own timeout should come first
-            position = recorded_call.position
+            position = recorded.position
             message = f"Event {position} was cancelled when recorded, but not in the replay."
-            raise self.script.diverge(message, recorded_call.position)
-        await self.turns.wait_on_loop(recorded_call)
-        return recorded_call
+            raise self.script.diverge(message, recorded.position)
+        await self.turns.wait_on_loop(recorded)
+        return recorded
 
 
 class _Gate:
@@ -216,14 +209,13 @@ class _Gate:
 
     def _take(self, tool: str, arguments: Arguments) -> RecordedCall:
         script = self._run.script
-        recorded_call = script.take(self._act(tool, arguments))
-        event = recorded_call.event
+        recorded = script.take(self._act(tool, arguments))
+        event = recorded.event
         assert isinstance(event, ToolRequested)
-        recorded = script.policies[event.policy]
-        if _portable(recorded) != _portable(self._policy):
+        if _portable(script.policies[event.policy]) != _portable(self._policy):
             message = f"The policy is not the one that event {event.policy} recorded."
             raise script.diverge(message, event.policy)
-        return recorded_call
+        return recorded
 
     def _act(self, tool: str, arguments: Arguments) -> Action:
         """A limited tool's positional arguments were recorded by name, where they had one."""
@@ -239,14 +231,14 @@ class _Gate:
             next(filter(script.expects, acts.values()), likeliest) if len(acts) > 1 else likeliest
         )
 
-    def _result(self, tool: str, recorded_call: RecordedCall) -> Any:
-        if recorded_call.denial:
-            raise denial(tool, *recorded_call.denial)
-        ending = self._run.ending_of(recorded_call)
+    def _result(self, tool: str, recorded: RecordedCall) -> Any:
+        if recorded.denial:
+            raise denial(tool, *recorded.denial)
+        ending = self._run.ending_of(recorded)
         assert isinstance(ending, ToolFinished)
         if ending.ending != "returned":
-            raise self._run.error_of(ending.result, recorded_call.ended_at)
-        return from_json(self._run.content(ending.result, recorded_call.ended_at), self._run.types)
+            raise self._run.error_of(ending.result, recorded.ended_at)
+        return from_json(self._run.content(ending.result, recorded.ended_at), self._run.types)
 
 
 @lru_cache(maxsize=64)
@@ -265,7 +257,7 @@ def _portable(policy: PolicySet) -> object:
     return policy.enforced, policy.grants, policy.counters, limits, policy.sources or b"{}"
 
 
-class _Line:
+class _ModelReplay:
     def __init__(self, run: Replaying, model: Identity) -> None:
         self._run, self._model = run, model
 
@@ -279,14 +271,14 @@ class _Line:
     async def acall(
         self, request: Request, execute: Callable[[], Awaitable[Answered]], settings: object = None
     ) -> Answered:
-        recorded_call = self._run.script.take(model_action(self._model, request))
-        return self._answer(await self._run.in_turn_on_loop(recorded_call))
+        recorded = self._run.script.take(model_action(self._model, request))
+        return self._answer(await self._run.in_turn_on_loop(recorded))
 
-    def _answer(self, recorded_call: RecordedCall) -> Answered:
-        ending = self._run.ending_of(recorded_call)
+    def _answer(self, recorded: RecordedCall) -> Answered:
+        ending = self._run.ending_of(recorded)
         if isinstance(ending, ModelFailed):
-            raise self._run.error_of(ending.detail, recorded_call.ended_at)
+            raise self._run.error_of(ending.detail, recorded.ended_at)
         assert isinstance(ending, ModelReplied)
         if ending.reply is None:
-            raise _withheld(recorded_call.ended_at)
+            raise _withheld(recorded.ended_at)
         return Answered(ending.finish, ending.reply, ending.computation, ending.usage)

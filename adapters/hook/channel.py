@@ -36,24 +36,24 @@ class Request(NamedTuple):
         return sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
-class Reply(NamedTuple):
+class HookReply(NamedTuple):
     decision: Literal["pass", "deny", "ask"]
     reason: str = ""
 
 
-PASS = Reply("pass")
+PASS = HookReply("pass")
 
 
-def failure(error: BaseException) -> Reply:
+def failure(error: BaseException) -> HookReply:
     cause = str(error) if isinstance(error, SakshiError) else f"{type(error).__name__}: {error}."
-    return Reply("deny", f"sakshi's hook failed, so it allows nothing. Tell the user. {cause}")
+    return HookReply("deny", f"sakshi's hook failed, so it allows nothing. Tell the user. {cause}")
 
 
 def sessions_folder() -> Path:
     return home_folder().absolute() / "hooks"
 
 
-def send(connection: socket.socket, message: Request | Reply) -> None:
+def send(connection: socket.socket, message: Request | HookReply) -> None:
     connection.sendall(json.dumps(message).encode() + b"\n")
 
 
@@ -62,11 +62,11 @@ def receive_request(connection: socket.socket) -> Request:
     return Request(host, policy, watch, project, wait_s, HookEvent(*event))
 
 
-def exchange(request: Request) -> Reply:
+def exchange(request: Request) -> HookReply:
     for _ in range(_TRIES):
         with _connected(f"{request.session_name}.sock") as connection, suppress(ConnectionError):
             send(connection, request)
-            return Reply(*json.loads(_line(connection)))
+            return HookReply(*json.loads(_line(connection)))
     raise SakshiError("The session's server stops without an answer. Check that sakshi is whole.")
 
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sakshi.adapters.hook.channel import Reply, Request, exchange, failure
+from sakshi.adapters.hook.channel import HookReply, Request, exchange, failure
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.formats.hooks import HOSTS, HookEvent, Kind, answer, kind_of, read_event
 from sakshi.pipeline.strict_json import strictly
@@ -60,7 +60,7 @@ def run(words: Sequence[str]) -> int:
     return _answer(host, kind, reply)
 
 
-def _answer(host: str, kind: Kind | None, reply: Reply) -> int:
+def _answer(host: str, kind: Kind | None, reply: HookReply) -> int:
     if reply.decision == "pass":
         return 0
     reason = escape_controls(reply.reason)

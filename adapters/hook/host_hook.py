@@ -17,7 +17,7 @@ from sakshi.adapters.agent.recording import Recording
 from sakshi.adapters.agent.run import Arguments
 from sakshi.adapters.agent.values import arguments_to_json
 from sakshi.adapters.config.policy import LoadedPolicy
-from sakshi.adapters.hook.channel import PASS, Reply, Request
+from sakshi.adapters.hook.channel import PASS, HookReply, Request
 from sakshi.adapters.hook.history import History
 from sakshi.adapters.hook.tool_names import BUILT_IN
 from sakshi.adapters.hook.working_folder import go_to, veto_of
@@ -43,7 +43,7 @@ def with_session_counts(policy: LoadedPolicy, session: str) -> LoadedPolicy:
 class StillWaitsError(Exception):
     """The host gets its answer now, and the call goes on waiting in the run."""
 
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: HookReply) -> None:
         super().__init__(reply.reason)
         self.reply = reply
 
@@ -74,7 +74,7 @@ class HostHook:
         self.tell("other" if self._history.is_models(self._run.mask(said)) else "user", said)
         self.tell("other", self._event.other_text)
 
-    def before_call(self) -> Reply:
+    def before_call(self) -> HookReply:
         if (reply := self._decide()).decision == "deny" and self._event.call_id:
             self._history.denied_ids.add(self._event.call_id)
         return reply
@@ -107,13 +107,13 @@ class HostHook:
             call = watching.decide(event.tool, arguments)
         report_to(gate, call, event.result, event.error)
 
-    def _decide(self) -> Reply:
+    def _decide(self) -> HookReply:
         self._make_room()
         go_to(self._project, self._event.folder)
         try:
             call = self._gate.decide(self._event.tool, self._arguments(), self._veto())
         except Denied as denial:
-            return Reply("deny", str(denial))
+            return HookReply("deny", str(denial))
         except StillWaitsError as waits:
             return waits.reply
         self._history.open_calls[call].call_id = self._event.call_id
@@ -136,7 +136,7 @@ class HostHook:
         waiting.call_id, waiting.folder = self._event.call_id, str(Path.cwd())
         why, intents = f"It waits because {'; '.join(question.reasons)}.", self._gate.intents
         if self._host_asks(self._policy.event):
-            raise StillWaitsError(Reply("ask", f"sakshi's policy asks about this call. {why}"))
+            raise StillWaitsError(HookReply("ask", f"sakshi's policy asks about this call. {why}"))
         denied = f"{DENIAL} {question.tool!r} until a person approves it. {why}"
         if not (self._policy.event.approvers and self._policy.event.approvers.keys):
             intents.answer(question.event, "cancelled")
@@ -146,7 +146,7 @@ class HostHook:
             if time.monotonic() >= self._until:
                 command = f"sakshi approve {question.run[:12]}:{question.event}"
                 then = f"If you need it, ask the user to run `{command}`, and then repeat the call."
-                raise StillWaitsError(Reply("deny", f"{denied} {then}"))
+                raise StillWaitsError(HookReply("deny", f"{denied} {then}"))
             self._turn.wait(POLL_S)
         go_to(self._project, self._event.folder)  # other calls have come meanwhile
 

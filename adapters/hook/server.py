@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sakshi.adapters.hook.channel import Reply, Request, failure, receive_request, send
+from sakshi.adapters.hook.channel import HookReply, Request, failure, receive_request, send
 from sakshi.pipeline.errors import UsageError
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Server:
                 if not self._has_left:  # or else the client tries again, and starts another
                     send(connection, self._reply(request))
 
-    def _reply(self, request: Request) -> Reply:
+    def _reply(self, request: Request) -> HookReply:
         try:
             if self._session is None:
                 from sakshi.adapters.hook.session import Session

@@ -6,7 +6,7 @@ from threading import Condition
 
 from sakshi.adapters.agent.recording import Recording
 from sakshi.adapters.config.policy import LoadedPolicy, make_policy
-from sakshi.adapters.hook.channel import PASS, Reply, Request
+from sakshi.adapters.hook.channel import PASS, HookReply, Request
 from sakshi.adapters.hook.history import History, told_again
 from sakshi.adapters.hook.host_hook import HostHook, with_session_counts
 from sakshi.adapters.hook.session_runs import SessionRuns
@@ -36,7 +36,7 @@ class Session:
     def is_open(self) -> bool:
         return self._run is not None
 
-    def handle(self, request: Request) -> Reply:
+    def handle(self, request: Request) -> HookReply:
         event = request.event
         if self._run is None and event.kind in ("end", "result"):
             return PASS

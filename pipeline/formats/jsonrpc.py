@@ -14,9 +14,9 @@ from typing import Any
 
 import msgspec
 
+from sakshi.pipeline.formats.apis.values import Json as Json
 from sakshi.pipeline.strict_json import TOO_DEEP, has_more_values, shallow, strictly
 
-Json = dict[str, Any]
 Members = dict[str, msgspec.Raw]
 
 MAX_MESSAGE = 256 << 20

@@ -415,7 +415,7 @@ def test_a_generator_does_its_work_inside_its_call(monkeypatch):
         with pytest.raises(sk.UsageError, match="is async"):
             broker.call("streamed", 3)
 
-    monkeypatch.setattr("sakshi.adapters.agent.broker.MAX_YIELDS", 3)
+    monkeypatch.setattr("sakshi.adapters.agent.iterators.MAX_YIELDS", 3)
     with sk.record("paging") as run:
         agent(run, {"pages": pages, "streamed": streamed})
     with sk.replay(run.id) as again:

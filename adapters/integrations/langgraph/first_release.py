@@ -22,9 +22,7 @@ _forced: WeakKeyDictionary[Run, bool] = WeakKeyDictionary()
 def forced_a_tool_call(run: Run) -> bool:
     """Whether this run asked for structured output in that way, whatever its model's own was."""
     events = (
-        (recorded_call.event for recorded_call in run.script.recorded_calls)
-        if isinstance(run, Replaying)
-        else ()
+        (call.event for call in run.script.recorded_calls) if isinstance(run, Replaying) else ()
     )
     requests = (event.request for event in events if isinstance(event, ModelRequested))
     mark = f'"{SCHEMA_AS_TOOL}":'.encode()

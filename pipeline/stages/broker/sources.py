@@ -1,6 +1,6 @@
 """Sources: the fields of tools' results that a policy trusts, and finding them in a result."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sakshi.pipeline.stages.broker.limits import TAGGED
@@ -16,7 +16,6 @@ MAX_FIELDS = 1024
 _DECIMAL = lazy_regex(r"-?(?:[0-9]{1,15}|(?=.{3,16}\Z)[0-9]+\.[0-9]+)")
 _MCP_KEYS = {"content", "structuredContent", "isError", "_meta", "resultType"}
 _MESSAGE, _COMMAND = "langchain_core.messages.tool.ToolMessage", "langgraph.types.Command"
-Sources = Mapping[str, Mapping[str, tuple[str, ...]]]  # by name and tool, the paths of fields
 
 
 class SourceField(NamedTuple):
