@@ -130,7 +130,8 @@ def routes(messages: int) -> None:
 
     reply = Reply(sentence(40), [Call("read", {"page": 1})])
     roles = ("assistant", "user") * (messages // 2)
-    with ScriptedModel(lambda _: reply) as model, recording(model, ["read"]) as http:
+    policy = {"allow": ["read"]}
+    with ScriptedModel(lambda _: reply) as model, recording(model, policy) as http:
         for api, stream in product(PATHS, (False, True)):
             Agent(http, api, stream).step()  # loads the code
             client, form = Agent(http, api, stream), "streamed" if stream else "whole"
