@@ -105,8 +105,8 @@ class Chat:
 
     @cached_property
     def added(self) -> dict[str, int]:
-        """The same tokens, by their text."""
-        return {text.decode(errors="replace"): n for n, text in self.special_tokens.items()}
+        """The same tokens, by their text. A stop token that is only white space has none."""
+        return {text.decode(errors="replace"): n for n, text in self.special_tokens.items() if text}
 
     @cached_property
     def style(self) -> Style:

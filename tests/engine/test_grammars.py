@@ -16,8 +16,12 @@ from sakshi.adapters.models.local import BatchLimits
 from sakshi.pipeline.engine.jobs import Generation, Job
 from sakshi.pipeline.engine.schemas import GrammarError, vetted
 from sakshi.pipeline.errors import ModelError
+from sakshi.pipeline.formats.local.grammar import grammar_of
+from sakshi.pipeline.formats.local.options import Asked, Named, Options
+from sakshi.pipeline.formats.local.styles import style_of
 from tests.engine.running import ask, generate
-from tests.support.cli import SMOLLM
+from tests.support.cli import ROOT, SMOLLM
+from tests.support.tool_template import TEMPLATE, WEATHER
 
 pytestmark = pytest.mark.slow  # each new grammar is tried in a process
 
@@ -261,6 +265,18 @@ def test_recomputation_holds_a_reply_to_its_grammars_end(tiny):
 def test_a_model_without_stop_tokens_can_have_a_grammar():
     start = grammars.Grammars(Chat(Bytes(), None, 256, frozenset(), b"")).matcher
     assert start('start: "a"').add(ord("a"))
+
+
+def forced_call(chat):
+    schema = WEATHER["function"]["parameters"]
+    asked = Asked(Options(tool_choice=Named("get_weather")), {"get_weather": schema})
+    return grammar_of(style_of(TEMPLATE.read_text()), asked, "", chat.added)
+
+
+@pytest.mark.parametrize("stop", [STOP, ord("\n")])
+def test_a_forced_call_has_the_specified_grammar_whatever_token_stops_a_reply(stop):
+    grammar = forced_call(Chat(Bytes(), None, 258, frozenset({stop}), b""))
+    assert f"```\n{grammar}\n```" in (ROOT / "specs/local-grammars.md").read_text()
 
 
 def test_a_checked_job_stays_compiled(tiny, monkeypatch):
