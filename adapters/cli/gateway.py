@@ -119,8 +119,9 @@ def gateway(
     rules = make_policy(policy, allow, enforced=bool(allow or policy) and not watch)
     draft = draft or default_draft() if watch else None
     if model is None:
-        hosted = partial(HostedGateway, upstream=Upstream(upstream, os.environ))
-        sys.exit(service.record(listener, command, rules, hosted, receipt, draft, {}))
+        hosted = partial(HostedGateway, upstream=(provider := Upstream(upstream, os.environ)))
+        defaults = {} if provider.is_openai else service.NO_TRACES
+        sys.exit(service.record(listener, command, rules, hosted, receipt, draft, defaults))
 
     from sakshi.adapters.gateway.local.gateway import LocalGateway
     from sakshi.adapters.models.local import load_model

@@ -29,10 +29,10 @@ from sakshi.pipeline.text.phrases import counted
 
 _SEAL_EVERY_S = 300
 _GRACE_S = 5  # for a command to end by itself, once its replay has
-# For an agent that reaches no provider. Its client will not start without a key, and OpenAI's
-# Agents SDK would send its traces to OpenAI, whatever the base URL.
-OFFLINE = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "sakshi-needs-no-key")
-OFFLINE["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
+# OpenAI's Agents SDK would send its traces, with every prompt, to OpenAI whatever the base URL.
+NO_TRACES = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
+# For an agent that reaches no provider. Its client will not start without a key.
+OFFLINE = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "sakshi-needs-no-key") | NO_TRACES
 
 
 def record(

@@ -13,6 +13,13 @@ MAX_PASSAGES = 200_000
 PASSAGE = 32  # characters, from which a model's text is recognised within another
 RESULTS_PASSAGE = 64  # a tool's shorter lines are often what users say too, as in an FAQ
 _END_OF_A_RUN = "Final result processed."  # Pydantic AI's, after which the user speaks again
+# How OpenAI's Agents SDK begins a tool's error, and how Pydantic AI and LangGraph end one.
+_ERROR_START = "An error occurred while running the tool."
+_ERROR_ENDS = (
+    "\n\nFix the errors and try again.",
+    "\n Please fix your mistakes.",
+    "\n Please fix the error and try again.",
+)
 _START = re.compile(r"\b[^\W\d_]")
 
 
@@ -26,6 +33,16 @@ def speakers_of(turns: Sequence[Turn]) -> Iterator[Speaker]:
             case _:
                 after_result = role == "tool" and each.words != _END_OF_A_RUN
                 yield "other" if role == "tool" else "model"
+
+
+def has_failed(result: Turn) -> bool:
+    """Only Anthropic's API has a mark for that, so frameworks say it in the text."""
+    if result.words.startswith('{"error"'):
+        with suppress(ValueError, RecursionError):
+            if len(members := json.loads(result.words)) == 1 and members["error"]:
+                return True
+    is_worded = result.words.startswith(_ERROR_START) or result.words.endswith(_ERROR_ENDS)
+    return result.failed or is_worded
 
 
 class Output(NamedTuple):

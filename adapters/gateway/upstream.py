@@ -48,6 +48,7 @@ class Upstream:
         self.bases = openai, _with_v1(anthropic)
         if any(base.user or base.password for base in self.bases):
             raise UsageError("The upstream's URL must have no login. The agent sends its own key.")
+        self.is_openai = str(openai.host).endswith(".openai.com")
         self._proxies = {base: proxy_for(base) for base in self.bases}
         self._session: aiohttp.ClientSession | None = None
 

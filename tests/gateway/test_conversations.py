@@ -306,3 +306,22 @@ def test_the_user_speaks_again_after_a_structured_answer():
         agent.run(agent.step())
         agent.say("To bob@x.example, send bob")
     assert sent_to(agent) == ["bob"]
+
+
+@pytest.mark.parametrize(
+    ("result", "decision"),
+    [
+        ("An error occurred while running the tool. Please try again. Error: x", "order"),
+        ("No such order.\n\nFix the errors and try again.", "order"),
+        ("Error: KeyError(7)\n Please fix your mistakes.", "order"),
+        ('{"error": "no such order"}', "order"),
+        ('{"error": null}', "allowed"),
+        ('{"error": "none", "order": 7}', "allowed"),
+    ],
+)
+def test_a_tool_that_failed_meets_no_before_rule(result, decision):
+    policy = {"allow": ["read", "send"], "order": [{"before": "read", "deny": "send"}]}
+    with ScriptedModel(obeying()) as model, recording(model, policy) as http:
+        (agent := Agent(http, results={"read": result})).say("read it")
+        agent.say("send ann")
+    assert decisions() == [("read", "allowed"), ("send", decision)]

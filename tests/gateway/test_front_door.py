@@ -144,6 +144,7 @@ def test_bad_usage(arguments, why):
 AGENT = """
 import json, os, sys, urllib.request
 assert "SAKSHI_APPROVER_KEY" not in os.environ
+assert os.environ["OPENAI_AGENTS_DISABLE_TRACING"] == "1"
 body = json.dumps({"model": "m", "messages": [{"role": "user", "content": sys.argv[1]}]})
 url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
 with urllib.request.urlopen(url, body.encode()) as r:
