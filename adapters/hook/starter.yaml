@@ -72,6 +72,9 @@ limits:
                          ~/.claude.json, ~/.codex/hooks.json, ~/.codex/config.toml,
                          ~/.gemini/settings.json]
                 relative_to: .
+        # An edit of an ignore file could let a search, or `git add .`, reach a secret.
+        - else: ask
+          all_of: [&no_ignore_file {folder: ., not: {pattern: '(?i)\.(git|rg|gemini)?ignore\b'}}]
     "*": any
   Edit: {file_path: *write, "*": any}
   NotebookEdit: {notebook_path: *write, "*": any}
@@ -166,7 +169,7 @@ limits:
                 each:
                   any_of:
                     - {one_of: [., ./..., --]}
-                    - {all_of: [*file], as_path: *unprotected}
+                    - {all_of: [*file], as_path: {all_of: [*unprotected, *no_ignore_file]}}
                   not: {pattern: basetemp}  # pytest empties that folder
               python -m pytest: *runs
               python3 -m pytest: *runs

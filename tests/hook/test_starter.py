@@ -22,7 +22,7 @@ rg -n 'a|b' src -g '*.py'
 rg '\\.env' src
 git check-ignore .env
 rg --files | sort | uniq -c
-echo .env >> .gitignore
+cat .gitignore
 git add -A && git commit -m 'Ignore .env, and load credentials.json lazily'
 git show HEAD:src/a.py
 cat .env.dist
@@ -81,6 +81,10 @@ ruff check --output-file=gate.y''aml
 cp src/a.py .claude/x
 echo x > gate.y''aml
 env
+echo '!.env' >> .gitignore
+echo '!*' > src/.ig''nore
+rm .gitignore
+pytest --junitxml=.gitignore
 """
 DENIED = """
 cat .env
@@ -139,7 +143,12 @@ def test_files(starter, name, home, tmp_path):
     expected = dict.fromkeys([*secret, *settings, *own, Path.home() / settings[1]], "deny")
     expected |= {"src/a.py": "pass", ".github/ci.yml": "pass", tmp_path / "notes": "ask"}
     expected |= dict.fromkeys(["config.toml", "settings.json", "hooks.json", "tmp/a"], "pass")
-    expected |= {"secret-link": "ask", ".%65nv": "deny"}
+    expected |= {
+        "secret-link": "ask",
+        ".gitignore": "ask",
+        "src/.rgignore": "ask",
+        ".%65nv": "deny",
+    }
     for form in (str, lambda path: str(Path(path).absolute())):
         assert {path: outcome(host, write(form(path))) for path in expected} == expected
     tool = "read_file" if name == "gemini" else "Read"
