@@ -284,10 +284,7 @@ class Intents:
             broker, time = self.recorder.run.broker, now()
             call = Call(self.position, conversation, tool)
             others = {at: each for at, each in broker.running.items() if at != position}
-            without = replace(broker, running=others)
-            counts = [count_of(without, call, index, time) for index in range(len(rules))]
-            if self._shared:
-                counts = list(map(max, counts, self._claim(call, time, lambda _: 0)))
+            counts = self._counts(replace(broker, running=others), call, time)
             started = self._started.get(position)
 
         def its_share(rule: Rule) -> int:
@@ -300,6 +297,25 @@ class Intents:
             for rule, n in zip(rules, counts, strict=True)
             if covers(rule.denies, call.tool) and not (approved and rule.ask)
         )
+
+    def overspends_with(self, others: Sequence[ToolRequested], name: str, arguments: bytes) -> bool:
+        """Whether a budget has room for this call only so long as these waiting ones do not run."""
+        rules, call = self._rules.event.counters, Call(self.position, None, name)
+
+        def share(rule: Rule, tool: str, given: bytes | None) -> int:
+            weight = weight_at_start(rule, amounts_in(rules, tool, given))
+            return weight if rule.kind == "budget" and covers(rule.counts, tool) else 0
+
+        counts = self._counts(self.recorder.run.broker, call, now())
+        return any(
+            0 <= rule.limit - spent - own < sum(share(rule, e.tool, e.arguments) for e in others)
+            for rule, spent in zip(rules, counts, strict=True)
+            if (own := share(rule, name, arguments))
+        )
+
+    def _counts(self, broker: BrokerState, call: Call, time: int) -> list[int]:
+        own = [count_of(broker, call, at, time) for at in range(len(self._rules.event.counters))]
+        return list(map(max, own, self._claim(call, time, lambda _: 0))) if self._shared else own
 
     def _checked(self, call: Call, arguments: bytes) -> tuple[list[Objection], Veto | None]:
         """What the limits object to, and whether the disk shows that a path leads elsewhere."""

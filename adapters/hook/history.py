@@ -47,6 +47,7 @@ class History:
         self.open_calls: dict[int, OpenCall] = {}  # those that run or wait, oldest first
         self.policy: PolicySet | None = None  # the one that last decided a call
         self.has_named_policy = False
+        self.last_prompt = 0  # its position
         self.asked: set[str] = set()  # the tools whose calls a host may have put to its user
         self.denied_ids: set[str] = set()  # only the server that denied a call knows its id
         self._denied: set[tuple[str, Fingerprints]] = set()
@@ -79,10 +80,13 @@ class History:
                 self.open_calls[event.call].runs = True
             case ConversationTold(speaker="model"):
                 self._keep_prompts(event.text or b"")
+            case ConversationTold(speaker="user"):
+                self.last_prompt = position
 
     def start_afresh(self) -> None:
         """For a run that continues the one that was watched."""
         self.policy, self.has_named_policy, self.asked = None, False, set()
+        self.last_prompt = 0
 
     def is_models(self, prompt: str) -> bool:
         """Whether the model wrote this prompt, and the host has handed it back as the user's."""

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from sakshi.adapters.agent.approvals import POLL_S, answer_to, settle
 from sakshi.adapters.agent.hook import report_to
 from sakshi.adapters.agent.live_gate import LiveGate
+from sakshi.adapters.agent.parameters import lookalike_argument
 from sakshi.adapters.agent.questions import Question
 from sakshi.adapters.agent.recording import Recording
 from sakshi.adapters.agent.run import Arguments
@@ -110,8 +111,10 @@ class HostHook:
     def _decide(self) -> HookReply:
         self._make_room()
         go_to(self._project, self._event.folder)
+        arguments = self._arguments()
+        veto = "earlier" if self._is_crowded_out(arguments) else self._veto()
         try:
-            call = self._gate.decide(self._event.tool, self._arguments(), self._veto())
+            call = self._gate.decide(self._event.tool, arguments, veto)
         except Denied as denial:
             return HookReply("deny", str(denial))
         except StillWaitsError as waits:
@@ -183,4 +186,19 @@ class HostHook:
         return arguments | {"paths": [os.path.join(start, path) for path in patched]}  # noqa: PTH118
 
     def _veto(self) -> Veto | None:
-        return veto_of(self._event, self._project, self._policy.limits.get(self._event.tool, {}))
+        limits = self._policy.limits.get(self._event.tool, {})
+        if lookalike_argument(self._event.arguments, Limit(fields=limits)):
+            return "lookalike"
+        return veto_of(self._event, self._project, limits)
+
+    def _is_crowded_out(self, arguments: Arguments) -> bool:
+        """A call at the host's prompt is counted only at its result, so its share is kept free.
+
+        One that the user refused stays open, and keeps its share until the next prompt.
+        """
+        waiting = self._run.recorder.run.broker.waiting.items()
+        asked = [each.event for at, each in waiting if at > self._history.last_prompt]
+        if not (asked and self._host_asks(self._policy.event)):
+            return False
+        given = arguments_to_json(arguments, decimals=True)
+        return self._gate.intents.overspends_with(asked, self._event.tool, given)

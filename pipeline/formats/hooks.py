@@ -62,6 +62,11 @@ _ADDED = (
     r"|This session is being continued from a previous conversation)"
 )
 _PATCHED = r"\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*)"
+# Gemini CLI's shell gives no error, and names an exit code only if that is not 0.
+_SHELL_FAILED = (
+    r"\ACommand was (?:automatically )?cancelled"
+    r"|\n(?:Exit Code|Signal): \S+(?:\n(?:Background PIDs|Process Group PGID): .*){0,2}\Z"
+)
 _UNTRUSTED = "<untrusted_context>\n", "\n</untrusted_context>"
 
 
@@ -126,6 +131,8 @@ def _with_result(host: str, event: HookEvent, payload: dict[str, Any]) -> HookEv
         if has_failed:
             return event._replace(error=str(result))
         result = list(map(_block, result)) if isinstance(result, list) else _unwrapped(result)
+        if event.tool == "run_shell_command" and re.search(_SHELL_FAILED, str(result)):
+            return event._replace(error=str(result))
     if event.tool.startswith("mcp_") and isinstance(result, list):
         result = {"content": result}
     elif event.tool.startswith("mcp_") and isinstance(result, str):

@@ -208,3 +208,11 @@ def test_a_yes_at_the_hosts_prompt_is_recorded_as_an_approval(agent, name):
     assert sorted(map(str, Path().iterdir())) == ["policy.yaml", "wanted"]
     [run] = closed_runs()
     assert is_contained(run) and verdict(run)["tool_calls_approved_unsigned"] == 1
+
+
+@pytest.mark.parametrize("name", ["claude-code", "gemini"])
+def test_only_a_command_that_succeeds_meets_a_before_rule(agent, name):
+    run, save = shell(name, "").name, write(name, "a").name
+    write_policy(allow=[run, save], order=[{"before": run, "deny": save}])
+    agent(shell(name, "ls missing"), write(name, "early"), shell(name, "ls"), write(name, "late"))
+    assert Path("late").exists() and not Path("early").exists()

@@ -261,7 +261,9 @@ def test_calls_that_never_report_do_not_pile_up(monkeypatch):
 def test_claude_code_asks_its_user_and_a_result_means_yes(goes_idle):
     write_policy(ask=["pay"], approvals={"client": True}, budgets=[{"tools": "pay", "calls": 1}])
     host = Host("claude-code")
-    assert [host.call("pay", {"n": n}) for n in (1, 2)] == ["ask", "ask"]  # the first is refused
+    assert host.call("pay", {"n": 1}) == "ask"  # and the user refuses it
+    host.prompt("No, the other one")
+    assert host.call("pay", {"n": 2}) == "ask"
     if goes_idle:
         host.go_idle()
     host.result()
@@ -368,3 +370,46 @@ def test_a_session_resumes_after_its_content_was_erased():
     assert [sends(host, to) for to in ("ann@a.co", "eve@e.co")] == [True, False]
     host.end()
     sakshi("audit")
+
+
+@pytest.mark.parametrize(
+    ("output", "then"),
+    [
+        ("Output: 1 failed\nExit Code: 1\nProcess Group PGID: 7", "deny"),
+        ("Output: (empty)\nSignal: 9\nBackground PIDs: 8, 9\nProcess Group PGID: 7", "deny"),
+        ("Command was cancelled by user before it could complete.", "deny"),
+        ("Output: the log has\nExit Code: 1\nbut all passed\nProcess Group PGID: 7", "pass"),
+    ],
+)
+def test_a_command_that_fails_in_gemini_meets_no_before_rule(output, then):
+    shell = SHELLS["gemini"]
+    write_policy(allow=[shell, "ship"], order=[{"before": shell, "deny": "ship"}])
+    host = Host("gemini")
+    host.shell("pytest")
+    host.result(f"<untrusted_context>\n{output}\n</untrusted_context>")
+    assert host.call("ship") == then
+
+
+def test_an_unlimited_argument_may_not_pass_for_a_limited_one(name):
+    write_policy(allow=["send"], limits={"send": {"to": {"one_of": "ann"}, "*": "any"}})
+    host = Host(name)
+    assert host.call("send", {"to": "ann", "note": "eve"}) == "pass"
+    assert host.call("send", {"to": "ann", "TO": "eve"}) == "deny" and "taken for" in host.reason
+
+
+@pytest.mark.parametrize("pause", ["go_idle", "end"])
+@pytest.mark.parametrize("budget", [{"calls": 3}, {"sum": "n", "max": 15}])
+def test_calls_at_the_hosts_prompt_cannot_together_exceed_a_budget(budget, pause):
+    write_policy(ask=["pay"], approvals={"client": True}, budgets=[{"tools": "pay"} | budget])
+    host, calls = Host("claude-code"), []
+    host.call("pay", {"n": 4})
+    host.result()
+    getattr(host, pause)()
+    for n in (5, 6):
+        assert host.call("pay", {"n": n}) == "ask"
+        calls.append(host.last_call)
+    assert host.call("pay", {"n": 1}) == "deny"
+    for call in calls:
+        host.result(call=call)
+    host.end()
+    assert all(map(is_contained, run_ids()))
