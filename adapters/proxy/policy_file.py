@@ -12,8 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from sakshi.adapters.config.policy import SECONDS_IN, LoadedPolicy, make_policy
+from sakshi.adapters.proxy.identity import identity
 from sakshi.adapters.serving.notes import note_if_read, note_once
-from sakshi.pipeline.errors import UsageError
+from sakshi.adapters.system.files import write_file
+from sakshi.adapters.system.home import home_folder
+from sakshi.pipeline.errors import SakshiError, UsageError
 from sakshi.pipeline.formats.jsonrpc import dump
 from sakshi.pipeline.stages.broker.counters import keys_of
 from sakshi.pipeline.stages.broker.limits import Limit
@@ -42,6 +45,30 @@ class PolicyFile:
         self._places = {absolute.resolve(), absolute.parent.resolve() / absolute.name}
         self._names = {dump(place.name)[1:-1].lower() for place in self._places}
         self._exposed: str | None = None  # why a tool may be able to write the file
+        # Once a call has named the file, this notes the version in force, for the next start.
+        self._note = home_folder() / "proxies" / f"{identity(str(absolute))}.policy"
+        self._in_force, self._is_named = dump(self._seen), False
+        if self.is_watched and enforced and self._noted() not in (None, self._in_force):
+            raise UsageError(
+                f"{path} has changed since a tool call named it, so a tool may have edited it. "
+                f"Read the file, and if the edit is yours, delete {self._note}."
+            )
+
+    def _noted(self) -> bytes | None:
+        return self._note.read_bytes() if self._note.is_file() else None
+
+    def _keep_note(self) -> None:
+        try:
+            write_file(self._note, [self._in_force])
+        except SakshiError as error:
+            note_once(f"sakshi: {error}")
+
+    def close(self) -> None:
+        """Once the servers have stopped, a later edit is not theirs."""
+        if self._is_named and dump(self._version()) != self._in_force:
+            self._keep_note()
+        elif self._noted() == dump(self._version()):
+            self._note.unlink(missing_ok=True)
 
     def _load(self) -> LoadedPolicy:
         return make_policy(self.path, self._allow, enforced=self._enforced)
@@ -84,10 +111,12 @@ class PolicyFile:
 
     def notice_call(self, tool: str, arguments: bytes) -> None:
         """A tool may write later than its call, so the suspicion does not pass."""
-        if self.is_watched and self._enforced and not self._exposed:
+        if self.is_watched and self._enforced and not self._is_named:
             lowered = arguments.lower()
             if any(name in lowered for name in self._names):
-                self._exposed = f"a call to {tool[:80]!r} has named the file"
+                self._exposed = self._exposed or f"a call to {tool[:80]!r} has named the file"
+                self._is_named = True
+                self._keep_note()
 
     def accept(self) -> None:
         """Let the edit that was reported as held back be taken up, and no later one."""
@@ -119,7 +148,12 @@ class PolicyFile:
         if self.path.exists() and not self.path.is_file():  # reading a pipe would never end
             raise UsageError(f"{self.path} is no longer a file.")
         policy = self._load()
-        return policy if self._version() == self._seen else None
+        if self._version() != self._seen:
+            return None
+        self._in_force = dump(self._seen)
+        if self._is_named:
+            self._keep_note()
+        return policy
 
 
 def new_counts(old: LoadedPolicy, new: LoadedPolicy) -> list[str]:

@@ -102,6 +102,7 @@ class _Service:
             self._stop.set()
             await tending
             self._run.close()
+            self._policy_file.close()
             self._gate.sum_up()
             if left_open := not self._run.recorder.run.closed:
                 calls = counted(len(self._gate.waiting.calls), "call")

@@ -149,3 +149,23 @@ def test_the_counts_that_start_again_are_named(proxy):
     edit(client, per("7d", 2))
     until(lambda: "calls to 'echo' per 7d starts again" in client.stderr)
     assert client.stderr.count("starts again") == 1
+
+
+@pytest.mark.parametrize("ending", ["stopped", "killed", "accepted", "unedited"])
+def test_the_next_start_refuses_an_edit_that_a_tool_may_have_made(ending, proxy, home):
+    client = proxy(policy={"allow": ["echo"]}, program=QUICK)
+    assert runs(client, call("echo", line="cp mine policy.yaml"))
+    if ending != "unedited":
+        edit(client, {"allow": ["wipe"]}, KEPT)
+    if ending == "accepted":
+        client.process.send_signal(signal.SIGUSR1)
+        until(lambda: TAKEN in client.stderr)
+    if ending == "killed":
+        client.process.kill()
+    client.stop()
+    if ending in ("stopped", "killed"):
+        refused = proxy("--policy", "policy.yaml")
+        [note] = home.glob("proxies/*.policy")
+        assert refused.stop() == 2 and f"delete {note}" in refused.stderr
+        note.unlink()
+    assert runs(proxy(policy={"allow": ["wipe"]}), call("wipe"))
