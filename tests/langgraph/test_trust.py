@@ -3,7 +3,7 @@
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_tool_call
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
@@ -246,3 +246,25 @@ def test_a_sub_agent_with_its_own_thread_gets_its_own_answer(approved):
         graph.invoke(QUESTION, THREAD)
         graph.invoke(Command(resume=not approved), THREAD)
     assert sent() == [BOB] * approved
+
+
+@both_ways
+@pytest.mark.parametrize("hidden_by", ["deletion", "sub-agent"])
+@pytest.mark.parametrize("rule", ["origin", "order"])
+def test_calls_that_the_messages_lack_still_count_in_a_new_run(rule, hidden_by, drive):
+    policy = FROM_CONTACTS | {"allow": [*FROM_CONTACTS["allow"], "delegate"]}
+    if rule == "order":
+        policy |= {"order": [{"after": "add", "deny": "send_email"}]}
+    gate, saver = Gate(policy=policy), InMemorySaver()
+    helper = gate.create_agent(Scripted(replies=[[ADD], "Added."]), BOOK)
+    delegate = tool("delegate", description="Ask.")(lambda: helper.invoke(QUESTION) and "ok")
+    first = ADD if hidden_by == "deletion" else ("delegate", {})
+    model = Scripted(replies=[[first], "Added.", [CONTACTS], BOTH, "Done."])
+    graph = gate.create_agent(model, [*BOOK, delegate], checkpointer=saver)
+    with sk.record("test"):
+        state = drive(graph, QUESTION, THREAD)
+    if hidden_by == "deletion":
+        graph.update_state(THREAD, {"messages": [RemoveMessage(m.id) for m in state["messages"]]})
+    with sk.record("test") as run:
+        drive(graph, QUESTION, THREAD)
+    assert sent() == [BOB] * (rule == "origin") and sk.verify(run.id, require="derived,contained")

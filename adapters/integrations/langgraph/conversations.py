@@ -29,7 +29,7 @@ from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.stages.broker.texts import texts_in
 
 _PART = 1 << 20  # characters in one event
-_WORDS = "words"
+_WORDS, _CALLS = "words", "calls"
 # Arguments that are not JSON could have held anything, so no later result is a source.
 _HIDDEN_CALLS = Said("model", "A summary hides earlier calls.")
 
@@ -42,6 +42,8 @@ class _Thread:
     asked: set[str | None] = field(default_factory=set)  # the ids of its calls in this run
     earlier: frozenset[str] = frozenset()  # the tools that it called before this run
     restored: set[int] = field(default_factory=set)  # the checkpointers whose notes were read
+    ran: list[tuple[str, str, str]] = field(default_factory=list)  # each tool, and `_as_sent`
+    noted: dict[int, int] = field(default_factory=dict)  # how many of those each checkpointer has
     has_called: bool = False
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -105,6 +107,12 @@ class Conversations:
                 thread.asked.add(call["id"])
                 thread.is_new(*_as_sent(call))
 
+    def running(self, tool: str, call: ToolCall) -> None:
+        if self._listens():
+            thread = self._thread(self._binding.current(), current_invocation().thread)
+            name, arguments = _as_sent(call)
+            thread.ran.append((tool, name, arguments if self._needs_echoes else ""))
+
     def returned(self, result: object) -> None:
         """A call's result is on the record already."""
         if self._listens():
@@ -130,6 +138,8 @@ class Conversations:
             if self._needs_words and invocation.by_application and saved.are_of(invocation.thread):
                 own += _earlier_words(thread, invocation, saved)
             told = [said for said in (*own, *invocation.said) if thread.is_new(*said)]
+            if saved.are_of(invocation.thread):
+                told += _earlier_calls(thread, saved)
             if self._needs_echoes:
                 told += _earlier_arguments(thread, messages)
             for message in messages:
@@ -164,6 +174,22 @@ def _earlier_words(thread: _Thread, invocation: Invocation, saved: Checkpoints) 
     thread.restored.add(saved.identity)
     invocation.saved_in.add(saved.identity)
     return [Said(*said) for note in notes for said in note or ()]
+
+
+def _earlier_calls(thread: _Thread, saved: Checkpoints) -> Iterator[Said]:
+    """Notes this run's new calls, and takes up those of earlier runs.
+
+    The messages lack the calls that were deleted from them, and those of sub-agents.
+    """
+    for note in () if saved.identity in thread.noted else saved.notes(_CALLS):
+        for tool, name, arguments in note or ():
+            thread.earlier |= {tool}
+            if arguments and thread.is_new(name, arguments):
+                yield Said("model", arguments)
+    done = thread.noted.setdefault(saved.identity, 0)
+    if new := thread.ran[done:]:
+        saved.save_note(_CALLS, list(map(list, new)))
+        thread.noted[saved.identity] += len(new)
 
 
 def _earlier_arguments(thread: _Thread, messages: Sequence[BaseMessage]) -> Iterator[Said]:

@@ -53,7 +53,7 @@ class ToolCallHook:
         parsing, results = ParsedCall(request), []
 
         def execute(_: Arguments) -> Any:
-            results.append(handler(self._pinned(request, parsing)))
+            results.append(handler(self._starting(request, parsing)))
             return recordable(with_fields(results[0], parsing.returned))
 
         self.conversations.hear(messages_in(request.state))
@@ -74,7 +74,7 @@ class ToolCallHook:
         parsing, results = ParsedCall(request), []
 
         async def execute(_: Arguments) -> Any:
-            results.append(await handler(self._pinned(request, parsing)))
+            results.append(await handler(self._starting(request, parsing)))
             return recordable(with_fields(results[0], parsing.returned))
 
         await self.conversations.ahear(messages_in(request.state))
@@ -97,8 +97,10 @@ class ToolCallHook:
         run = self._binding.current()
         return run.proposed.running(run, request.tool_call["id"], name, arguments)
 
-    def _pinned(self, request: ToolCallRequest, parsing: ParsedCall) -> ToolCallRequest:
+    def _starting(self, request: ToolCallRequest, parsing: ParsedCall) -> ToolCallRequest:
+        """The call has been allowed, and is about to run."""
         name = request.tool.name if request.tool else ""
+        self.conversations.running(name, request.tool_call)
         return parsing.pinned(limited=name in self._policy.limits, keep=name in self._sources)
 
     def _ended(self, result: Any) -> Any:
