@@ -1,5 +1,6 @@
 """One tool call's work on a session. Its events are stored together, or not at all."""
 
+from collections.abc import Sequence
 from itertools import filterfalse
 
 from sakshi.adapters.config.lexicon import LEXICON
@@ -15,6 +16,7 @@ from sakshi.pipeline.events.reason import Decided, Joined, Linked, Relation, Req
 from sakshi.pipeline.events.run import RunAdopted
 from sakshi.pipeline.stages.reason.gates import Lack, blockers, cited_for
 from sakshi.pipeline.stages.reason.rules import RULES
+from sakshi.pipeline.stages.reason.step import GROUNDS
 from sakshi.pipeline.store.codec import opaque, readable
 from sakshi.pipeline.views.reason.session import SessionView, clipped
 
@@ -41,6 +43,13 @@ class Draft(SessionView):
         self.join(readable(getattr(event, "text", None) or b""))
         position = self._append(event)
         self._close_gates()
+        return position
+
+    def add_resting(self, event: Event, rests_on: Sequence[str]) -> int:
+        grounds = [self.find(named, "restsOn", GROUNDS) for named in rests_on]
+        position = self.add(event)
+        for ground in grounds:
+            self.link(position, "supported_by", ground)
         return position
 
     def link(self, source: int, relation: Relation, target: int) -> None:

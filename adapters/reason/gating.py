@@ -7,15 +7,7 @@ from typing import Any
 from sakshi.adapters.reason.citations import model_of
 from sakshi.adapters.reason.draft import Draft
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.events.reason import (
-    Decided,
-    Demand,
-    Evidenced,
-    Gated,
-    Marked,
-    Need,
-    Required,
-)
+from sakshi.pipeline.events.reason import Decided, Demand, Evidenced, Gated, Marked, Need, Required
 from sakshi.pipeline.stages.reason.gates import answers, blockers, fails, suffices
 from sakshi.pipeline.stages.reason.rules import RULES
 from sakshi.pipeline.stages.reason.step import GROUNDS
@@ -37,10 +29,7 @@ def add_decision_gate(
 ) -> ToolOutput:
     if required_run == {}:
         raise UsageError('requiredRun is empty. Give its target or kind ("scan"), or leave it out.')
-    grounds = [draft.find(named, "restsOn", GROUNDS) for named in rests_on]
-    gate = draft.add(Gated(opaque(text)))
-    for ground in grounds:
-        draft.link(gate, "supported_by", ground)
+    gate = draft.add_resting(Gated(opaque(text)), rests_on)
     for named in required_evidence:
         _require(draft, gate, "evidence", named, "requiredEvidence")
     for named in blocking_unknowns:

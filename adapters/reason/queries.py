@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import get_args
 
-from sakshi.adapters.config.lexicon import LEXICON
 from sakshi.adapters.reason.draft import Draft
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.events.reason import Assumed, Claimed, Gated, Thought
@@ -18,14 +17,7 @@ from sakshi.pipeline.views.reason.conflict import Conflict
 from sakshi.pipeline.views.reason.edges import EdgeType, edges
 from sakshi.pipeline.views.reason.gate_status import gate_status
 from sakshi.pipeline.views.reason.paging import LIMIT, MAX_PAGE_BYTES, page, with_total
-from sakshi.pipeline.views.reason.session import (
-    SessionView,
-    ToolOutput,
-    clipped,
-    filled,
-    item_id,
-    session_id,
-)
+from sakshi.pipeline.views.reason.session import ToolOutput, clipped, filled, item_id, session_id
 from sakshi.pipeline.views.reason.transcript import ThoughtHistory
 
 _IN_FULL = 100_000
@@ -185,7 +177,7 @@ def vary_assumption(
 def list_sessions(draft: Draft, *, offset: int = 0, limit: int = LIMIT) -> ToolOutput:
     def show(run: bytes) -> ToolOutput:
         try:
-            view = SessionView(draft.context.sessions.open(run).run, LEXICON)
+            view = draft.context.sessions.view(run)
         except EvidenceError as error:
             return {"sessionId": session_id(run), "damaged": str(error)}
         latest = [readable(t.conclusion or b"") for _, t in view.graph.last(Thought, 1)]

@@ -134,7 +134,7 @@ class Index:
                 _advance(db, run, stored[1] if stored else 0, None)
                 return
             try:
-                view = SessionView(self._sessions.open(run).run, LEXICON)
+                view = self._sessions.view(run)
             except EvidenceError:
                 self.damaged.add(run)
                 drop_run(db, run)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from returns.result import Failure
 
+from sakshi.adapters.config.lexicon import LEXICON
 from sakshi.adapters.log.erasure.feed import ErasureFeed
 from sakshi.adapters.log.summaries import summarise
 from sakshi.pipeline.errors import EvidenceError, UsageError
@@ -18,7 +19,7 @@ from sakshi.pipeline.store.protocol import Store
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import Signed
 from sakshi.pipeline.verify.log import head_of, verify_log
-from sakshi.pipeline.views.reason.session import clipped, session_id
+from sakshi.pipeline.views.reason.session import SessionView, clipped, session_id
 
 KIND = "reasoning"
 _KEPT_FOLDED = 32
@@ -59,15 +60,16 @@ class Sessions:
         """The session as it now stands. Whatever is new is verified, up to its signed head."""
         try:
             feed_position, known = self.erasure_feed.feed_position(), self._folded.get(run)
-            if (
-                known and known.feed_position != feed_position
-            ):  # it may hold content that has been erased
-                self._folded.clear()
+            if known and known.feed_position != feed_position:
+                self._folded.clear()  # it may hold content that has been erased
             opened = self._caught_up(run, self._folded.get(run), feed_position)
         except Violation as violation:
             raise self._damaged(run, Problem.of(violation, None)) from None
         self.keep(opened)
         return opened
+
+    def view(self, run: bytes) -> SessionView:
+        return SessionView(self.open(run).run, LEXICON)
 
     def keep(self, opened: OpenedSession) -> None:
         run = lifecycle_of(opened.run).id

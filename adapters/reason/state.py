@@ -231,8 +231,5 @@ def verify_claim(draft: Draft, *, claim_id: str, explanations: Sequence[str] = (
 
 
 def _added(draft: Draft, event: Event, rests_on: Sequence[str] = ()) -> ToolOutput:
-    grounds = [draft.find(named, "restsOn", GROUNDS) for named in rests_on]
-    position = draft.add(event)
-    for ground in grounds:
-        draft.link(position, "supported_by", ground)
+    position = draft.add_resting(event, rests_on)
     return {f"{draft.graph.kind(position)}Id": draft.id(position)}

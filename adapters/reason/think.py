@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from sakshi.adapters.config.lexicon import LEXICON
 from sakshi.adapters.reason.draft import Draft
 from sakshi.adapters.reason.lenses_and_ladder import LENS_CUES, LENSES
 from sakshi.pipeline.errors import UsageError
@@ -12,7 +11,7 @@ from sakshi.pipeline.stages.reason.rules import RULES
 from sakshi.pipeline.stages.reason.step import ITEMS
 from sakshi.pipeline.store.codec import opaque
 from sakshi.pipeline.views.reason.lenses import detect
-from sakshi.pipeline.views.reason.session import SessionView, ToolOutput, filled, parse_id
+from sakshi.pipeline.views.reason.session import ToolOutput, filled, parse_id
 from sakshi.pipeline.views.reason.words import stems
 
 
@@ -138,6 +137,6 @@ def _related(draft: Draft, named: str) -> int:
     if item is None or draft.run_id.hex().startswith(item.session):
         return draft.find(named, "relatedTo", ITEMS)
     sessions = draft.context.sessions
-    other = SessionView(sessions.open(sessions.find(item.session)).run, LEXICON)
+    other = sessions.view(sessions.find(item.session))
     position = other.find(named, "relatedTo", ITEMS)
     return draft.add(Recalled(other.run_id, position, opaque(other.text(position))))
