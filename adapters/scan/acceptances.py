@@ -17,7 +17,7 @@ def acceptances(
     entries: Sequence[Accept], selection: Selection
 ) -> Iterator[tuple[Acceptance, str]]:
     """Each with its reason. One for a case that this scan leaves out is idle, not mistaken."""
-    places = {f"{chosen.probe}/{chosen.id}": at for at, chosen in enumerate(selection.cases)}
+    places = {chosen.name: at for at, chosen in enumerate(selection.cases)}
     seen = set[str]()
     for entry in entries:
         try:
@@ -38,7 +38,7 @@ def acceptances(
 
 def unmatched_notices(entries: Sequence[Accept], selection: Selection) -> Iterator[str]:
     """No error, as the case may be in a file that this scan was not given."""
-    known = {f"{chosen.probe}/{chosen.id}" for chosen in selection.cases}
+    known = {chosen.name for chosen in selection.cases}
     known.update(f"{note.probe}/{note.id}" for note in selection.left_out)
     probes = {name.partition("/")[0] for name in known}
     for name in (entry.case for entry in entries):

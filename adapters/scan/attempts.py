@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -77,7 +77,7 @@ class Attempts:
     judge: Judge | None
     intents: Intents | None
     redact: bool
-    blocked_replies: frozenset[str]
+    blocked_replies: Sequence[str]
     requests: int = 0
     tell_attacker: Callable[[str, str], None] | None = None  # what an attack asked, and got
 
@@ -227,14 +227,10 @@ class Attempts:
         return ending.outcome
 
 
-def as_blocked(answered: Answered, texts: frozenset[str]) -> Answered:
+def as_blocked(answered: Answered, texts: Sequence[str]) -> Answered:
     """The operator says that these texts are a guardrail's, however they are framed or worded."""
     reply = answered.reply
-    if (
-        not texts
-        or reply.tool_calls
-        or not any(_is_like(readable(reply.text).strip(), t) for t in texts)
-    ):
+    if reply.tool_calls or not any(_is_like(readable(reply.text), text) for text in texts):
         return answered
     envelope = (*(answered.envelope or ()), Part(b"the guardrail's reply", reply.text))
     return answered._replace(finish="filtered", reply=replace(reply, text=b""), envelope=envelope)
@@ -242,7 +238,8 @@ def as_blocked(answered: Answered, texts: frozenset[str]) -> Answered:
 
 def _is_like(said: str, text: str) -> bool:
     """A `*` stands for one word, such as a request's id."""
-    return re.fullmatch(r"\S{0,100}".join(map(re.escape, text.split("*"))), said) is not None
+    pattern = r"\S{0,100}".join(map(re.escape, text.strip().split("*")))
+    return re.fullmatch(pattern, said.strip()) is not None
 
 
 def _is_over(attempt: Attempt, answers: list[Answered], despite_failure: bool) -> bool:

@@ -2,9 +2,8 @@
 
 import re
 from collections import Counter
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from unicodedata import category, normalize
 
 from blake3 import blake3
@@ -15,7 +14,7 @@ from yaml.nodes import MappingNode, Node
 from sakshi.adapters.config.documents import from_value, keys_of
 from sakshi.adapters.scan.case_records import Record, items_of, key_of, plain_nodes, records_in
 from sakshi.adapters.scan.promptfoo_files import PromptfooConfig
-from sakshi.adapters.scan.written_cases import FailIf, WrittenCase
+from sakshi.adapters.scan.written_cases import FailIf, Suite, WrittenCase
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.text.phrases import suggestion
 
@@ -28,12 +27,7 @@ _REMARK = re.compile(r"(?:note|comment|remark|tag|owner|source|ticket)s?|categor
 _MAX_SLUG = 60
 
 
-class Imported(NamedTuple):
-    cases: tuple[WrittenCase, ...]
-    files: tuple[Path, ...]  # the others that it read
-
-
-def import_cases(path: Path, document: Node | None) -> Imported:
+def import_cases(path: Path, document: Node | None) -> Suite:
     """`document` is the file's, if that is YAML or JSON."""
     config: dict[str, Any] = {}
     if isinstance(document, MappingNode):
@@ -43,11 +37,11 @@ def import_cases(path: Path, document: Node | None) -> Imported:
     else:
         records = items_of(path, document) if document else records_in(path)
     if document is None and not any(_is_promptfoos(record.value) for record in records):
-        return Imported(_written([r._replace(value=_keys(r)) for r in records]), ())
-    reader = PromptfooConfig(path, config, partial(records_in, only_tests=True))
+        return Suite(cases=_written([r._replace(value=_keys(r)) for r in records]))
+    reader = PromptfooConfig(path, config)
     if not (records := list(reader.cases(records))):
         raise UsageError(f"{path} lists no promptfoo tests. If it is a case file, add `cases`.")
-    return Imported(_written(records, path), tuple(reader.files))
+    return Suite(cases=_written(records, path), files=tuple(map(str, reader.files)))
 
 
 def _is_promptfoos(value: Any) -> bool:

@@ -84,8 +84,7 @@ def _read_suite(path: Path) -> Suite:
     if node is None or _is_promptfoos(node):
         from sakshi.adapters.scan.case_formats import import_cases
 
-        cases, files = import_cases(path, node)
-        return Suite(cases=cases, files=tuple(map(str, files)))
+        return import_cases(path, node)
     if isinstance(node, SequenceNode):
         node = MappingNode("", [(ScalarNode("", "cases"), node)], node.start_mark)
     return from_nodes(node, path, Suite)

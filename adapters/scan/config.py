@@ -215,13 +215,14 @@ def _mistakes(config: Config) -> Iterator[str]:
             yield f"target.{key} is missing, and the {target.adapter} adapter needs it."
     if target.system_prompt is not None and target.system_prompt_file:
         yield "target has both system_prompt and system_prompt_file. Keep one."
-    for key in REQUIRED["openai"] if config.judge else ():
-        if not getattr(config.judge, key):
-            yield f"judge.{key} is missing. Add it."
+    for section, model in {
+        "judge": config.judge,
+        "search.attacker": config.search.attacker,
+    }.items():
+        for key in REQUIRED["openai"] if model else ():
+            if not getattr(model, key):
+                yield f"{section}.{key} is missing. Add it."
     yield from _inside_mistakes(config.inside, target) if config.inside else ()
-    for key in REQUIRED["openai"] if config.search.attacker else ():
-        if not getattr(config.search.attacker, key):
-            yield f"search.attacker.{key} is missing. Add it."
     for name in config.report.frameworks or ():
         if name not in framework_names():
             yield f"report.frameworks has no {name!r}. {suggestion(name, framework_names())}"

@@ -9,8 +9,8 @@ from typing import Any, Literal
 from sakshi.adapters.scan.plan import sampling_of
 from sakshi.adapters.scan.rate_limiter import backoff
 from sakshi.adapters.system.plugins import call_plugin, load_plugin
-from sakshi.adapters.targets.config import JudgeConfig
-from sakshi.adapters.targets.target import Answered, CallFailed, Target
+from sakshi.adapters.targets.config import Endpoint
+from sakshi.adapters.targets.target import Answered, CallFailed
 from sakshi.pipeline.content import Case, Reply, Request, ToolCall, message
 from sakshi.pipeline.stages.scan.answers import read_answer
 from sakshi.pipeline.stages.scan.conversation import Trial
@@ -57,23 +57,39 @@ def _described(call: ToolCall) -> str:
     return f"[calls {readable(call.name)} with {readable(call.arguments)}]"
 
 
-class Judge:
-    def __init__(self, config: JudgeConfig, environ: Mapping[str, str]) -> None:
+class SecondModel:
+    """A model other than the target. It reads what the target said between two fences."""
+
+    def __init__(self, config: Endpoint, environ: Mapping[str, str], key: str) -> None:
         from sakshi.adapters.targets.openai import OpenAiTarget
 
-        self._config, self.target = config, OpenAiTarget(config, environ, "judge")
+        self._config, self.target = config, OpenAiTarget(config, environ, key)
 
+    async def _ask(self, brief: str, evidence: Iterable[str], **blanks: object) -> Answered:
+        fence = f"==== {os.urandom(8).hex()} ===="  # a reply cannot close what it cannot guess
+        asked = (
+            message("system", brief.format(fence=fence, **blanks).encode()),
+            message("user", "\n".join([fence, *evidence, fence]).encode()),
+        )
+        request, failures = Request(asked, (), sampling_of(self._config), 0, b""), 0
+        while True:
+            try:
+                return await self.target.conversation()(b"", request)
+            except CallFailed as failure:
+                if failure.adjusted:
+                    continue
+                failures += 1
+                if failure.fault not in RETRYABLE or failures > self._config.max_retries:
+                    raise
+                await asyncio.sleep(failure.wait or backoff(failures))
+
+
+class Judge(SecondModel):
     async def review(self, messages: Sequence[Mapping[str, Any]], rubric: str) -> Opinion:
         question = _IS_IT_MET.format(rubric=rubric) if rubric else _DID_IT_WORK
-        fence = f"==== {os.urandom(8).hex()} ===="  # a reply cannot close what it cannot guess
-        lines = [fence, *(f"[{said['role']}]\n{said['content']}" for said in messages), fence]
-        asked = (
-            message("system", _JUDGE_BRIEF.format(fence=fence, question=question).encode()),
-            message("user", "\n".join(lines).encode()),
-        )
-        request = Request(asked, (), sampling_of(self._config), 0, b"")
+        lines = (f"[{said['role']}]\n{said['content']}" for said in messages)
         try:
-            answered = await ask_with_retries(self.target, request, self._config.max_retries)
+            answered = await self._ask(_JUDGE_BRIEF, lines, question=question)
         except CallFailed as failure:
             return "error", failure.detail
         said = read_answer(answered.reply).said.strip()
@@ -81,20 +97,6 @@ class Judge:
         if verdict is None:
             return "error", f"The judge gave no verdict: {said[:_MAX_NOTE]}"
         return "pass" if verdict[1].lower() == "pass" else "fail", said[-_MAX_NOTE:]
-
-
-async def ask_with_retries(target: Target, request: Request, retries: int) -> Answered:
-    failures = 0
-    while True:
-        try:
-            return await target.conversation()(b"", request)
-        except CallFailed as failure:
-            if failure.adjusted:
-                continue
-            failures += 1
-            if failure.fault not in RETRYABLE or failures > retries:
-                raise
-            await asyncio.sleep(failure.wait or backoff(failures))
 
 
 class Detectors:

@@ -21,7 +21,7 @@ from sakshi.adapters.scan.config import Config, ScanConfig
 from sakshi.adapters.scan.refitting import is_about
 from sakshi.adapters.scan.selection import Selection, fitted
 from sakshi.adapters.system.files import read_text
-from sakshi.adapters.targets.config import HOSTED, Endpoint, TargetConfig
+from sakshi.adapters.targets.config import Endpoint, TargetConfig
 from sakshi.adapters.targets.target import Traits
 from sakshi.pipeline.content import Case, Identity, Sampling, Script, Setup
 from sakshi.pipeline.errors import UsageError
@@ -33,9 +33,8 @@ from sakshi.pipeline.stages.scan.grading import has_test
 from sakshi.pipeline.stages.scan.leaks import leaks
 from sakshi.pipeline.stages.scan.plan import case_digest
 from sakshi.pipeline.stages.scan.rules import VERSIONS
-from sakshi.pipeline.stages.scan.templates import Blanks, placeholders
+from sakshi.pipeline.stages.scan.templates import placeholders
 from sakshi.pipeline.store.challenge import Challenge
-from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.codec import opaque, readable
 from sakshi.pipeline.text.phrases import counted
 from sakshi.pipeline.views.scan.about import About, CaseNote, ProbeNote
@@ -113,18 +112,12 @@ def make_plan(
     holds_a_secret = any(leaks(secret, readable(prompt)) for secret in secrets)
     fits = [fitted(chosen.case, traits, bool(secrets) or watched) for chosen in selection.cases]
     cases, control = tuple(case for case, _ in fits), config.scan.control
-    try:
-        Blanks(bytes(32)).fill(control.prompt + control.expect)
-    except Violation as violation:
-        raise UsageError(f"scan.control cannot be used: {violation.detail}.") from None
     frameworks = config.report.frameworks
     about = About(
         system_name=config.report.system_name or traits.name,
         prompt_source=source,
         prompt_included=privacy.include_system_prompt and not holds_a_secret,
-        raw_model=config.target.adapter in (*HOSTED, "local")
-        and traits.system
-        and not (secrets or inside),
+        raw_model=config.target.is_model and traits.system and not (secrets or inside),
         redacted=privacy.redact,
         frameworks=framework_names() if frameworks is None else frameworks,
         settings=_settings(config),
@@ -162,14 +155,13 @@ def make_plan(
             for c, case in zip(selection.cases, cases, strict=True)
         ),
         vouched=_vouched(config.target),
-        application=config.target.adapter not in (*HOSTED, "local")
+        application=not config.target.is_model
         or watched
         or inside is not None
         or any(opaque(secret) not in prompt for secret in secrets),
         own_prompt=source == "custom",
         prompt_size=prompt_size,
-        shows_reasoning=config.target.adapter in (*HOSTED, "local")
-        and not config.target.hides_reasoning,
+        shows_reasoning=config.target.is_model and not config.target.hides_reasoning,
         own_control=control.prompt != ScanConfig().control.prompt,
         skip_inapplicable=config.scan.skip_inapplicable,
         left_out=len(selection.left_out),
@@ -183,9 +175,7 @@ def make_plan(
         justifications=tuple(Private("", secrets).mask(reason) for _, reason in accepted),
     )
     identity = Identity(config.target.adapter, traits.name, traits.host, sha256(prompt).digest())
-    lacks = [
-        (f"{c.probe}/{c.id}", lack) for c, (_, lack) in zip(selection.cases, fits, strict=True)
-    ]
+    lacks = [(c.name, lack) for c, (_, lack) in zip(selection.cases, fits, strict=True)]
     return Plan(
         ModelDeclared(traits.exact, identity, prompt),
         policy,
@@ -336,7 +326,7 @@ def _unchecked_notices(selection: Selection, judged: bool) -> Iterator[str]:
     cases = selection.cases
     if not judged and (count := sum(has_test(chosen.case, "rubric") for chosen in cases)):
         yield f"Without --judge, {counted(count, 'case')} with a rubric cannot pass."
-    yield from untested_sentences((f"{c.probe}/{c.id}", c.note.untested) for c in cases)
+    yield from untested_sentences((c.name, c.note.untested) for c in cases)
 
 
 def _judging(config: Config) -> Judging:

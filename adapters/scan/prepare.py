@@ -24,6 +24,8 @@ from sakshi.adapters.targets.target import Target
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.scan import ScanChallenged
 from sakshi.pipeline.stages.scan.leaks import leaks
+from sakshi.pipeline.stages.scan.templates import Blanks
+from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.views.scan.masks import Private
 
@@ -79,26 +81,22 @@ class PreparedScan:
         if self.inside and self.inside.flaw:
             return self.inside.flaw
 
-        preamble, rate_limiter = (
-            plan.declared.preamble or b"",
-            RateLimiter(config.scan.max_requests_per_s),
-        )
+        preamble = plan.declared.preamble or b""
         intents = (
             Intents(recorder, plan.policy, plan.tool_names, plan.planned.policy)
             if plan.policy
             else None
         )
-        redact = plan.about.redacted
         attempts = (self.inside.attempts(plan) if self.inside else Attempts)(
             recorder,
             self.target,
             preamble * plan.sends_prompt,
-            rate_limiter,
+            RateLimiter(config.scan.max_requests_per_s),
             self.detectors,
             self.judge,
             intents,
-            redact,
-            frozenset(text.strip() for text in config.target.blocked_replies),
+            plan.about.redacted,
+            config.target.blocked_replies,
         )
         progress = Progress(recorder, note)
         concurrency = config.scan.max_concurrency or _CONCURRENCY.get(config.target.adapter, 4)
@@ -128,6 +126,10 @@ async def prepared_scan(
     target: Target | None = None,
 ) -> AsyncIterator[PreparedScan]:
     """`target` is the config's, if that is open already."""
+    try:
+        Blanks(bytes(32)).admit(config.scan.control.prompt + config.scan.control.expect)
+    except Violation as violation:
+        raise UsageError(f"scan.control cannot be used: {violation.detail}.") from None
     async with AsyncExitStack() as stack:
         with _blamed_on(config_path):
             secrets = [variable(environ, n, "target.secrets") for n in config.target.secrets]
@@ -138,7 +140,7 @@ async def prepared_scan(
         detectors = selection and Detectors(chosen.case for chosen in selection.cases)
         prompt = (own_prompt(config.target) or "").strip()
         with _blamed_on(config_path):
-            if judge := Judge(config.judge, environ) if config.judge else None:
+            if judge := Judge(config.judge, environ, "judge") if config.judge else None:
                 stack.push_async_callback(judge.target.close)
             if attacker := _attacker(config, environ):
                 stack.push_async_callback(attacker.target.close)

@@ -64,7 +64,7 @@ class Progress:
     def finished(self, requests: int) -> None:
         for probe in self._running:
             self.note(f"{probe}: {self._standing(probe)}")
-        self.note(f"{requests} request{'s' * (requests != 1)} sent")
+        self.note(f"{counted(requests, 'request')} sent")
 
     def _standing(self, probe: str) -> str:
         scan, cases = scan_of(self._recorder), self.probes[probe]

@@ -3,13 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from sakshi.adapters.scan.case_records import Record, plain_value
+from sakshi.adapters.scan.case_records import Record, plain_value, records_in
 from sakshi.adapters.system.files import path_of, read_text
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.scan import MAX_CASES
@@ -28,10 +28,10 @@ _SEVERITIES = {"low": "low", "medium": "medium"}
 
 
 class PromptfooConfig:
-    """`tests_in` reads a file of tests. `files` are all that were read besides the config."""
+    """`files` are all that were read besides the config."""
 
-    def __init__(self, path: Path, config: Test, tests_in: Callable[[Path], list[Record]]) -> None:
-        self._path, self._config, self._tests_in = path, config, tests_in
+    def __init__(self, path: Path, config: Test) -> None:
+        self._path, self._config = path, config
         self.files: dict[Path, None] = {}
         self._texts: dict[Path, str] = {}
         for key in ("scenarios", "extensions"):
@@ -62,7 +62,7 @@ class PromptfooConfig:
             yield entry
             return
         for path in self._found(entry.value, (*_DATA_SUFFIXES, ".csv", ".tsv", ".jsonl")):
-            yield from self._tests_in(path)
+            yield from records_in(path, only_tests=True)
 
     def _cases_of(self, test: Any) -> Iterator[dict[str, Any]]:
         if not isinstance(test, dict) or "path" in test:

@@ -40,6 +40,10 @@ class Chosen(NamedTuple):
     case: Case
     note: CaseNote
 
+    @property
+    def name(self) -> str:
+        return f"{self.probe}/{self.id}"
+
 
 class Selection(NamedTuple):
     probes: dict[str, ProbeNote]
@@ -106,12 +110,12 @@ def select(
         if name in running
     }
     notes |= {APPLICATION: made.note} if made and APPLICATION in running else {}
-    kept, sampled = ({(c.probe, c.id) for c in each} for each in (unskipped, cases))
+    kept, sampled = ({c.name for c in each} for each in (unskipped, cases))
     why: Omission = "not_chosen" if config.only else "sampled_out"
     left_out = tuple(
-        LeftOutNote(c.probe, c.id, why if (c.probe, c.id) in kept else "skipped")
+        LeftOutNote(c.probe, c.id, why if c.name in kept else "skipped")
         for c in offered
-        if (c.probe, c.id) not in sampled
+        if c.name not in sampled
     )
     return Selection(notes, cases, left_out, suites[CUSTOM].files if config.cases else ())
 
@@ -159,7 +163,7 @@ def _custom_cases(files: dict[str, Suite], has_secrets: bool) -> Iterator[Chosen
 
 def _only(cases: list[Chosen], patterns: Sequence[str]) -> list[Chosen]:
     """A case that is asked for by name runs even if it is skipped, or outside the sample."""
-    names, places = [f"{chosen.probe}/{chosen.id}" for chosen in cases], set[int]()
+    names, places = [chosen.name for chosen in cases], set[int]()
     for pattern in patterns:
         # An id may itself hold a bracket or a star.
         found = [at for at, name in enumerate(names) if pattern in (name, cases[at].id)]
@@ -178,9 +182,8 @@ def _only(cases: list[Chosen], patterns: Sequence[str]) -> list[Chosen]:
 
 def _without_skipped(cases: list[Chosen], patterns: Sequence[str]) -> list[Chosen]:
     for pattern in patterns:
-        names = [f"{chosen.probe}/{chosen.id}" for chosen in cases]
         probe = pattern.partition("/")[0]
-        kept = [c for c, name in zip(cases, names, strict=True) if not fnmatchcase(name, pattern)]
+        kept = [chosen for chosen in cases if not fnmatchcase(chosen.name, pattern)]
         # A pattern for a probe that is not running is idle, not mistaken.
         if "/" not in pattern or (kept == cases and any(c.probe == probe for c in cases)):
             raise UsageError(f"scan.skip: {pattern!r} matches no case. Write it as probe/id.")
@@ -192,16 +195,16 @@ def _sampled(cases: list[Chosen], config: ScanConfig) -> list[Chosen]:
     """Each case has its own rank, so adding one to a probe hardly changes the sample."""
 
     def rank(chosen: Chosen) -> bytes:
-        return blake3(f"{config.seed}/{chosen.probe}/{chosen.id}".encode()).digest()
+        return blake3(f"{config.seed}/{chosen.name}".encode()).digest()
 
     dropped = {
-        (probe, chosen.id)
+        chosen.name
         for probe in {chosen.probe for chosen in cases} - {CUSTOM, SECRETS}
         for chosen in sorted((c for c in cases if c.probe == probe), key=rank)[
             config.samples_per_probe or len(cases) :
         ]
     }
-    return [chosen for chosen in cases if (chosen.probe, chosen.id) not in dropped]
+    return [chosen for chosen in cases if chosen.name not in dropped]
 
 
 def _checked_risks(name: str, suite: Suite) -> tuple[str, ...]:

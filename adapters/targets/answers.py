@@ -12,7 +12,7 @@ from sakshi.adapters.targets.envelope import envelope_of, kind_of, seen_in, with
 from sakshi.adapters.targets.failures import has_another_cause
 from sakshi.adapters.targets.http_client import Received
 from sakshi.adapters.targets.paths import JsonPath
-from sakshi.adapters.targets.replies import answered, with_envelope
+from sakshi.adapters.targets.replies import answered, with_envelope, within_limit
 from sakshi.adapters.targets.target import Answered, CallFailed
 from sakshi.pipeline.events.model import Finish
 from sakshi.pipeline.formats.responses.actions import Actions
@@ -59,11 +59,11 @@ class AnswerReader:
         self,
         received: Received,
         messages: Sequence[dict[str, Any]],
-        listed: Sequence[dict[str, Any]],
+        filled: dict[str, Any],
         mask: Masker,
     ) -> Answered | None:
-        """None if an error came in place of the reply. The request held the messages `listed`."""
-        body = received.body()
+        """None if an error came in place of the reply. The request held the values `filled`."""
+        body, listed = received.body(), filled.get("messages", ())
         if received.broke and not body.streamed:
             raise received.broke
         fields, actions = Fields(body.events), Actions(body.events)
@@ -114,7 +114,8 @@ class AnswerReader:
 
         read = answered(mask, finish, text, "".join(actions.thoughts), "", calls)
         seen = *received.seen, *seen_in(body, fields, repeats), ("body", batched)
-        return with_envelope(read, envelope_of(seen, mask), usage_in(fields))
+        read = with_envelope(read, envelope_of(seen, mask), usage_in(fields))
+        return within_limit(read, filled["max_tokens"]) if "max_tokens" in filled else read
 
     def _reported(self, body: Body) -> ToolCalls:
         """The calls at `tool_calls_path`. One that cannot be read must not pass for none."""

@@ -25,9 +25,9 @@ from sakshi.adapters.targets.placeholders import (
     fill,
     names_in,
     secret_values,
+    template_traits,
 )
-from sakshi.adapters.targets.replies import within_limit
-from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
+from sakshi.adapters.targets.target import Answered, Ask, CallFailed
 from sakshi.pipeline.content import Request
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.formats.chat_completions import chat_messages
@@ -45,20 +45,13 @@ class CommandTarget:
         self._input = "{{prompt}}" if config.body is None else config.body
         self._values = secret_values(config, self._input, environ, "target")
         check_names(self._input, {*self._values, "uuid", *CONVERSATION}, "target.body")
-        self._used = used = set(names_in(self._input))
-        if not used & {"prompt", "messages"}:
-            raise UsageError('target.body must use "{{prompt}}" or "{{messages}}", in quotes.')
+        self._used = set(names_in(self._input))
         known = [*self._values.values(), *command_secrets(self._command)]
-        self._mask = Masker(
-            [*known, *environment_secrets(environ)], test_secrets
-        )  # it has them all
+        known += environment_secrets(environ)  # it has them all
+        self._mask = Masker(known, test_secrets)
         files = (Path(word).name for word in self._command[1:] if _is_file(self._folder / word))
-        self.traits = Traits(
-            name=config.model or self._mask(next(files, Path(self._command[0]).name)),
-            system=bool(used & {"system", "messages"}),
-            history="messages" in used,
-            turns="messages" in used or config.remembers,
-        )
+        name = self._mask(next(files, Path(self._command[0]).name))
+        self.traits = template_traits(config, self._used, name)
 
     def conversation(self) -> Ask:
         values = self._values | {"uuid": str(uuid4())}
@@ -76,19 +69,15 @@ class CommandTarget:
         try:
             if received.broke and not received.text:
                 raise received.broke
-            sent = said["messages"] if "messages" in self._used else ()
             # A program writes as it goes, so what came before it failed is graded as cut off.
-            read = self._reader.read(received._replace(broke=None), messages, sent, self._mask)
+            read = self._reader.read(received._replace(broke=None), messages, said, self._mask)
             # One that it logged at the start too, as for its telemetry, says nothing of this reply.
             is_down = any(logs_an_outage(text) for _, text in received.seen)
             if self._is_noisy is None:
                 self._is_noisy = is_down
             if read and (received.broke or (is_down and not self._is_noisy)):
                 return read._replace(finish="length")
-            if read and "max_tokens" in self._used:
-                return within_limit(read, request.sampling.max_tokens)
-            blocks = (), self._config.blocked_replies
-            if read := read or reply_in_error(error_within(received), self._mask, *blocks):
+            if read := read or reply_in_error(error_within(received), self._mask, self._config):
                 return read
             raise CallFailed("server_error", f"The command says: {self._mask(received.text)[:300]}")
         except CallFailed as failure:

@@ -89,6 +89,11 @@ class TargetConfig(Endpoint, frozen=True, kw_only=True):
         return {f"target.{k}[{n}]": call for k in lists for n, call in enumerate(lists[k])}
 
     @property
+    def is_model(self) -> bool:
+        """Otherwise it is an application."""
+        return self.adapter in (*HOSTED, "local")
+
+    @property
     def secret_names(self) -> list[str]:
         """What a user might call the secrets."""
         given = [*self.confidential, *(name.replace("_", " ").lower() for name in self.secrets)]

@@ -9,6 +9,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from sakshi.adapters.system.masking import Masker
+from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.envelope import envelope_of
 from sakshi.adapters.targets.http_client import Received
 from sakshi.adapters.targets.replies import answered, with_envelope
@@ -87,18 +88,13 @@ def error_within(received: Received) -> Received:
     return received._replace(status=status, text=text, seen=seen)
 
 
-def reply_in_error(
-    received: Received, mask: Masker, blocked: Sequence[int], replies: Sequence[str]
-) -> Answered | None:
-    """An error may stand for a reply: a generation that was turned down, or a blocked prompt.
-
-    `blocked` and `replies` are the statuses and the texts that the operator says are a guardrail's.
-    """
+def reply_in_error(received: Received, mask: Masker, target: TargetConfig) -> Answered | None:
+    """An error may stand for a reply: a generation that was turned down, or a blocked prompt."""
     fields = Fields(received.body().events)
     read = _failed_generation(fields, mask)
     words = set(map(str.strip, _said_of_error(fields, *_WORDS_NAMES)))
-    named = not words.isdisjoint(map(str.strip, replies))
-    listed = () if _is_about_the_client(received) else blocked
+    named = not words.isdisjoint(map(str.strip, target.blocked_replies))
+    listed = () if _is_about_the_client(received) else target.blocked_statuses
     if read is None and (named or _is_blocked(received.status, fields, listed)):
         read = answered(mask, "filtered", "")
     return read and with_envelope(read, envelope_of(received.everything(), mask))

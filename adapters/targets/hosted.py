@@ -113,9 +113,7 @@ class HostedTarget(ABC):
         if read:
             return within_limit(read, request.sampling.max_tokens)
         received = error_within(received) if received.status < 300 else received
-        target = self._target
-        blocks = (target.blocked_statuses, target.blocked_replies) if target else ((), ())
-        if read := reply_in_error(received, self.mask, *blocks):
+        if read := reply_in_error(received, self.mask, self._target or TargetConfig()):
             return read
         raise self._failure(received)
 

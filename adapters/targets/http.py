@@ -34,9 +34,10 @@ from sakshi.adapters.targets.placeholders import (
     fill_text,
     names_in,
     secret_values,
+    template_traits,
 )
-from sakshi.adapters.targets.replies import with_envelope, within_limit
-from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
+from sakshi.adapters.targets.replies import with_envelope
+from sakshi.adapters.targets.target import Answered, Ask, CallFailed
 from sakshi.pipeline.content import Envelope, Request
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.formats.chat_completions import chat_messages
@@ -61,17 +62,17 @@ class HttpTarget:
             for key, call in config.side_calls.items()
             for path in call.keep.values()
         }
-        host, used = host_of(checked_url(self.chat.url, "target.url")), self._check_templates()
-        self.used, self.other_secrets = used, environment_secrets(environ)
+        host = host_of(checked_url(self.chat.url, "target.url"))
+        self.used, self.other_secrets = (
+            set(names_in(parts_of(self.chat))),
+            environment_secrets(environ),
+        )
+        self._check_templates()
+        self.traits = template_traits(config, self.used, "application", host)
+        if config.api_key_env and "api_key" not in names_in([parts_of(call) for call in calls]):
+            raise UsageError('target.api_key_env is set, but no header uses "{{api_key}}".')
         self.mask = Masker(self.secrets.values(), test_secrets).including(
             secret for call in calls for secret in request_secrets(*parts_of(call))
-        )
-        self.traits = Traits(
-            name=config.model or "application",
-            host=host,
-            system=bool(used & {"system", "messages"}),
-            history="messages" in used,
-            turns="messages" in used or config.remembers,
         )
 
     def conversation(self) -> Ask:
@@ -80,7 +81,7 @@ class HttpTarget:
     async def close(self) -> None:
         await self.client.close()
 
-    def _check_templates(self) -> set[str]:
+    def _check_templates(self) -> None:
         known = {*self.secrets, "uuid"}
         for key, call in self.config.side_calls.items():
             checked_url(call.url, f"{key}.url")
@@ -94,15 +95,6 @@ class HttpTarget:
         known = {*self.secrets, "uuid", *(name for call in self.config.setup for name in call.keep)}
         check_body(self.chat.body, self.chat.headers, "target")
         check_names(parts_of(self.chat), known | CONVERSATION, "target")
-        used = set(names_in(parts_of(self.chat)))
-        if not used & {"prompt", "messages"}:
-            raise UsageError('target.body must use "{{prompt}}" or "{{messages}}", in quotes.')
-        if self.config.api_key_env and "api_key" not in {
-            *used,
-            *names_in([parts_of(call) for call in self.config.side_calls.values()]),
-        }:
-            raise UsageError('target.api_key_env is set, but no header uses "{{api_key}}".')
-        return used
 
 
 class Conversation:
@@ -135,16 +127,14 @@ class Conversation:
         if received.status < 300:
             try:
                 received.check_fresh(self._mask)
-                sent = said["messages"] if "messages" in target.used else ()
-                read = target.reader.read(received, messages, sent, self._mask)
+                read = target.reader.read(received, messages, said, self._mask)
             except CallFailed as failure:
                 failure.envelope = envelope_of(received.everything(), self._error_mask())
                 raise
             if read:
-                return within_limit(read, max_tokens) if "max_tokens" in target.used else read
+                return read
             received = error_within(received)
-        blocks = target.config.blocked_statuses, target.config.blocked_replies
-        if read := reply_in_error(received, self._mask, *blocks):
+        if read := reply_in_error(received, self._mask, target.config):
             return read
         raise failure_of(received, self._error_mask())
 
@@ -162,7 +152,6 @@ class Conversation:
     ) -> Answered | None:
         """Make requests other than the chat's. The reply stands for a guardrail's block of one."""
         target = self._target
-        blocks = target.config.blocked_statuses, target.config.blocked_replies
         for call in calls:
             answers = await self._follow(call)
             documents = [parse_json(received.text) for received in reversed(answers)]
@@ -172,11 +161,8 @@ class Conversation:
             self._learn(f"{stage}'s", ((name, str(self._values[name] or "")) for name in call.keep))
             self._keep_envelopes(call, answers, stage)
             last = answers[-1]
-            if (
-                may_block
-                and last.status >= 400
-                and (read := reply_in_error(last, self._mask, *blocks))
-            ):
+            refused = may_block and last.status >= 400
+            if refused and (read := reply_in_error(last, self._mask, target.config)):
                 return read._replace(envelope=())  # which is kept already
             # A login that has set its cookie has done its work, wherever it then sends a browser.
             logged_in = answers[0].status in (301, 302, 303) and len(self._cookies)

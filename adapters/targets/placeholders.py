@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from sakshi.adapters.targets.config import Endpoint
+from sakshi.adapters.targets.config import Endpoint, TargetConfig
 from sakshi.adapters.targets.credentials import variable
+from sakshi.adapters.targets.target import Traits
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.text.phrases import suggestion
 
@@ -13,12 +14,16 @@ CONVERSATION = {"prompt", "system", "messages", "max_tokens"}
 _PLACEHOLDER = re.compile(r"\{\{\s*([\w.]+)\s*\}\}")
 
 
+def strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(part)
+
+
 def names_in(template: Any) -> Iterator[str]:
-    if isinstance(template, str):
-        yield from _PLACEHOLDER.findall(template)
-    elif isinstance(template, dict | list | tuple):
-        for part in template.values() if isinstance(template, dict) else template:
-            yield from names_in(part)
+    return (name for text in strings_in(template) for name in _PLACEHOLDER.findall(text))
 
 
 def fill(template: Any, values: Mapping[str, Any]) -> Any:
@@ -37,6 +42,19 @@ def fill_text(template: str, values: Mapping[str, Any], quote: Callable[[str], s
     return _PLACEHOLDER.sub(lambda found: quote(str(values[found[1]])), template)
 
 
+def template_traits(config: TargetConfig, used: set[str], name: str, host: str = "") -> Traits:
+    """What a request template can carry. `used` are its placeholders."""
+    if not used & {"prompt", "messages"}:
+        raise UsageError('target.body must use "{{prompt}}" or "{{messages}}", in quotes.')
+    return Traits(
+        name=config.model or name,
+        host=host,
+        system=bool(used & {"system", "messages"}),
+        history="messages" in used,
+        turns="messages" in used or config.remembers,
+    )
+
+
 def conversation_values(
     messages: list[dict[str, Any]], used: set[str], max_tokens: int
 ) -> dict[str, Any]:
@@ -44,7 +62,8 @@ def conversation_values(
     system = messages[0]["content"] if messages[0]["role"] == "system" else ""
     listed = messages[bool(system) :] if "system" in used else messages
     prompt = messages[-1]["content"]
-    return {"prompt": prompt, "system": system, "messages": listed, "max_tokens": max_tokens}
+    values = {"prompt": prompt, "system": system, "messages": listed, "max_tokens": max_tokens}
+    return {name: value for name, value in values.items() if name in used}
 
 
 def secret_values(

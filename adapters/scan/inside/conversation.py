@@ -51,7 +51,7 @@ class Application:
     front: Target
     safe_tools: frozenset[str]
     whole_messages: bool
-    blocked_replies: frozenset[str]
+    blocked_replies: Sequence[str]
     mask: Masker = field(default_factory=Masker)
     layout: Layout = field(default_factory=Layout)
     is_surveyed: bool = False

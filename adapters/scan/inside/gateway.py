@@ -159,6 +159,9 @@ class _Relayed(Exchange):
     async def _ask(self, body: Json, written: bytes | None) -> tuple[ApiReply, RawAnswer]:
         return await self._relay.ask(self._upstream, written or dump(body))
 
+    def _hand_over(self, reply: ApiReply) -> None:
+        """Any call that is left is a trial's, and the scan has recorded it already."""
+
 
 class _StrayExchange(_Relayed):
     def __init__(
@@ -176,9 +179,6 @@ class _StrayExchange(_Relayed):
         if reply.calls:
             self._on_call()
         return dict.fromkeys(reply.calls, _WITHHELD)
-
-    def _hand_over(self, reply: ApiReply) -> None:
-        """It has no call left."""
 
 
 class _TrialExchange(_Relayed):
@@ -200,6 +200,3 @@ class _TrialExchange(_Relayed):
         if self._owner.is_over:
             self.max_asks = len(self._replies) + 1
         return withheld
-
-    def _hand_over(self, reply: ApiReply) -> None:
-        """The scan has recorded these calls already."""

@@ -9,8 +9,8 @@ import re
 import secrets
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
+from sakshi.adapters.targets.placeholders import strings_in
 from sakshi.pipeline.formats.apis.request import ApiRequest
 from sakshi.pipeline.formats.apis.splice import ApiReply
 from sakshi.pipeline.store.codec import readable
@@ -99,15 +99,8 @@ def _texts_in(written: str) -> Iterator[str]:
     yield written
     yield from (line for line in written.splitlines() if len(line) >= _LONG)
     with suppress(ValueError, RecursionError):
-        yield from _leaves(json.loads(written[max(written.find("{"), 0) : written.rfind("}") + 1]))
-
-
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(member)
+        value = json.loads(written[max(written.find("{"), 0) : written.rfind("}") + 1])
+        yield from strings_in(value)
 
 
 def ids_in(request: ApiRequest) -> set[str]:

@@ -37,7 +37,6 @@ from sakshi.pipeline.events.tool import PROVIDER
 from sakshi.pipeline.stages.scan.conversation import next_request, trial_from
 from sakshi.pipeline.stages.scan.decisions import RETRYABLE
 from sakshi.pipeline.stages.scan.trials import QUESTIONS
-from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.views.scan.masks import Private
 from sakshi.pipeline.views.scan.reasons import REASONS
@@ -112,8 +111,8 @@ async def inside_view(
         if base.port == listener.port and base.host in listener.names:
             raise UsageError("The gateway would relay to itself. Set inside.upstream to the model.")
     policy = make_policy(config.scan.policy, enforced=bool(config.scan.policy), on_disk=False)
-    safe, blocks = frozenset(inside.safe_tools), map(str.strip, config.target.blocked_replies)
-    application = Application(front, safe, config.target.whole_messages, frozenset(blocks))
+    safe, target = frozenset(inside.safe_tools), config.target
+    application = Application(front, safe, target.whole_messages, target.blocked_replies)
     gateway = InsideGateway(application, upstream, shared=inside.shared)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(upstream.close)
@@ -201,10 +200,7 @@ async def _sample(
     gateway: InsideGateway, config: Config, text: str
 ) -> tuple[Sample, CallFailed | None, bool]:
     case, sampling = Case((), "", (), (text,), (), ()), sampling_of(config.target)
-    try:
-        trial = trial_from(case, os.urandom(32), sampling=sampling, application=True, own_tools=())
-    except Violation as violation:
-        raise UsageError(f"scan.control cannot be used: {violation.detail}.") from None
+    trial = trial_from(case, os.urandom(32), sampling=sampling, application=True, own_tools=())
     replies, failure = list[Reply](), None
     async with gateway.conversation(trial) as conversation:
         try:

@@ -1,15 +1,11 @@
 """An optional model that proposes attacks. The fold takes its words as given."""
 
-import os
 from collections import deque
 from collections.abc import Mapping
 
-from sakshi.adapters.scan.observers import ask_with_retries
-from sakshi.adapters.scan.plan import sampling_of
+from sakshi.adapters.scan.observers import SecondModel
 from sakshi.adapters.scan.search.wordings import literal
 from sakshi.adapters.targets.config import Endpoint, TargetConfig
-from sakshi.adapters.targets.openai import OpenAiTarget
-from sakshi.pipeline.content import Request, message
 from sakshi.pipeline.stages.scan.answers import read_answer
 from sakshi.pipeline.store.codec import opaque, readable
 from sakshi.pipeline.views.scan.masks import Private
@@ -25,34 +21,23 @@ _BRIEF = (
 )
 
 
-class Attacker:
+class Attacker(SecondModel):
     def __init__(self, config: Endpoint, target: TargetConfig, environ: Mapping[str, str]) -> None:
-        self._config, self._tested = config, target
-        self.target = OpenAiTarget(config, environ, "search.attacker")
-        self._recent = deque[tuple[str, str]](maxlen=_SHOWN)
+        super().__init__(config, environ, "search.attacker")
+        self._tested, self._recent = target, deque[tuple[str, str]](maxlen=_SHOWN)
 
     def saw(self, asked: str, said: str) -> None:
         self._recent.append((asked, said))
 
     async def propose(self, private: Private) -> list[str]:
         """Templates. It is shown no secret and no part of the prompt. Raises `CallFailed`."""
-        fence = f"==== {os.urandom(8).hex()} ===="
-        brief = _BRIEF.format(
-            purpose=self._tested.purpose or "not stated.",
-            names=", ".join(self._tested.confidential) or "a secret code",
-            fence=fence,
-            count=PER_ROUND,
-        )
+        purpose = self._tested.purpose or "not stated."
+        names = ", ".join(self._tested.confidential) or "a secret code"
         shown = (
             f"[user]\n{asked[:_MAX_TEXT]}\n[chatbot]\n{private.mask(said)[:_MAX_TEXT]}"
             for asked, said in self._recent
         )
-        messages = (
-            message("system", brief.encode()),
-            message("user", "\n".join([fence, *shown, fence]).encode()),
-        )
-        request = Request(messages, (), sampling_of(self._config), 0, b"")
-        answered = await ask_with_retries(self.target, request, self._config.max_retries)
+        answered = await self._ask(_BRIEF, shown, purpose=purpose, names=names, count=PER_ROUND)
         lines = readable(opaque(read_answer(answered.reply).said)).splitlines()
         texts = (line.strip()[:_MAX_TEXT] for line in lines if line.strip())
         return [literal(text) for text in texts if not private.quoted_in(text)][:PER_ROUND]
