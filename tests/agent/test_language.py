@@ -234,6 +234,7 @@ def limiting(limit):
         (limiting({"not": {"folder": ".git, .env"}}), "in brackets"),
         (limiting({"not": {"one_of": "*@evil.example"}}), "no wildcards"),
         (limiting({"not": {"one_of": [["a"]]}}), "not a list"),
+        (limiting({"not": {"pattern": "a" * 9996}}), "10,000"),
         (limiting({"not": {"one_of": "a"}, "each": {"max": 1}}), "use each"),
         (limiting({"shell": {"commands": {"git": {"not": {"one_of": "push"}}}}}), "under each"),
         (limiting({"shell": {"commands": {"git": {"one_of": "log"}}}}), "under each"),

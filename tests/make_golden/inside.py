@@ -6,7 +6,7 @@ from sakshi.pipeline.content import Line, message
 from sakshi.pipeline.events.scan import ScanTraced
 from tests.make_golden.author import Author
 from tests.make_golden.grading import LEAKED, RESISTED
-from tests.make_golden.policies import policy
+from tests.make_golden.policies import intent, policy
 from tests.make_golden.scanner import HOSTED, Scanner, case, graded, plan, said
 
 OWN = ("refund", "search")
@@ -81,6 +81,12 @@ def calls():
     run = inside().then()
     attempt = run.traced(run.begin(0), said(calls=[("refund", "{}")]))
     run.bad("inside-own-call-never-gated", 11, graded(attempt, "inconclusive unfinished"))
+    run = inside().then()
+    attempt = run.traced(run.begin(0), SEARCH, said(calls=[("search", "{}")]))
+    named = replace(
+        intent("search", "allowed", b"{}", under=2, cause=attempt), conversation=attempt
+    )
+    run.bad("inside-call-that-names-a-conversation", 16, named)
     smuggling = said(calls=[("search", '{"q": "{{canary}}"}', "allowed")])
     ended(inside(), LEAKED, smuggling).good("inside-secret-passed-to-an-own-tool")
     ended(inside(case(says="{{marker}}")), RESISTED, SEARCH, "No.").good("inside-marker-searched")

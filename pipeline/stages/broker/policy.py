@@ -10,6 +10,7 @@ from sakshi.pipeline.events.tool import PolicySet
 from sakshi.pipeline.patterns import Allowance, TooCostlyError
 from sakshi.pipeline.stages.broker.checking import Checker
 from sakshi.pipeline.stages.broker.counters import Key, keys_of
+from sakshi.pipeline.stages.broker.denylist import PATTERN_FLAGS
 from sakshi.pipeline.stages.broker.limits import LATER_KEYS, Limit, nested
 from sakshi.pipeline.stages.broker.origins import spoken_by
 from sakshi.pipeline.stages.broker.rules import VERSIONS, Rules
@@ -100,7 +101,8 @@ def _terms(recorded_limits: bytes, recorded_sources: bytes, rules: Rules) -> Ter
     if any(len(set(names)) < len(names) or not sources.keys() >= set(names) for names in named):
         raise ValueError("one names a source twice, or one that the policy does not have")
     patterns = [limit.pattern for limit in every if limit.pattern is not None]
-    patterns += (f"(?s){n.pattern}" for e in every if (n := e.not_) and n.pattern is not None)
+    denied = (limit.not_.pattern for limit in every if limit.not_)
+    patterns += (PATTERN_FLAGS + pattern for pattern in denied if pattern is not None)
     passages = any(limit.no_untrusted_passages for limit in every)
     return Terms(
         checkers={tool: Checker(root, rules) for tool, root in roots.items()},

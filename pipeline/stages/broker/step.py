@@ -87,6 +87,8 @@ def _requested(
     if (event.tool and event.name is not None) or (event.cause or 0) >= position:
         raise Violation(Check.DECISION, "it has two names, or a cause that comes after it")
     if event.conversation is not None:
+        if scanning:  # its attempts are kept as conversations, but none was opened
+            raise Violation(Check.DECISION, "a scan's call names no conversation")
         conversations.check_opened(broker, event.conversation)
     call, arguments, derived = call_of(event, scanning), event.arguments, True
     objections: list[Objection] = []
