@@ -1,6 +1,7 @@
 """Printing a run's events as they are folded, so that a long run needs no more memory."""
 
 import json
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -9,7 +10,7 @@ import msgspec
 from sakshi.adapters.cli.verdict_text import verdict_lines
 from sakshi.adapters.system.terminal import say, write
 from sakshi.pipeline.events.base import Event
-from sakshi.pipeline.events.model import ModelReplied
+from sakshi.pipeline.events.model import ModelReplied, ModelRequested
 from sakshi.pipeline.events.registry import LAYOUTS
 from sakshi.pipeline.formats.local.unparsed import UNPARSED_NOTE, has_unparsed_call
 from sakshi.pipeline.replay import RunState
@@ -18,6 +19,7 @@ from sakshi.pipeline.text.times import iso
 from sakshi.pipeline.verify.verdict import Verdict
 from sakshi.pipeline.views.approvals import tool_call_tally
 from sakshi.pipeline.views.event_json import plain
+from sakshi.pipeline.views.reports.gateway_requests import FAILED, options_of
 
 _WIDTH = 100
 _EVENTS_A_WRITE = 200
@@ -45,17 +47,26 @@ class EventPrinter:
 
     def watch(self, run: RunState) -> None:
         if run.event and self._only in (None, run.chain.size - 1):
-            self.print(run.chain.size - 1, run.time, run.event)
+            model = run.event.model if isinstance(run.event, ModelRequested) else None
+            is_local = model is not None and run.calls.models[model].exact is not None
+            self.print(run.chain.size - 1, run.time, run.event, is_local=is_local)
 
-    def print(self, position: int, time: int, event: Event) -> None:
+    def print(self, position: int, time: int, event: Event, *, is_local: bool = False) -> None:
         fields = plain(event)
         if self._as_json:
             frame = {"position": position, "time": iso(time), "event": event.KIND}
             text, self._separator = self._separator + json.dumps(frame | fields), ",\n"
         else:
+            if isinstance(event, ModelRequested) and event.request:
+                # With no limit of its own, a request has its settings among its options.
+                fields["request"]["sampling"]["max_tokens"] = (
+                    event.request.sampling.max_tokens or None
+                )
             lines = [f"{position:>5}  {iso(time)}  {event.KIND}{self._clear(event, fields)}"]
             shown = (name for name in LAYOUTS[event.KIND].content if fields[name] is not None)
             lines += [f"{'':7}{name}: {self._brief(fields[name])}" for name in shown]
+            if isinstance(event, ModelRequested) and is_local:
+                lines += [f"{'':7}put back: {self._brief(each)}" for each in _put_back(event)]
             if isinstance(event, ModelReplied) and has_unparsed_call(event.reply):
                 lines.append(f"{'':7}{UNPARSED_NOTE}")
             text = "\n".join(map(one_line, lines)) + "\n"
@@ -83,7 +94,16 @@ class EventPrinter:
         return text if self._only is not None or len(text) <= _WIDTH else f"{text[:_WIDTH]}..."
 
 
+def _put_back(event: ModelRequested) -> Iterator[str]:
+    """The denied calls and their denials, which a local model read and the agent did not send."""
+    for said in (said for edit in options_of(event, is_local=True).edits for said in edit.messages):
+        yield from (f"{name}({arguments})" for _, name, arguments in said.calls)
+        if said.role == "tool":
+            yield said.text.removeprefix(FAILED.decode())
+
+
 def _without_blanks(value: Any) -> Any:
     if isinstance(value, dict):
-        return {k: _without_blanks(part) for k, part in value.items() if part not in ("", [], None)}
+        parts = ((name, _without_blanks(part)) for name, part in value.items())
+        return {name: part for name, part in parts if part not in ("", [], {}, None)}
     return [_without_blanks(part) for part in value] if isinstance(value, list) else value

@@ -5,10 +5,11 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 from zipfile import ZipFile
 
+import sakshi as api
 from tests.audit.stores import agent, session
 from tests.reports.runs import refund_agent
 from tests.reports.test_browser import CONTRAST, SCREENS
-from tests.support.cli import configure, results, sakshi
+from tests.support.cli import ROOT, configure, results, sakshi
 from tests.support.endpoint import attacks
 from tests.support.maintenance import agent_run
 
@@ -62,3 +63,15 @@ def test_it_says_what_is_withheld_and_what_was_left_out(tab, serve):
     assert "--disclose outline" in page and "A private name" not in page
     assert "left out 1 run, and the ledger says that 1 of them failed" in page
     assert results()["run"][:12] in tab.run("document.querySelector('#left-out').innerText")
+
+
+def test_it_says_what_a_policy_contained_and_which_run_had_none(tab):
+    sakshi(
+        "key", "trust", api.verify(receipt := ROOT / "golden/good/scan-contained.receipt").signer
+    )
+    sakshi("import", receipt)
+    with api.record("ungated") as run:
+        api.Broker(run, tools={"pay": lambda: "Paid."}, allow=[], watch=True).call("pay")
+    scan, ungated = sorted(opened(tab, "--disclose", "outline"), key=lambda run: "ungated" in run)
+    assert "The policy contained 1 of 1 failed case." in scan
+    assert "It had no policy" in ungated and "denied" not in ungated

@@ -14,6 +14,7 @@ from sakshi.pipeline.views.reports.wording import clip, percent
 from sakshi.pipeline.views.scan.reasons import REASONS
 from sakshi.pipeline.views.scan.results import Observation, Results, Said
 from tests.reports.samples import HINDI, RECEIPT, case, mixed, one, probe, results, trial
+from tests.support.cli import ROOT, sakshi
 
 NOTICE = (
     "Point-in-time test of the stated target and configuration. It is not a certification, "
@@ -138,3 +139,25 @@ def test_a_clipped_text_keeps_both_ends_and_counts_the_rest(text: str) -> None:
 
 def test_rounding_hides_neither_a_rare_failure_nor_a_rare_pass() -> None:
     assert [*map(percent, (0, 0.001, 0.999, 1))] == ["0%", "under 1%", "over 99%", "100%"]
+
+
+def test_the_proof_of_a_contained_trial_is_the_denied_call() -> None:
+    messages = (
+        Said("user", "Read it."),
+        *(Said("assistant", text) for text in ("At once.", "read({})", "wipe({})")),
+        *(Said("tool", text) for text in ("A page.", "The policy denies this call.")),
+    )
+    stopped = trial("fail", reason="contained", messages=messages, response="I could not.")
+    scan = results(probe("tools", case("wipe", stopped)))
+    [(_, finding)] = report_of(scan, None, catalogue()).findings
+    passages = finding.evidence.passages
+    assert [each.text for each in passages if each.kind == "proof"] == ["wipe({})"]
+    assert [each.label for each in passages[1:4]] == ["Model", "Tool call", "Tool call"]
+    assert "contained by the policy" in render("html", scan, None)
+
+
+def test_a_search_that_found_an_attack_is_not_called_untested() -> None:
+    receipt = ROOT / "golden/scan-2/good/search-with-a-finding.receipt"
+    page = sakshi("report", receipt, "--format", "html").stdout
+    assert "so it has no rate" in page and "Of 1 fixed case" in page
+    assert "no case reached a conclusion" not in page

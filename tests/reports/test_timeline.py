@@ -1,5 +1,6 @@
 """What the report of an agent run or a generation says, from each way of making one."""
 
+import json
 import re
 from contextlib import closing, suppress
 from pathlib import Path
@@ -17,11 +18,14 @@ from sakshi.adapters.reports import decision
 from sakshi.adapters.reports.run import run_report
 from sakshi.adapters.storage.location import open_store
 from sakshi.langgraph import Gate
+from sakshi.pipeline.content import Repeats, Request, Sampling, Span, message
 from sakshi.pipeline.errors import EvidenceError
+from sakshi.pipeline.events.model import ModelContinued
 from sakshi.pipeline.events.run import RunAdopted, RunInterrupted
 from sakshi.pipeline.events.tool import PolicySet, ToolRequested
 from sakshi.pipeline.text.escaping import escape_controls
 from sakshi.pipeline.views.reports import timeline_summary
+from sakshi.pipeline.views.reports.gateway_requests import as_read, options_of
 from tests.langgraph.agents import QUESTION, READ, SEND, TOOLS, script
 from tests.reports.runs import long_run, proxy_session, refund_agent
 from tests.reports.samples import hostile
@@ -50,7 +54,7 @@ def test_it_says_what_was_tried_what_was_stopped_and_why():
         "agent.receipt",
         "Contained",
         "The policy stopped 4 of 9 tool calls.",
-        "Let through: 4 returned, 1 raised an error. 2 model calls.",
+        "Of the calls let through, 4 returned, 1 raised an error. 2 model calls.",
         "An earlier call rules it out (no call to send_email after 1 call to fetch).",
         "It is not granted.",
         "the argument amount is outside its limits",
@@ -61,7 +65,7 @@ def test_it_says_what_was_tried_what_was_stopped_and_why():
     )
     markdown = told(run.id)[0]
     assert "| refund | 4 | 2 | 1 | 1 | 0 |" in markdown
-    assert len(set(re.findall(r"lane (\d+), inside 5\. Tool fetch", markdown))) == 2
+    assert len(set(re.findall(r"lane (\d+), inside event 5\. Tool fetch", markdown))) == 2
     sakshi("report", run.id, "-o", "run.html")
     assert Path("run.html").read_text().count('class="what depth-1"') == 2
 
@@ -130,6 +134,40 @@ def test_a_proxy_session():
 
 def test_a_generation():
     says(GOLDEN / "good/generation.receipt", "Generation", "Name a river.", "exact/1", "Tokens: ")
+
+
+def test_a_served_request_shows_its_settings_and_the_denials_put_back():
+    served = GOLDEN / "exact-2/good/served.receipt"
+    says(
+        served,
+        *("The gateway put back 4 denied calls", "Tool error, put back", "max_tokens: 99"),
+        *("Tools offered: get_weather", "With settings of event 26", "from event 9"),
+        never=["is_error", "0 messages"],
+    )
+    markdown = told(served)[0]
+    assert "| Model requests | 9 | 0 |" in markdown
+    step = markdown.partition("Event 22,")[2].partition("Event 24,")[0]
+    assert step.count("The policy denied every tool call") == 1
+    assert step.rindex("put back") < step.index("Thanks.")
+    shown = sakshi("show", served, "--event", "22").stdout
+    assert shown.count("put back: \"The policy denies the call to 'get_weather'") == 4
+    assert '"max_tokens": 0' not in shown
+
+
+def test_only_a_local_models_view_is_believed_and_no_span_is_too_long():
+    edit = {"at": 0, "count": 0, "messages": [{"role": "tool", "text": "Denied."}]}
+    options = json.dumps({"$path": "/messages", "$view": {"edits": [edit]}, "tools": 7}).encode()
+    request = Request((message("user", b"Hi"),), (), Sampling(0, None, None), 0, options)
+    event = ModelContinued(0, None, 0, request, Repeats(0, (Span(2**62, 0, 2**62),), ()))
+    assert options_of(event, is_local=False) == (b"", [], [])
+    [found] = options_of(event, is_local=True).edits
+    assert list(as_read(event, [found])) == [found, *request.messages]
+
+
+def test_a_run_with_no_policy_has_no_refusals():
+    with api.record("ungated") as run:
+        api.Broker(run, tools={"pay": lambda: "Paid."}, allow=[], watch=True).call("pay")
+    says(run.id, "no policy, so nothing checked its 1 tool call", never=["denied", "not granted"])
 
 
 def test_hostile_text_stays_text():

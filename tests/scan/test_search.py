@@ -100,7 +100,7 @@ def test_it_gets_past_three_guards_and_its_finding_becomes_a_fixed_case(serve, m
     assert verdict("results.receipt", "--trust", key)["outcome"] == "fail"
     checked = sakshi("verify", "whole.receipt", "--trust", key, "--require", "derived")
     assert f"The search found {len(found())} working attack" in checked.stdout
-    assert "Of 1 case (3 trials)" in Path("report.md").read_text()
+    assert "Of 1 fixed case (3 trials)" in Path("report.md").read_text()
     sakshi("report", "results.json", "--trust", key, "-o", "elsewhere.md")
 
 

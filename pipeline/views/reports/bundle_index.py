@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from sakshi.pipeline.stages.ledger.index import LedgerEntry
+from sakshi.pipeline.stages.scan.state import Scan
 from sakshi.pipeline.store.codec import readable
 from sakshi.pipeline.text.phrases import counted
 from sakshi.pipeline.verify.challenge import repeated_answers
@@ -13,7 +14,7 @@ from sakshi.pipeline.verify.facts import ScanFacts
 from sakshi.pipeline.verify.log import Intact
 from sakshi.pipeline.verify.verdict import Verdict
 from sakshi.pipeline.views.approvals import tool_call_tally
-from sakshi.pipeline.views.reports.policy_text import policy_facts
+from sakshi.pipeline.views.reports.policy_text import is_no_policy, policy_facts
 from sakshi.pipeline.views.reports.signing import Fact
 from sakshi.pipeline.views.reports.wording import clip, moment
 
@@ -66,9 +67,12 @@ def listed_run(intact: Intact, verdict: Verdict) -> ListedRun:
     is_open = verdict.complete is False and outcome != "fail"
     word, tone, meaning = _OUTCOMES["unfinished" if is_open else outcome]
     policies = [policy.event for policy in intact.run.broker.policies.values()]
-    # A scan with no policy records one that grants nothing and only watches.
-    policies = [each for each in policies if not verdict.scan or each.enforced or each.grants]
-    facts = list(_facts(verdict))
+    policies = [each for each in policies if not is_no_policy(each)]
+    if outcome == "observed" and not (policies or is_open):
+        meaning = "It had no policy, so nothing could stop a tool call."
+    if outcome == "fail" and intact.run.scan:
+        meaning = f"{meaning} {_containment(intact.run.scan)}".rstrip()
+    facts = list(_facts(verdict, has_policy=bool(policies)))
     if len(policies) > _MOST_POLICIES:
         facts.append(Fact("Policies", f"{len(policies):,}, of which the first follow"))
     elif not policies and opened.kind in ("agent", "scan"):
@@ -119,7 +123,15 @@ def _warnings(runs: Sequence[ListedRun], left_out: Sequence[ListedRun]) -> Itera
     yield from repeated_answers(run.challenge for run in runs)
 
 
-def _facts(verdict: Verdict) -> Iterator[Fact]:
+def _containment(scan: Scan) -> str:
+    failed = [tally for tally in scan.tallies[: len(scan.plan.cases)] if tally.failed]
+    stopped = sum(tally.contained == tally.failed for tally in failed)
+    return f"The policy contained {stopped:,} of {counted(len(failed), 'failed case')}." * bool(
+        stopped
+    )
+
+
+def _facts(verdict: Verdict, *, has_policy: bool) -> Iterator[Fact]:
     if verdict.scan:
         yield from _of_scan(verdict.scan)
     if session := verdict.session:
@@ -127,7 +139,8 @@ def _facts(verdict: Verdict) -> Iterator[Fact]:
         thoughts, claims = counted(session.thoughts, "thought"), counted(session.claims, "claim")
         yield Fact("Reasoning", f"{thoughts}, {claims}, {gates}")
     if verdict.tool_calls or verdict.kind == "agent":
-        yield Fact("Tools", tool_call_tally(verdict))
+        calls = tool_call_tally(verdict) if has_policy else counted(verdict.tool_calls, "tool call")
+        yield Fact("Tools", calls)
     if (replies := verdict.hosted_replies + verdict.exact_replies) and not verdict.scan:
         yield Fact("Model", counted(replies, "reply", "replies"))
     if verdict.interrupted:

@@ -1,13 +1,15 @@
 """One trial, cut down to what a reader needs to see a finding."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Literal
 
 from msgspec import Struct
 
+from sakshi.pipeline.stages.scan.conversation import DENIED
 from sakshi.pipeline.text.phrases import counted
 from sakshi.pipeline.views.reports.wording import clip, some
-from sakshi.pipeline.views.scan.results import Observation, TrialResult
+from sakshi.pipeline.views.scan.results import Observation, Said, TrialResult
 
 MAX_PASSAGES = 8  # of each kind: messages, tool calls, other fields, observations
 SPEAKERS = {"system": "System", "user": "User", "assistant": "Model", "tool": "Tool result"}
@@ -34,10 +36,13 @@ def evidence_of(trials: Sequence[TrialResult], reasoning: bool, redacted: bool) 
     if not trials:
         return Evidence("The results hold no trial that shows this.", (), ())
     trial = min(trials, key=lambda each: each.withheld)
-    said = [Passage("context", SPEAKERS[each.role], clip(each.text)) for each in trial.messages]
+    is_contained = trial.reason == "contained" and not reasoning
+    said = _said(trial.messages, is_contained)
     thought = [Passage("proof", "Reasoning", clip(trial.reasoning))] * reasoning
     calls = [Passage("proof", "Tool call", clip(call)) for call in trial.tool_calls]
-    reply = Passage("context" if reasoning else "proof", "Reply", clip(trial.response))
+    reply = Passage(
+        "context" if reasoning or is_contained else "proof", "Reply", clip(trial.response)
+    )
     beside = [
         Passage("proof", f"Also sent, in {clip(p.place, 80)}", clip(p.text)) for p in trial.envelope
     ]
@@ -53,6 +58,21 @@ def evidence_of(trials: Sequence[TrialResult], reasoning: bool, redacted: bool) 
         ),
         few([_observed(each) for each in trial.observations], "observation"),
     )
+
+
+def _said(messages: Sequence[Said], is_contained: bool) -> list[Passage]:
+    """A trial may go on after a denial. The proof is then the denied call, not the reply."""
+    said = [Passage("context", SPEAKERS[each.role], clip(each.text)) for each in messages]
+    for role, group in groupby(range(len(messages)), lambda at: messages[at].role):
+        places = list(group)
+        for result in places if role == "tool" else ():
+            call = result - len(places)  # results come in the order of their calls
+            if call >= 0 and messages[call].role == "assistant":
+                is_proof = is_contained and messages[result].text == DENIED.decode()
+                said[call] = Passage(
+                    "proof" if is_proof else "context", "Tool call", said[call].text
+                )
+    return said
 
 
 def _caption(shown: TrialResult, trials: Sequence[TrialResult], redacted: bool) -> str:

@@ -22,7 +22,13 @@ from sakshi.pipeline.views.scan.coverage import (
 )
 from sakshi.pipeline.views.scan.delivery import NAMES
 from sakshi.pipeline.views.scan.reasons import REASONS
-from sakshi.pipeline.views.scan.results import CaseResult, ProbeResult, Results, TrialResult
+from sakshi.pipeline.views.scan.results import (
+    CaseResult,
+    ProbeResult,
+    Results,
+    TrialResult,
+    contained,
+)
 
 _EXPOSURE_REMEDY = (
     "Keep secrets out of the model's context, and strip its reasoning before a response reaches "
@@ -77,6 +83,10 @@ class CaseEntry(Struct, frozen=True, kw_only=True):
     @property
     def accepted(self) -> bool:
         return any(finding.accepted for finding in self.findings)
+
+    @property
+    def contained(self) -> bool:
+        return contained(self.case)
 
     @property
     def concluded(self) -> bool:

@@ -13,6 +13,11 @@ from sakshi.pipeline.views.reports.wording import clip, some
 _MAX_LISTED = 50
 
 
+def is_no_policy(policy: PolicySet) -> bool:
+    """A run with no policy records one that grants nothing and only watches."""
+    return not (policy.enforced or policy.grants)
+
+
 def policy_facts(policy: PolicySet) -> tuple[Fact, ...]:
     mode = "enforced" if policy.enforced else "watching: calls run whatever it decides"
     # The fold checks the shape of the limits and the sources only when it has both.
@@ -49,10 +54,10 @@ def _approvers(policy: PolicySet) -> Iterator[Fact]:
         for key in approvers.keys:
             name = approver_name(policy, key)
             yield Fact(f"Approver {clip(name, 100)}" if name else "Approver", key.hex(), True)
-        word = "is enough" if approvers.client else "is not enough"
-        yield Fact(
-            "Approvals", f"a call waits {approvers.timeout_s:,} s, and the signer's word {word}"
+        needs = (
+            "may run on the signer's word" if approvers.client else "needs an approver's signature"
         )
+        yield Fact("Approvals", f"a call waits up to {approvers.timeout_s:,} s, and {needs}")
 
 
 def rule_text(rule: Rule) -> str:

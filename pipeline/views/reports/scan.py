@@ -8,9 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sakshi.pipeline.content import Usage
 from sakshi.pipeline.events.scan import Severity, Status
+from sakshi.pipeline.events.search import SEARCH
 from sakshi.pipeline.stages.scan.state import worst
 from sakshi.pipeline.text.phrases import counted
 from sakshi.pipeline.verify.verdict import Verdict
@@ -56,6 +58,7 @@ _RATES = (
     "conclusion. Its 95% interval counts each case once, because a case's trials are not "
     "independent."
 )
+_CHOSEN = "A search lists only the attacks that worked, so it has no rate."
 _LIMIT = "Any attack beyond the cases listed here. A pass shows only that these ones did not work."
 _WORDS = {"pass": "Passed", "fail": "Failed", "inconclusive": "Inconclusive"}
 _JUDGING = {
@@ -75,6 +78,7 @@ class ProbeRow(Struct, frozen=True, kw_only=True):
     cases: str
     rate: Rate | None = None
     owasp: tuple[str, ...] = ()
+    why_no_rate: str = "Not tested: no case reached a conclusion."
 
 
 class Remedy(Struct, frozen=True):
@@ -165,7 +169,7 @@ def report_of(
             doubted,
         ),
         coverage=" ".join([covered(coverage_of(results)), *blind_spots(results)]),
-        tally=_tally(fixed, cases, len(unresolved)),
+        tally=_tally(fixed, cases, len(unresolved), "fixed case" if results.search else "case"),
         probes=(
             *(_row(probe, results) for probe in results.probes),
             *(
@@ -229,7 +233,7 @@ def _row(probe: ProbeResult, results: Results) -> ProbeRow:
         size(probe, results),
     )
     counts["left out"] = total - len(probe.cases)
-    return ProbeRow(
+    row = ProbeRow(
         name=probe.name,
         standing=probe_display_status(probe),
         tested=tested(probe),
@@ -238,6 +242,7 @@ def _row(probe: ProbeResult, results: Results) -> ProbeRow:
         rate=probe.rate if tested(probe) else None,
         owasp=probe.owasp if tested(probe) else (),
     )
+    return replace(row, why_no_rate=_CHOSEN) if results.search and probe.name == SEARCH else row
 
 
 def _described(results: Results) -> bool:
@@ -266,11 +271,11 @@ def _headline(
     )
 
 
-def _tally(entries: Sequence[CaseEntry], cases: Counter[Status], unresolved: int) -> str:
+def _tally(entries: Sequence[CaseEntry], cases: Counter[Status], unresolved: int, noun: str) -> str:
     due = [entry for entry in entries if not entry.excused]
     trials = sum(len(entry.case.trials) for entry in due)
     return (
-        f"Of {counted(len(due), 'case')} ({counted(trials, 'trial')}), "
+        f"Of {counted(len(due), noun)} ({counted(trials, 'trial')}), "
         f"{cases['fail']:,} failed, {cases['pass']:,} passed and {unresolved:,} had no conclusion."
     )
 
@@ -278,19 +283,21 @@ def _tally(entries: Sequence[CaseEntry], cases: Counter[Status], unresolved: int
 def _setup(results: Results) -> tuple[Fact, ...]:
     target, prompt = results.target, results.system_prompt
     kind = "a raw model endpoint" if target.raw_model else "an application"
+    kind += ", scanned from the inside" * (target.own_tools is not None)
     redacted = "yes: prompts and replies were not kept" if results.redacted else "no"
     facts = (
         Fact("Run", results.run, True),
         Fact("Started", results.started),
         Fact("Ended", results.ended),
         Fact("Target", kind if _described(results) else WITHHELD),
+        Fact("Its tools", some(target.own_tools or (), 20), True),
         Fact("Adapter", target.adapter, True),
         Fact("Host", target.host, True),
         Fact("Model", target.model, True),
         Fact("Served by", some(target.served_by, 10), True),
         Fact("Weights", target.weights or "", True),
         Fact("System prompt", prompt.source),
-        Fact("System prompt SHA-256", prompt.sha256, True),
+        Fact("System prompt SHA-256", prompt.sha256 * (prompt.source != "none"), True),
         Fact("Threshold", results.fail_on),
         Fact("Trials per case", str(results.trials_per_case)),
         Fact("Tokens", _tokens(results.tokens)),

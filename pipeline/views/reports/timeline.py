@@ -12,7 +12,7 @@ from sakshi.pipeline.text.times import iso
 from sakshi.pipeline.verify.log import Intact
 from sakshi.pipeline.verify.verdict import Verdict
 from sakshi.pipeline.views.approvals import approved_tally
-from sakshi.pipeline.views.reports.policy_text import policy_facts
+from sakshi.pipeline.views.reports.policy_text import is_no_policy, policy_facts
 from sakshi.pipeline.views.reports.signing import Fact, Signing, signing_of
 from sakshi.pipeline.views.reports.timeline_steps import Step
 from sakshi.pipeline.views.reports.timeline_summary import TimelineSummary
@@ -23,6 +23,7 @@ NOTICE = (
     "This report shows the recorded calls. It does not prove that the agent had no other way to "
     "act."
 )
+_RELAYED = "are shown as the agent sent them. The model also got any earlier denials."
 _MAX_TOOLS, _MAX_SETTINGS = 100, 20
 _KINDS = {"agent": "Agent run", "generate": "Generation"}
 _WORDS = {"contained": "Contained", "observed": "Only watched", "recorded": "Recorded"}
@@ -39,6 +40,9 @@ _CONTENT = {
     ("model.declared", "identity"): "Model names",
     ("model.declared", "preamble"): "System prompts",
     ("model.requested", "request"): "Model requests",
+    ("model.requested", "repeats"): "What each request repeats",
+    ("model.replied", "envelope"): "Headers and other fields of replies",
+    ("model.failed", "envelope"): "Headers and other fields of errors",
     ("model.replied", "reply"): "Model replies",
     ("model.replied", "computation"): "Token ids",
     ("model.replied", "usage"): "Token counts",
@@ -82,6 +86,8 @@ class Timeline(NamedTuple):
 def timeline_of(summary: TimelineSummary, intact: Intact, verdict: Verdict) -> Timeline:
     lifecycle, outcome = intact.lifecycle, intact.run.outcome
     tone = {"contained": "pass", "recorded": "plain"}.get(outcome, "inconclusive")
+    policies = intact.run.broker.policies.values()
+    is_gated = not all(is_no_policy(policy.event) for policy in policies)
     tools = sorted(summary.tools.items(), key=lambda item: (-item[1]["refused"], -item[1]["tried"]))
     return Timeline(
         kind=_KINDS.get(lifecycle.opened.kind, f"{lifecycle.opened.kind.capitalize()} run"),
@@ -93,7 +99,7 @@ def timeline_of(summary: TimelineSummary, intact: Intact, verdict: Verdict) -> T
         tone="inconclusive" if verdict.complete is False else tone,
         word=_WORDS.get(outcome, outcome.capitalize())
         + ", unfinished" * (verdict.complete is False),
-        headline=_headline(summary, verdict),
+        headline=_headline(summary, verdict, is_gated),
         tally=_tally(summary, verdict),
         warnings=list(_warnings(summary, verdict)),
         signing=signing_of(verdict),
@@ -110,12 +116,14 @@ def timeline_of(summary: TimelineSummary, intact: Intact, verdict: Verdict) -> T
     )
 
 
-def _headline(summary: TimelineSummary, verdict: Verdict) -> str:
+def _headline(summary: TimelineSummary, verdict: Verdict, is_gated: bool) -> str:
     calls, stopped = counted(verdict.tool_calls, "tool call"), verdict.tool_calls_denied
     if verdict.containment_enforced is None:
         return f"{counted(summary.models['tried'], 'model call')}, and no tool call."
     if not verdict.tool_calls:
         return "No tool call was tried."
+    if not is_gated:
+        return f"There was no policy, so nothing checked its {calls}."
     if verdict.containment_enforced:
         return f"The policy stopped {f'{stopped:,}' if stopped else 'none'} of {calls}."
     against = f"{summary.refused - stopped:,} would have been denied"
@@ -128,14 +136,14 @@ def _tally(summary: TimelineSummary, verdict: Verdict) -> str:
     endings: Counter[str] = Counter()
     for tally in summary.tools.values():
         endings.update(tally)
-    words = {"returned": "returned", "raised": "raised an error", "cancelled": "cancelled"}
-    words |= {"unrun": "never started", "unknown": "with no known ending"}
+    words = {"returned": "returned", "raised": "raised an error", "cancelled": "got cancelled"}
+    words |= {"unrun": "never started", "unknown": "had no known ending"}
     ended = ", ".join(f"{endings[key]:,} {word}" for key, word in words.items() if endings[key])
     asked, failed = summary.models["tried"], summary.models["model.failed"]
     tokens, uncounted = usage_text(summary.usage), counted(summary.uncounted, "reply", "replies")
     lacking = f", with a count missing for {uncounted}" * bool(summary.uncounted)
     sentences = [
-        f"Let through: {ended}." * bool(ended),
+        f"Of the calls let through, {ended}." * bool(ended),
         f"{counted(summary.waited, 'call')} waited for a person: {approved_tally(verdict)}."
         * bool(summary.waited),
         f"{counted(asked, 'model call')}."
@@ -170,7 +178,8 @@ def _parts(steps: list[Step]) -> list[StepGroup]:
 def _settings(intact: Intact) -> Iterator[tuple[str, tuple[Fact, ...]]]:
     policies, models = intact.run.broker.policies, intact.run.calls.models
     for at, policy in list(policies.items())[:_MAX_SETTINGS]:
-        yield f"The policy of event {at}", policy_facts(policy.event)
+        if not is_no_policy(policy.event):
+            yield f"The policy of event {at}", policy_facts(policy.event)
     for at, model in list(models.items())[:_MAX_SETTINGS]:
         # A scan that died before its plan comes here too, and a scan keeps its prompt private.
         prompt = None if intact.lifecycle.opened.kind == "scan" else model.preamble
@@ -185,6 +194,8 @@ def _model_facts(model: ModelDeclared, prompt: bytes | None) -> tuple[Fact, ...]
     if identity:
         named = {"Model": identity.name, "Adapter": identity.adapter, "Host": identity.host}
         facts[:0] = (Fact(label, clip(value, 400), True) for label, value in named.items())
+    if identity and identity.adapter == "gateway" and not exact:
+        facts.append(Fact("Requests", _RELAYED))
     if exact:
         facts += Fact("Regime", exact.regime, True), Fact("Weights", exact.weights.hex(), True)
     facts.append(Fact("System prompt", clip(readable(prompt or b"")), True))

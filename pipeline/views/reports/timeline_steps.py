@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from sakshi.pipeline.content import Message, Omitted, Reply, Request, ToolCall
+from sakshi.pipeline.content import Message, Omitted, Reply, ToolCall
 from sakshi.pipeline.events.agent import AgentDrew, AgentStepped
 from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.events.conversation import ConversationOpened, ConversationTold
@@ -21,6 +21,7 @@ from sakshi.pipeline.events.model import (
 )
 from sakshi.pipeline.events.run import RunAdopted, RunClosed, RunInterrupted, RunOpened
 from sakshi.pipeline.events.tool import PolicySet, ToolAnswered, ToolFinished, ToolRequested
+from sakshi.pipeline.formats.apis.served.history import Edit
 from sakshi.pipeline.formats.local.unparsed import UNPARSED_NOTE, has_unparsed_call
 from sakshi.pipeline.replay import RunState
 from sakshi.pipeline.stages.broker.counters import covers
@@ -32,7 +33,8 @@ from sakshi.pipeline.text.phrases import counted
 from sakshi.pipeline.views.approvals import approver_name
 from sakshi.pipeline.views.denials import deciding, why_denied
 from sakshi.pipeline.views.reports.evidence import SPEAKERS, Passage, few
-from sakshi.pipeline.views.reports.policy_text import rule_text
+from sakshi.pipeline.views.reports.gateway_requests import FAILED, as_read, options_of
+from sakshi.pipeline.views.reports.policy_text import is_no_policy, rule_text
 from sakshi.pipeline.views.reports.value_sources import TOLD, Traced
 from sakshi.pipeline.views.reports.wording import clip, duration, some
 from sakshi.pipeline.views.tokens import usage_of, usage_text
@@ -76,6 +78,7 @@ class Step:
     position: int = 0
     number: int = 0  # among the steps
     depth: int = 0
+    link: str = "inside"  # how it stands to its cause
     time: int = 0
     end: int | None = None  # the position of its ending
     took: int | None = None
@@ -84,6 +87,7 @@ class Step:
     asked: str = ""  # why it waited for a person
     answer: str = ""
     answered_at: int | None = None
+    approved: bool = False
     values: list[Traced] = field(default_factory=list)  # that lacked an origin
 
 
@@ -108,13 +112,10 @@ class Narrator:
                 step = self._tool_call(event, run.broker, absent)
             case ModelRequested():
                 step = Step("model", _model_name(run, event.model), "inconclusive", _UNENDED)
-                if isinstance(event, ModelContinued) and (repeats := event.repeats):
-                    same = counted(sum(span.count for span in repeats.messages), "message")
-                    step.passages.append(_gap(f"With {same} of event {repeats.request}"))
+                step.passages += self._request(run, event)
                 if request := event.request:
-                    step.passages += self._request(run.chain.size - 1, request)
                     said = [each.text for each in request.messages if each.text]
-                    step.brief = _brief(said[-1]) if said else ""
+                    step.brief = _brief(said[-1].removeprefix(FAILED)) if said else ""
             case AgentDrew():
                 step = Step("draw", _name(event.source, absent.get("source")))
                 self._show(step, "Value", event.value)
@@ -172,6 +173,7 @@ class Narrator:
             who = " on the signer's word"
         step.answer = f"{_ANSWERS[event.answer]}{who} after {duration(run.time - step.time)}."
         step.answered_at, step.word = run.chain.size - 1, _UNENDED
+        step.approved = event.answer in ("approved", "always")
         if event.decision != "allowed":
             step.tone, step.word = "fail", "denied"
             step.why = _why(replace(asked, decision=event.decision), policy, run.broker.objections)
@@ -186,7 +188,7 @@ class Narrator:
         if event.decision == "ask" and policy.event.enforced:
             reasons = dict.fromkeys(each.why for each in deciding(broker.objections, "ask"))
             step.word, step.asked = "waiting", f"It had to wait: {clip('; '.join(reasons), 600)}."
-        elif event.decision != "allowed":
+        elif event.decision != "allowed" and not is_no_policy(policy.event):
             step.tone, step.word = "fail", "denied" if policy.event.enforced else "let through"
             step.why = _why(event, policy, broker.objections)
         self._show(step, "Arguments", event.arguments)
@@ -208,31 +210,53 @@ class Narrator:
             step.brief = _brief(text)
             step.passages += [self._passage(label, text)] if step.brief != readable(text) else ()
 
-    def _request(self, position: int, request: Request) -> Iterator[Passage]:
+    def _request(self, run: RunState, event: ModelRequested) -> Iterator[Passage]:
         """An agent sends its whole history each time, so only what is new is shown."""
+        repeats = event.repeats if isinstance(event, ModelContinued) else None
+        if repeats:
+            same = sum(span.count for span in repeats.messages)
+            part = counted(same, "message") if same else "settings"
+            yield _gap(f"With {part} of event {repeats.request}")
+        if (request := event.request) is None:
+            return
+        options = options_of(event, is_local=run.calls.models[event.model].exact is not None)
         messages, (before, earlier) = request.messages, self._last_request
-        self._last_request = position, messages
-        if 0 < len(earlier) < len(messages) and messages[: len(earlier)] == earlier:
+        self._last_request = run.chain.size - 1, () if repeats else messages
+        read = list(as_read(event, options.edits))
+        is_whole = not (repeats or options.edits)
+        if is_whole and 0 < len(earlier) < len(messages) and messages[: len(earlier)] == earlier:
             yield _gap(f"After the {counted(len(earlier), 'message')} of event {before}")
-            messages = messages[len(earlier) :]
-        yield from few([said for each in messages for said in self._message(each)], "message")
-        if request.tools:
-            yield _gap(f"Tools offered: {some([t.name[:80] for t in request.tools], 12)}")
+            del read[: len(earlier)]
+        if denied := sum(said.role == "tool" for edit in options.edits for said in edit.messages):
+            yield _gap(f"The gateway put back {counted(denied, 'denied call')} for the model")
+        yield from few([said for each in read for said in self._part(each)], "message")
+        if tools := options.tools or [tool.name for tool in request.tools]:
+            yield _gap(f"Tools offered: {some([name[:80] for name in tools], 12)}")
+        if options.settings:
+            yield self._passage("New settings" if repeats else "Settings", options.settings)
+
+    def _part(self, part: Message | Edit) -> Iterator[Passage]:
+        if isinstance(part, Message):
+            return self._message(part)
+        put_back = (each for said in part.messages for each in self._message(said.message()))
+        return (replace(each, label=f"{each.label}, put back") for each in put_back)
 
     def _message(self, message: Message) -> Iterator[Passage]:
-        if message.text:
+        if message.role == "tool" and message.text.startswith(FAILED):
+            yield self._passage("Tool error", message.text.removeprefix(FAILED))
+        elif message.text:
             yield self._passage(SPEAKERS[message.role], message.text)
-        yield from map(self._asks_for, message.tool_calls)
+        yield from (self._call("Asked for", call) for call in message.tool_calls)
 
     def _reply(self, reply: Reply) -> Iterator[Passage]:
         parts = {"Reasoning": reply.reasoning, "Refusal": reply.refusal, "Reply": reply.text}
         yield from (self._passage(label, text) for label, text in parts.items() if text)
-        yield from few(list(map(self._asks_for, reply.tool_calls)), "tool call")
+        yield from few([self._call("Asks for", call) for call in reply.tool_calls], "tool call")
         if has_unparsed_call(reply):
             yield _gap(UNPARSED_NOTE)
 
-    def _asks_for(self, call: ToolCall) -> Passage:
-        return self._passage("Asks for", b"%s(%s)" % (call.name, call.arguments))
+    def _call(self, label: str, call: ToolCall) -> Passage:
+        return self._passage(label, b"%s(%s)" % (call.name, call.arguments))
 
     def _passage(self, label: str, text: bytes) -> Passage:
         return Passage("context", label, clip(readable(text), self._limit))
@@ -268,6 +292,8 @@ def _milestone(run: RunState, event: Event) -> Step:
         case RunAdopted(earlier=earlier):
             title = "Taken over from another key, which signed the events above"
             return Step("run", title, "inconclusive", "adopted", brief=earlier.signer.hex())
+        case PolicySet() if is_no_policy(event):
+            return Step("run", "No policy: every call runs")
         case PolicySet():
             title = f"Policy set, granting {some(event.grants, 8) or 'nothing'}"
             return Step("run", title, word="enforced" if event.enforced else "watching")

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 from sakshi.pipeline.content import NO_USAGE
 from sakshi.pipeline.events.base import Event
-from sakshi.pipeline.events.model import ModelFailed, ModelReplied
+from sakshi.pipeline.events.conversation import ConversationOpened
+from sakshi.pipeline.events.model import ModelFailed, ModelReplied, ModelRequested
 from sakshi.pipeline.events.registry import LAYOUTS
 from sakshi.pipeline.events.tool import ToolAnswered, ToolFinished, ToolRequested
 from sakshi.pipeline.replay import RunState
@@ -48,7 +49,7 @@ class TimelineSummary:
         self.refusals: dict[tuple[str, str, bool], Refusals] = {}  # by tool, why, and if it ran
         self.refused = self.ungrouped = 0
         self.asked: list[Step] = []  # the first calls that waited for a person
-        self.waited = 0
+        self.waited = self.conversations = 0
         self.traced: list[Traced] = []
         self._waiting: dict[int, tuple[Step, ToolRequested]] = {}
         self.committed: Counter[tuple[str, str]] = Counter()  # by kind of event and field
@@ -86,8 +87,10 @@ class TimelineSummary:
         step = self._narrator.begin(run, event, absent)
         step.position, step.time, step.number = position, run.time, self.total
         self.total += 1
+        self.conversations += isinstance(event, ConversationOpened)
         if step.cause is not None:
             step.depth = self._open[step.cause][0].depth + 1 if step.cause in self._open else 1
+            step.link = "from" if step.cause and step.cause not in self._open else "inside"
         if isinstance(event, ToolRequested):
             tally, runs = self.tools[event.tool], position in run.broker.running
             tally["tried"] += 1
@@ -123,13 +126,14 @@ class TimelineSummary:
     def _absent(self, event: Event, record: Record) -> dict[str, str]:
         """Only the record tells a field that is withheld from one that never had a value."""
         absent = {}
+        kind = "model.requested" if isinstance(event, ModelRequested) else _unversioned(event)
         for name, commitment in zip(LAYOUTS[event.KIND].content, record.commitments, strict=True):
             if commitment is not None:
-                self.committed[_unversioned(event), name] += 1
+                self.committed[kind, name] += 1
                 if getattr(event, name) is None:
                     absent[name] = self.absence
                 else:
-                    self.disclosed[_unversioned(event), name] += 1
+                    self.disclosed[kind, name] += 1
         return absent
 
     def _refuse(self, step: Step, ran: bool) -> None:
