@@ -14,7 +14,7 @@ from vitnify import capability, certificate, events, redact
 
 import sakshi
 from bench.processes import row
-from bench.verify import apart, verify_ours, verify_theirs
+from bench.verify import apart, verify_on_one_core, verify_ours, verify_theirs
 
 ROUNDS = 5
 TEXT = "Refunds are given within thirty days of purchase, on sight of the receipt. " * 3
@@ -93,21 +93,17 @@ def verifying(folder: str) -> None:
         "log": [asdict(e) for e in broker.log.events],
     }
     Path(folder, "theirs").write_text(json.dumps(receipt))
-    rounds = [
-        (apart(verify_ours, f"{folder}/ours"), apart(verify_theirs, f"{folder}/theirs"))
-        for _ in range(ROUNDS)
-    ]
-    mine, peer = (
+    runners = (verify_ours, "ours"), (verify_on_one_core, "ours"), (verify_theirs, "theirs")
+    rounds = [[apart(work, f"{folder}/{name}") for work, name in runners] for _ in range(ROUNDS)]
+    both, alone, peer = (
         statistics.median(float(m.output) for m in side) for side in zip(*rounds, strict=True)
     )
-    mine /= 2  # an intent and an outcome for each call
-    row(
-        "Verify 100,000 calls from a file",
-        f"{mine:,.0f}/s",
-        f"{peer:,.0f}/s",
-        f"{mine / peer:.2f}x",
-        "2x",
-    )
+    for work, rate, target in (
+        ("Verify 100,000 calls from a file", both, "2x"),
+        ("The same, on one core", alone, ""),
+    ):
+        mine = rate / 2  # an intent and an outcome for each call
+        row(work, f"{mine:,.0f}/s", f"{peer:,.0f}/s", f"{mine / peer:.2f}x", target)
 
 
 def at_a_million(folder: str) -> None:

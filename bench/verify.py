@@ -1,7 +1,8 @@
 """Verifying a receipt from a file, beside vitnify: `python -m bench.verify`.
 
 Both sides hold model calls with their content hashed, not disclosed. Each runs in a process of its
-own, and the clock covers reading the file and verifying it, but not imports.
+own, and the clock covers reading the file and verifying it, but not imports. sakshi checks a large
+receipt's chain in a second process, whose start is on the clock, so it is also timed on one core.
 """
 
 import json
@@ -74,6 +75,11 @@ def verify_ours(path: str) -> None:
     print(verdict.events / (time.perf_counter() - start))
 
 
+def verify_on_one_core(path: str) -> None:
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    verify_ours(path)
+
+
 def verify_theirs(path: str) -> None:
     from vitnify.certificate import ExecutionCertificate, verify_authorized
     from vitnify.events import Event, EventLog
@@ -101,17 +107,20 @@ def main() -> None:
         apart(write_ours, million, 1_000_000, "none")
         apart(write_theirs, theirs, 100_000)
         runners = [(verify_ours, bare), (verify_ours, full), (verify_theirs, theirs)]
+        runners.append((verify_on_one_core, bare))
         rounds = [[apart(*runner) for runner in runners] for _ in range(ROUNDS)]
         large = apart(verify_ours, million)
-    ours, disclosed, peer = (
+    ours, disclosed, peer, alone = (
         statistics.median(float(m.output) for m in r) for r in zip(*rounds, strict=True)
     )
     row("Verify", "sakshi", "vitnify", "ratio", "target")
     row("100,000 events", f"{ours:,.0f}/s", f"{peer:,.0f}/s", f"{ours / peer:.2f}x", "3x")
+    row("The same, on one core", f"{alone:,.0f}/s", f"{peer:,.0f}/s", f"{alone / peer:.2f}x")
     row("100,000 events, all content disclosed and checked", f"{disclosed:,.0f}/s")
-    row("Peak memory, 100,000 events", *(f"{rounds[0][n].megabytes:.0f} MB" for n in (0, 2)))
     row("A million events", f"{float(large.output):,.0f}/s")
-    row("Peak memory, a million events", f"{large.megabytes:.0f} MB", target="under 100 MB")
+    peaks = (f"{rounds[0][side].megabytes:.0f} MB" for side in (0, 2))
+    row("Peak memory of the largest process, 100,000 events", *peaks)
+    row("The same, a million events", f"{large.megabytes:.0f} MB", target="under 100 MB")
 
 
 if __name__ == "__main__":

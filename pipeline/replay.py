@@ -10,7 +10,12 @@ they fail: the bytes are not the ones that were written. The *stages* check what
 They take observations as given and derive every decision again. When a stage objects, the run is
 halted, but the chain goes on. If it then reaches a valid signature, we know that nobody altered the
 run afterwards: the signer signed something false.
+
+The chain needs nothing from the stages, so a reader takes a batch of entries through one layer
+and then the other, which is faster.
 """
+
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 from pyrsistent import PMap, pmap
@@ -35,6 +40,7 @@ from sakshi.pipeline.store.record import (
     NO_RECORD,
     Chain,
     Entry,
+    Link,
     Record,
     link,
 )
@@ -75,7 +81,10 @@ ROUTES = {
     },
 }
 NEVER_CLOSED = ("ledger", "register", "reasoning")
-_FAMILY = {kind: kind.partition(".")[0] for kind in LAYOUTS}
+_BY_KIND = {
+    run: {kind: routes[family] for kind in LAYOUTS if (family := kind.partition(".")[0]) in routes}
+    for run, routes in ROUTES.items()
+}
 _NOBODY: PMap[bytes, int] = pmap()
 
 
@@ -151,41 +160,44 @@ def lifecycle_of(run: RunState) -> Lifecycle:
 
 def step(run: RunState, entry: Entry) -> RunState:
     chain, record = link(run.chain, entry)
+    return run_stages(run, ((chain, record, entry),))
+
+
+def run_stages(run: RunState, links: Sequence[Link]) -> RunState:
+    """The second layer of a step, for each of one or more entries that have passed the first.
+
+    Of a halted run, only the chain and the lifecycle are kept up to date.
+    """
     if run.halted:
-        return replace(run, chain=chain)
-    position, lifecycle, calls, broker, scan = (
-        record.position,
-        run.lifecycle,
-        run.calls,
-        run.broker,
-        run.scan,
-    )
-    graph, meter = run.graph, open_meter(run.budget, entry)
-    try:
-        event = from_record(record, entry.openings)
-        family = _FAMILY[record.kind]
-        route = None
-        if lifecycle is not None and not lifecycle.closed:
-            route = ROUTES[lifecycle.opened.kind].get(family)
-        if route is None or route.lifecycle:
-            lifecycle = _lifecycle(run, event, chain, record.time)  # refuses what has no route
-            route = ROUTES[lifecycle.opened.kind][family]
-        if route.graph:
-            graph = reason_stage.step(graph, record.time, event)
-        if route.calls:
-            calls = model_stage.step(calls, position, event)
-        if route.broker:
-            broker = broker_stage.step(broker, chain, record.time, event, route.scan)
-        if route.scan:
-            scan = scan_stage.step(scan, position, event)
-            if scan and run.scan is None:
-                scan = _with_model_and_policy(scan, calls, broker)
-    except Violation as violation:
-        return replace(
-            run, chain=chain, lifecycle=lifecycle, halted=Problem.of(violation, position)
-        )
-    finally:
-        budget = close_meter(meter)
+        return replace(run, chain=links[-1][0])
+    before, lifecycle, budget = run.chain, run.lifecycle, run.budget
+    graph, calls, broker, scan = run.graph, run.calls, run.broker, run.scan
+    routes = {} if lifecycle is None or lifecycle.closed else _BY_KIND[lifecycle.opened.kind]
+    for chain, record, entry in links:
+        meter = open_meter(budget, entry)
+        try:
+            event = from_record(record, entry.openings)
+            route = routes.get(record.kind)
+            if route is None or route.lifecycle:  # which refuses what has no route
+                lifecycle = _lifecycle(lifecycle, before, event, chain, record.time)
+                route = _BY_KIND[lifecycle.opened.kind][record.kind]
+                routes = {} if lifecycle.closed else _BY_KIND[lifecycle.opened.kind]
+            if route.graph:
+                graph = reason_stage.step(graph, record.time, event)
+            if route.calls:
+                calls = model_stage.step(calls, record.position, event)
+            if route.broker:
+                broker = broker_stage.step(broker, chain, record.time, event, route.scan)
+            if route.scan:
+                planned, scan = scan, scan_stage.step(scan, record.position, event)
+                if scan and planned is None:
+                    scan = _with_model_and_policy(scan, calls, broker)
+        except Violation as violation:
+            halted = Problem.of(violation, record.position)
+            return replace(run, chain=links[-1][0], lifecycle=lifecycle, halted=halted)
+        finally:
+            budget = close_meter(meter)
+        before = chain
     return RunState(
         chain, lifecycle, calls, broker, scan, None, event, record, entry, graph, budget
     )
@@ -202,8 +214,9 @@ def _with_model_and_policy(scan: Scan, calls: Calls, broker: BrokerState) -> Sca
     return replace(scan_stage.with_model(scan, calls.models[plan.model]), policy=policy)
 
 
-def _lifecycle(run: RunState, event: Event, chain: Chain, time: int) -> Lifecycle:
-    lifecycle = run.lifecycle
+def _lifecycle(
+    lifecycle: Lifecycle | None, before: Chain, event: Event, chain: Chain, time: int
+) -> Lifecycle:
     if lifecycle is None:
         if not isinstance(event, RunOpened):
             raise Violation(Check.LIFECYCLE, "the run does not start by opening")
@@ -218,8 +231,8 @@ def _lifecycle(run: RunState, event: Event, chain: Chain, time: int) -> Lifecycl
         case RunClosed() if lifecycle.opened.kind not in NEVER_CLOSED:
             return replace(lifecycle, closed=True)
         case RunAdopted(earlier=earlier):
-            check_covers(open_signed(earlier), lifecycle.id, run.chain)
-            first = lifecycle.adopted.get(earlier.signer, run.chain.size)
+            check_covers(open_signed(earlier), lifecycle.id, before)
+            first = lifecycle.adopted.get(earlier.signer, before.size)
             return replace(lifecycle, adopted=lifecycle.adopted.set(earlier.signer, first))
     raise Violation(
         Check.LIFECYCLE, f"{event.KIND} has no place in this {lifecycle.opened.kind} run"

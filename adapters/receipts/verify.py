@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from pathlib import Path
 
 from msgspec.structs import replace
 from returns.result import Failure
 
 from sakshi.adapters.log.sources import disclosure_in, first_bytes, locate
+from sakshi.adapters.receipts.chain_worker import ChainWorker
 from sakshi.adapters.receipts.verification_policy import Names, each_of, verification_policy_of
 from sakshi.adapters.receipts.vitnify_verify import is_json, verdict_on_file
 from sakshi.adapters.system.install import require_whole
@@ -83,9 +85,9 @@ def verify(
             else verdict
         )
     with locate(run_or_file) as source:
-        checked = verify_log(
-            source, after=RunState(budget=budget_for(source, verify_policy, allowed_budget()))
-        )
+        start = RunState(budget=budget_for(source, verify_policy, allowed_budget()))
+        with closing(ChainWorker(run_or_file)) as worker:
+            checked = verify_log(source, after=start, linker=worker.link_batch)
         if isinstance(checked, Failure):
             return rejection(checked.failure(), verify_policy)
         verdict = verdict_on(intact := checked.unwrap(), verify_policy)

@@ -10,11 +10,14 @@ from typing import Protocol
 from blake3 import blake3
 
 
-class _Hashed(Protocol):
+class _Hasher(Protocol):
+    def update(self, data: bytes, /) -> object: ...
+
     def digest(self) -> bytes: ...
 
 
-Hash = Callable[[bytes], _Hashed]
+Hash = Callable[[], _Hasher]
+BLAKE3: Hash = blake3().copy  # quicker than making a new hasher
 Peaks = tuple[bytes, ...]
 # The hash of the perfect subtree that has 2**level leaves and is the index-th of that size.
 Subtree = Callable[[int, int], bytes]
@@ -23,43 +26,46 @@ _LEAF, _NODE = b"\x00", b"\x01"
 CACHED_EVERY = 16
 
 
-def leaf_hash(data: bytes, hash_: Hash = blake3) -> bytes:
-    return hash_(_LEAF + data).digest()
+def leaf_hash(data: bytes, hash_: Hash = BLAKE3) -> bytes:
+    (hasher := hash_()).update(_LEAF + data)
+    return hasher.digest()
 
 
-def node_hash(left: bytes, right: bytes, hash_: Hash = blake3) -> bytes:
-    return hash_(_NODE + left + right).digest()
+def node_hash(left: bytes, right: bytes, hash_: Hash = BLAKE3) -> bytes:
+    (hasher := hash_()).update(_NODE + left + right)
+    return hasher.digest()
 
 
-def append(peaks: Peaks, size: int, leaf: bytes, hash_: Hash = blake3) -> Peaks:
+def append(peaks: Peaks, size: int, leaf: bytes, hash_: Hash = BLAKE3) -> Peaks:
     """The peaks after adding `leaf` to a tree of `size` leaves."""
     if not size & 1:
         return peaks + (leaf,)  # noqa: RUF005 (unpacking builds a list first, on every event)
     merged = 0
     while size & 1:
         merged -= 1
-        leaf = hash_(_NODE + peaks[merged] + leaf).digest()
+        (hasher := hash_()).update(_NODE + peaks[merged] + leaf)
+        leaf = hasher.digest()
         size >>= 1
     return peaks[:merged] + (leaf,)  # noqa: RUF005
 
 
-def root(peaks: Sequence[bytes], hash_: Hash = blake3) -> bytes:
+def root(peaks: Sequence[bytes], hash_: Hash = BLAKE3) -> bytes:
     if not peaks:
-        return hash_(b"").digest()
+        return hash_().digest()
     node = peaks[-1]
     for peak in reversed(peaks[:-1]):
         node = node_hash(peak, node, hash_)
     return node
 
 
-def prove_inclusion(index: int, size: int, subtree: Subtree, hash_: Hash = blake3) -> list[bytes]:
+def prove_inclusion(index: int, size: int, subtree: Subtree, hash_: Hash = BLAKE3) -> list[bytes]:
     if not 0 <= index < size:
         raise ValueError(f"a tree of {size} leaves has no leaf {index}")
     return [_span_hash(span, subtree, hash_) for span in _siblings(range(index, index + 1), size)]
 
 
 def check_inclusion(
-    leaf: bytes, index: int, size: int, proof: Sequence[bytes], tree: bytes, hash_: Hash = blake3
+    leaf: bytes, index: int, size: int, proof: Sequence[bytes], tree: bytes, hash_: Hash = BLAKE3
 ) -> bool:
     if not 0 <= index < size or not _all_hashes([leaf, *proof], hash_):
         return False
@@ -67,7 +73,7 @@ def check_inclusion(
     return len(proof) == len(siblings) and _climb(leaf, index, siblings, proof, hash_)[1] == tree
 
 
-def prove_consistency(old: int, new: int, subtree: Subtree, hash_: Hash = blake3) -> list[bytes]:
+def prove_consistency(old: int, new: int, subtree: Subtree, hash_: Hash = BLAKE3) -> list[bytes]:
     if not 0 < old <= new:
         raise ValueError(f"a tree of {old} leaves cannot be shown to grow into one of {new}")
     if old == new:
@@ -83,7 +89,7 @@ def check_consistency(
     new: int,
     new_tree: bytes,
     proof: Sequence[bytes],
-    hash_: Hash = blake3,
+    hash_: Hash = BLAKE3,
 ) -> bool:
     if not 0 < old <= new or not _all_hashes(proof, hash_):
         return False
@@ -139,5 +145,5 @@ def _perfect_parts(span: range) -> Iterator[tuple[int, int]]:
 
 
 def _all_hashes(candidates: Sequence[bytes], hash_: Hash) -> bool:
-    size = len(hash_(b"").digest())
+    size = len(hash_().digest())
     return all(len(candidate) == size for candidate in candidates)

@@ -11,6 +11,7 @@ from sakshi.pipeline.store.merkle import append, leaf_hash, root
 
 MAX_RECORD_SIZE = 4 << 20
 MAX_ENTRY_SIZE = 32 << 20
+_MAX_CONTENT_SIZE = MAX_ENTRY_SIZE - MAX_RECORD_SIZE - 1024
 _FewFields = msgspec.Meta(max_length=16)
 
 
@@ -45,11 +46,13 @@ class Chain(Value):
         return root(self.peaks)
 
 
+Link = tuple[Chain, Record, Entry]  # an entry, with its record and the chain that ends with it
+
 EMPTY_CHAIN = Chain(0, bytes(32), ())
 # What a run has for its latest record and entry before its first event.
 NO_RECORD, NO_ENTRY = Record(0, bytes(32), 0, "", msgspec.Raw(), ()), Entry(b"", ())
 
-_decode_record = msgspec.msgpack.Decoder(Record).decode
+decode_record = msgspec.msgpack.Decoder(Record).decode
 
 
 def link(chain: Chain, entry: Entry) -> tuple[Chain, Record]:
@@ -79,13 +82,13 @@ def _parsed(stored: bytes) -> Record:
     if len(stored) > MAX_RECORD_SIZE:
         raise Violation(Check.RECORD, f"the record is over {MAX_RECORD_SIZE >> 20} MiB")
     try:
-        return _decode_record(stored)
+        return decode_record(stored)
     except MALFORMED as error:
         raise malformed(Check.RECORD, "the record", error) from None
 
 
 def _check_openings(record: Record, openings: Openings) -> None:
-    commitments, room = record.commitments, MAX_ENTRY_SIZE - MAX_RECORD_SIZE - 1024
+    commitments, room = record.commitments, _MAX_CONTENT_SIZE
     if len(openings) != len(commitments):
         raise Violation(Check.CONTENT, "its content has the wrong number of fields")
     for index, opening in enumerate(openings):

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 
 from returns.result import Failure, Result, Success
 
-from sakshi.pipeline.replay import Lifecycle, Problem, RunState, lifecycle_of, step
+from sakshi.pipeline.replay import Lifecycle, Problem, RunState, lifecycle_of, run_stages
+from sakshi.pipeline.store.batches import Linker, batches, link_batch
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.store.codec import Value
 from sakshi.pipeline.store.endorsement import Endorsement, Endorsements
-from sakshi.pipeline.store.merkle import leaf_hash
 from sakshi.pipeline.store.receipt import noting_endorsements
 from sakshi.pipeline.store.record import Entry
 from sakshi.pipeline.store.seal import (
@@ -46,7 +46,10 @@ class Rejected(Value):
 
 
 def verify_log(
-    source: Source, watch: Watcher | None = None, after: RunState | None = None
+    source: Source,
+    watch: Watcher | None = None,
+    after: RunState | None = None,
+    linker: Linker = link_batch,
 ) -> Result[Intact, Rejected]:
     """Given the state `after` an intact prefix, `source` yields only the entries that follow it."""
     run, position = after or RunState(), None
@@ -57,14 +60,16 @@ def verify_log(
         statement = open_signed(signed)
         size, _ = tree_of(statement)
         position = run.chain.size
-        for entry in noting_endorsements(entries, endorsements):
-            if position == size:
-                raise Violation(Check.SIGNED_PREFIX, f"only {size} events were signed")
-            run_id = run_id or leaf_hash(entry.record)
-            run = step(run, entry)
-            position = run.chain.size
-            if watch and not run.halted:
-                watch(run)
+        for batch in batches(noting_endorsements(entries, endorsements)):
+            links, failure = linker(run.chain, batch, size)
+            for together in zip(links) if watch else filter(None, [links]):
+                run_id = run_id or together[0][0].last
+                run = run_stages(run, together)
+                position = run.chain.size
+                if watch and not run.halted:
+                    watch(run)
+            if failure:
+                raise failure
         position = None
         check_covers(statement, run_id, run.chain)
     except Violation as violation:

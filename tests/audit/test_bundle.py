@@ -133,15 +133,15 @@ def with_changed_text(store, run):
 @pytest.fixture
 def folds(monkeypatch):
     """How often each run, by its id, has been folded from its start. Not the ledger."""
-    counts, step = Counter(), log.step
+    counts, run_stages = Counter(), log.run_stages
 
-    def counted(before, entry):
-        after = step(before, entry)
-        if after.chain.size == 1 and after.lifecycle.opened.kind not in ("ledger", "register"):
+    def counted(before, links):
+        after = run_stages(before, links)
+        if before.chain.size == 0 and after.lifecycle.opened.kind not in ("ledger", "register"):
             counts[after.lifecycle.id.hex()] += 1
         return after
 
-    monkeypatch.setattr(log, "step", counted)
+    monkeypatch.setattr(log, "run_stages", counted)
     return counts
 
 
