@@ -14,9 +14,11 @@ from pathlib import Path
 
 from bench.processes import measure, row
 from sakshi.adapters.keys.keyring import signing_key
+from sakshi.adapters.log import checked_heads
 from sakshi.adapters.log.recorder import Recorder
 from sakshi.adapters.log.sources import find_run, read_own
 from sakshi.adapters.storage.location import open_store
+from sakshi.adapters.system.home import home_folder
 from sakshi.pipeline.events.agent import AgentStepped
 
 RUNS, EVENTS, AT_ONCE = 10_000, 1000, 10
@@ -68,9 +70,11 @@ def one_round(folder: Path) -> dict[str, float]:
 
     with closing(open_store(str(folder))) as store:
         oldest = store.runs()[-1].hex()[:12]
+        (home_folder() / checked_heads.FILE_NAME).unlink(missing_ok=True)
         listing = {
             "List: `sakshi runs`": command("runs"),
-            "List: `sakshi runs --json`, which has every run": command("runs", "--json"),
+            "List: `sakshi runs --json`, the first time": command("runs", "--json"),
+            "List: the same, with its signatures remembered": command("runs", "--json"),
         }
         recorder = Recorder.open(store, key, "agent", "timed")
         appending = {

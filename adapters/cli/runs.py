@@ -10,6 +10,7 @@ import click
 from sakshi.adapters.cli import completion, output
 from sakshi.adapters.cli.output import PATH, say_json, table
 from sakshi.adapters.cli.writing import store_to_write
+from sakshi.adapters.system import terminal
 from sakshi.adapters.system.terminal import note, say
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.text.phrases import counted
@@ -30,15 +31,15 @@ _SCREENFUL = 100
 @output.as_json
 def runs(limit: int | None, everything: bool, as_json: bool) -> None:
     """List the runs in the store, newest first. `verify` checks one."""
-    from sakshi.adapters.log.summaries import summarise, with_acceptance
+    from sakshi.adapters.log.summaries import summarise_all, with_acceptance
     from sakshi.adapters.storage.location import open_store
 
     with closing(open_store(create=False)) as store:
         stored, most = store.runs(), limit or (None if everything or as_json else _SCREENFUL)
-        summaries = [with_acceptance(store, summarise(store, run)) for run in stored[:most]]
+        summaries = [with_acceptance(store, each) for each in summarise_all(store, stored[:most])]
         listed = _with_waiting(store, summaries)
     if as_json:
-        say_json(listed)
+        _say_all(listed)
     elif listed:
         rows = [(r.id[:12], r.kind, r.started, r.events, r.state, r.name[:60]) for r in listed]
         say(*table([("RUN", "KIND", "STARTED", "EVENTS", "STATE", "NAME"), *rows]))
@@ -46,6 +47,15 @@ def runs(limit: int | None, everything: bool, as_json: bool) -> None:
             note(f"And {counted(older, 'older run')}, which --all lists.")
     else:
         note("There are no runs yet. `sakshi demo` makes one.")
+
+
+def _say_all(listed: "list[Summary]") -> None:
+    """As `say_json`, whose indenting is done in Python, and is slow for thousands of runs."""
+    import json
+
+    import msgspec
+
+    terminal.write(msgspec.json.format(json.dumps(msgspec.to_builtins(listed)), indent=2) + "\n")
 
 
 def _with_waiting(store: "Store", listed: "list[Summary]") -> "list[Summary]":

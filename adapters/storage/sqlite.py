@@ -282,7 +282,7 @@ class SqliteStore:
                 for row in cursor.execute(_READ, (run, start, stop)):
                     rows.append(row)
                     room -= len(row[1]) + len(row[2] or b"")
-                    if room < 0 or len(rows) == most:  # a bound LIMIT would be compiled each time
+                    if room < 0 or len(rows) == most:
                         break
             except apsw.CorruptError:
                 if not rows:  # else the next batch meets it, and the right event is blamed
@@ -313,6 +313,8 @@ class SqliteStore:
         else:
             db = self._connect_alone()
         db.set_busy_handler(_wait_for_lock)
+        # Or SQLite plans some statements again for each new value, which is most of their cost.
+        db.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, True)
         db.transaction_mode = "IMMEDIATE"
         return db
 
