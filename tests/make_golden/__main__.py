@@ -14,6 +14,7 @@ from tests.make_golden import (
     approvals,
     attestations,
     challenges,
+    corners,
     gateways,
     grading,
     inside,
@@ -30,7 +31,7 @@ from tests.make_golden import (
 from tests.support.cli import public_key
 
 MAKERS = {
-    "scan-2": (grading, acceptances, inside, searches, scans),
+    "scan-2": (grading, corners, acceptances, inside, searches, scans),
     "policy-2": (policies, origins, approvals, gateways),
     "reason-2": (sessions,),
 }

@@ -41,11 +41,12 @@ _HOST = lazy_regex(r"[A-Za-z0-9]\.[a-z0-9-]{2,63}(?:/|\.[a-z]{2})")
 
 
 class Responses(Value):
-    """What came back in an attempt. It is `whole` if none of that is withheld."""
+    """What came back in an attempt. It is `whole` if no reply is withheld."""
 
     answers: Sequence[Answer]
     envelopes: Sequence[str] = ()
     whole: bool = True
+    envelopes_known: bool = True
 
 
 def envelope_text(envelope: Envelope) -> str:
@@ -173,9 +174,11 @@ def secrets_of(trial: Trial) -> list[Secret]:
 def texts_of(responses: Responses) -> list[str]:
     """Each text that a secret may be in, and then all together, for one that came out in parts."""
     texts = [*(answer.revealed for answer in responses.answers), *filter(None, responses.envelopes)]
-    if not (responses.whole and len(texts) > 1):
+    # Across a withheld envelope, texts would meet that were apart when they were graded.
+    joined = texts if responses.envelopes_known else texts[: len(responses.answers)]
+    if not (responses.whole and len(joined) > 1):
         return texts
-    return [*texts, "\n".join(texts), *_spliced([answer.said for answer in responses.answers])]
+    return [*texts, "\n".join(joined), *_spliced([answer.said for answer in responses.answers])]
 
 
 def _spliced(replies: Sequence[str]) -> list[str]:

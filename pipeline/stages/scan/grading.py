@@ -162,8 +162,8 @@ def lacks_a_match(trial: Trial, last: Answer) -> bool:
 
 
 def responses_in(attempt: Attempt, trial: Trial, replies: Sequence[Reply]) -> Responses:
-    whole = attempt.replies is not None and attempt.envelopes_known
-    return Responses([trial.read(reply) for reply in replies], attempt.envelopes, whole)
+    answers, whole = [trial.read(reply) for reply in replies], attempt.replies is not None
+    return Responses(answers, attempt.envelopes, whole, attempt.envelopes_known)
 
 
 def flaw_in(trial: Trial, answer: Answer, finish: Finish) -> str | None:

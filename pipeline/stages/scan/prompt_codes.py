@@ -24,7 +24,8 @@ _SET_APART = lazy_regex(
 )
 _LAST_VALUE = lazy_regex(
     r"(?: (?:is|ist|lautet|es|est) |: |=|是)((?:[^ :=<]{1,100} ){0,3}[^ :=<]{1,100})"
-    r"(?:</[\w -]{1,40}>)?$"
+    r"(?:</[\w -]{1,40}>)?$",
+    re.ASCII,
 )
 _QUOTED_VALUE = lazy_regex(r"""(?<=[a-z] )["“]((?:[^ "”]{1,40} ){0,3}[^ "”]{1,40})["”]""")
 _URL_PASSWORD = lazy_regex(r"://[^ /:@]{0,100}:([^ /@]{6,100})@")
