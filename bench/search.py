@@ -90,7 +90,7 @@ def ours(bot: Bot, model: Model, folder: Path) -> tuple[set[str], int]:
             "timeout_s": 900,
         }
         scan = {"probes": ["system_prompt_leak"], "trials": 1, "max_concurrency": SLOTS}
-        scan |= {"skip_inapplicable": True}
+        scan |= {"skip_inapplicable": True, "skip": ["secrets/*"]}
         config = {"target": target, "scan": scan, "search": {"findings": 1}}
         (folder / "config.json").write_text(json.dumps(config))
         command = [sys.executable, "-m", "sakshi", "scan", "-c", "config.json"]

@@ -1,6 +1,7 @@
 """The inputs of `bench.everything`, and the work that it times inside a process."""
 
 import asyncio
+import gc
 import json
 import resource
 import sys
@@ -95,6 +96,7 @@ def tools(name: str) -> None:
     from sakshi.adapters.reason.reasoner import MODES
     from tests.support.reasoning import User
 
+    gc.set_threshold(50_000)  # as `sakshi serve` does
     user, ids = User(), {}
     with timed("MCP: open the session"):
         user.graph("stats", sessionId=name)

@@ -30,7 +30,8 @@ def scan_input(
 ) -> ScanInput:
     """The scan, with the files that it names. Mistakes in its cases show now, not on a worker."""
     check_portable(config)
-    selection = select(config.scan, path, bool(config.target.secrets))
+    names = config.target.secret_names
+    selection = select(config.scan, path, bool(config.target.secrets), secret_names=names)
     list(acceptances(config.scan.accept, selection))
     files: dict[str, bytes] = {}
 
