@@ -43,7 +43,8 @@ def gguf(data: bytes) -> bool:
     try:
         weights = GgufWeights(file := read_gguf(saved("model.gguf", data + _gguf_parts()[1])))
         gguf_chat(file, weights.shape.vocabulary)
-        return all(weights.read(tensor).size for tensor in tensors(weights.shape))
+        stored = (tensor for tensor in tensors(weights.shape) if not tensor.computed)
+        return all(weights.read(tensor).size for tensor in stored)
     except ModelError:
         return False
 
