@@ -170,12 +170,13 @@ def run_stages(run: RunState, links: Sequence[Link]) -> RunState:
     """
     if run.halted:
         return replace(run, chain=links[-1][0])
-    before, lifecycle, budget = run.chain, run.lifecycle, run.budget
+    before, lifecycle = run.chain, run.lifecycle
     graph, calls, broker, scan = run.graph, run.calls, run.broker, run.scan
     routes = {} if lifecycle is None or lifecycle.closed else _BY_KIND[lifecycle.opened.kind]
-    for chain, record, entry in links:
-        meter = open_meter(budget, entry)
-        try:
+    meter, token = open_meter(run.budget)
+    try:
+        for chain, record, entry in links:
+            meter.earn(entry)
             event = from_record(record, entry.openings)
             route = routes.get(record.kind)
             if route is None or route.lifecycle:  # which refuses what has no route
@@ -192,12 +193,12 @@ def run_stages(run: RunState, links: Sequence[Link]) -> RunState:
                 planned, scan = scan, scan_stage.step(scan, record.position, event)
                 if scan and planned is None:
                     scan = _with_model_and_policy(scan, calls, broker)
-        except Violation as violation:
-            halted = Problem.of(violation, record.position)
-            return replace(run, chain=links[-1][0], lifecycle=lifecycle, halted=halted)
-        finally:
-            budget = close_meter(meter)
-        before = chain
+            before = chain
+    except Violation as violation:
+        halted = Problem.of(violation, record.position)
+        return replace(run, chain=links[-1][0], lifecycle=lifecycle, halted=halted)
+    finally:
+        budget = close_meter(token)
     return RunState(
         chain, lifecycle, calls, broker, scan, None, event, record, entry, graph, budget
     )

@@ -13,9 +13,10 @@ input of those sizes.
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
-from dataclasses import dataclass
 from operator import is_
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple
+
+from msgspec import Struct
 
 from sakshi.pipeline.store.checks import Check, Unknown
 from sakshi.pipeline.store.codec import Value
@@ -42,12 +43,18 @@ _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
 
 
-@dataclass(slots=True)
-class _Meter:
+class _Meter(Struct, gc=False):
     left: int
     per_byte: int
     paid: tuple[Hashable, ...]
     is_rehearsal: bool = False
+
+    def earn(self, entry: Entry) -> None:
+        size = len(entry.record)
+        for opening in entry.openings:
+            if opening:
+                size += len(opening)
+        self.left += size * self.per_byte
 
 
 class _Rehearsed(NamedTuple):
@@ -61,13 +68,10 @@ class _Rehearsed(NamedTuple):
 _METER: ContextVar[_Meter | None] = ContextVar("meter", default=None)
 
 
-def open_meter(budget: Budget, entry: Entry) -> Token[_Meter | None]:
-    """Add what the entry earns, and take charges until the meter is closed."""
-    size = len(entry.record)
-    for opening in entry.openings:
-        if opening:
-            size += len(opening)
-    return _METER.set(_Meter(budget.left + size * budget.per_byte, budget.per_byte, budget.paid))
+def open_meter(budget: Budget) -> tuple[_Meter, Token[_Meter | None]]:
+    """Take charges until the meter is closed."""
+    meter = _Meter(budget.left, budget.per_byte, budget.paid)
+    return meter, _METER.set(meter)
 
 
 def close_meter(token: Token[_Meter | None]) -> Budget:
