@@ -18,7 +18,7 @@ LIBRARIES = {
 }
 # These record, scan or serve. tests/test_verifier_install.py shows that checking needs none.
 LEFT_OUT = re.compile(
-    r"sakshi\.(pipeline\.(engine|formats\.(?!local)\w+|views\.(policy|search))"
+    r"sakshi\.(pipeline\.(engine|views\.(policy|search))"
     r"|adapters\.(agent|audit|fleet|gateway|hook|integrations|maintenance|mcp|models|proxy|reason"
     r"|scan\.\w+|serving|targets))\b"
 )
