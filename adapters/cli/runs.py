@@ -50,7 +50,7 @@ def runs(limit: int | None, everything: bool, as_json: bool) -> None:
 
 
 def _say_all(listed: "list[Summary]") -> None:
-    """As `say_json`, whose indenting is done in Python, and is slow for thousands of runs."""
+    """As `say_json`, but faster for thousands of runs. It cannot take a lone surrogate."""
     import json
 
     import msgspec

@@ -61,7 +61,7 @@ def root(peaks: Sequence[bytes], hash_: Hash = BLAKE3) -> bytes:
 def prove_inclusion(index: int, size: int, subtree: Subtree, hash_: Hash = BLAKE3) -> list[bytes]:
     if not 0 <= index < size:
         raise ValueError(f"a tree of {size} leaves has no leaf {index}")
-    return [_span_hash(span, subtree, hash_) for span in _siblings(range(index, index + 1), size)]
+    return [_span_hash(span, subtree, hash_) for span in _siblings(index, size)]
 
 
 def check_inclusion(
@@ -69,67 +69,25 @@ def check_inclusion(
 ) -> bool:
     if not 0 <= index < size or not _all_hashes([leaf, *proof], hash_):
         return False
-    siblings = _siblings(range(index, index + 1), size)
-    return len(proof) == len(siblings) and _climb(leaf, index, siblings, proof, hash_)[1] == tree
-
-
-def prove_consistency(old: int, new: int, subtree: Subtree, hash_: Hash = BLAKE3) -> list[bytes]:
-    if not 0 < old <= new:
-        raise ValueError(f"a tree of {old} leaves cannot be shown to grow into one of {new}")
-    if old == new:
-        return []
-    last = _last_peak(old)
-    spans = [last] * (last.start > 0) + _siblings(last, new)
-    return [_span_hash(span, subtree, hash_) for span in spans]
-
-
-def check_consistency(
-    old: int,
-    old_tree: bytes,
-    new: int,
-    new_tree: bytes,
-    proof: Sequence[bytes],
-    hash_: Hash = BLAKE3,
-) -> bool:
-    if not 0 < old <= new or not _all_hashes(proof, hash_):
+    siblings = _siblings(index, size)
+    if len(proof) != len(siblings):
         return False
-    if old == new:
-        return not proof and old_tree == new_tree
-    last = _last_peak(old)
-    # An old tree with a single peak is that peak, so the proof leaves it out.
-    hashes = [old_tree, *proof] if last.start == 0 else proof
-    siblings = _siblings(last, new)
-    if len(hashes) != len(siblings) + 1:
-        return False
-    return _climb(hashes[0], last.start, siblings, hashes[1:], hash_) == (old_tree, new_tree)
+    node = leaf
+    for span, sibling in zip(siblings, proof, strict=True):
+        left, right = (sibling, node) if span.start < index else (node, sibling)
+        node = node_hash(left, right, hash_)
+    return node == tree
 
 
-def _last_peak(size: int) -> range:
-    return range(size - (size & -size), size)
-
-
-def _siblings(node: range, size: int) -> list[range]:
-    """The leaves under each sibling on the way from `node` up to the root."""
+def _siblings(index: int, size: int) -> list[range]:
+    """The leaves under each sibling on the way from a leaf up to the root."""
     span, siblings = range(size), []
-    while span != node:
+    while span.stop - span.start > 1:
         split = span.start + (1 << (span.stop - span.start - 1).bit_length() - 1)
         left, right = range(span.start, split), range(split, span.stop)
-        span, sibling = (left, right) if node.start < split else (right, left)
+        span, sibling = (left, right) if index < split else (right, left)
         siblings.append(sibling)
     return siblings[::-1]
-
-
-def _climb(
-    node: bytes, start: int, siblings: list[range], hashes: Sequence[bytes], hash_: Hash
-) -> tuple[bytes, bytes]:
-    """The roots of the tree that ends with `node`, and of the whole tree."""
-    prefix = whole = node
-    for span, sibling in zip(siblings, hashes, strict=True):
-        if span.start < start:
-            prefix, whole = node_hash(sibling, prefix, hash_), node_hash(sibling, whole, hash_)
-        else:
-            whole = node_hash(whole, sibling, hash_)
-    return prefix, whole
 
 
 def _span_hash(span: range, subtree: Subtree, hash_: Hash) -> bytes:

@@ -50,31 +50,14 @@ def test_every_leaf_is_proved_and_no_corrupted_proof_holds(size):
         )
 
 
-@pytest.mark.parametrize("new", range(1, 34))
-def test_every_prefix_is_proved_and_no_corrupted_proof_holds(new):
-    root = tree(LEAVES[:new])
-    for old in range(1, new + 1):
-        before, proof = tree(LEAVES[:old]), merkle.prove_consistency(old, new, subtree)
-        assert merkle.check_consistency(old, before, new, root, proof)
-        assert not merkle.check_consistency(old, bytes(32), new, root, proof)
-        assert not any(
-            merkle.check_consistency(old, before, new, root, p) for p in corruptions(proof)
-        )
-
-
 @pytest.mark.skipif(not VECTORS.parents[1].exists(), reason="the public vectors are not here")
-@pytest.mark.parametrize("kind", ["inclusion", "consistency"])
-def test_the_public_rfc_6962_vectors(kind):
-    paths = sorted((VECTORS / kind).rglob("*.json"))
+def test_the_public_rfc_6962_vectors():
+    paths = sorted((VECTORS / "inclusion").rglob("*.json"))
     assert len(paths) > 90
     for path in paths:
         case = json.loads(path.read_text())
         hashes = {key: b64decode(case[key] or "") for key in case if "oot" in key or "Hash" in key}
         proof = [b64decode(node or "") for node in case["proof"] or []]
-        if kind == "inclusion":
-            place = case["leafIdx"], case["treeSize"]
-            held = merkle.check_inclusion(hashes["leafHash"], *place, proof, hashes["root"], sha256)
-        else:
-            trees = case["size1"], hashes["root1"], case["size2"], hashes["root2"]
-            held = merkle.check_consistency(*trees, proof, sha256)
+        place = case["leafIdx"], case["treeSize"]
+        held = merkle.check_inclusion(hashes["leafHash"], *place, proof, hashes["root"], sha256)
         assert held != case["wantErr"], path
