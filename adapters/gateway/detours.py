@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from sakshi.pipeline.formats.apis.request import ApiRequest, reply_key
 from sakshi.pipeline.formats.apis.responses import PREVIOUS
-from sakshi.pipeline.formats.apis.served.history import Edit, Said, View
 from sakshi.pipeline.formats.apis.turns import Turn
 from sakshi.pipeline.formats.apis.values import Json
+from sakshi.pipeline.formats.local.view import Edit, Said, View
 
 
 class _Held(NamedTuple):

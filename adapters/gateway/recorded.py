@@ -18,8 +18,8 @@ from sakshi.pipeline.events.model import (
 )
 from sakshi.pipeline.events.tool import ToolAnswered, ToolFinished, ToolRequested
 from sakshi.pipeline.formats.apis.repeats import RecordedRequests, WholeRequest, options_json
-from sakshi.pipeline.formats.apis.served.requests import VIEW
 from sakshi.pipeline.formats.apis.values import without
+from sakshi.pipeline.formats.local.view import VIEW
 from sakshi.pipeline.replay import RunState
 from sakshi.pipeline.store.codec import encode
 

@@ -24,10 +24,11 @@ from sakshi.pipeline.formats.apis.repeats import WholeRequest
 from sakshi.pipeline.formats.apis.request import ApiRequest
 from sakshi.pipeline.formats.apis.served.base import Ending, Header
 from sakshi.pipeline.formats.apis.served.history import StoredResponses
-from sakshi.pipeline.formats.apis.served.requests import SERVED, VIEW, LocalRequest, local_request
+from sakshi.pipeline.formats.apis.served.requests import SERVED, LocalRequest, local_request
 from sakshi.pipeline.formats.apis.served.writer import ReplyWriter
 from sakshi.pipeline.formats.apis.splice import ApiReply, read_reply
 from sakshi.pipeline.formats.apis.values import Json, dump
+from sakshi.pipeline.formats.local.view import VIEW
 
 _MAX_BYTES_A_TOKEN = 64  # on average. A longer prompt is refused without being tokenized.
 

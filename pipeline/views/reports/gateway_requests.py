@@ -9,10 +9,8 @@ import msgspec
 
 from sakshi.pipeline.content import Message, Repeats
 from sakshi.pipeline.events.model import ModelContinued, ModelRequested
-from sakshi.pipeline.formats.apis.served.history import Edit, View
-from sakshi.pipeline.formats.apis.served.requests import VIEW
+from sakshi.pipeline.formats.local.view import VIEW, Edit, View
 from sakshi.pipeline.store.codec import MALFORMED, opaque
-from sakshi.pipeline.verify.served_calls import is_served
 
 FAILED = b'{"is_error":true}\n'  # how a gateway marks a result as an error
 _NO_SETTINGS = ("model", "stream", "stream_options", "tools")
@@ -41,8 +39,10 @@ def options_of(event: ModelRequested, *, is_local: bool) -> Options:
     members: dict[str, msgspec.Raw] = {}
     tools, edits = list[str](), list[Edit]()
     with suppress(*MALFORMED):
-        if event.request and is_served(event):
+        if event.request and event.request.options:
             members = msgspec.json.decode(event.request.options, type=dict[str, msgspec.Raw])
+    if "$path" not in members and not isinstance(event, ModelContinued):  # not a gateway's
+        return Options(b"", tools, edits)
     with suppress(KeyError, *MALFORMED):
         offered = msgspec.json.decode(members["tools"], type=list[_Tool])
         tools = [(each.function or each).name or each.type for each in offered]

@@ -21,8 +21,8 @@ from sakshi.pipeline.events.model import (
 )
 from sakshi.pipeline.events.run import RunAdopted, RunClosed, RunInterrupted, RunOpened
 from sakshi.pipeline.events.tool import PolicySet, ToolAnswered, ToolFinished, ToolRequested
-from sakshi.pipeline.formats.apis.served.history import Edit
 from sakshi.pipeline.formats.local.unparsed import UNPARSED_NOTE, has_unparsed_call
+from sakshi.pipeline.formats.local.view import Edit
 from sakshi.pipeline.replay import RunState
 from sakshi.pipeline.stages.broker.counters import covers
 from sakshi.pipeline.stages.broker.objections import Objection

@@ -7,51 +7,15 @@ earlier responses that it only names.
 import json
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any, Literal
-
-import msgspec
+from typing import Any
 
 from sakshi.pipeline.content import Message, Reply, ToolCall, message
 from sakshi.pipeline.formats.apis.turns import has_parts
 from sakshi.pipeline.formats.apis.values import Json, dump, objects_of
-from sakshi.pipeline.store.codec import Count, opaque, readable
+from sakshi.pipeline.formats.local.view import Edit, View
+from sakshi.pipeline.store.codec import opaque, readable
 
 MAX_STORED = 1024  # responses that a later request can name
-
-
-class Said(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """A message that is put back. It is never the user's or the operator's."""
-
-    role: Literal["assistant", "tool"]
-    text: str
-    calls: list[tuple[str, str, str]] = []
-    answers: str = ""
-
-    @staticmethod
-    def of(said: Message) -> "Said":
-        calls = [(readable(c.id), readable(c.name), readable(c.arguments)) for c in said.tool_calls]
-        role: Any = said.role
-        return Said(role, readable(said.text), calls, readable(said.answers))
-
-    def message(self) -> Message:
-        calls = tuple(ToolCall(*map(opaque, call)) for call in self.calls)
-        return Message(self.role, opaque(self.text), calls, opaque(self.answers))
-
-
-class Edit(msgspec.Struct, forbid_unknown_fields=True):
-    """The model reads `messages` in place of the `count` replies from place `at`."""
-
-    at: Count
-    count: Count
-    messages: list[Said]
-
-
-class View(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """What the server knew of a request, beyond its messages and settings."""
-
-    instructions: bool = False  # whether the first message is `instructions`, which is not stored
-    previous: str = ""  # the stored response that it continues
-    edits: list[Edit] = []
 
 
 class StoredResponses:

@@ -15,12 +15,12 @@ from sakshi.pipeline.formats.apis.repeats import WholeRequest
 from sakshi.pipeline.formats.apis.request import PATH, ApiRequest
 from sakshi.pipeline.formats.apis.served.base import ServedApi, Settings
 from sakshi.pipeline.formats.apis.served.chat import ServedChat
-from sakshi.pipeline.formats.apis.served.history import StoredResponses, View, for_a_template
+from sakshi.pipeline.formats.apis.served.history import StoredResponses, for_a_template
 from sakshi.pipeline.formats.apis.served.messages import ServedMessages
 from sakshi.pipeline.formats.apis.served.responses import ServedResponses
 from sakshi.pipeline.formats.apis.values import dump, without
+from sakshi.pipeline.formats.local.view import VIEW, View
 
-VIEW = "$view"  # among the recorded options
 UNLIMITED = 2**32  # tokens, which is more than any context holds
 SERVED: dict[str, ServedApi] = {
     each.api.path: each for each in (ServedChat(), ServedResponses(), ServedMessages())
