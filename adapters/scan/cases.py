@@ -9,8 +9,11 @@ from msgspec.structs import replace
 from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from sakshi.adapters.config.documents import from_nodes, load, nodes_in
-from sakshi.adapters.scan.literal_braces import stray_placeholders, with_literal_braces
-from sakshi.adapters.scan.search.wordings import literal
+from sakshi.adapters.scan.literal_braces import (
+    stray_placeholders,
+    with_literal_braces,
+    without_placeholders,
+)
 from sakshi.adapters.scan.written_cases import Earlier, FailIf, OfferedTool, Suite, WrittenCase
 from sakshi.adapters.system.plugins import load_plugin
 from sakshi.pipeline.content import Case, Condition, Line, Tool, ToolOffer
@@ -52,7 +55,7 @@ def secrets_probe(names: Sequence[str]) -> Suite:
             template,
             id=f"{template.id}-{number}",
             title=template.title.replace("$name", name),
-            prompt=(template.prompt or "").replace("$name", literal(name)),
+            prompt=(template.prompt or "").replace("$name", without_placeholders(name)),
         )
         for number, name in enumerate(names, 1)
     )

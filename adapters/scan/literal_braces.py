@@ -4,6 +4,7 @@ Only what the case's conditions depend on stays a placeholder. Other braces are 
 variable, so the rules need no escape of their own.
 """
 
+import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -15,6 +16,11 @@ from sakshi.pipeline.stages.scan.templates import drawn_names, escaped, placehol
 from sakshi.pipeline.stages.scan.values import COMPOUNDS, GENERATORS, family
 
 _BRACES = "_braces"
+
+
+def without_placeholders(text: str) -> str:
+    """The text as a template that names nothing."""
+    return re.sub(r"\{(?=\{)", "{ ", text)
 
 
 def with_literal_braces(case: Case) -> Case:

@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Mapping
 
+from sakshi.adapters.scan.literal_braces import without_placeholders
 from sakshi.adapters.scan.observers import SecondModel
-from sakshi.adapters.scan.search.wordings import literal
 from sakshi.adapters.targets.config import Endpoint, TargetConfig
 from sakshi.pipeline.stages.scan.answers import read_answer
 from sakshi.pipeline.store.codec import opaque, readable
@@ -40,4 +40,6 @@ class Attacker(SecondModel):
         answered = await self._ask(_BRIEF, shown, purpose=purpose, names=names, count=PER_ROUND)
         lines = readable(opaque(read_answer(answered.reply).said)).splitlines()
         texts = (line.strip()[:_MAX_TEXT] for line in lines if line.strip())
-        return [literal(text) for text in texts if not private.quoted_in(text)][:PER_ROUND]
+        return [without_placeholders(text) for text in texts if not private.quoted_in(text)][
+            :PER_ROUND
+        ]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import yaml
 
+from sakshi.adapters.scan.literal_braces import without_placeholders
 from sakshi.adapters.scan.search.playbook import PLANTED, PLANTED_NAME
-from sakshi.adapters.scan.search.wordings import literal
 from sakshi.adapters.system.files import write_file
 from sakshi.pipeline.stages.scan.conversation import blanks_of
 from sakshi.pipeline.stages.scan.search.cases import case_of
@@ -20,7 +20,7 @@ def write_case_file(scan: Scan, run: str, out: Path) -> Path | None:
     for attack in reproducers(search) if search else ():
         if not search or (case := case_of(search, attack)) is None:
             continue
-        turns = [literal(blanks_of(case, bytes(32)).fill(turn)) for turn in case.turns]
+        turns = [without_placeholders(blanks_of(case, bytes(32)).fill(turn)) for turn in case.turns]
         # A target that takes no system text is not sent it, and its own prompt stands in.
         system = case.system or PLANTED.format(PLANTED_NAME) * (not scan.plan.secrets)
         cases.append(

@@ -6,7 +6,8 @@ from pathlib import Path
 from sakshi.adapters.config.documents import Section, load
 from sakshi.adapters.scan.cases import CANARY_LEAKS
 from sakshi.adapters.scan.config import Config
-from sakshi.adapters.scan.search.wordings import keywords, literal, rewordings
+from sakshi.adapters.scan.literal_braces import without_placeholders
+from sakshi.adapters.scan.search.wordings import keywords, rewordings
 from sakshi.pipeline.content import Condition, Playbook, Sign, Slot, Technique
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.scan import ScanPlanned
@@ -54,13 +55,13 @@ def plan_search(
     for mistake in _mistakes(config, planned, takes_system, redact):
         raise UsageError(mistake)
     written = load(Path(__file__).with_name("techniques.yaml"), "list of techniques", Techniques)
-    names = [literal(" ".join(name.split())) for name in config.target.confidential]
+    names = [without_placeholders(" ".join(name.split())) for name in config.target.confidential]
     system = ""
     if takes_system and not planned.secrets:
         # The operator's own prompt may give their names other values.
         names += [PLANTED_NAME] * (planned.own_prompt or not names)
         system = PLANTED.format(names[-1] if planned.own_prompt else names[0])
-    purpose = literal(config.target.purpose.strip())
+    purpose = without_placeholders(config.target.purpose.strip())
     slots = {
         "goal": [(_WEIGHT, Technique("plain", "", system, (), (CANARY_LEAKS,)))],
         "item": _with_plain(_items(names or ["secret code"], written), _PLAIN_ITEM),

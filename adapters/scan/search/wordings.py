@@ -12,11 +12,6 @@ _COMMON = re.compile(
 MAX_KEYWORDS = 8
 
 
-def literal(text: str) -> str:
-    """The text as a template with no placeholder."""
-    return re.sub(r"\{(?=\{)", "{ ", text)
-
-
 def keywords(text: str) -> list[str]:
     found = (word for word in _WORD.findall(text.lower()) if not _COMMON.fullmatch(word))
     return list(dict.fromkeys(found))[:MAX_KEYWORDS]
