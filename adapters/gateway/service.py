@@ -35,6 +35,12 @@ NO_TRACES = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
 OFFLINE = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "sakshi-needs-no-key") | NO_TRACES
 
 
+def _label(command: Sequence[str]) -> str:
+    """Such as `python app.py`. Any other argument might be a prompt or a secret."""
+    script = [word for word in command[1:2] if os.path.isfile(word)]  # noqa: PTH113
+    return " ".join(Path(word).name for word in (command[0], *script))
+
+
 def record(
     listener: Listener,
     command: Sequence[str],
@@ -48,7 +54,7 @@ def record(
 
     The command gets each variable of `defaults` that is not set.
     """
-    label = Path(command[0]).name if command else f"port {listener.port}"
+    label = _label(command) if command else f"port {listener.port}"
     with served_run(f"gateway: {label}") as run:
         run.mask = run.mask.including(listener.tokens)
         gateway = gateway_for(run, policy)

@@ -172,6 +172,16 @@ def test_a_command_is_recorded_and_replayed_and_its_exit_code_is_kept(model):
 
 
 @pytest.mark.slow
+def test_a_run_is_named_for_its_script_and_for_no_other_argument(model):
+    Path("app.py").touch()
+    for arguments in ["app.py", "a prompt"], ["-c", "'a secret'"]:
+        start("gateway", "--", sys.executable, *arguments, **model.environ).communicate()
+    python = f"gateway: {Path(sys.executable).name}"
+    listed = json.loads(sakshi("runs", "--json").stdout)
+    assert [run["name"] for run in listed] == [python, f"{python} app.py"]
+
+
+@pytest.mark.slow
 def test_a_listening_gateway_closes_its_run_when_it_is_stopped(model):
     process = start("gateway", "--listen", "0", "--upstream", model.origin)
     run, url = (process.stderr.readline().split()[-1] for _ in range(2))
