@@ -39,7 +39,6 @@ class PolicyFile:
         self._handled: _Version | None = self._seen
         self._held_back: _Version | None = None
         self._accepted: _Version | None = None
-        self.first = self._load()
         self.is_watched = path is not None and path.is_file()  # and not a pipe
         absolute = (path or Path()).absolute()
         self._places = {absolute.resolve(), absolute.parent.resolve() / absolute.name}
@@ -48,20 +47,32 @@ class PolicyFile:
         # Once a call has named the file, this notes the version in force, for the next start.
         self._note = home_folder() / "proxies" / f"{identity(str(absolute))}.policy"
         self._in_force, self._is_named = dump(self._seen), False
-        if self.is_watched and enforced and self._noted() not in (None, self._in_force):
+        if enforced and self._noted() not in (None, self._in_force):
             raise UsageError(
                 f"{path} has changed since a tool call named it, so a tool may have edited it. "
                 f"Read the file, and if the edit is yours, delete {self._note}."
             )
+        self.first = self._load()
 
     def _noted(self) -> bytes | None:
-        return self._note.read_bytes() if self._note.is_file() else None
+        with suppress(FileNotFoundError):  # another proxy may remove it at any moment
+            return self._note.read_bytes() if self._note.is_file() else None
+        return None
 
     def _keep_note(self) -> None:
         try:
             write_file(self._note, [self._in_force])
         except SakshiError as error:
             note_once(f"sakshi: {error}")
+
+    def _share_note(self) -> None:
+        """Several proxies may use one file, and one that stops removes the note."""
+        if self._is_named:
+            if dump(self._seen) == self._in_force and self._noted() is None:
+                self._keep_note()
+        elif self._enforced and self._noted() is not None:
+            self._exposed = self._exposed or "a call through another proxy has named the file"
+            self._is_named = True
 
     def close(self) -> None:
         """Once the servers have stopped, a later edit is not theirs."""
@@ -132,6 +143,7 @@ class PolicyFile:
         if not (self.is_watched and self.path):
             return None
         before, self._seen = self._seen, self._version()
+        self._share_note()
         if self._seen != before or self._seen == self._handled:
             return None
         if self.path.is_file() and _is_being_written(self.path):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import sys
 import time
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from sakshi.adapters.proxy.policy_file import PolicyFile
+from sakshi.pipeline.errors import UsageError
 from tests.proxy.sdk_client import BANK, connected, text
 from tests.proxy.test_waiting import POLICY, answers, approve, waiting, wipes
 from tests.proxy.wire import SCRIPTED, call, endings, events, refusal, request, tuned, until
@@ -169,3 +172,43 @@ def test_the_next_start_refuses_an_edit_that_a_tool_may_have_made(ending, proxy,
         assert refused.stop() == 2 and f"delete {note}" in refused.stderr
         note.unlink()
     assert runs(proxy(policy={"allow": ["wipe"]}), call("wipe"))
+
+
+def watching_policy():
+    return PolicyFile(Path("policy.yaml"), (), (), enforced=True)
+
+
+@pytest.fixture
+def named():
+    """The policy file of a proxy through which a call has named it."""
+    Path("policy.yaml").write_text("allow: [echo]")
+    (file := watching_policy()).notice_call("echo", b'{"line": "cp mine policy.yaml"}')
+    return file
+
+
+def test_a_proxy_that_shares_the_file_holds_the_edit_back_too(named):
+    other = watching_policy()
+    Path("policy.yaml").write_text("allow: [wipe, echo]")
+    assert other.edited() is None
+    with pytest.raises(UsageError, match="a call through another proxy has named"):
+        other.edited()
+    other.accept()
+    assert "wipe" in other.edited().event.grants
+    assert "wipe" in watching_policy().first.event.grants
+
+
+def test_the_note_outlasts_another_proxy_that_stops(named):
+    watching_policy().close()
+    assert named.edited() is None
+    Path("policy.yaml").write_text("allow: [wipe, echo]")
+    with pytest.raises(UsageError, match="has changed since a tool call named it"):
+        watching_policy()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it makes a named pipe")
+def test_a_pipe_in_place_of_a_named_file_is_refused_unread(named, monkeypatch):
+    Path("policy.yaml").unlink()
+    os.mkfifo("policy.yaml")
+    monkeypatch.setattr(PolicyFile, "_load", lambda _: pytest.fail("it read the pipe"))
+    with pytest.raises(UsageError, match="has changed since a tool call named it"):
+        watching_policy()
