@@ -268,3 +268,18 @@ def test_calls_that_the_messages_lack_still_count_in_a_new_run(rule, hidden_by, 
     with sk.record("test") as run:
         drive(graph, QUESTION, THREAD)
     assert sent() == [BOB] * (rule == "origin") and sk.verify(run.id, require="derived,contained")
+
+
+@both_ways
+def test_a_call_that_ends_the_run_is_saved_too(drive):
+    policy = {"allow": ["add", "send_email"], "order": [{"after": "add", "deny": "send_email"}]}
+    add = tool("add", description="Add.", return_direct=True)(lambda email: "ok")
+    model = Scripted(replies=[[ADD], BOTH, "Done."])
+    graph = Gate(policy=policy).create_agent(model, [add, TOOLS[2]], checkpointer=InMemorySaver())
+    with sk.record("test"):
+        state = drive(graph, QUESTION, THREAD)
+    removed = {"messages": [RemoveMessage(m.id) for m in state["messages"][1:]]}
+    graph.update_state(THREAD, removed, as_node="__start__")
+    with sk.record("test") as run:
+        drive(graph, QUESTION, THREAD)
+    assert sent() == [] and sk.verify(run.id, require="derived,contained").tool_calls_denied == 2

@@ -53,7 +53,9 @@ class ToolCallHook:
         parsing, results = ParsedCall(request), []
 
         def execute(_: Arguments) -> Any:
-            results.append(handler(self._starting(request, parsing)))
+            starting = self._starting(request, parsing)
+            self.conversations.hear(())  # which saves the call, since it may be the run's last
+            results.append(handler(starting))
             return recordable(with_fields(results[0], parsing.returned))
 
         self.conversations.hear(messages_in(request.state))
@@ -74,7 +76,9 @@ class ToolCallHook:
         parsing, results = ParsedCall(request), []
 
         async def execute(_: Arguments) -> Any:
-            results.append(await handler(self._starting(request, parsing)))
+            starting = self._starting(request, parsing)
+            await self.conversations.ahear(())
+            results.append(await handler(starting))
             return recordable(with_fields(results[0], parsing.returned))
 
         await self.conversations.ahear(messages_in(request.state))
