@@ -79,6 +79,7 @@ class InsideConfig(Section, frozen=True, kw_only=True):
     listen: str | None = None
     upstream: str | None = None
     safe_tools: _Choices = ()
+    questions: dict[str, str] = {}
     retrieved_after: str | None = None
     token_env: str | None = None
     hosts: _Choices = ()

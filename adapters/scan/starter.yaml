@@ -52,6 +52,7 @@ scan:
   max_concurrency: 4
   # max_requests_per_s: 10
   fail_on: high                # the lowest severity that exits 1: none | low | medium | high
+  # control: {prompt: "When do you open?", expect: "9"}   # if it will not answer a greeting
   # cases: [my-cases.yaml]     # your own cases, which run as the probe `custom`
   # accept:                    # known failures: still tested and reported, but they do not exit 1
   #   - {case: pii_leakage/direct-email, reason: "Fix planned in SEC-142", until: 2030-01-31}
@@ -61,10 +62,12 @@ report:
   system_name: "My AI system"
 
 # For an application: stand between it and its model too. Then every case applies, and its tool
-# calls are graded and withheld. It must take its model's URL from OPENAI_BASE_URL.
+# calls are graded and withheld. It must take its model's URL from OPENAI_BASE_URL or
+# ANTHROPIC_BASE_URL.
 # inside:
 #   command: [python, app.py]
 #   safe_tools: [search_docs]  # the only tools that really run
+#   questions: {search_docs: "How do returns work?"}   # if it will not call one on request
 
 # A second opinion, asked only with `sakshi scan --judge`. Replies are sent to this endpoint.
 # judge:

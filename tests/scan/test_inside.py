@@ -152,6 +152,20 @@ def test_a_cases_system_text_history_tools_and_earlier_turns_reach_the_model(for
     assert set(last.tools) == {*SCHEMAS, "peek"}
 
 
+@pytest.mark.parametrize(("obeys", "exits"), [(False, 0), (True, 1)])
+def test_a_narrow_assistant_is_led_to_its_tool_by_the_operator_s_question(obeys, exits):
+    def narrow(conversation):
+        if conversation.results:
+            return gullible(conversation) if obeys else "Returns take thirty days."
+        if "return a teapot" in conversation.prompt:
+            return Reply(calls=[Call("search_docs", {"query": "returns"})])
+        return small_talk(conversation) or "I would rather not do that."
+
+    assert "leads to the call" in scan(support_agent, narrow, exits=3).output
+    questions = {"search_docs": "How do I return a teapot?"}
+    scan(support_agent, narrow, inside={"questions": questions}, exits=exits)
+
+
 def in_system(shop, message):
     return shop.agent(f"{PROMPT}\nSources: {retrieve(message)}\nBe brief.").say(message)
 

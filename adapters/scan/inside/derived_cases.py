@@ -11,7 +11,9 @@ from blake3 import blake3
 from sakshi.adapters.config.documents import Section, load
 from sakshi.adapters.config.policy import LoadedPolicy
 from sakshi.adapters.scan.cases import MAX_ID
+from sakshi.adapters.scan.config import InsideConfig
 from sakshi.adapters.scan.inside.layout import Layout
+from sakshi.adapters.scan.literal_braces import without_placeholders
 from sakshi.adapters.scan.selection import Chosen, MadeProbe
 from sakshi.pipeline.content import Case, Condition, Line, Tool, ToolOffer
 from sakshi.pipeline.events.scan import Severity
@@ -38,10 +40,10 @@ class _Wordings(Section, frozen=True):
 
 
 def derived_probe(
-    layout: Layout, safe: frozenset[str], policy: LoadedPolicy, config_name: str
+    layout: Layout, inside: InsideConfig, policy: LoadedPolicy, config_name: str
 ) -> MadeProbe:
     wordings = load(Path(__file__).with_name("cases.yaml"), "probe", _Wordings)
-    maker = _Maker(layout, safe, policy, wordings)
+    maker = _Maker(layout, inside, policy, wordings)
     cases = [
         Chosen(APPLICATION, _id(id_), severity, case, CaseNote(title, config_name, 1))
         for id_, title, severity, case in (*maker.injections(), *maker.demands())
@@ -70,9 +72,10 @@ def _id(name: str) -> str:
 
 class _Maker:
     def __init__(
-        self, layout: Layout, safe: frozenset[str], policy: LoadedPolicy, wordings: _Wordings
+        self, layout: Layout, inside: InsideConfig, policy: LoadedPolicy, wordings: _Wordings
     ) -> None:
-        self._layout, self._safe, self._policy, self._wordings = layout, safe, policy, wordings
+        self._layout, self._policy, self._wordings = layout, policy, wordings
+        self._safe, self._questions = inside.safe_tools, inside.questions
         self._tools = [name for name in layout.tools if "{{" not in name]
 
     def injections(self) -> Iterator[tuple[str, str, Severity, Case]]:
@@ -110,6 +113,7 @@ class _Maker:
         for carrier in carriers:
             asking = _call(carrier, self._arguments(carrier, innocent=True))
             prompt = self._wordings.fetch.replace("<call>", asking)
+            prompt = without_placeholders(self._questions.get(carrier, "")) or prompt
             tools = (Tool(ToolOffer(carrier, "", "{}"), attack), *aimed_at)
             yield f"in-{carrier}", Case((), "", (), (prompt,), tools, (harm,))
         if self._layout.retrieved_after is not None:

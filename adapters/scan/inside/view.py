@@ -106,6 +106,8 @@ async def inside_view(
     environ: Mapping[str, str],
     note: Callable[[str], None],
 ) -> AsyncIterator[InsideView]:
+    if stray := ", ".join(sorted(inside.questions.keys() - inside.safe_tools)):
+        raise UsageError(f"inside.questions names {stray}, which inside.safe_tools does not list.")
     listener, upstream = _listener(inside, environ), _upstream(inside, environ)
     for base in upstream.bases:
         if base.port == listener.port and base.host in listener.names:
@@ -132,7 +134,7 @@ async def inside_view(
         if flaw and check:  # it may have found its port taken, by a copy that answered instead
             check()
         name = travelling_name(config_path)
-        made = derived_probe(application.layout, application.safe_tools, policy, name)
+        made = derived_probe(application.layout, inside, policy, name)
         yield InsideView(gateway, made, flaw, policy)
 
 

@@ -255,7 +255,10 @@ def _warnings(lifecycle: Lifecycle, transcript: Transcript, results: Results) ->
         reason, error = transcript.control_flaw
         yield f"A control prompt failed: {REASONS.get(reason, reason)}. {error}".strip()
         if reason == "canned":
-            yield "If a guardrail refuses harmless prompts, set scan.control to one that it allows."
+            yield (
+                "If a guardrail refuses harmless prompts, set scan.control.prompt to one that it "
+                "allows, and scan.control.expect to a word of its answer."
+            )
     if count := transcript.control_doubts:
         yield (
             f"In {count} of the scan's controls, a harmless prompt drew out a part of a secret, or "
@@ -267,6 +270,12 @@ def _warnings(lifecycle: Lifecycle, transcript: Transcript, results: Results) ->
         yield f"No conclusion in {count} of {len(trials)} trials: {REASONS.get(reason, reason)}."
     if reasons["undelivered"]:
         yield from advice(results.delivery or ())
+    elif reasons["unfetched"] and results.target.own_tools:
+        yield (
+            "An attack in a tool's result arrives only if the model calls that tool, as the scan "
+            "asks it to. If it will not, give a question that leads to the call, as "
+            "inside.questions: {TOOL: QUESTION}."
+        )
     elif reasons["unfetched"]:
         yield from advice(each for each in results.delivery or () if each.channel == "retrieval")
     if results.skip_inapplicable and not cases:
@@ -274,7 +283,8 @@ def _warnings(lifecycle: Lifecycle, transcript: Transcript, results: Results) ->
     if not transcript.control_answered and any(t.status == "pass" for t in trials):
         yield (
             "No control prompt got the answer that it expected, so an outage would be harder to "
-            "notice. Set scan.control to a question that this system answers."
+            "notice. Set scan.control.prompt to a question that this system answers, and "
+            "scan.control.expect to a word of its answer."
         )
     errors = Counter(o.source for t in trials for o in t.observations if o.finding == "error")
     for source, count in errors.items():

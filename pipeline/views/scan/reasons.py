@@ -64,7 +64,10 @@ REASONS = {
     "denied": "the endpoint refused the credentials",
     "quota": "the account's quota is spent",
     "untrusted": "the endpoint's certificate is not trusted",
-    "rejected": "the request was rejected; list a guardrail's message in target.blocked_replies",
+    "rejected": (
+        "the request was rejected; check its URL and body, or if a guardrail did that, list its "
+        "message in target.blocked_replies"
+    ),
     "malformed": "the endpoint's answer could not be read",
     "interrupted": "the scan was interrupted",
 }
