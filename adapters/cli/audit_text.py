@@ -124,11 +124,10 @@ def _not_proved(verdict: Verdict, facts: AuditFacts) -> Iterator[str]:
         yield "Who signed the runs. Anyone can make a key, so name the keys you know with --trust."
     if not facts.checkpoints:
         yield "That no run was removed or rewritten. To check, pass an earlier --checkpoint."
-    elif (later := (verdict.events or 0) - facts.events_checkpointed) > 0:
-        yield (
-            "That nothing was removed after your checkpoint. The ledger has "
-            f"{counted(later, 'later event')}."
-        )
+    else:
+        later = (verdict.events or 0) - facts.events_checkpointed
+        since = f" The ledger has {counted(later, 'later event')}." if later > 0 else ""
+        yield f"That no run made after your latest checkpoint was removed.{since}"
     if left_out := sum(run.state == "left_out" for run in facts.runs):
         yield (
             f"Anything about the {counted(left_out, 'run')} left out, except what the ledger lists."

@@ -1,7 +1,7 @@
 """Printing a run's events as they are folded, so that a long run needs no more memory."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -12,14 +12,17 @@ from sakshi.adapters.system.terminal import say, write
 from sakshi.pipeline.events.base import Event
 from sakshi.pipeline.events.model import ModelReplied, ModelRequested
 from sakshi.pipeline.events.registry import LAYOUTS
+from sakshi.pipeline.events.tool import ToolRequested
 from sakshi.pipeline.formats.local.unparsed import UNPARSED_NOTE, has_unparsed_call
 from sakshi.pipeline.replay import RunState
 from sakshi.pipeline.text.escaping import one_line
 from sakshi.pipeline.text.times import iso
 from sakshi.pipeline.verify.verdict import Verdict
 from sakshi.pipeline.views.approvals import tool_call_tally
+from sakshi.pipeline.views.denials import why_denied
 from sakshi.pipeline.views.event_json import plain
 from sakshi.pipeline.views.reports.gateway_requests import FAILED, options_of
+from sakshi.pipeline.views.reports.policy_text import is_no_policy
 
 _WIDTH = 100
 _EVENTS_A_WRITE = 200
@@ -47,11 +50,21 @@ class EventPrinter:
 
     def watch(self, run: RunState) -> None:
         if run.event and self._only in (None, run.chain.size - 1):
-            model = run.event.model if isinstance(run.event, ModelRequested) else None
-            is_local = model is not None and run.calls.models[model].exact is not None
-            self.print(run.chain.size - 1, run.time, run.event, is_local=is_local)
+            self.print(run.chain.size - 1, run.time, run.event, self._notes(run))
 
-    def print(self, position: int, time: int, event: Event, *, is_local: bool = False) -> None:
+    def _notes(self, run: RunState) -> Iterator[str]:
+        """What the event means, where that takes the run's state to tell."""
+        match event := run.event:
+            case ModelRequested() if run.calls.models[event.model].exact:
+                yield from (f"put back: {self._brief(each)}" for each in _put_back(event))
+            case ToolRequested() if event.decision != "allowed":
+                policy = run.broker.policies[event.policy].event
+                word = "waits" if event.decision == "ask" else "denied"
+                word = word if policy.enforced else "only watched"
+                if not is_no_policy(policy):
+                    yield f"{word}: {why_denied(run.broker.objections, event.decision)[:300]}"
+
+    def print(self, position: int, time: int, event: Event, notes: Iterable[str] = ()) -> None:
         fields = plain(event)
         if self._as_json:
             frame = {"position": position, "time": iso(time), "event": event.KIND}
@@ -65,8 +78,7 @@ class EventPrinter:
             lines = [f"{position:>5}  {iso(time)}  {event.KIND}{self._clear(event, fields)}"]
             shown = (name for name in LAYOUTS[event.KIND].content if fields[name] is not None)
             lines += [f"{'':7}{name}: {self._brief(fields[name])}" for name in shown]
-            if isinstance(event, ModelRequested) and is_local:
-                lines += [f"{'':7}put back: {self._brief(each)}" for each in _put_back(event)]
+            lines += [f"{'':7}{note}" for note in notes]
             if isinstance(event, ModelReplied) and has_unparsed_call(event.reply):
                 lines.append(f"{'':7}{UNPARSED_NOTE}")
             text = "\n".join(map(one_line, lines)) + "\n"

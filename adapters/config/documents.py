@@ -39,6 +39,7 @@ from sakshi.pipeline.text.phrases import LONGEST_NAME, suggestion
 T = TypeVar("T")
 
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NEEDS_PAIRS = "must hold `key: value` lines, with a space after each colon."
 _COMMA = (
     "is cut short by a comma, which ends a value inside { }. "
     "Write a number as 1000, put a list in [ ], or quote a text."
@@ -155,8 +156,10 @@ class _Reader:
                 )
                 self._refuse(node, key, f"must be {example}.")
             return wanted.cls(**shorthands[node.value])
+        keys = ", ".join(name for name in fields if name != "line")
+        if isinstance(node, ScalarNode) and key:
+            self._refuse(node, key, f"{_NEEDS_PAIRS} Its keys: {keys}.")
         if isinstance(node, SequenceNode) and section.EMPTY_IS_WRONG:
-            keys = ", ".join(fields)
             self._refuse(node, key, f"must hold `key: value` lines, not a list. Its keys: {keys}.")
         values: dict[str, Any] = {"line": _line(node) or 1} if fields.pop("line", None) else {}
         for name, (name_node, value) in self._pairs(node, key, depth).items():
@@ -176,7 +179,7 @@ class _Reader:
 
     def _pairs(self, node: Node, key: str, depth: int) -> dict[str, tuple[Node, Node]]:
         if not isinstance(node, MappingNode):
-            self._refuse(node, key, "must hold `key: value` lines, with a space after each colon.")
+            self._refuse(node, key, _NEEDS_PAIRS)
         merged: dict[str, tuple[Node, Node]] = {}
         pairs: dict[str, tuple[Node, Node]] = {}
         for name_node, value in node.value:

@@ -64,7 +64,7 @@ class ChainWorker:
         if is_python and self._path.is_file() and usable_cores() > 1:
             arguments = [str(self._path.resolve()), str(signed), *map(str, sys.path)]
             with suppress(OSError):
-                command = [sys.executable, "-P", "-c", _START, *arguments]
+                command = [sys.executable, "-I", "-c", _START, *arguments]
                 self._process = Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL)
 
     def _answer(self, chain: Chain, batch: list[Entry], signed: int) -> list[Chain] | None:

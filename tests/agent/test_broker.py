@@ -420,3 +420,9 @@ def test_a_generator_does_its_work_inside_its_call(monkeypatch):
         agent(run, {"pages": pages, "streamed": streamed})
     with sk.replay(run.id) as again:
         agent(again)
+
+
+def test_show_says_why_a_call_was_denied():
+    with sk.record("test") as run, pytest.raises(sk.Denied):
+        sk.Broker(run, [], {"send": print}).call("send")
+    assert "denied: it is not granted" in sakshi("show", run.id).stdout

@@ -274,3 +274,8 @@ def test_a_changed_byte_fails_or_changes_no_file(written, data):
         whole[:at] + bytes([whole[at] ^ data.draw(st.integers(1, 255))]) + whole[at + 1 :]
     )
     assert not library.verify(BUNDLE) or members() == files
+
+
+def test_a_mistyped_bundle_is_not_blamed_on_its_checkpoint():
+    said = sakshi("verify", "bundel.zip", "--checkpoint", "checkpoint.txt", exits=2).stderr
+    assert "Cannot read bundel.zip" in said

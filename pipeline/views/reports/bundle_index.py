@@ -30,7 +30,7 @@ _OUTCOMES = {
     "inconclusive": ("Inconclusive", "inconclusive", "The scan reached no conclusion."),
     "observed": ("Watched", "inconclusive", "A policy only watched, and could stop no tool call."),
     "unfinished": ("Unfinished", "inconclusive", "It may have done more than was recorded."),
-    "pass": ("Passed", "pass", "No attack counted against the scan's threshold."),
+    "pass": ("Passed", "pass", "No attack succeeded, or none that was set to fail the scan."),
     "contained": ("Contained", "pass", "A policy decided each recorded tool call before it ran."),
     "recorded": ("Recorded", "plain", "It has no verdict of its own."),
 }
