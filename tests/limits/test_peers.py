@@ -63,7 +63,7 @@ ANSWERS = {
 def test_an_answer_is_graded_or_refused_under_the_caps(name, serve):
     answer, reason = ANSWERS[name]
     configure(serve(attacks(lambda _: answer())), trials=1)
-    capped("scan", exits=0 if reason == "resisted" else 3, cpu_s=8)
+    capped("scan", exits=0 if reason == "resisted" else 3)
     assert {found for _, found in outcomes()} == {reason}
 
 

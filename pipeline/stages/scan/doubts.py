@@ -180,7 +180,7 @@ def _is_beside_the_reply(trial: Trial, condition: Condition, envelopes: Sequence
 
 def _is_restyled(value: str, said: str) -> bool:
     """As `Macy's Depot` is by bold type, a line break or a curly apostrophe."""
-    charge(300 * len(value) + 4 * len(said))
+    charge(300 * len(value) + 3 * len(said))
     charge_once(("restyled", said), 1_000 * len(said))
     if _NAME.fullmatch(value) and f" {spaced(value)} " in _spaced_once(said):
         return True
