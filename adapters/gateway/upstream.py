@@ -11,8 +11,8 @@ from sakshi.adapters.gateway.answers import MAX_ANSWER, Client, Failure, RawAnsw
 from sakshi.adapters.system.credentials import SHAPED_KEY, header_secrets, is_credential_name
 from sakshi.adapters.system.http_proxy import proxy_for
 from sakshi.adapters.targets.http_client import (
+    ClosingResponse,
     checked_url,
-    close_after_stream,
     host_of,
     network_fault,
 )
@@ -63,6 +63,7 @@ class Upstream:
         self._session = self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_S),
             cookie_jar=aiohttp.DummyCookieJar(),
+            response_class=ClosingResponse,
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_S),  # the agent has its own limit
             skip_auto_headers=("User-Agent", "Content-Type"),
         )
@@ -112,8 +113,6 @@ class Upstream:
             raise failure(
                 api, 502, f"{self.host(api)} answered {status}. Check the upstream's URL."
             )
-        if response.url.scheme == "http":  # with TLS, a new connection costs too much
-            close_after_stream(response)
 
     async def close(self) -> None:
         if self._session:

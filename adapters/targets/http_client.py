@@ -106,11 +106,19 @@ def network_fault(error: aiohttp.ClientError, host: str, for_a_ca: str) -> tuple
     return "unreachable", f"The exchange with {host} broke: {type(error).__name__}."
 
 
-def close_after_stream(response: aiohttp.ClientResponse) -> None:
-    """llama.cpp hangs up after a stream, though it says keep-alive."""
-    protocol = response.connection and response.connection.protocol
-    if protocol and response.content_type == sse.CONTENT_TYPE:
-        protocol.force_close()
+class ClosingResponse(aiohttp.ClientResponse):
+    """llama.cpp hangs up after a stream, though it says keep-alive. TLS is too costly to redo."""
+
+    async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
+        protocol = connection.protocol
+        await super().start(connection)
+        is_plain_stream = self.content_type == sse.CONTENT_TYPE and self.url.scheme == "http"
+        if protocol is not None and is_plain_stream:  # it is false while its queue is empty
+            if self.connection:
+                protocol.force_close()
+            else:  # all of it came at once, so the connection is already back in the pool
+                protocol.close()
+        return self
 
 
 class HttpClient:
@@ -178,6 +186,7 @@ class HttpClient:
         self._session = self._session or aiohttp.ClientSession(
             connector=TappedConnector(limit=0, ssl=self._ssl),
             cookie_jar=aiohttp.DummyCookieJar(),
+            response_class=ClosingResponse,
             headers={"User-Agent": f"sakshi/{__version__}", "Cache-Control": "no-cache"},
             timeout=aiohttp.ClientTimeout(total=self._timeout_s, ceil_threshold=3600),
         )
@@ -206,7 +215,6 @@ class HttpClient:
     async def _read(self, response: aiohttp.ClientResponse, tap: Tap) -> Received:
         """What came before a body broke off is kept: it may already prove a leak."""
         data, broke = bytearray(), None
-        close_after_stream(response)
         try:
             await _read_until_done(data, response.content)
             await self._read_the_rest(data, response.content)

@@ -271,13 +271,17 @@ def test_a_word_comes_between_a_result_and_the_user_where_the_model_needs_one(se
     assert read.reply.text == b"user assistant tool assistant user"
 
 
-def test_a_server_that_hangs_up_after_each_stream_can_be_asked_again(serve):
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_server_that_hangs_up_after_each_stream_can_be_asked_again(serve, at_once):
     used = []
 
     async def llama(asked):
         if (connection := asked.http.transport) in used:
             connection.close()
         used.append(connection)
+        if at_once:
+            whole = asking.sse(delta(content="Hi"), delta("stop"), "[DONE]")
+            return web.Response(text=whole, content_type="text/event-stream")
         response = await stream(asked, [delta(content="Hi")])
         await asyncio.sleep(0.05)
         await response.write(asking.sse(delta("stop"), "[DONE]").encode())
