@@ -5,6 +5,7 @@ A description says what each layer is made of. `tensors.py` lists the tensors th
 by name, so no field may be renamed and no default changed.
 """
 
+import math
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass
@@ -18,6 +19,12 @@ def _whole(*rules: tuple[str, int, int]) -> None:
     for name, size, unit in rules:
         if size % unit or size <= 0:
             raise ValueError(f"{name} is {size}, which is not a positive multiple of {unit}")
+
+
+def _binary32(value: float) -> float:
+    """The nearest one, in whole numbers: a cast would round as the host process has chosen to."""
+    exponent = max(math.frexp(value)[1], -125) - 24
+    return math.ldexp(round(math.ldexp(value, -exponent)), exponent)
 
 
 @dataclass(frozen=True)
@@ -134,7 +141,7 @@ class Shape:
         )
         for field in fields(self):  # the digest binds only a number's binary32
             if isinstance(value := getattr(self, field.name), float):
-                object.__setattr__(self, field.name, *struct.unpack("f", struct.pack("f", value)))
+                object.__setattr__(self, field.name, _binary32(value))
         if not self.layers:
             raise ValueError("it has no layers")
         for windowed in (False, True):
