@@ -108,7 +108,7 @@ def bandwidth(size: int) -> float:
 def bytes_read(path: Path) -> int:
     """The weights that one token needs: of experts only its own, and no table that it looks up."""
     file = read_gguf(path)
-    prefix, unread = file.options["general.architecture"], ["per_layer_token_embd"]
+    prefix, unread = file.options["general.architecture"].decode(), ["per_layer_token_embd"]
     used, experts = (file.options.get(f"{prefix}.expert{n}_count") or 1 for n in ("_used", ""))
     unread += ["token_embd"] * ("output.weight" in file.tensors)
     return sum(

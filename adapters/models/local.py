@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from time import perf_counter
 from typing import Self
 
 from sakshi.adapters.models.chat import Chat
@@ -25,6 +26,7 @@ from sakshi.pipeline.engine.batch import Batch
 from sakshi.pipeline.engine.drafts import Drafter
 from sakshi.pipeline.engine.jobs import REGIME, Generation, Job
 from sakshi.pipeline.engine.model_drafts import DraftModel
+from sakshi.pipeline.engine.pass_cost import PassCost
 from sakshi.pipeline.engine.passes import FRUGAL, BatchLimits, Network
 from sakshi.pipeline.engine.program import Program
 from sakshi.pipeline.engine.recompute import recompute
@@ -165,12 +167,12 @@ def load_model(
     network, chat, digest = _load(name, progress)
     small = _draft_model(drafts, (network, chat), progress) if isinstance(drafts, str) else None
     model = model_info(REGIME, digest, network.shape.context, chat)
-    team = Threads(threads or default_threads())
+    team, cost = Threads(threads or default_threads()), PassCost(network.routed, perf_counter)
 
     def scheduler(limits: BatchLimits) -> Scheduler:
         def drafter() -> Drafter:
             helper = DraftModel(small, network, team, limits) if small else None
-            return Drafter(model, chat.tokenizer, helper, network.routed)
+            return Drafter(model, chat.tokenizer, helper, cost)
 
         return Scheduler(network, team, limits, drafter if drafts else None)
 

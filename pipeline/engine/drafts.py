@@ -12,12 +12,11 @@ from itertools import chain, islice
 from sakshi.pipeline.engine.context_drafts import ContextIndex
 from sakshi.pipeline.engine.grammar_drafts import Encoder, ForcedText
 from sakshi.pipeline.engine.model_drafts import DraftModel
+from sakshi.pipeline.engine.pass_cost import FIXED_COST, PassCost
 from sakshi.pipeline.engine.reply import ActiveReply, ModelInfo
 
 MOST_DRAFTED = 15
 """Tokens for one reply in one pass."""
-_FIXED_COST = 4
-"""Of a pass, in rows: about 3 with AVX2, and 5 with AVX-512."""
 
 Drafts = dict[ActiveReply, list[int]]
 
@@ -25,9 +24,7 @@ Drafts = dict[ActiveReply, list[int]]
 class _Estimate:
     """The tokens that a pass should yield, and its cost in rows."""
 
-    def __init__(self, rows: int, routed: float) -> None:
-        # Another row reads other experts, so it shares less of the pass's cost.
-        fixed = (_FIXED_COST + 1) / (1 + _FIXED_COST * routed) - 1
+    def __init__(self, rows: int, fixed: float) -> None:
         self._tokens, self._cost = float(rows), fixed + rows
 
     def add_if_better(self, tokens: float, cost: float) -> bool:
@@ -40,9 +37,9 @@ class Drafter:
     """Drafts from each reply's grammar and context, and then from a smaller model if any."""
 
     def __init__(
-        self, info: ModelInfo, encoder: Encoder, model: DraftModel | None, routed: float
+        self, info: ModelInfo, encoder: Encoder, model: DraftModel | None, cost: PassCost
     ) -> None:
-        self._info, self._encoder, self._model, self._routed = info, encoder, model, routed
+        self._info, self._encoder, self._model, self.cost = info, encoder, model, cost
         self._sources: dict[ActiveReply, tuple[ContextIndex, ForcedText | None]] = {}
 
     def propose(self, replies: Sequence[ActiveReply], others: int, room: int) -> Drafts:
@@ -52,7 +49,7 @@ class Drafter:
         drafts: Drafts = {reply: [] for reply in replies if _most(reply) > 0}
         chances, estimate = (
             dict.fromkeys(drafts, 1.0),
-            _Estimate(len(replies) + others, self._routed),
+            _Estimate(len(replies) + others, self.cost.fixed),
         )
         guesses = heapq.merge(*map(self._guesses, drafts), key=lambda guess: -guess[0])
         for chance, reply, token in islice(guesses, room):
@@ -105,7 +102,7 @@ def _extend(
         chances = {r: chances[r] * model.chance(r) for r in replies if len(drafts[r]) < _most(r)}
         replies = sorted(chances, key=chances.__getitem__, reverse=True)[:room]
         for count in range(len(replies), -1, -1):  # leave out the least likely, until it pays
-            cost = count + model.cost * (_FIXED_COST + count)
+            cost = count + model.cost * (FIXED_COST + count)
             if estimate.add_if_better(sum(chances[reply] for reply in replies[:count]), cost):
                 break
         replies = model.extend({reply: drafts[reply] for reply in replies[:count]})

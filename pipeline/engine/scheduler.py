@@ -105,7 +105,12 @@ class Scheduler:
 
     def _run_pass(self, passes: Passes) -> None:
         spans = self._plan(passes.rows)
+        is_lone_writer = len(spans) == 1 and all(len(s.tokens) == s.wanted for s in spans.values())
+        if cost := self._drafter.cost if self._drafter and is_lone_writer else None:
+            cost.begin()
         choose_tokens(self._team, self._sampler, spans, passes.run(list(spans.values())))
+        if cost:
+            cost.end(sum(span.wanted for span in spans.values()))
         for reply in spans:
             if reply.outcome is None:
                 self._running[reply].settle()

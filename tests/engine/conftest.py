@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from sakshi.adapters.models.local import LoadedModel, load_model
+from sakshi.pipeline.engine.pass_cost import PassCost
 from sakshi.pipeline.engine.workspace import TokenSpan
 from tests.engine.scheduling import watch_passes
 from tests.engine.tiny import write_model
@@ -23,6 +24,10 @@ def cache(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
 
 @pytest.fixture
 def passes(monkeypatch: pytest.MonkeyPatch) -> list[list[TokenSpan]]:
+    """Drafts are then chosen by a pass's usual cost, whatever this machine's timing has been."""
+    monkeypatch.setattr(
+        PassCost, "fixed", property(lambda cost: cost._usual, lambda *_: None), False
+    )
     return watch_passes(monkeypatch)
 
 

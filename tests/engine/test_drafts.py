@@ -13,6 +13,7 @@ from sakshi.adapters.models.local import BatchLimits, load_model
 from sakshi.pipeline.engine.context_drafts import ContextIndex
 from sakshi.pipeline.engine.drafts import MOST_DRAFTED, Drafter
 from sakshi.pipeline.engine.jobs import Job
+from sakshi.pipeline.engine.pass_cost import FIXED_COST, PassCost
 from sakshi.pipeline.engine.sampler import Sampler
 from sakshi.pipeline.errors import ModelError
 from tests.engine.running import ask, finish, generate
@@ -247,3 +248,14 @@ def test_a_full_pass_takes_only_sure_drafts(tiny, passes):
     passes.clear()
     tokens = sum(len(reply.tokens) + 8 for reply in generate(tiny, jobs))
     assert rows(*passes) - tokens < (alone - tokens) / 4
+
+
+@pytest.mark.parametrize(("fixed", "learned"), [(20, FIXED_COST), (2, 2), (1, 1), (0, 0.5)])
+def test_a_pass_s_cost_is_learned_where_rows_are_dear(fixed, learned):
+    now = [0.0]
+    cost = PassCost(0, lambda: now[0])
+    for rows, stall in [(1, 0), *[(3, 0), (8, 0), (2, 500)] * 4]:
+        cost.begin()
+        now[0] += fixed + rows + stall
+        cost.end(rows)
+    assert cost.fixed == pytest.approx(learned)
