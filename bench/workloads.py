@@ -134,9 +134,11 @@ def routes(messages: int) -> None:
     roles = ("assistant", "user") * (messages // 2)
     policy = {"allow": ["read"]}
     with ScriptedModel(lambda _: reply) as model, recording(model, policy) as http:
+        http.timeout = None
         for api, stream in product(PATHS, (False, True)):
-            Agent(http, api, stream).step()  # loads the code
             client, form = Agent(http, api, stream), "streamed" if stream else "whole"
+            client.history = [{"role": "user", "content": "Hello."}]
+            client.step()  # loads the code
             client.history = [{"role": role, "content": sentence(12)} for role in roles]
             for turn in ("all new", "the next turn"):
                 with timed(f"Gateway: {api}, {form}, {turn}"):
