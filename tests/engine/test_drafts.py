@@ -254,8 +254,8 @@ def test_a_full_pass_takes_only_sure_drafts(tiny, passes):
 def test_a_pass_s_cost_is_learned_where_rows_are_dear(fixed, learned):
     now = [0.0]
     cost = PassCost(0, lambda: now[0])
-    for rows, stall in [(1, 0), *[(3, 0), (8, 0), (2, 500)] * 4]:
+    for count, stall in [(1, 0), *[(3, 0), (8, 0), (2, 500)] * 4]:
         cost.begin()
-        now[0] += fixed + rows + stall
-        cost.end(rows)
+        now[0] += fixed + count + stall
+        cost.end(count)
     assert cost.fixed == pytest.approx(learned)
