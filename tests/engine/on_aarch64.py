@@ -38,5 +38,6 @@ def test_a_receipt_made_here_recomputes_there(model):
 def test_the_pinned_digests_and_the_kernels(cpu):
     pinned = "every_tensor_type or every_setting or every_family or test_kernels"
     chosen = ["-k", pinned, "-p", "no:cacheprovider"]
+    chosen += ["-o", "addopts=--import-mode=importlib"]  # the usual options need pytest-xdist
     files = [HERE / f"test_{name}.py" for name in ("portability", "families", "kernels")]
     emulated(cpu, "pytest", *files, *chosen)
