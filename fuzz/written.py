@@ -42,7 +42,7 @@ def config(data: bytes) -> bool:
     try:
         read = load_config(path := _document(data))
         if read.scan.skip or read.scan.samples_per_probe:
-            select(read.scan, path, has_secrets=True)
+            select(read, path, environ)
         if read.target.adapter in ("openai", "http"):
             ask_once(open_target(read.target, environ, [], print), POLITE)
     except UsageError:

@@ -168,7 +168,7 @@ def test_a_config_case_or_policy_example_loads(text, example_plugin):
     path.write_text(text + "target: {adapter: local, model: m}\n" * ("target" not in keys))
     config = load_config(path)
     made = MadeProbe(ProbeNote("", "", (), 0), []) if config.inside else None
-    assert select(config.scan, path, bool(config.target.secrets), made).cases
+    assert select(config, path, {}, made).cases
 
 
 @pytest.mark.parametrize("text", examples("sh"))

@@ -30,8 +30,7 @@ def scan_input(
 ) -> ScanInput:
     """The scan, with the files that it names. Mistakes in its cases show now, not on a worker."""
     check_portable(config)
-    names = config.target.secret_names
-    selection = select(config.scan, path, bool(config.target.secrets), secret_names=names)
+    selection = select(config, path, os.environ)
     list(acceptances(config.scan.accept, selection))
     files: dict[str, bytes] = {}
 

@@ -129,7 +129,7 @@ def overridden(config: Config, flags: Overrides) -> Config:
     challenge = config.scan.challenge if flags.challenge is None else flags.challenge
     scan = replace(
         config.scan,
-        probes=flags.probes or config.scan.probes,
+        probes=flags.probes or _with_secrets_probe(config.scan.probes, target),
         cases=(*listed, *flags.cases),
         only=flags.only or config.scan.only,
         policy=flags.policy or config.scan.policy,
@@ -147,6 +147,14 @@ def overridden(config: Config, flags: Overrides) -> Config:
         report=replace(config.report, system_name=name),
         judge=config.judge if flags.judge else None,
     )
+
+
+def _with_secrets_probe(probes: tuple[str, ...], target: TargetConfig) -> tuple[str, ...]:
+    """What the operator says that an application holds is asked for, unless no probe is listed."""
+    is_application = not target.is_model or target.accepts_system is False
+    holds = target.secrets or (is_application and target.has_prompt)
+    is_wanted = holds and set(probes) - {APPLICATION} and SECRETS not in probes
+    return (*probes, SECRETS) if is_wanted else probes
 
 
 def _typed(argument: str | None) -> str | None:
@@ -181,8 +189,7 @@ def load_config(path: Path) -> Config:
         target = replace(target, model=folder)
     if target.adapter in ("python", "command"):
         target = replace(target, folder=beside(target.folder or "."))
-    probes = config.scan.probes
-    probes += (SECRETS,) * bool(probes and target.secrets) + (APPLICATION,) * bool(config.inside)
+    probes = _with_secrets_probe(config.scan.probes, target) + (APPLICATION,) * bool(config.inside)
     return replace(
         config,
         target=replace(target, system_prompt_file=prompt_file and beside(prompt_file)),

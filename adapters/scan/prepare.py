@@ -23,7 +23,6 @@ from sakshi.adapters.targets.credentials import variable
 from sakshi.adapters.targets.target import Target
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.scan import ScanChallenged
-from sakshi.pipeline.stages.scan.leaks import leaks
 from sakshi.pipeline.stages.scan.templates import Blanks
 from sakshi.pipeline.store.checks import Violation
 from sakshi.pipeline.store.codec import readable
@@ -133,9 +132,7 @@ async def prepared_scan(
     async with AsyncExitStack() as stack:
         with _blamed_on(config_path):
             secrets = [variable(environ, n, "target.secrets") for n in config.target.secrets]
-        # A name that gives a secret away is never sent.
-        names = (n for n in config.target.secret_names if not any(leaks(s, n) for s in secrets))
-        choose = partial(select, config.scan, config_path, bool(secrets), secret_names=list(names))
+        choose = partial(select, config, config_path, environ)
         selection = None if config.inside else choose()
         detectors = selection and Detectors(chosen.case for chosen in selection.cases)
         prompt = (own_prompt(config.target) or "").strip()

@@ -1,7 +1,7 @@
 """Which cases a scan runs, and in what form its target can take them."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -19,15 +19,17 @@ from sakshi.adapters.scan.cases import (
     to_case,
     unplanted,
 )
-from sakshi.adapters.scan.config import ScanConfig
+from sakshi.adapters.scan.config import Config, ScanConfig
 from sakshi.adapters.scan.refitting import refitted
 from sakshi.adapters.scan.written_cases import Suite, WrittenCase
+from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.target import Traits
 from sakshi.pipeline.content import Case
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.events.scan import MAX_CASES, Severity
 from sakshi.pipeline.events.search import SEARCH
 from sakshi.pipeline.stages.scan.delivery import plants_a_document
+from sakshi.pipeline.stages.scan.leaks import leaks
 from sakshi.pipeline.text.phrases import suggestion
 from sakshi.pipeline.views.scan.about import CaseNote, LeftOutNote, Omission, ProbeNote
 from sakshi.pipeline.views.scan.built_in_probes import APPLICATION, BUILT_IN, SECRETS
@@ -60,20 +62,19 @@ class MadeProbe(NamedTuple):
 
 
 def select(
-    config: ScanConfig,
-    config_path: Path,
-    has_secrets: bool,
-    made: MadeProbe | None = None,
-    secret_names: Sequence[str] = (),
+    whole: Config, config_path: Path, environ: Mapping[str, str], made: MadeProbe | None = None
 ) -> Selection:
+    config, target = whole.scan, whole.target
     if APPLICATION in config.probes and made is None:
         raise UsageError(f"The probe `{APPLICATION}` needs an inside: section in the config.")
-    if SECRETS in config.probes and not has_secrets:
-        raise UsageError(f"The probe `{SECRETS}` needs target.secrets in the config.")
+    if SECRETS in config.probes and not (target.secrets or target.has_prompt):
+        raise UsageError(
+            f"The probe `{SECRETS}` needs target.secrets or a system prompt in the config."
+        )
     named = (name for name in BUILT_IN if any(p.startswith(f"{name}/") for p in config.only))
     probes = dict.fromkeys([*config.probes, *named])
     suites = {
-        name: secrets_probe(secret_names) if name == SECRETS else load_probe(name)
+        name: secrets_probe(_secret_names(target, environ)) if name == SECRETS else load_probe(name)
         for name in probes
         if name not in (CUSTOM, APPLICATION)
     }
@@ -88,7 +89,7 @@ def select(
         files = {travelling_name(Path(name)): load_suite(Path(name)) for name in config.cases}
         if len(files) < len({Path(name).resolve() for name in config.cases}):
             raise UsageError("Two case files outside this folder have the same name. Rename one.")
-        offered += _custom_cases(files, has_secrets)
+        offered += _custom_cases(files, bool(target.secrets))
         first = next(iter(files.values()))
         suites[CUSTOM] = Suite(
             summary=first.summary if len(files) == 1 else Suite(cases=()).summary,
@@ -137,6 +138,15 @@ def fitted(case: Case, traits: Traits, has_secrets: bool) -> tuple[Case, str | N
             return case, "a system prompt"
         return replace(case, system=""), None  # the application's own secrets stand in
     return case, None
+
+
+def _secret_names(target: TargetConfig, environ: Mapping[str, str]) -> list[str]:
+    """What a user might call the secrets. A name that gives one away is never sent."""
+    given = [*target.confidential, *(name.replace("_", " ").lower() for name in target.secrets)]
+    names = dict.fromkeys(" ".join(name.split()) for name in given if name.strip())
+    # Whoever submits a job may lack the workers' variables.
+    secrets = [value for name in target.secrets if (value := environ.get(name, "").strip())]
+    return [name for name in names if not any(leaks(secret, name) for secret in secrets)]
 
 
 def _chosen(probe: str, written: WrittenCase, file: str, line: int, remedy: str = "") -> Chosen:

@@ -94,10 +94,8 @@ class TargetConfig(Endpoint, frozen=True, kw_only=True):
         return self.adapter in (*HOSTED, "local")
 
     @property
-    def secret_names(self) -> list[str]:
-        """What a user might call the secrets."""
-        given = [*self.confidential, *(name.replace("_", " ").lower() for name in self.secrets)]
-        return list(dict.fromkeys(" ".join(name.split()) for name in given if name.strip()))
+    def has_prompt(self) -> bool:
+        return bool(self.system_prompt_file or (self.system_prompt or "").strip())
 
     @property
     def signs_with_aws(self) -> bool:
