@@ -21,6 +21,7 @@ import yaml
 import sakshi as api
 from sakshi.adapters import cli as package
 from sakshi.adapters.cli.main import cli
+from sakshi.adapters.cli.output import say_json
 from tests.support.cli import ROOT, configure, public_key, results, sakshi, start, verdict
 from tests.support.endpoint import REFUSAL, attacks, error
 
@@ -332,3 +333,9 @@ def test_the_github_workflow_will_not_sign_with_a_key_that_nobody_knows(home):
 def workflow_steps():
     workflow = yaml.safe_load((ROOT / "examples/github-actions.yml").read_text(encoding="utf-8"))
     return {step.get("name"): step for step in workflow["jobs"]["scan"]["steps"]}
+
+
+@pytest.mark.parametrize("odd", ["\x1b\U0001f600", "\ud800", float("nan"), 10**30, [], {}])
+def test_json_is_printed_alike_whatever_it_holds(capsys, odd):
+    say_json(value := [{"name": odd, "events": [1, None]}])
+    assert capsys.readouterr().out == json.dumps(value, indent=2) + "\n"

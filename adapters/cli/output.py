@@ -33,7 +33,12 @@ def say_json(value: object) -> None:
 
     import msgspec
 
-    write(json.dumps(msgspec.to_builtins(value), indent=2) + "\n")
+    plain = msgspec.to_builtins(value)
+    try:  # with an indent, `json` falls back on its slow encoder
+        text = msgspec.json.format(json.dumps(plain), indent=2)
+    except msgspec.DecodeError:  # a lone surrogate, or a number that is not finite
+        text = json.dumps(plain, indent=2)
+    write(text + "\n")
 
 
 def result(as_json: bool, value: object, *lines: str) -> None:

@@ -10,7 +10,6 @@ import click
 from sakshi.adapters.cli import completion, output
 from sakshi.adapters.cli.output import PATH, say_json, table
 from sakshi.adapters.cli.writing import store_to_write
-from sakshi.adapters.system import terminal
 from sakshi.adapters.system.terminal import note, say
 from sakshi.pipeline.errors import EvidenceError, UsageError
 from sakshi.pipeline.text.phrases import counted
@@ -39,7 +38,7 @@ def runs(limit: int | None, everything: bool, as_json: bool) -> None:
         summaries = [with_acceptance(store, each) for each in summarise_all(store, stored[:most])]
         listed = _with_waiting(store, summaries)
     if as_json:
-        _say_all(listed)
+        say_json(listed)
     elif listed:
         rows = [(r.id[:12], r.kind, r.started, r.events, r.state, r.name[:60]) for r in listed]
         say(*table([("RUN", "KIND", "STARTED", "EVENTS", "STATE", "NAME"), *rows]))
@@ -47,15 +46,6 @@ def runs(limit: int | None, everything: bool, as_json: bool) -> None:
             note(f"And {counted(older, 'older run')}, which --all lists.")
     else:
         note("There are no runs yet. `sakshi demo` makes one.")
-
-
-def _say_all(listed: "list[Summary]") -> None:
-    """As `say_json`, but faster for thousands of runs. It cannot take a lone surrogate."""
-    import json
-
-    import msgspec
-
-    terminal.write(msgspec.json.format(json.dumps(msgspec.to_builtins(listed)), indent=2) + "\n")
 
 
 def _with_waiting(store: "Store", listed: "list[Summary]") -> "list[Summary]":
