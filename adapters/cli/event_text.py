@@ -19,10 +19,9 @@ from sakshi.pipeline.text.escaping import one_line
 from sakshi.pipeline.text.times import iso
 from sakshi.pipeline.verify.verdict import Verdict
 from sakshi.pipeline.views.approvals import tool_call_tally
-from sakshi.pipeline.views.denials import why_denied
+from sakshi.pipeline.views.denials import ruling_on
 from sakshi.pipeline.views.event_json import plain
 from sakshi.pipeline.views.reports.gateway_requests import FAILED, options_of
-from sakshi.pipeline.views.reports.policy_text import is_no_policy
 
 _WIDTH = 100
 _EVENTS_A_WRITE = 200
@@ -57,12 +56,8 @@ class EventPrinter:
         match event := run.event:
             case ModelRequested() if run.calls.models[event.model].exact:
                 yield from (f"put back: {self._brief(each)}" for each in _put_back(event))
-            case ToolRequested() if event.decision != "allowed":
-                policy = run.broker.policies[event.policy].event
-                word = "waits" if event.decision == "ask" else "denied"
-                word = word if policy.enforced else "only watched"
-                if not is_no_policy(policy):
-                    yield f"{word}: {why_denied(run.broker.objections, event.decision)[:300]}"
+            case ToolRequested() if ruling := ruling_on(event, run.broker):
+                yield f"{ruling.effect}: {ruling.why[:300]}"
 
     def print(self, position: int, time: int, event: Event, notes: Iterable[str] = ()) -> None:
         fields = plain(event)

@@ -426,3 +426,10 @@ def test_show_says_why_a_call_was_denied():
     with sk.record("test") as run, pytest.raises(sk.Denied):
         sk.Broker(run, [], {"send": print}).call("send")
     assert "denied: it is not granted" in sakshi("show", run.id).stdout
+
+
+@pytest.mark.parametrize(("allow", "notes"), [(["read"], 1), ([], 0)], ids=["policy", "none"])
+def test_show_says_what_a_watching_policy_would_have_denied(allow, notes):
+    with sk.record("test") as run:
+        sk.Broker(run, allow, {"read": print, "send": print}, watch=True).call("send")
+    assert sakshi("show", run.id).stdout.count("only watched: it is not granted") == notes

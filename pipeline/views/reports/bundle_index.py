@@ -14,7 +14,8 @@ from sakshi.pipeline.verify.facts import ScanFacts
 from sakshi.pipeline.verify.log import Intact
 from sakshi.pipeline.verify.verdict import Verdict
 from sakshi.pipeline.views.approvals import tool_call_tally
-from sakshi.pipeline.views.reports.policy_text import is_no_policy, policy_facts
+from sakshi.pipeline.views.denials import is_no_policy
+from sakshi.pipeline.views.reports.policy_text import policy_facts
 from sakshi.pipeline.views.reports.signing import Fact
 from sakshi.pipeline.views.reports.wording import clip, moment
 

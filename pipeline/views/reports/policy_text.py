@@ -13,11 +13,6 @@ from sakshi.pipeline.views.reports.wording import clip, some
 _MAX_LISTED = 50
 
 
-def is_no_policy(policy: PolicySet) -> bool:
-    """A run with no policy records one that grants nothing and only watches."""
-    return not (policy.enforced or policy.grants)
-
-
 def policy_facts(policy: PolicySet) -> tuple[Fact, ...]:
     mode = "enforced" if policy.enforced else "watching: calls run whatever it decides"
     # The fold checks the shape of the limits and the sources only when it has both.

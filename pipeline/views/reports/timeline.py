@@ -12,7 +12,8 @@ from sakshi.pipeline.text.times import iso
 from sakshi.pipeline.verify.log import Intact
 from sakshi.pipeline.verify.verdict import Verdict
 from sakshi.pipeline.views.approvals import approved_tally
-from sakshi.pipeline.views.reports.policy_text import is_no_policy, policy_facts
+from sakshi.pipeline.views.denials import is_no_policy
+from sakshi.pipeline.views.reports.policy_text import policy_facts
 from sakshi.pipeline.views.reports.signing import Fact, Signing, signing_of
 from sakshi.pipeline.views.reports.timeline_steps import Step
 from sakshi.pipeline.views.reports.timeline_summary import TimelineSummary

@@ -1,6 +1,6 @@
 """The lines of a timeline. A call and its ending are one step, and any other event is one too."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -25,16 +25,15 @@ from sakshi.pipeline.formats.local.unparsed import UNPARSED_NOTE, has_unparsed_c
 from sakshi.pipeline.formats.local.view import Edit
 from sakshi.pipeline.replay import RunState
 from sakshi.pipeline.stages.broker.counters import covers
-from sakshi.pipeline.stages.broker.objections import Objection
 from sakshi.pipeline.stages.broker.policy import Policy
 from sakshi.pipeline.stages.broker.state import BrokerState
 from sakshi.pipeline.store.codec import MALFORMED, opaque, readable
 from sakshi.pipeline.text.phrases import counted
 from sakshi.pipeline.views.approvals import approver_name
-from sakshi.pipeline.views.denials import deciding, why_denied
+from sakshi.pipeline.views.denials import Ruling, is_no_policy, ruling_on, why_denied
 from sakshi.pipeline.views.reports.evidence import SPEAKERS, Passage, few
 from sakshi.pipeline.views.reports.gateway_requests import FAILED, as_read, options_of
-from sakshi.pipeline.views.reports.policy_text import is_no_policy, rule_text
+from sakshi.pipeline.views.reports.policy_text import rule_text
 from sakshi.pipeline.views.reports.value_sources import TOLD, Traced
 from sakshi.pipeline.views.reports.wording import clip, duration, some
 from sakshi.pipeline.views.tokens import usage_of, usage_text
@@ -176,21 +175,21 @@ class Narrator:
         step.approved = event.answer in ("approved", "always")
         if event.decision != "allowed":
             step.tone, step.word = "fail", "denied"
-            step.why = _why(replace(asked, decision=event.decision), policy, run.broker.objections)
+            why = why_denied(run.broker.objections, event.decision)
+            step.why = _explained(why, replace(asked, decision=event.decision), policy)
 
     def _tool_call(
         self, event: ToolRequested, broker: BrokerState, absent: Mapping[str, str]
     ) -> Step:
-        policy = broker.policies[event.policy]
         title = event.tool or _name(event.name, absent.get("name"))
         step = Step("tool", title, "inconclusive", _UNENDED)
         step.caller = _caller(broker, event.conversation)
-        if event.decision == "ask" and policy.event.enforced:
-            reasons = dict.fromkeys(each.why for each in deciding(broker.objections, "ask"))
-            step.word, step.asked = "waiting", f"It had to wait: {clip('; '.join(reasons), 600)}."
-        elif event.decision != "allowed" and not is_no_policy(policy.event):
-            step.tone, step.word = "fail", "denied" if policy.event.enforced else "let through"
-            step.why = _why(event, policy, broker.objections)
+        match ruling_on(event, broker):
+            case Ruling("waits", why):
+                step.word, step.asked = "waiting", f"It had to wait: {clip(why, 600)}."
+            case Ruling(effect, why):
+                step.tone, step.word = "fail", "denied" if effect == "denied" else "let through"
+                step.why = _explained(why, event, broker.policies[event.policy])
         self._show(step, "Arguments", event.arguments)
         return step
 
@@ -308,8 +307,9 @@ def _milestone(run: RunState, event: Event) -> Step:
     return Step("run", event.KIND)
 
 
-def _why(event: ToolRequested, policy: Policy, objections: Sequence[Objection]) -> str:
-    why = clip(why_denied(objections, event.decision), 300)
+def _explained(why: str, event: ToolRequested, policy: Policy) -> str:
+    """As a sentence, with the rules behind it."""
+    why = clip(why, 300)
     if event.decision == "arguments" and event.arguments is not None and policy.terms:
         why = f"its arguments do not fit: {why}"
     elif event.decision == "order":  # it may begin with a tool's name, which must keep its case
