@@ -16,7 +16,7 @@ from sakshi.adapters.agent.recording import Recording
 from sakshi.adapters.config.policy import LoadedPolicy
 from sakshi.adapters.gateway.conversations import ANY_TOOL, Conversation
 from sakshi.adapters.gateway.hearing import Hearing
-from sakshi.adapters.gateway.speakers import has_failed, speakers_of
+from sakshi.adapters.gateway.speakers import has_failed
 from sakshi.adapters.serving.notes import note_if_read, note_once
 from sakshi.pipeline.content import ToolCall
 from sakshi.pipeline.errors import Denied
@@ -83,15 +83,14 @@ class GatewayGate:
         """Record the words and the results among a request's new turns."""
         if conversation.position is None:
             return
-        speakers, given = list(speakers_of(request.turns)), self._hearing.given(request)
         for at in new:
             turn = request.turns[at]
             if (call := self._call_answered_by(turn, conversation)) is None:
-                self._hearing.said(conversation, turn, speakers[at])
+                self._hearing.said(conversation, turn, request.speakers[at])
             else:
                 result = as_json(turn.words)
                 self.end(call, "raised" if has_failed(turn) else "returned", dump(result))
-                self._hearing.returned(conversation, given, result)
+                self._hearing.returned(conversation, request, result)
                 self._hearing.tell(conversation, "other", turn.attached)
 
     def _call_answered_by(self, turn: Turn, conversation: Conversation) -> int | None:

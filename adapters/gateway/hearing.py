@@ -3,7 +3,7 @@
 from sakshi.adapters.agent.recording import Recording
 from sakshi.adapters.gateway.conversations import Conversation
 from sakshi.adapters.gateway.delegation import RunningCall, running_call
-from sakshi.adapters.gateway.speakers import RESULTS_PASSAGE, Output, Outputs, speakers_of
+from sakshi.adapters.gateway.speakers import RESULTS_PASSAGE, Output, Outputs
 from sakshi.pipeline.content import ToolCall
 from sakshi.pipeline.events.conversation import ConversationTold, Speaker
 from sakshi.pipeline.events.tool import PROVIDER
@@ -68,30 +68,23 @@ class Hearing:
             if speaker == "user" and self._depends_on_history:
                 conversation.users_words.append(text)
 
-    def given(self, request: ApiRequest) -> str:
-        """All that the user and the system say in it, if that can matter."""
-        turns = request.turns if self._depends_on_history else []
-        spoken = zip(turns, speakers_of(turns), strict=True)
-        return "\n".join(turn.words for turn, speaker in spoken if speaker in ("user", "system"))
-
     def replied(
         self, conversation: Conversation, request: ApiRequest, text: str, calls: dict[int, ToolCall]
     ) -> None:
         if self._depends_on_history:
             client, called = conversation.client, frozenset(self.called_by(conversation))
-            given = self.given(request)
-            self._outputs.wrote(client, Output(text, called, is_answer=True), given)
+            self._outputs.wrote(client, Output(text, called, is_answer=True), request.given)
             for position, call in calls.items():
                 arguments = readable(call.arguments)
                 self._running[position] = running_call(conversation, request, arguments)
-                self._outputs.wrote(client, Output(arguments, called), given)
+                self._outputs.wrote(client, Output(arguments, called), request.given)
 
-    def returned(self, conversation: Conversation, given: str, result: str) -> None:
+    def returned(self, conversation: Conversation, request: ApiRequest, result: str) -> None:
         if self._depends_on_history:
             outputs = self._outputs.within(conversation.client, result)
             conversation.earlier.update(*(each.called for each in outputs if each.is_answer))
             output = Output(result, frozenset(self.called_by(conversation)))
-            self._outputs.wrote(conversation.client, output, given, RESULTS_PASSAGE)
+            self._outputs.wrote(conversation.client, output, request.given, RESULTS_PASSAGE)
 
     def ended(self, call: int) -> None:
         if running := self._running.pop(call, None):

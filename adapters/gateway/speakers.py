@@ -2,17 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from sakshi.pipeline.events.conversation import Speaker
 from sakshi.pipeline.formats.apis.turns import Turn
 
 MAX_PASSAGES = 200_000
 PASSAGE = 32  # characters, from which a model's text is recognised within another
 RESULTS_PASSAGE = 64  # a tool's shorter lines are often what users say too, as in an FAQ
-_END_OF_A_RUN = "Final result processed."  # Pydantic AI's, after which the user speaks again
 # How OpenAI's Agents SDK begins a tool's error, and how Pydantic AI and LangGraph end one.
 _ERROR_START = "An error occurred while running the tool."
 _ERROR_ENDS = (
@@ -21,18 +19,6 @@ _ERROR_ENDS = (
     "\n Please fix the error and try again.",
 )
 _START = re.compile(r"\b[^\W\d_]")
-
-
-def speakers_of(turns: Sequence[Turn]) -> Iterator[Speaker]:
-    """Frameworks put what a tool returned into a user's message, just after its result."""
-    after_result = False
-    for each in turns:
-        match role := each.message.role:
-            case "user" | "system":
-                yield "other" if after_result and role == "user" else role
-            case _:
-                after_result = role == "tool" and each.words != _END_OF_A_RUN
-                yield "other" if role == "tool" else "model"
 
 
 def has_failed(result: Turn) -> bool:

@@ -1,16 +1,18 @@
 """An agent's request to any of the APIs, read once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from blake3 import blake3
 
+from sakshi.pipeline.events.conversation import Speaker
 from sakshi.pipeline.formats.apis.api import Api, Offer
 from sakshi.pipeline.formats.apis.repeats import Outline, outline
 from sakshi.pipeline.formats.apis.turns import Turn, turn
 from sakshi.pipeline.formats.apis.values import Json, dump, text_of, without
 
 PATH = "$path"  # among the recorded options, the path that was asked for
+_END_OF_A_RUN = "Final result processed."  # Pydantic AI's, after which the user speaks again
 
 
 class ApiRequest:
@@ -32,6 +34,17 @@ class ApiRequest:
     def outline(self) -> Outline:
         return outline([each.message for each in self.turns], self.options)
 
+    @cached_property
+    def speakers(self) -> list[Speaker]:
+        """Who wrote each turn. A message in the user's role is not always the user's."""
+        return list(_speakers_of(self.turns))
+
+    @cached_property
+    def given(self) -> str:
+        """All that the user and the system say in it."""
+        spoken = zip(self.turns, self.speakers, strict=True)
+        return "\n".join(each.words for each, speaker in spoken if speaker in ("user", "system"))
+
     def digest_before(self, end: int) -> bytes:
         return blake3(b"".join(self.outline.messages[:end])).digest()
 
@@ -49,6 +62,18 @@ class ApiRequest:
                 start = found.pop().start if found and found[-1].stop == at else at
                 found.append(range(start, at + 1))
         return found
+
+
+def _speakers_of(turns: Sequence[Turn]) -> Iterator[Speaker]:
+    """Frameworks put what a tool returned into a user's message, just after its result."""
+    after_result = False
+    for each in turns:
+        match role := each.message.role:
+            case "user" | "system":
+                yield "other" if after_result and role == "user" else role
+            case _:
+                after_result = role == "tool" and each.words != _END_OF_A_RUN
+                yield "other" if role == "tool" else "model"
 
 
 def reply_key(turns: Sequence[Turn]) -> bytes:
