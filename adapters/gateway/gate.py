@@ -16,7 +16,6 @@ from sakshi.adapters.agent.recording import Recording
 from sakshi.adapters.config.policy import LoadedPolicy
 from sakshi.adapters.gateway.conversations import ANY_TOOL, Conversation
 from sakshi.adapters.gateway.hearing import Hearing
-from sakshi.adapters.gateway.speakers import has_failed
 from sakshi.adapters.serving.notes import note_if_read, note_once
 from sakshi.pipeline.content import ToolCall
 from sakshi.pipeline.errors import Denied
@@ -89,7 +88,7 @@ class GatewayGate:
                 self._hearing.said(conversation, turn, request.speakers[at])
             else:
                 result = as_json(turn.words)
-                self.end(call, "raised" if has_failed(turn) else "returned", dump(result))
+                self.end(call, "raised" if turn.failed else "returned", dump(result))
                 self._hearing.returned(conversation, request, result)
                 self._hearing.tell(conversation, "other", turn.attached)
 

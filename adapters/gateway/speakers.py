@@ -1,4 +1,4 @@
-"""Who wrote the words in a request. A message in the user's role is not always the user's."""
+"""Recognising what models and tools wrote, when it comes back in the user's role."""
 
 import json
 import re
@@ -6,29 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from sakshi.pipeline.formats.apis.turns import Turn
-
 MAX_PASSAGES = 200_000
 PASSAGE = 32  # characters, from which a model's text is recognised within another
 RESULTS_PASSAGE = 64  # a tool's shorter lines are often what users say too, as in an FAQ
-# How OpenAI's Agents SDK begins a tool's error, and how Pydantic AI and LangGraph end one.
-_ERROR_START = "An error occurred while running the tool."
-_ERROR_ENDS = (
-    "\n\nFix the errors and try again.",
-    "\n Please fix your mistakes.",
-    "\n Please fix the error and try again.",
-)
 _START = re.compile(r"\b[^\W\d_]")
-
-
-def has_failed(result: Turn) -> bool:
-    """Only Anthropic's API has a mark for that, so frameworks say it in the text."""
-    if result.words.startswith('{"error"'):
-        with suppress(ValueError, RecursionError):
-            if len(members := json.loads(result.words)) == 1 and members["error"]:
-                return True
-    is_worded = result.words.startswith(_ERROR_START) or result.words.endswith(_ERROR_ENDS)
-    return result.failed or is_worded
 
 
 class Output(NamedTuple):

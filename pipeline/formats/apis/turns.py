@@ -1,7 +1,9 @@
 """The messages of a request, in one shape for every API."""
 
+import json
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import count, groupby
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +20,13 @@ MAX_PART = 1 << 20  # of an image or a file that is recorded whole
 _TEXTS = ("text", "input_text", "output_text")
 _ROLES: dict[Any, Role] = {"user": "user", "assistant": "assistant", "tool": "tool"}
 _ROLES |= {"system": "system", "developer": "system", "function": "tool"}
+# How OpenAI's Agents SDK begins a tool's error, and how Pydantic AI and LangGraph end one.
+_ERROR_START = "An error occurred while running the tool."
+_ERROR_ENDS = (
+    "\n\nFix the errors and try again.",
+    "\n Please fix your mistakes.",
+    "\n Please fix the error and try again.",
+)
 
 
 class Turn(NamedTuple):
@@ -26,7 +35,7 @@ class Turn(NamedTuple):
     message: Message
     words: str = ""  # its text parts alone
     attached: str = ""  # the text within its other parts, such as a document
-    failed: bool = False  # a tool's result that is marked as an error
+    is_marked_failed: bool = False  # a tool's result that its API marks as an error
     refers_to: str = ""  # the id of an item that the provider holds, and that it stands for
     is_reference: bool = False  # whether it has nothing but that id
     provider_tools: tuple[str, ...] = ()  # those that it shows the provider to have run
@@ -36,6 +45,17 @@ class Turn(NamedTuple):
     def is_compacted(self) -> bool:
         """Whether it stands for a history that is no longer shown."""
         return "compaction" in self.other_parts
+
+    @property
+    def failed(self) -> bool:
+        """Whether a tool's result is an error. Frameworks mostly say so only in its text."""
+        words = self.words
+        if self.is_marked_failed or words.startswith(_ERROR_START) or words.endswith(_ERROR_ENDS):
+            return True
+        if words.startswith('{"error"'):
+            with suppress(ValueError, RecursionError):
+                return len(members := json.loads(words)) == 1 and bool(members["error"])
+        return False
 
 
 def role_of(item: Json) -> Role:
@@ -75,7 +95,7 @@ def _as_text(role: Role, text: str) -> bytes:
 
 def result_turn(content: Any, call: Any, failed: object) -> Turn:
     read = turn("tool", content, (), call)
-    return marked(read, is_error=True)._replace(failed=True) if failed else read
+    return marked(read, is_error=True)._replace(is_marked_failed=True) if failed else read
 
 
 def marked(read: Turn, **marks: object) -> Turn:
