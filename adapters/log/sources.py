@@ -40,15 +40,19 @@ from sakshi.pipeline.work import TOO_COSTLY
 RUN_PREFIX = re.compile(r"[0-9a-fA-F]{4,64}")
 
 
+def _names_a_run(name: str) -> bool:
+    return bool(RUN_PREFIX.fullmatch(name)) and not os.path.lexists(name)
+
+
 @contextmanager
 def locate(run_or_file: str | os.PathLike[str]) -> Iterator[Source]:
     name = os.fspath(run_or_file)
-    if os.path.lexists(name) or not RUN_PREFIX.fullmatch(name):
-        with in_file(Path(name)) as source:
-            yield source
-    else:
+    if _names_a_run(name):
         with closing(open_store(create=False)) as store:
             yield in_store(store, find_run(store, name))
+    else:
+        with in_file(Path(name)) as source:
+            yield source
 
 
 @contextmanager
@@ -76,8 +80,8 @@ def open_evidence(path: Path) -> BufferedReader:
 
 
 def first_bytes(run_or_file: str | os.PathLike[str], size: int = 64) -> bytes:
-    """How a file starts, which tells its type. Nothing, if this names no file."""
-    if not os.path.lexists(run_or_file):
+    """How a file starts, which tells its type. Nothing for a run's id. A missing file raises."""
+    if _names_a_run(os.fspath(run_or_file)):
         return b""
     with open_evidence(Path(run_or_file)) as file:
         return file.read(size)

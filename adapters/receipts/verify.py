@@ -65,10 +65,7 @@ def verify(
         raise UsageError("A model is used only to recompute: add --recompute.")
     is_bundle, checkpoints = first_bytes(run_or_file).startswith(_ZIP), each_of(checkpoint)
     if checkpoints and not is_bundle:
-        with locate(run_or_file):  # or a mistyped name would get this error
-            raise UsageError(
-                "--checkpoint applies only to a bundle. For a store, use `sakshi audit`."
-            )
+        raise UsageError("--checkpoint applies only to a bundle. For a store, use `sakshi audit`.")
     if is_json(run_or_file):
         return verdict_on_file(run_or_file, verify_policy, program, recompute)
     if program is not None:

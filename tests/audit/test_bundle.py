@@ -279,3 +279,5 @@ def test_a_changed_byte_fails_or_changes_no_file(written, data):
 def test_a_mistyped_bundle_is_not_blamed_on_its_checkpoint():
     said = sakshi("verify", "bundel.zip", "--checkpoint", "checkpoint.txt", exits=2).stderr
     assert "Cannot read bundel.zip" in said
+    said = sakshi("verify", "abcd1234", "--checkpoint", "checkpoint.txt", exits=2).stderr
+    assert "applies only to a bundle" in said
