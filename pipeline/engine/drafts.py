@@ -7,6 +7,7 @@ alone therefore tries guesses that a full pass would not. No guess can change a 
 
 import heapq
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain, islice
 
 from sakshi.pipeline.engine.context_drafts import ContextIndex
@@ -14,6 +15,7 @@ from sakshi.pipeline.engine.grammar_drafts import Encoder, ForcedText
 from sakshi.pipeline.engine.model_drafts import DraftModel
 from sakshi.pipeline.engine.pass_cost import FIXED_COST, PassCost
 from sakshi.pipeline.engine.reply import ActiveReply, ModelInfo
+from sakshi.pipeline.engine.workspace import TokenSpan
 
 MOST_DRAFTED = 15
 """Tokens for one reply in one pass."""
@@ -39,7 +41,7 @@ class Drafter:
     def __init__(
         self, info: ModelInfo, encoder: Encoder, model: DraftModel | None, cost: PassCost
     ) -> None:
-        self._info, self._encoder, self._model, self.cost = info, encoder, model, cost
+        self._info, self._encoder, self._model, self._cost = info, encoder, model, cost
         self._sources: dict[ActiveReply, tuple[ContextIndex, ForcedText | None]] = {}
 
     def propose(self, replies: Sequence[ActiveReply], others: int, room: int) -> Drafts:
@@ -49,7 +51,7 @@ class Drafter:
         drafts: Drafts = {reply: [] for reply in replies if _most(reply) > 0}
         chances, estimate = (
             dict.fromkeys(drafts, 1.0),
-            _Estimate(len(replies) + others, self.cost.fixed),
+            _Estimate(len(replies) + others, self._cost.fixed),
         )
         guesses = heapq.merge(*map(self._guesses, drafts), key=lambda guess: -guess[0])
         for chance, reply, token in islice(guesses, room):
@@ -60,6 +62,14 @@ class Drafter:
         if self._model:
             _extend(self._model, drafts, chances, estimate, room)
         return drafts
+
+    @contextmanager
+    def timing(self, spans: Sequence[TokenSpan]) -> Iterator[None]:
+        """Around a pass. One that only writes one reply shows what a drafted row costs."""
+        self._cost.begin()
+        yield
+        if len(spans) == 1 and len(spans[0].tokens) == spans[0].wanted:
+            self._cost.end(spans[0].wanted)
 
     def forget(self, reply: ActiveReply) -> None:
         self._sources.pop(reply, None)

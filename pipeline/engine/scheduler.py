@@ -7,6 +7,7 @@ the newest reply gives up its pages and waits. Reading its tokens again later ch
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from sakshi.pipeline.engine.choosing import choose_tokens
 from sakshi.pipeline.engine.drafts import MOST_DRAFTED, Drafter
@@ -105,12 +106,9 @@ class Scheduler:
 
     def _run_pass(self, passes: Passes) -> None:
         spans = self._plan(passes.rows)
-        is_lone_writer = len(spans) == 1 and all(len(s.tokens) == s.wanted for s in spans.values())
-        if cost := self._drafter.cost if self._drafter and is_lone_writer else None:
-            cost.begin()
-        choose_tokens(self._team, self._sampler, spans, passes.run(list(spans.values())))
-        if cost:
-            cost.end(sum(span.wanted for span in spans.values()))
+        batch = list(spans.values())
+        with self._drafter.timing(batch) if self._drafter else nullcontext():
+            choose_tokens(self._team, self._sampler, spans, passes.run(batch))
         for reply in spans:
             if reply.outcome is None:
                 self._running[reply].settle()
