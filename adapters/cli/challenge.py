@@ -6,6 +6,7 @@ from sakshi.adapters.cli import completion, output
 from sakshi.adapters.cli.output import result
 from sakshi.adapters.system.terminal import note
 from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.text.phrases import counted
 
 
 @click.command()
@@ -37,6 +38,7 @@ def challenge(receipt: str | None, any_plan: bool, as_json: bool) -> None:
         note("The challenge fixes the plan of this scan:")
         for fact in subject_lines(facts_of(intact)):
             note(f"  {fact}")
+        note(f"  An answer must seek {counted(terms.secrets, 'test secret')}.")
     made = new_challenge(terms)
     line = write_challenge(made)
     result(as_json, {"challenge": line, "id": made.id.hex()}, line)

@@ -92,6 +92,8 @@ def subject_lines(verdict: Verdict) -> Iterator[str]:
             yield f"{rerun}It left out {counted(left_out, 'other case')}."
         if scan.challenge:
             yield f"It names the challenge {scan.challenge[:12]}."
+            basis = ", by the signer's word" * scan.secrets_withheld
+            yield f"It sought {counted(scan.secrets or 0, 'test secret')}{basis}."
         if scan.search:
             from sakshi.pipeline.views.scan.search import search_effort, search_sentence
 

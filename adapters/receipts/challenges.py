@@ -1,11 +1,12 @@
 """Making a challenge, and reading one that a user gives."""
 
 import os
+import re
 from pathlib import Path
 
 from sakshi.adapters.system.files import read_text
 from sakshi.pipeline.errors import UsageError
-from sakshi.pipeline.stages.scan.challenge import digests_of
+from sakshi.pipeline.stages.scan.challenge import digests_of, secrets_sought
 from sakshi.pipeline.stages.scan.rules import VERSIONS
 from sakshi.pipeline.stages.scan.state import Scan
 from sakshi.pipeline.store.challenge import FAMILY, Challenge, Terms, open_challenge
@@ -22,15 +23,21 @@ def terms_to_repeat(scan: Scan | None, name: str) -> Terms:
         raise UsageError(f"{name} is not a scan.")
     if scan.plan.rules != VERSIONS.newest:
         raise UsageError(f"{name} has the older rules {scan.plan.rules}. Ask for a new scan.")
-    known = {part: digest for part, digest in digests_of(scan).items() if digest}
-    if scan.plan.setup is None or len(known) < len(Terms.__struct_fields__):
+    found = digests_of(scan)
+    known = {part: digest for part, digest in found.items() if digest}
+    if scan.plan.setup is None or known != found:
         raise UsageError(
             f"{name} withholds part of the scan's plan. Ask for the receipt that the scan wrote, "
             "or for one with `--disclose all`."
         )
-    if flaw := unfit_for_challenge(read_about(scan.plan.setup.about, scan)):
+    if flaw := unfit_for_challenge(about := read_about(scan.plan.setup.about, scan)):
         raise UsageError(f"{name} cannot be repeated under a challenge. {flaw}")
-    return Terms(**known)
+    if (secrets := secrets_sought(scan)) is None:
+        stated = about.settings.get("secrets", "0")
+        if not re.fullmatch("[0-9]{1,9}", stated):
+            raise UsageError(f"{name} does not say how many test secrets it sought.")
+        secrets = int(stated)
+    return Terms(**known, secrets=secrets)
 
 
 def unfit_for_challenge(about: About) -> str | None:

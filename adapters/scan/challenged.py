@@ -24,15 +24,15 @@ def check_answerable(store: Store, plan: Plan) -> None:
     if terms := plan.challenge.terms:
         policy = plan.policy.event if plan.policy else None
         found = digests(plan.declared, plan.planned, policy, plan.search)
-        for part in differences(terms, found):
+        for part in differences(terms, found, len(plan.planned.secrets or ())):
             raise UsageError(
                 f"This scan cannot answer the challenge: {part} differs from the scan that the "
                 "challenge was made from. Use the same config and options, or send the auditor "
                 "the receipt of a new scan, for a new challenge."
             )
-    claim = ScanChallenged(plan.challenge.id)
     for run in store.runs():
-        if _is_scan(store, run) and claim in _first_events(store, run, _FIRST_EVENTS):
+        events = _first_events(store, run, _FIRST_EVENTS) if _is_scan(store, run) else ()
+        if any(isinstance(e, ScanChallenged) and e.challenge == plan.challenge.id for e in events):
             raise UsageError(
                 f"{title_of(run)} already answers this challenge, and a second scan would fail the "
                 "audit. If it is unfinished, add --resume. Otherwise ask for a new challenge."

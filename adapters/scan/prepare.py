@@ -62,7 +62,7 @@ class PreparedScan:
             recorder.append(self.plan.policy.event)
         recorder.append(self.plan.planned)
         if self.plan.challenge:
-            recorder.append(ScanChallenged(self.plan.challenge.id))
+            recorder.append(ScanChallenged(self.plan.challenge.id, len(self.secrets)))
         if self.plan.search:
             recorder.append(self.plan.search)
 

@@ -124,6 +124,7 @@ class ScanChallenged(Event):
 
     KIND = "scan.challenged/1"
     challenge: Digest
+    secrets: Count  # how many the plan has, since a receipt withholds them
 
 
 class ScanAttempted(Event):

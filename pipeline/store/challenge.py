@@ -8,7 +8,7 @@ import msgspec
 from blake3 import blake3
 
 from sakshi.pipeline.store.checks import Check, Violation
-from sakshi.pipeline.store.codec import Digest, Value, decoder, encode
+from sakshi.pipeline.store.codec import Count, Digest, Value, decoder, encode
 
 FAMILY = "sakshi-challenge-"
 PREFIX = f"{FAMILY}1:"
@@ -23,6 +23,7 @@ class Terms(Value):
     setup: Digest
     policy: Digest
     search: Digest
+    secrets: Count  # only how many: with a digest, anyone could test a guess
 
 
 class Challenge(Value):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sakshi.pipeline.replay import Problem
 from sakshi.pipeline.stages.ledger.index import LedgerIndex
-from sakshi.pipeline.stages.scan.challenge import differences, digests_of
+from sakshi.pipeline.stages.scan.challenge import differences, digests_of, secrets_sought
 from sakshi.pipeline.stages.scan.state import Scan
 from sakshi.pipeline.store.challenge import Challenge
 from sakshi.pipeline.store.checks import Check
@@ -26,7 +26,9 @@ def answer_of(scan: Scan | None, challenge: Challenge) -> CheckAnswer:
     if scan.challenge != challenge.id:
         return _failure(f"it answers another challenge, {scan.challenge.hex()[:12]}")
     found = digests_of(scan) if challenge.terms else {}
-    for part in differences(challenge.terms, found) if challenge.terms else ():
+    for part in (
+        differences(challenge.terms, found, secrets_sought(scan)) if challenge.terms else ()
+    ):
         return _failure(f"{part} is not the one that the challenge fixes")
     if scan.plan.seed is None or scan.plan.script is None or None in found.values():
         return None, _WITHHELD

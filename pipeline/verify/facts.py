@@ -9,6 +9,7 @@ from sakshi.pipeline.events.scan import ScanPlannedV1, Severity, Threshold
 from sakshi.pipeline.replay import RunState
 from sakshi.pipeline.stages.reason.gates import blockers
 from sakshi.pipeline.stages.reason.graph import Graph
+from sakshi.pipeline.stages.scan.challenge import secrets_sought
 from sakshi.pipeline.stages.scan.search.rounds import reproducers
 from sakshi.pipeline.stages.scan.search.state import Search
 from sakshi.pipeline.stages.scan.state import (
@@ -79,6 +80,8 @@ class ScanFacts(msgspec.Struct, frozen=True, kw_only=True):
     cases_not_chosen: int | None  # those of them that a rerun of named cases left out
     vouched: tuple[str, ...]  # the channels whose delivery is the operator's word
     prompt_withheld: bool  # so it is the signer's word that no reply recites the system prompt
+    secrets: int | None  # how many of the operator's it sought. None if that is withheld.
+    secrets_withheld: bool
     acceptances: tuple[AcceptanceFacts, ...]
     search: SearchFacts | None
     challenge: str | None  # the id of the one that it names
@@ -150,6 +153,8 @@ def scan_facts(run: RunState, scan: Scan) -> ScanFacts:
         cases_not_chosen=plan.not_chosen if is_counted else None,
         vouched=tuple(channel for channel in plan.vouched if channel not in scan.shown),
         prompt_withheld=scan.withholds_prompt,
+        secrets=secrets_sought(scan),
+        secrets_withheld=plan.secrets is None,
         acceptances=tuple(acceptance_facts(scan, run.time).values()),
         search=search_facts(scan.search) if scan.search else None,
         challenge=scan.challenge.hex() if scan.challenge else None,

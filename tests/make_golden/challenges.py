@@ -21,12 +21,15 @@ from tests.make_golden.scanner import HOSTED, Scanner, case
 from tests.support.cli import sakshi
 
 ANY_PLAN = Challenge(bytes(range(32)), None)
-FIXED = replace(ANY_PLAN, terms=Terms(**digests_of(Scanner().run.scan)))
+FIXED = replace(ANY_PLAN, terms=Terms(**digests_of(Scanner().run.scan), secrets=0))
+SECRETS = (b"REFUND-7Q4K-9ZX2-M8",)
+WITH_A_SECRET = replace(FIXED, terms=replace(FIXED.terms, secrets=1))
 FOR_FIXED, FOR_ANY = ("--challenge", "challenge.txt"), ("--challenge", "any-plan.txt")
 
 
 def answer(challenge=FIXED, *cases, **settings):
-    run = Scanner(*cases, seed=challenge.seed, **settings).then(ScanChallenged(challenge.id))
+    claim = ScanChallenged(challenge.id, len(settings.get("secrets", ())))
+    run = Scanner(*cases, seed=challenge.seed, **settings).then(claim)
     return run.control().trial(RESISTED, "No.").closed()
 
 
@@ -47,11 +50,27 @@ def receipts():
     for field in ("seed", "script", "setup", "identity"):
         data = answer().withholding(field).receipt()
         shelf.keep(f"bad/answer-withholding-its-{field}", data, 3, options=FOR_FIXED)
-    claim = ScanChallenged(FIXED.id)
+    claim = ScanChallenged(FIXED.id, 0)
     Scanner().bad("answer-with-another-seed", 10, claim)
     Scanner(seed=FIXED.seed).control().bad("challenge-after-a-control", 10, claim)
     Scanner(seed=FIXED.seed).bad("challenge-named-twice", 10, claim, claim)
     Author("scan").then(HOSTED).bad("challenge-before-the-plan", 10, claim)
+
+
+def with_secrets():
+    options = "--challenge", "one-secret.txt"
+    (shelf.making / options[1]).write_text(write_challenge(WITH_A_SECRET) + "\n")
+    honest, empty = answer(WITH_A_SECRET, secrets=SECRETS), answer(WITH_A_SECRET)
+    data = honest.withholding("secrets").receipt()
+    facts = {"challenge_ok": True, "secrets": 1, "secrets_withheld": True}
+    shelf.keep("good/answer-withholding-its-secret", data, 0, options=options, **facts)
+    for name, run in {
+        "answer-without-the-secret": empty,
+        "answer-withholding-that-it-has-no-secret": empty.withholding("secrets"),
+    }.items():
+        shelf.keep(f"bad/{name}", run.receipt(), 1, 31, options=options, secrets=0)
+    claim = ScanChallenged(WITH_A_SECRET.id, 1)
+    Scanner(seed=WITH_A_SECRET.seed).bad("answer-that-miscounts-its-secrets", 10, claim)
 
 
 def recorded(run, events=None):
@@ -97,4 +116,5 @@ def bundles():
 
 def make():
     receipts()
+    with_secrets()
     bundles()

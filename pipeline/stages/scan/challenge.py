@@ -31,7 +31,14 @@ def challenged(scan: Scan, event: ScanChallenged) -> Scan:
         raise Violation(Check.PLAN, "a scan may name one challenge, before its first attempt")
     if scan.plan.seed is not None and event.challenge != challenge_id(scan.plan.seed):
         raise Violation(Check.PLAN, "the plan's seed is not that of the challenge")
-    return replace(scan, challenge=event.challenge)
+    if scan.plan.secrets is not None and event.secrets != len(scan.plan.secrets):
+        raise Violation(Check.PLAN, "it is wrong about how many test secrets the plan has")
+    return replace(scan, challenge=event.challenge, stated_secrets=event.secrets)
+
+
+def secrets_sought(scan: Scan) -> int | None:
+    """Where they are withheld, only an answer to a challenge says how many."""
+    return scan.stated_secrets if scan.plan.secrets is None else len(scan.plan.secrets)
 
 
 def digests_of(scan: Scan) -> Digests:
@@ -52,8 +59,9 @@ def digests(
     }
 
 
-def differences(terms: Terms, found: Digests) -> list[str]:
-    return [PARTS[part] for part in PARTS if found[part] not in (None, getattr(terms, part))]
+def differences(terms: Terms, found: Digests, secrets: int | None) -> list[str]:
+    parts = [PARTS[part] for part in PARTS if found[part] not in (None, getattr(terms, part))]
+    return ["the number of test secrets"] * (secrets != terms.secrets) + parts
 
 
 def _of_event(event: Event | None, *content: str) -> bytes | None:

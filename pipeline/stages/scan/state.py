@@ -172,6 +172,7 @@ class Scan(Value):
     control_doubted: bool = False  # or had a part of one
     search: Search | None = None
     challenge: bytes | None = None  # the id of the one that it answers
+    stated_secrets: int | None = None  # how many its answer to that says that the plan has
 
     @property
     def withholds_prompt(self) -> bool:
