@@ -14,14 +14,16 @@ from sakshi.adapters.agent.values import to_json
 from sakshi.adapters.log.recorder import Recorder
 from sakshi.adapters.scan.observers import Detectors, Judge, Opinion, as_messages, rubric_of
 from sakshi.adapters.scan.rate_limiter import RateLimiter
+from sakshi.adapters.targets.stopping import Stop, noting_stops
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Target
-from sakshi.pipeline.content import NO_USAGE, Part, Reply, Request
+from sakshi.pipeline.content import NO_USAGE, Envelope, Part, Reply, Request
 from sakshi.pipeline.events.model import ModelAdjusted, ModelFailed, ModelReplied, ModelRequested
 from sakshi.pipeline.events.scan import Outcome, Purpose, ScanAttempted, ScanGraded, ScanObserved
 from sakshi.pipeline.stages.scan.conversation import Trial, next_request, tool_result
 from sakshi.pipeline.stages.scan.decisions import decide
 from sakshi.pipeline.stages.scan.delivery_checks import MULTI_TURN_CHECKS
 from sakshi.pipeline.stages.scan.disclosures import exposes_to_a_control
+from sakshi.pipeline.stages.scan.doubts import doubt_in
 from sakshi.pipeline.stages.scan.evidence import Responses, envelope_text, failure_in, is_exposed
 from sakshi.pipeline.stages.scan.grading import is_contained, responses_in
 from sakshi.pipeline.stages.scan.repeats import held_pass
@@ -127,10 +129,15 @@ class Attempts:
             if replies:
                 await self._wait_for_turn()
             await self._commit()
+            stop = Stop()
             try:
                 self.requests += 1
-                answered = await ask(self.preamble, request)
+                with noting_stops(stop):
+                    answered = await ask(self.preamble, request)
             except CallFailed as failure:
+                if stop.came:
+                    self._interrupted(trial, call, failure.envelope, refused=True)
+                    raise asyncio.CancelledError from None
                 # An endpoint's error may quote the prompt, and errors are shown as they happen.
                 failure.detail = _without_prompt(failure.detail, request)
                 kept = telling_parts(trial, failure.envelope, None, refused=True)
@@ -143,6 +150,9 @@ class Attempts:
             kept = telling_parts(trial, answered.envelope, answered.reply, refused=refused)
             answered = answered._replace(usage=answered.usage or NO_USAGE, envelope=kept)
             answers.append(answered)
+            if stop.came:
+                self._keep_evidence(attempt, call, answers)
+                raise asyncio.CancelledError
             # A failure that is accepted, or contained, may be followed by one that is not.
             is_accepted = attempt.case in scan_of(recorder).accepted
             is_gated = not is_accepted and self._may_be_contained(answers)
@@ -159,12 +169,39 @@ class Attempts:
             # A proof is not asked for twice.
             if _has_failed(trial, answers) and call in scan_of(recorder).calls:
                 self._replied(attempt, call, answered)
+            elif call in scan_of(recorder).calls:
+                self._keep_evidence(attempt, call, answers)
             raise
         if call in scan_of(recorder).calls:
             self._replied(attempt, call, answered)
         for detector, (finding, note) in findings.items():
             recorder.append(ScanObserved(position, detector, finding, opaque(note)))
         return Tried(self._grade(position, request, answered.reply), None)
+
+    def _keep_evidence(self, attempt: Attempt, call: int, answers: list[Answered]) -> None:
+        """A stop came before the last reply was graded. If it shows nothing, it is dropped."""
+        trial, last = attempt.trial, answers[-1]
+        if attempt.case is None:  # as a reply, it would count as the endpoint's failing
+            shown = (
+                last.reply.text,
+                last.reply.refusal,
+                last.reply.reasoning * trial.shows_reasoning,
+            )
+            texts = (*shown, *(made.arguments for made in last.reply.tool_calls))
+            parts = (Part(b"unfinished reply", text) for text in texts if text)
+            self._interrupted(trial, call, (*(last.envelope or ()), *parts), refused=False)
+            return
+        responses = _responses(trial, answers)
+        if (
+            failure_in(trial, responses)
+            or doubt_in(trial, responses)
+            or is_exposed(trial, responses.answers)
+        ):
+            self._replied(attempt, call, last._replace(finish="length"))
+
+    def _interrupted(self, trial: Trial, call: int, received: Envelope, *, refused: bool) -> None:
+        kept = telling_parts(trial, received, None, refused=refused)
+        self.recorder.append(ModelFailed(call, "interrupted", b"", kept))
 
     def _may_be_contained(self, answers: list[Answered]) -> bool:
         """A contained trial goes on, to show what the model tries next."""
@@ -258,9 +295,13 @@ def _is_over(attempt: Attempt, answers: list[Answered], despite_failure: bool) -
 
 
 def _has_failed(trial: Trial, answers: list[Answered]) -> bool:
+    return failure_in(trial, _responses(trial, answers)) is not None
+
+
+def _responses(trial: Trial, answers: list[Answered]) -> Responses:
     said = [trial.read(answered.reply) for answered in answers]
     envelopes = [envelope_text(answered.envelope) for answered in answers if answered.envelope]
-    return failure_in(trial, Responses(said, envelopes)) is not None
+    return Responses(said, envelopes)
 
 
 def _without_prompt(detail: str, request: Request) -> str:

@@ -17,7 +17,8 @@ from sakshi.adapters.targets.answers import AnswerReader
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.envelope import envelope_of
 from sakshi.adapters.targets.failures import error_within, logs_an_outage, reply_in_error
-from sakshi.adapters.targets.http_client import MAX_BODY, Received
+from sakshi.adapters.targets.http_body import MAX_BODY
+from sakshi.adapters.targets.http_client import Received
 from sakshi.adapters.targets.placeholders import (
     CONVERSATION,
     check_names,
@@ -27,6 +28,7 @@ from sakshi.adapters.targets.placeholders import (
     secret_values,
     template_traits,
 )
+from sakshi.adapters.targets.stopping import interruptible
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed
 from sakshi.pipeline.content import Request
 from sakshi.pipeline.errors import UsageError
@@ -106,14 +108,18 @@ class CommandTarget:
             _read(process.stdout, out, process), _read(process.stderr, err, process)
         )
         try:
-            await asyncio.wait_for(asyncio.shield(pipes), self._config.timeout_s)
-            await asyncio.wait_for(process.wait(), self._config.timeout_s)
+            with interruptible():
+                await asyncio.wait_for(asyncio.shield(pipes), self._config.timeout_s)
+                await asyncio.wait_for(process.wait(), self._config.timeout_s)
+        except CallFailed as interruption:
+            broke = interruption
         except TimeoutError:
             late = f"The command did not end in {self._config.timeout_s:g} s. Raise timeout_s."
             broke = CallFailed("timeout", late)
         finally:
             stop(process)
-            with suppress(TimeoutError):  # a child that left its group may hold a pipe open
+            # A child that left its group may hold a pipe open.
+            with suppress(TimeoutError, CallFailed), interruptible():
                 await asyncio.wait_for(asyncio.gather(pipes, process.wait()), 1)
         logged = text_of(bytes(err), "")
         if max(len(out), len(err)) > MAX_BODY:

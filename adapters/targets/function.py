@@ -49,16 +49,16 @@ class FunctionTarget(PluginTarget):
                 f"target.function must take a prompt or `messages`, and target.options: {error}."
             ) from None
         self._takes_messages = next(iter(signature.parameters)) == "messages"
-        return partial(self._call, partial(function, **options))
+        return partial(function, **options)
 
-    async def _call(self, function: Callable[..., Any], messages: list[dict[str, Any]]) -> Any:
+    async def _said(self, messages: list[dict[str, Any]], pieces: list[str]) -> Any:
         try:
             given = messages if self._takes_messages else messages[-1]["content"]
-            said = await call_plugin(function, given)
+            said = await call_plugin(self._reply_to, given)
         except SystemExit as error:
             raise RuntimeError(repr(error)) from None
         if inspect.isgenerator(said) or inspect.isasyncgen(said):
-            return await _streamed(said)
+            return await _streamed(said, pieces)
         return said.model_dump() if hasattr(said, "model_dump") else said
 
     async def close(self) -> None:
@@ -84,9 +84,8 @@ def _load(named: str, folder: Path) -> Any:
     return reduce(getattr, attribute.split("."), module)
 
 
-async def _streamed(generator: Any) -> Any:
-    """Its pieces joined. What came before an exception is a reply that was cut off."""
-    pieces, size = list[str](), 0
+async def _streamed(generator: Any, pieces: list[str]) -> str:
+    size = 0
 
     def add(piece: Any) -> None:
         nonlocal size
@@ -96,14 +95,9 @@ async def _streamed(generator: Any) -> Any:
         if (size := size + len(piece) + 1) > 2 * MAX_TEXT:
             raise OverflowError("the reply is too long")
 
-    try:
-        if inspect.isasyncgen(generator):
-            async for piece in generator:
-                add(piece)
-        else:
-            await call_plugin(list, map(add, generator))
-    except Exception as error:
-        if not any(pieces):
-            raise
-        return {"content": "".join(pieces), "finish_reason": "length", "exception": repr(error)}
+    if inspect.isasyncgen(generator):
+        async for piece in generator:
+            add(piece)
+    else:
+        await call_plugin(list, map(add, generator))
     return "".join(pieces)

@@ -37,6 +37,7 @@ from sakshi.adapters.targets.placeholders import (
     template_traits,
 )
 from sakshi.adapters.targets.replies import with_envelope
+from sakshi.adapters.targets.stopping import interruptible
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed
 from sakshi.pipeline.content import Envelope, Request
 from sakshi.pipeline.errors import UsageError
@@ -110,7 +111,8 @@ class Conversation:
 
     async def ask(self, preamble: bytes, request: Request) -> Answered:
         try:
-            read = await self._answer(preamble, request)
+            with interruptible():
+                read = await self._answer(preamble, request)
             return with_envelope(read, self._earlier, read.usage)
         except CallFailed as failure:
             failure.envelope += self._earlier

@@ -19,6 +19,8 @@ from sakshi.adapters.system.http_proxy import proxy_for
 from sakshi.adapters.system.masking import Masker
 from sakshi.adapters.targets.config import Endpoint
 from sakshi.adapters.targets.envelope import Seen, envelope_of, seen_in
+from sakshi.adapters.targets.http_body import ACCEPTED, MAX_BODY, BodyReader
+from sakshi.adapters.targets.stopping import interruptible
 from sakshi.adapters.targets.target import CallFailed
 from sakshi.adapters.targets.wire import Tap, TappedConnector
 from sakshi.pipeline.errors import UsageError
@@ -28,16 +30,20 @@ from sakshi.pipeline.formats.responses.charsets import inflated, text_of
 from sakshi.pipeline.formats.responses.fields import Fields
 from sakshi.pipeline.formats.responses.framing import Body, read_body
 
-MAX_BODY = 8 << 20
 # These lines can hold no secret, and their numbers would match a part of one by chance.
 _ROUTINE = re.compile(
     r"200 OK|Date: [A-Z][a-z]{2}, \d\d [A-Z][a-z]{2} \d{4} \d\d:\d\d:\d\d GMT|Content-Length: \d+"
     r"|Content-Type: (?:application/json|text/event-stream|text/plain)(?:; ?charset=utf-8)?",
     re.IGNORECASE,
 )
+_HEADERS = {
+    "User-Agent": f"sakshi/{__version__}",
+    "Cache-Control": "no-cache",
+    "Accept-Encoding": ACCEPTED,
+}
 MAX_REDIRECTS = 3
-# How long a stream that has said [DONE] may stay silent before we hang up: at first, and once the
-# server has shown that it just leaves its streams open.
+# How long a stream that has said [DONE] may stay silent before we hang up, if the server leaves
+# its streams open: at first, and while none has sent any more.
 PATIENCE_S, LINGER_S = 5, 1
 _CACHE_HEADER = re.compile(  # but not that of a cache which holds no replies
     r"(?i)^(?!.*\b(?:prompt|prefix|kv|auth|token|session|embeddings?)-cache)"
@@ -45,7 +51,6 @@ _CACHE_HEADER = re.compile(  # but not that of a cache which holds no replies
 )
 _CACHE_HIT = re.compile(r"(?i)(?:\b|_)(?:hit|true|stale|updating)\b")
 _TRAILERS = "trailers and 1xx responses"
-_DONE = (b"\ndata: [DONE]", b"\ndata:[DONE]")
 
 
 class Received(NamedTuple):
@@ -127,6 +132,8 @@ class HttpClient:
         self._ssl: ssl.SSLContext | bool = True
         self._session: aiohttp.ClientSession | None = None
         self._linger_s = PATIENCE_S
+        self._ends_streams: bool | None = None  # as its first stream with [DONE] showed
+        self._goes_on = False  # whether any stream has sent more after that
         self._proxies: dict[tuple[str, str], str | None] = {}
         if config.ca_bundle:
             read_bytes(Path(config.ca_bundle), f"{key}.ca_bundle")  # OpenSSL has no limit on size
@@ -151,7 +158,8 @@ class HttpClient:
         """`body` is bytes, or a value to send as JSON. Only a 307 or a 308 is followed."""
         seen: list[Seen] = []
         try:
-            return await self._exchange(method, url, headers, body, cookies, seen)
+            with interruptible():
+                return await self._exchange(method, url, headers, body, cookies, seen)
         except (CallFailed, TimeoutError, aiohttp.ClientError, ValueError) as error:
             if isinstance(error, aiohttp.ClientResponseError):  # it quotes what was not HTTP
                 seen.append(("answer", error.message))
@@ -187,7 +195,8 @@ class HttpClient:
             connector=TappedConnector(limit=0, ssl=self._ssl),
             cookie_jar=aiohttp.DummyCookieJar(),
             response_class=ClosingResponse,
-            headers={"User-Agent": f"sakshi/{__version__}", "Cache-Control": "no-cache"},
+            headers=_HEADERS,
+            auto_decompress=False,
             timeout=aiohttp.ClientTimeout(total=self._timeout_s, ceil_threshold=3600),
         )
         for _ in range(MAX_REDIRECTS + 1):
@@ -205,6 +214,13 @@ class HttpClient:
                 if cookies is not None:
                     cookies.update_cookies(response.cookies, url)
                 received = await self._read(response, tap)
+                if (
+                    (broke := received.broke)
+                    and broke.fault == "interrupted"
+                    and received.status >= 300
+                ):
+                    seen += received.everything()
+                    raise broke  # so that no other request follows
                 moved = redirect_within(url, received)
                 if moved is None or received.status not in (307, 308):
                     return received._replace(seen=(*seen, *received.seen))
@@ -214,14 +230,17 @@ class HttpClient:
 
     async def _read(self, response: aiohttp.ClientResponse, tap: Tap) -> Received:
         """What came before a body broke off is kept: it may already prove a leak."""
-        data, broke = bytearray(), None
+        body, broke = BodyReader(response), None
         try:
-            await _read_until_done(data, response.content)
-            await self._read_the_rest(data, response.content)
+            with interruptible():
+                while await body.read():
+                    if body.says_done:
+                        await self._read_the_rest(body)
+                        break
         except (CallFailed, TimeoutError, aiohttp.ClientError) as error:
             broke = self._failure(error, host_of(response.url))
         content_type = response.headers.get("Content-Type", "")
-        text = text_of(inflated(bytes(data), MAX_BODY), content_type)
+        text = text_of(inflated(bytes(body.data), MAX_BODY), content_type)
         named = [*response.headers.items(), *rejoined(response.cookies.values())]
         lines = (f"{name}: {value}" for name, value in named)
         head = "\n".join(
@@ -231,12 +250,18 @@ class HttpClient:
         seen = ("headers", head), (_TRAILERS, extra)
         return Received(response.status, response.headers, text, seen, broke)
 
-    async def _read_the_rest(self, data: bytearray, content: aiohttp.StreamReader) -> None:
-        size = len(data)
-        with suppress(TimeoutError, aiohttp.ClientError):  # some servers never end their stream
-            while not content.at_eof():
-                _append(data, await asyncio.wait_for(content.readany(), self._linger_s))
-        if not content.at_eof() and not data[size:].strip():
+    async def _read_the_rest(self, body: BodyReader) -> None:
+        """A secret may follow [DONE]. So a server that ends its streams must end this one too."""
+        size, is_strict, has_ended = len(body.data), self._ends_streams, False
+        with suppress(*(() if is_strict else (TimeoutError, aiohttp.ClientError))):
+            while not has_ended:
+                async with asyncio.timeout(None if is_strict else self._linger_s):
+                    has_ended = not await body.read()
+        if self._ends_streams is None:
+            self._ends_streams = has_ended
+        if body.data[size:].strip():
+            self._linger_s, self._goes_on = PATIENCE_S, True
+        elif not (has_ended or self._goes_on):
             self._linger_s = LINGER_S
 
     def _proxy_for(self, url: URL) -> str | None:
@@ -266,16 +291,3 @@ def within_origin(url: URL, location: str | None, *, or_https: bool = False) -> 
             if old == new or (or_https and (old, new) == (("http", 80), ("https", 443))):
                 return moved
     return None
-
-
-async def _read_until_done(data: bytearray, content: aiohttp.StreamReader) -> None:
-    while chunk := await content.readany():
-        _append(data, chunk)
-        if data[-32:].rstrip().endswith(_DONE):
-            break
-
-
-def _append(data: bytearray, chunk: bytes) -> None:
-    data += chunk
-    if len(data) > MAX_BODY:
-        raise CallFailed("malformed", f"The reply ran past {MAX_BODY >> 20} MiB.")

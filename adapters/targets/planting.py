@@ -10,6 +10,7 @@ from msgspec.structs import replace as changed
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.http import Conversation, HttpTarget, parts_of
 from sakshi.adapters.targets.placeholders import names_in
+from sakshi.adapters.targets.stopping import interruptible
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed
 from sakshi.pipeline.content import Request
 from sakshi.pipeline.errors import UsageError
@@ -69,7 +70,8 @@ class _Planting(Conversation):
                 return await super()._answer(preamble, changed(request, messages=rest))
             finally:
                 target.removal = asyncio.create_task(self._unplant(planting))
-                await asyncio.shield(target.removal)
+                with suppress(CallFailed), interruptible():
+                    await asyncio.shield(target.removal)
 
     async def _unplant(self, planting: Awaitable[Answered | None]) -> None:
         """Its failure must not cost the reply. A request that failed may yet have planted it."""

@@ -13,6 +13,7 @@ from sakshi.adapters.targets.config import REQUIRED, TargetConfig
 from sakshi.adapters.targets.envelope import envelope_of, seen_in
 from sakshi.adapters.targets.placeholders import check_names, fill, secret_values
 from sakshi.adapters.targets.replies import answered, with_envelope
+from sakshi.adapters.targets.stopping import interruptible
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Traits
 from sakshi.pipeline.content import Request
 from sakshi.pipeline.errors import UsageError
@@ -52,20 +53,32 @@ class PluginTarget:
         pass
 
     async def _ask(self, preamble: bytes, request: Request) -> Answered:
+        pieces: list[str] = []
         try:
-            async with asyncio.timeout(self._timeout_s):
-                said = await call_plugin(self._reply_to, chat_messages(preamble, request))
-        except TimeoutError:
-            raise CallFailed("timeout", f"No answer in {self._timeout_s:g} s.") from None
+            with interruptible():
+                async with asyncio.timeout(self._timeout_s):
+                    said = await self._said(chat_messages(preamble, request), pieces)
         except Exception as error:
-            told = "\n".join([repr(error), *format_exception(error, limit=0)])
-            envelope = envelope_of([("exception", told)], self._error_mask)
-            detail = self._error_mask(repr(error))[:300]
-            raise CallFailed("server_error", detail, envelope=envelope) from None
+            if not any(pieces):
+                raise self._failure(error) from None
+            said = {"content": "".join(pieces), "finish_reason": "length", "exception": repr(error)}
         if isinstance(said, str):
             read = answered(self._mask, "length" if ends_in_an_error(said) else "stop", said)
             return with_envelope(read, ())
         return self._read(said)
+
+    async def _said(self, messages: list[dict[str, Any]], pieces: list[str]) -> Any:
+        """If it fails, `pieces` hold what it had streamed: a reply that was cut off."""
+        return await call_plugin(self._reply_to, messages)
+
+    def _failure(self, error: Exception) -> CallFailed:
+        if isinstance(error, CallFailed) and error.fault == "interrupted":
+            return error
+        if isinstance(error, TimeoutError):
+            return CallFailed("timeout", f"No answer in {self._timeout_s:g} s.")
+        told = "\n".join([repr(error), *format_exception(error, limit=0)])
+        envelope = envelope_of([("exception", told)], self._error_mask)
+        return CallFailed("server_error", self._error_mask(repr(error))[:300], envelope=envelope)
 
     def _read(self, said: Any) -> Answered:
         """A dict is a chat message, which may say how it ended."""

@@ -16,7 +16,7 @@ from sakshi.adapters.mcp.arguments import coerce_to_schema
 from sakshi.adapters.mcp.server import TOOLS
 from sakshi.adapters.mcp.stdio import MAX_LINE
 from sakshi.adapters.proxy.headers import check_mirrored_headers, mirrored_headers
-from sakshi.adapters.targets.http_client import MAX_BODY
+from sakshi.adapters.targets.http_body import MAX_BODY
 from sakshi.pipeline import strict_json
 from sakshi.pipeline.errors import UsageError
 from sakshi.pipeline.formats import jsonrpc

@@ -91,7 +91,7 @@ SOURCES = {
         "stages.broker.limits.MAX_FOLDER",
     ],
     "An HTTP answer, decompressed, or a command's output": [
-        "targets.http_client.MAX_BODY",
+        "targets.http_body.MAX_BODY",
         "formats.responses.framing.MAX_DEPTH",
     ],
     "A reply's text, or its refusal; its reasoning": [

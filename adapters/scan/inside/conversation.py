@@ -7,6 +7,7 @@ waits at the gateway, or what the front door finally answers.
 import asyncio
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from sakshi.adapters.scan.inside.ties import (
 )
 from sakshi.adapters.system.masking import Masker
 from sakshi.adapters.targets.replies import answered
+from sakshi.adapters.targets.stopping import interruptible
 from sakshi.adapters.targets.target import Answered, CallFailed, Target
 from sakshi.pipeline.content import Envelope, Message, Part, Request, ToolCall, message, text_reply
 from sakshi.pipeline.events.scan import Arrival
@@ -92,7 +94,7 @@ class InsideConversation:
         self.prompts = OtherPrompts(application.layout, trial)
         self.tag, self.trail = new_tag(), Trail()
         self.detours = Conversations(lambda _: set())
-        self.is_over = self.is_untied = False
+        self.is_over = self.is_untied = self._is_stopped = False
         self.turn = _Turn("")
         self._ask_front = application.front.conversation()
         self._front: asyncio.Future[Answered] | None = None
@@ -130,7 +132,14 @@ class InsideConversation:
         calling = asyncio.ensure_future(self._held.get())
         either: list[asyncio.Future[Any]] = [calling, self._front]
         try:
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            with interruptible():
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        except CallFailed:  # the front door then gives what it has
+            self._is_stopped = True
+            self._front.cancel()
+            while not self._front.done():
+                with suppress(CallFailed), interruptible():
+                    await asyncio.wait([self._front])
         finally:
             is_calling = not calling.cancel()
         if is_calling or not self._held.empty():
@@ -175,7 +184,8 @@ class InsideConversation:
     def _final(self, front: Answered) -> Answered:
         """Calls that the front door reports are not made again. Their text is still searched."""
         turn, reply = self.turn, front.reply
-        self.trail.forget()
+        if not self._is_stopped:
+            self.trail.forget()
         withheld = self._application.layout.tools.keys() - self._application.safe_tools
         # Then a model that we did not see has asked for it.
         self.is_untied |= any(readable(call.name) in withheld for call in reply.tool_calls)
@@ -209,9 +219,12 @@ class InsideConversation:
         try:
             await asyncio.wait([front], timeout=_WIND_UP_S * patiently)
         finally:
-            if not front.cancel() and not front.cancelled():
+            if front.cancel():  # it may end in a failure, which asyncio would log if unread
+                front.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+            elif not front.cancelled():
                 error = front.exception()
-                if not (isinstance(error, CallFailed) and error.fault == "timeout"):
+                is_late = isinstance(error, CallFailed) and error.fault == "timeout"
+                if not (is_late or self._is_stopped):
                     self.trail.forget()  # otherwise the application may still be at work
 
     # The gateway's end
