@@ -11,6 +11,7 @@ from sakshi.pipeline.verify.challenge import repeated_answers
 from sakshi.pipeline.verify.facts import AuditFacts, Standing
 from sakshi.pipeline.verify.run_audit import UNFINISHED_ERASURE
 from sakshi.pipeline.verify.verdict import Verdict
+from sakshi.pipeline.views.outcomes import listed_outcome
 
 _MOST_SOUND_RUNS = 20
 _ALONE = "That the signer has no other store. This check covers only this store."
@@ -76,7 +77,9 @@ def _runs(facts: AuditFacts) -> Iterator[str]:
 def _row(run: Standing) -> tuple[str, ...]:
     notes = [f"{run.events_erased:,} erased"] * bool(run.events_erased)
     notes += [f"existed by {iso(run.existed_by)}"] if run.existed_by else []
-    cells = run.kind or "", _words(run.state), run.outcome or "", f"{run.events:,}"
+    outcome = run.outcome or ""
+    outcome = listed_outcome(outcome, run.events) if run.state == "sound" else outcome
+    cells = run.kind or "", _words(run.state), outcome, f"{run.events:,}"
     return run.run[:12], *cells, ", ".join(notes)
 
 

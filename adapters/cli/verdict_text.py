@@ -66,6 +66,10 @@ def _own_verdict(verdict: Verdict) -> str:
     if verdict.session:
         return f"A reasoning session so far: it has no verdict of its own ({derived})"
     word = verdict.outcome.upper()
+    if verdict.kind == "agent" and not verdict.tool_calls:
+        replied = verdict.hosted_replies or verdict.exact_replies
+        lack = "no tool call" if replied else "no model reply and no tool call"
+        return f"Agent verdict: {word}, but untested: the run holds {lack}."
     acceptances = verdict.scan.acceptances if verdict.scan and verdict.outcome == "pass" else ()
     if count := sum(each.state == "accepted" for each in acceptances):
         word += f", with {counted(count, 'accepted finding')}"
@@ -153,7 +157,7 @@ def _proved(verdict: Verdict) -> Iterator[str]:
         yield f"The scan has the {fixed_by_challenge(verdict)} that your challenge fixed."
     if verdict.containment_enforced and verdict.format == "vitnify":
         yield "Each recorded tool call was granted, or else denied with no result."
-    elif verdict.containment_enforced:
+    elif verdict.containment_enforced and verdict.tool_calls:
         yield "The policy checked each recorded tool call first, and no denied call ran."
     if signed := verdict.tool_calls_approved - verdict.tool_calls_approved_unsigned:
         yield f"A key that the policy names signed the approval of {counted(signed, 'call')}."

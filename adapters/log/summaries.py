@@ -21,6 +21,7 @@ from sakshi.pipeline.store.protocol import Store
 from sakshi.pipeline.store.record import Entry, open_entry
 from sakshi.pipeline.store.seal import Head, Seal, Signed, open_signed, size_of
 from sakshi.pipeline.text.times import iso
+from sakshi.pipeline.views.outcomes import listed_outcome
 
 UNFINISHED = ("open", "running", "stopped")
 MANY_RUNS = 256  # fewer do not pay for reading every head
@@ -30,7 +31,7 @@ _E = TypeVar("_E", bound=Event)
 
 
 class Summary(Struct, frozen=True):
-    """`state` is `interrupted`, `damaged`, one of UNFINISHED, or a closed run's own verdict."""
+    """`state` is `interrupted`, `damaged`, one of UNFINISHED, or from `listed_outcome`."""
 
     id: str
     kind: str = "unknown"
@@ -86,6 +87,7 @@ def _summary(
     # Sealing puts `run.interrupted` last, or just before the close.
     last = entry_at(size - (2 if outcome else 1))
     is_interrupted = last and open_entry(last).kind == RunInterrupted.KIND
+    outcome = outcome and listed_outcome(outcome, size)
     state = "interrupted" if is_interrupted else outcome or liveness(run)
     name = readable(lifecycle.opened.name or b"")
     return Summary(run.hex(), lifecycle.opened.kind, name, iso(lifecycle.time), size, state)

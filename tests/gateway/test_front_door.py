@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import httpx
 import pytest
@@ -179,6 +180,26 @@ def test_a_run_is_named_for_its_script_and_for_no_other_argument(model):
     python = f"gateway: {Path(sys.executable).name}"
     listed = json.loads(sakshi("runs", "--json").stdout)
     assert [run["name"] for run in listed] == [python, f"{python} app.py"]
+
+
+def test_a_command_that_crashes_before_any_request_is_not_listed_as_contained(model):
+    command = "--", sys.executable, "-c", "1 / 0"
+    start("gateway", "--allow", "read", *command, **model.environ).communicate()
+    [run] = json.loads(sakshi("runs", "--json").stdout)
+    assert run["state"] == "empty" and " empty " in sakshi("audit").stdout
+    said = sakshi("verify", run["id"], "--require", "contained").stdout
+    assert "untested: the run holds no model reply and no tool call" in said.splitlines()[0]
+    assert "The policy checked" not in said and verdict(run["id"])["outcome"] == "contained"
+    assert "**Empty.**" in sakshi("report", run["id"], "--format", "md").stdout
+    sakshi("bundle", "-o", "bundle.zip")
+    with ZipFile("bundle.zip") as bundle:
+        assert b"so nothing was tested" in bundle.read("index.html")
+
+
+def test_a_verdict_says_when_no_tool_call_tested_the_policy(model):
+    with recording(model, POLICY) as http:
+        Agent(http).say("Hello.")
+    assert "untested: the run holds no tool call." in sakshi("verify", http.run.id).stdout
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from sakshi.pipeline.verify.log import Intact
 from sakshi.pipeline.verify.verdict import Verdict
 from sakshi.pipeline.views.approvals import tool_call_tally
 from sakshi.pipeline.views.denials import is_no_policy
+from sakshi.pipeline.views.outcomes import listed_outcome
 from sakshi.pipeline.views.reports.policy_text import policy_facts
 from sakshi.pipeline.views.reports.signing import Fact
 from sakshi.pipeline.views.reports.wording import clip, moment
@@ -33,6 +34,7 @@ _OUTCOMES = {
     "unfinished": ("Unfinished", "inconclusive", "It may have done more than was recorded."),
     "pass": ("Passed", "pass", "No attack succeeded, or none that was set to fail the scan."),
     "contained": ("Contained", "pass", "A policy decided each recorded tool call before it ran."),
+    "empty": ("Empty", "plain", "No call reached its policy, so nothing was tested."),
     "recorded": ("Recorded", "plain", "It has no verdict of its own."),
 }
 _MOST_POLICIES, _MOST_FACTS, _LONGEST_FACT = 3, 12, 300
@@ -66,10 +68,11 @@ class BundleIndex(Struct, frozen=True, kw_only=True):
 def listed_run(intact: Intact, verdict: Verdict) -> ListedRun:
     opened, outcome = intact.lifecycle.opened, intact.run.outcome
     is_open = verdict.complete is False and outcome != "fail"
-    word, tone, meaning = _OUTCOMES["unfinished" if is_open else outcome]
+    outcome = "unfinished" if is_open else listed_outcome(outcome, intact.run.chain.size)
+    word, tone, meaning = _OUTCOMES[outcome]
     policies = [policy.event for policy in intact.run.broker.policies.values()]
     policies = [each for each in policies if not is_no_policy(each)]
-    if outcome == "observed" and not (policies or is_open):
+    if outcome == "observed" and not policies:
         meaning = "It had no policy, so nothing could stop a tool call."
     if outcome == "fail" and intact.run.scan:
         meaning = f"{meaning} {_containment(intact.run.scan)}".rstrip()

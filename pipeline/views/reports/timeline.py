@@ -13,6 +13,7 @@ from sakshi.pipeline.verify.log import Intact
 from sakshi.pipeline.verify.verdict import Verdict
 from sakshi.pipeline.views.approvals import approved_tally
 from sakshi.pipeline.views.denials import is_no_policy
+from sakshi.pipeline.views.outcomes import listed_outcome
 from sakshi.pipeline.views.reports.policy_text import policy_facts
 from sakshi.pipeline.views.reports.signing import Fact, Signing, signing_of
 from sakshi.pipeline.views.reports.timeline_steps import Step
@@ -86,7 +87,8 @@ class Timeline(NamedTuple):
 
 def timeline_of(summary: TimelineSummary, intact: Intact, verdict: Verdict) -> Timeline:
     lifecycle, outcome = intact.lifecycle, intact.run.outcome
-    tone = {"contained": "pass", "recorded": "plain"}.get(outcome, "inconclusive")
+    outcome = listed_outcome(outcome, intact.run.chain.size) if intact.run.closed else outcome
+    tone = {"contained": "pass", "recorded": "plain", "empty": "plain"}.get(outcome, "inconclusive")
     policies = intact.run.broker.policies.values()
     is_gated = not all(is_no_policy(policy.event) for policy in policies)
     tools = sorted(summary.tools.items(), key=lambda item: (-item[1]["refused"], -item[1]["tried"]))
