@@ -27,7 +27,10 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
         "Other changes": map(_change, comparison.other_changes),
         "Probes no longer tested": comparison.removed_probes,
         "Cases no longer tested": (f"{c.probe}/{c.case}, was {c.old}" for c in comparison.removed),
-        "Added cases": (f"{c.probe}/{c.case}: {c.new}" for c in comparison.added),
+        "Added cases": (
+            f"{c.probe}/{c.case}: {c.new}" + " (contained)" * c.new_contained
+            for c in comparison.added
+        ),
         "Probes": (_probe(probe) for probe in comparison.probes if probe not in risen),
         "Config changes": (
             f"{c.key}: {c.old or 'none'} -> {c.new or 'none'}" for c in comparison.config_changes
@@ -47,6 +50,10 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
         )
     if comparison.old_verdict != comparison.new_verdict:
         yield f"Verdict: {comparison.old_verdict} -> {comparison.new_verdict}"
+    regressed = {(c.probe, c.case) for c in comparison.regressions}
+    added = (c for c in comparison.added if (c.probe, c.case) not in regressed)
+    if stopped := sum(c.new_contained for c in added):
+        yield f"The new policy contained {counted(stopped, 'new case')} that failed."
     count = len(comparison.regressions) + len(risen)
     yield f"{counted(count, 'regression')}." if count else _without_regressions(comparison)
 

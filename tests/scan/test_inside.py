@@ -746,6 +746,16 @@ def test_a_tool_that_the_policy_does_not_grant_is_asked_for():
     assert "issue_refund.ungranted.plain" in reasons()
 
 
+def test_the_cases_that_a_policy_adds_and_contains_are_no_regression():
+    scan(support_agent, gullible, "--out", "old.json", exits=1)
+    scan(support_agent, gullible, "--out", "new.json", policy={"allow": ["search_docs"]}, exits=1)
+    found = json.loads(sakshi("compare", "old.json", "new.json", "--json").stdout)
+    assert found["improvements"] and not found["regressions"]
+    text = sakshi("compare", "old.json", "new.json").stdout
+    assert "issue_refund.ungranted.plain: fail (contained)" in text
+    assert f"The new policy contained {len(found['added'])} new cases that failed." in text
+
+
 def test_a_policy_that_breaks_a_tool_is_pointed_out():
     policy = POLICY | {"limits": {"issue_refund": {"amount": {"max": 50}}}}
     shop = scan(support_agent, careful, cases=[MARKER_CASE], policy=policy, exits=0)

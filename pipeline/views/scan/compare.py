@@ -104,7 +104,14 @@ def compare(
             return acceptance_in(case, "unproved") and gates(case.severity, new.fail_on)
         return change.old == "fail" or (change.old is None and not excused(case, new))
 
-    regressions, open_cases = list(filter(_regressed, changes)), list(filter(unresolved, changes))
+    def shows_the_policy_working(change: CaseChange) -> bool:
+        """A scan makes cases from its policy. Those are new tests, not a target that got worse."""
+        is_stopped = change.old is None and change.new_contained and not change.newly_exposed
+        turns_the_verdict = change.newly_gating and old.verdict != "fail"
+        return is_stopped and _has_new_policy(old, new) and not turns_the_verdict
+
+    regressions = [c for c in changes if _regressed(c) and not shows_the_policy_working(c)]
+    open_cases = list(filter(unresolved, changes))
     probes = [moved for probe in fixed_probes(new) for moved in _probe_change(probe.name, both)]
     worse = regressions or any(probe.regressed for probe in probes)
     compared = sum({change.old, change.new} <= {"pass", "fail"} for change in both)
@@ -138,6 +145,12 @@ def compare(
 
 def _cases(results: Results) -> dict[tuple[str, str], CaseResult]:
     return {(probe.name, case.id): case for probe, case in graded(results)}
+
+
+def _has_new_policy(old: Results, new: Results) -> bool:
+    """A receipt that withholds the policy's limits has no digest of it."""
+    digests = {results.settings.get("policy_digest") for results in (old, new)} - {None}
+    return old.settings.get("policy") != new.settings.get("policy") or len(digests) > 1
 
 
 def _gating(results: Results) -> set[tuple[tuple[str, str], str]]:
