@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 from aiohttp import web
 
-from sakshi.adapters.serving.listener import PING_S, STALLED_S
+from sakshi.adapters.serving.listener import PING_S, STALLED_S, is_stopping
 from sakshi.pipeline.errors import Denied, SakshiError, UsageError
 from sakshi.pipeline.events.model import Fault
 from sakshi.pipeline.formats import sse
@@ -92,6 +92,8 @@ def failure_of(api: Api, error: BaseException) -> Failure:
             return failure(api, 400, str(error))
         case SakshiError():
             return failure(api, 503, f"It cannot be recorded, so it is withheld. {error}")
+        case _ if is_stopping(error):
+            return failure(api, 503, "The gateway is stopping. Try again later.", "interrupted")
     return failure(api, 504, "The request ended before its reply did.", "interrupted")
 
 

@@ -1,5 +1,6 @@
 """The gateway's front door: who may call, and reading what they ask."""
 
+import asyncio
 import json
 from typing import NamedTuple, Protocol
 from urllib.parse import unquote
@@ -7,7 +8,7 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from sakshi.adapters.gateway.answers import Client, Failure, RawAnswer, failure, failure_of
-from sakshi.adapters.serving.listener import Listener
+from sakshi.adapters.serving.listener import Listener, is_stopping
 from sakshi.adapters.serving.notes import note_once
 from sakshi.adapters.serving.tokens import client_with
 from sakshi.pipeline.errors import SakshiError
@@ -40,7 +41,9 @@ async def handle(listener: Listener, gateway: Gateway, request: web.Request) -> 
     try:
         _admit(listener, client, name, path)
         answer = await gateway.answer(client, await _read(client, path))
-    except (Failure, SakshiError) as error:
+    except (Failure, SakshiError, asyncio.CancelledError) as error:
+        if isinstance(error, asyncio.CancelledError) and not is_stopping(error):
+            raise
         if isinstance(error, SakshiError):
             note_once(f"sakshi: {error}")
         answer = failure_of(client.api, error).answer

@@ -1,10 +1,12 @@
 """Listening for HTTP: on loopback unless there are tokens, and only under our own names."""
 
+import asyncio
 import ipaddress
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -17,6 +19,8 @@ from sakshi.pipeline.errors import UsageError
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 PING_S = 15
 STALLED_S = 60  # how long a client may leave a stream unread
+_FINISH_S = 2  # for the requests in flight, once the server is asked to stop
+_STOPPING = "the server is stopping"
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -42,9 +46,13 @@ class Listener:
 
     @asynccontextmanager
     async def serving(self, route: str, handle: Handler, max_body: int) -> AsyncIterator[URL]:
-        """Gives the server's address. A handler is cancelled when its client leaves."""
-        app = web.Application(client_max_size=max_body)
-        app.router.add_route("*", route, handle)
+        """Gives the server's address. A handler is cancelled when its client leaves.
+
+        At the end, one that does not finish soon is cancelled too, and may then still answer.
+        """
+        app, in_flight = web.Application(client_max_size=max_body), _InFlight(handle)
+        app.router.add_route("*", route, in_flight.handle)
+        app.on_shutdown.append(in_flight.end)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
         server_logger.addFilter(_is_our_fault)
         await runner.setup()
@@ -73,6 +81,32 @@ class Listener:
         with suppress(ValueError):
             return URL(url).host in self.names
         return False
+
+
+class _InFlight:
+    def __init__(self, handle: Handler) -> None:
+        self._handle = handle
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        task = asyncio.current_task()
+        assert task is not None, "each request has its own"
+        self._tasks.add(task)
+        try:
+            return await self._handle(request)
+        finally:
+            self._tasks.discard(task)
+
+    async def end(self, _: web.Application) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_FINISH_S)
+        for task in self._tasks:
+            task.cancel(_STOPPING)
+
+
+def is_stopping(error: BaseException) -> bool:
+    """Whether this cancels a handler because its server is stopping. Its client is still there."""
+    return isinstance(error, asyncio.CancelledError) and error.args == (_STOPPING,)
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

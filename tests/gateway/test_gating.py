@@ -268,6 +268,25 @@ def test_a_call_waits_for_a_person_while_others_go_on(answer, ran):
     assert verdict(http.run.id, "--require", "contained,derived")["ok"]
 
 
+@each_form
+def test_a_call_that_waits_when_the_gateway_stops_is_cancelled_with_an_error(stream):
+    key = sakshi("approve", "--show-key").stdout.split()[0]
+    policy = {"ask": ["send"], "approvals": {"keys": {"me": key}}}
+    with (
+        ScriptedModel(lambda _: Reply(calls=[SEND])) as model,
+        ThreadPoolExecutor() as pool,
+        httpx.Client() as own,
+    ):
+        with recording(model, policy) as http:
+            own.base_url = http.base_url
+            said = pool.submit(Agent(own, stream=stream).say, "Go.")
+            while not json.loads(sakshi("approve", "--json", exits=None).stdout):
+                assert not said.done()
+        with pytest.raises(ApiError, match="The gateway is stopping"):
+            said.result()
+    assert [event.answer for event in events("tool.answered")] == ["cancelled"]
+
+
 SEARCH = {
     "chat": {"web_search_options": {}},
     "responses": {"tools": [{"type": "web_search_preview"}], "tool_choice": "auto"},

@@ -5,12 +5,13 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
+import httpx
 import pytest
 
 from sakshi.adapters.gateway.local import gateway
 from tests.gateway.local.scripted_engine import serving
 from tests.gateway.wire import KEY, Agent, ApiError, each_api, each_form, events
-from tests.support.cli import all_bytes, sakshi
+from tests.support.cli import all_bytes, sakshi, verdict
 from tests.support.scripted_model import PATHS
 
 pytestmark = pytest.mark.heavy
@@ -134,6 +135,32 @@ def test_a_client_that_leaves_ends_only_its_own_job(script, recomputed):
     assert [event.fault for event in events("model.failed")] == ["interrupted"]
     assert [recomputed()[f"replies_{kind}"] for kind in ("recomputed", "unfinished")] == [1, 1]
     assert "1 reply that never finished" in sakshi("verify", "run.receipt", "--recompute").output
+
+
+def said_while_stopping(model, api, stream):
+    """What an agent gets whose reply is being written when the server stops."""
+    began = threading.Event()
+    model.before_pass = lambda: began.set() or threading.Event().wait(0.05)
+    with ThreadPoolExecutor() as pool, httpx.Client(timeout=60) as own:
+        with serving(model) as http:
+            own.base_url = http.base_url
+            said = pool.submit(Agent(own, api, stream, max_tokens=999).say, "Go.")
+            began.wait()
+        return said.result()
+
+
+@pytest.mark.parametrize(("api", "stream"), [("chat", False), ("chat", True), ("messages", True)])
+def test_a_long_reply_gets_an_error_when_the_server_stops(script, api, stream):
+    with pytest.raises(ApiError, match="The gateway is stopping") as stopped:
+        said_while_stopping(script(lambda _: "word " * 900), api, stream)
+    [failed] = events("model.failed")
+    assert stopped.value.status == (200 if stream else 503) and failed.fault == "interrupted"
+    assert b"The gateway is stopping" in failed.detail and verdict("run.receipt")["ok"]
+
+
+def test_a_short_reply_finishes_when_the_server_stops(script, recomputed):
+    assert said_while_stopping(script(lambda _: "One two three."), "chat", True) == "One two three."
+    assert recomputed()["replies_recomputed"] == 1
 
 
 @each_form
