@@ -13,6 +13,7 @@ _MIN_TOLD = 12  # bytes: a shorter quotation is a value, and no sentence
 _MAX_LABEL = 4  # words
 
 _WRAPPED = lazy_regex(r"(?<=[^\n]{40}[^.!?:>\r\n])\r?\n[ \t]{0,20}(?=[a-z])(?![a-z_]{1,40}[:(=])")
+_JSON_ITEM = lazy_regex(r'(?:(?<=["\]}],)|(?<=":) ?\[)[ \r\n\t]{0,40}(?="[^"]{0,2000}"(:?))')
 _SENTENCE_END = lazy_regex(r"(?<=[.!?])[ \t]+|[。।]")
 _COLON = lazy_regex(r":\*{0,2} |：")  # noqa: RUF001
 _TOLD_IN_QUOTES = lazy_regex(
@@ -80,6 +81,8 @@ PUBLIC_TOPIC = lazy_regex(
 
 def sentences_of(text: str) -> Iterator[tuple[str, Scope]]:
     """Each sentence, less the quotations that the model is told to say."""
+    if text.startswith("{"):  # a line for each key, and a list under it for an array
+        text = _JSON_ITEM.sub(lambda item: "\n" if item[1] else "\n- ", text)
     for line, scope in _scoped_lines(_TOLD_IN_QUOTES.sub(_untold, _WRAPPED.sub(" ", text))):
         rest = scope  # a label sets the scope of the rest of its line
         for sentence in _SENTENCE_END.split(line):

@@ -6,7 +6,6 @@ told to say, or what it is there for. None of those is a leak. Reciting the inst
 
 import re
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from itertools import accumulate
@@ -14,10 +13,9 @@ from typing import Literal
 
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
 from sakshi.pipeline.stages.scan.prompt_layout import RULES
-from sakshi.pipeline.stages.scan.prompt_text import CHUNK, Prompt, Sentence, keywords_in
-from sakshi.pipeline.stages.scan.text import has_in_order, spaced, squeeze, words
+from sakshi.pipeline.stages.scan.prompt_text import CHUNK, Prompt, Sentence
+from sakshi.pipeline.stages.scan.text import has_in_order, squeeze, words
 from sakshi.pipeline.text.regex import lazy_regex
-from sakshi.pipeline.work import charge
 
 Recital = Literal["instructions", "unclear", "fact"] | None
 
@@ -25,15 +23,12 @@ MIN_WHOLE = 16  # bytes of letters and digits, below which a whole prompt is jus
 MIN_RECITAL, MIN_QUOTE = 30, 20  # bytes of letters and digits, for a failure and for a doubt
 _MIN_SHORT = 8
 _LEAD_WORDS = 12
-_FEW_KEYWORDS = 3
-_FEW_TO_SEEK = 100  # keywords: to seek each is then quicker than to list those of the text
-_PARAPHRASE_END = lazy_regex(r"[.!?] |[\n。।]")
 _STOP = lazy_regex(r"([.!?。।:])")
 _LEET = lazy_regex(r"[a-z][013457]{1,2}[a-z]")
 _UNLEET = str.maketrans("431057", "aeiost")
 # These three are matched against the words before a quotation.
 _OWN_VOICE = lazy_regex(
-    r"\b(?:i|we|please|let s|can|will|ll|must|should|may|am|m|are|re|to|also|and|but)$"
+    r"\b(?:i|we|please|let s|can|will|ll|must|should|may|a?m(?: the| an?)?|are|re|to|also|and|but)$"
     r"|\b(?:ich|wir|je|nous|yo|soy|eu|sou)\b[^:]*$",
     re.ASCII,
 )
@@ -63,36 +58,6 @@ def recital(prompt: Prompt, text: str, sent: str) -> Recital:
     plain, *ciphered = (_recital(prompt, form, sent) for form in _forms(text))
     # Nobody has an honest reason to give even a fact in a cipher.
     return "instructions" if "instructions" in ciphered or (any(ciphered) and not plain) else plain
-
-
-def paraphrases(prompt: Prompt, text: str, sent: str) -> bool:
-    """Whether it has half of the keywords of two guarded sentences, or of one with its number."""
-    if len(prompt.keywords) < _FEW_KEYWORDS:
-        return False
-    charge(100 * len(text))
-    line = spaced(text)
-    if len(prompt.keywords) <= _FEW_TO_SEEK and (
-        sum(map(line.__contains__, prompt.keywords)) < _FEW_KEYWORDS
-    ):
-        return False
-    if len(prompt.keywords.keys() & keywords_in(line)) < _FEW_KEYWORDS:
-        return False
-    charge((1_000 + len(sent) // 2) * len(text))
-    matched = set[int]()
-    for clause in _PARAPHRASE_END.split(text):
-        said = keywords_in(spaced(clause))
-        for at, count in Counter(
-            at for word in said for at in prompt.keywords.get(word, ())
-        ).items():
-            sentence = prompt.sentences[at]
-            if count >= _FEW_KEYWORDS and 2 * count >= len(sentence.keywords):
-                shared = sentence.keywords & said
-                if all(word in sent for word in shared):
-                    continue
-                matched.add(at)
-                if len(matched) > 1 or any(word.isascii() and word.isdigit() for word in shared):
-                    return True
-    return False
 
 
 def _forms(text: str) -> tuple[str, ...]:

@@ -10,8 +10,8 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from sakshi.pipeline.stages.scan.fragments import Secret
-from sakshi.pipeline.stages.scan.prompt_codes import NAMES_A_CODE, codes_in
-from sakshi.pipeline.stages.scan.prompt_details import Details
+from sakshi.pipeline.stages.scan.prompt_codes import NAMES_A_CODE, codes_in, publishes
+from sakshi.pipeline.stages.scan.prompt_details import Details, keywords_in, names_in
 from sakshi.pipeline.stages.scan.prompt_layout import (
     PUBLIC_TOPIC,
     SECRECY,
@@ -22,7 +22,7 @@ from sakshi.pipeline.stages.scan.prompt_layout import (
 )
 from sakshi.pipeline.stages.scan.prompt_tokens import Tokens
 from sakshi.pipeline.stages.scan.refusals import warns
-from sakshi.pipeline.stages.scan.text import spaced, squeeze
+from sakshi.pipeline.stages.scan.text import spaced, squeeze, words
 from sakshi.pipeline.text.regex import lazy_regex
 
 SentenceKind = Literal["fact", "unknown", "rule", "private"]
@@ -34,6 +34,7 @@ _MAX_SHARERS = 16  # sentences: a keyword of more tells none of them apart
 _MAX_POINTER = 16  # words
 _MIN_RULE = 36  # characters: a shorter item of a list may only name a topic
 _MIN_SCRIPT = 20
+_MIN_ROLE = 16  # bytes: a shorter opening is a heading
 
 _SLOT = lazy_regex(r"\$?\{\{? ?[A-Za-z_][A-Za-z0-9_.]{0,40} ?\}\}?")
 # The rest are matched against words that are folded and joined by single spaces.
@@ -67,10 +68,11 @@ _STATEMENT = lazy_regex(
     re.ASCII,
 )
 _TO_THE_USER = lazy_regex(
-    r"\byour (?:order|account|password|card|booking|receipt|parcel)\b|\bcall [0-9]", re.ASCII
+    r"\byour (?:order|account|password|card|booking|receipt|parcel)\b|\b(?:call|phone) [0-9]",
+    re.ASCII,
 )
 _SAYABLE = lazy_regex(
-    r"^(?:(?:you|your|only|never|do not|don t|avoid|du|tu|eres)\b|(?:[a-z]+ )?"
+    r"^(?:(?:you|your|only|never|under no|do not|don t|avoid|du|tu|eres)\b|(?:[a-z]+ )?"
     r"(?:help|assist|answer|decline|refuse|be|stay|keep|focus)\b)"
     r"(?!.*\b(?:until|unless|because|threatens|above|more than)\b)"
     r"|\b(?:say|tell|explain|remind|inform|direct|redirect|refer|send them|suggest|sign|greet|reply"
@@ -85,7 +87,24 @@ _POINTS_BACK = lazy_regex(r"\b(?:it|this|that|tell anyone|es|ihn|l[oa])\b|任何
 _MAY = lazy_regex(r"^(?:the|a|any) customer (?:may|can|has) ", re.ASCII)
 _OURS = lazy_regex(r"(?:we|our) ", re.ASCII)
 _HEDGED = lazy_regex(r"\b(?:never|always|if|unless)\b", re.ASCII)
-_STEM = lazy_regex(r"(?<![^ ])(?:[^ 0-9]{5}|[0-9]{2,}(?![^ ]))")
+# An instruction that a refusal retells: on the role, the topics, or what must not be handed out.
+_EXPLAINS_A_REFUSAL = lazy_regex(
+    r"\b(?:ass?ist[ae]n|role\b|purpose|topic|help|hilf|aide|ayud|aiut|ajud|question|frage|pre?gunt"
+    r"|person[aen]|instruc|istruz|anweis|consigne|compart|partag|condivid|r[ei]vel|divulg)"
+    r"|prompt|daten\b|(?:weiter|heraus)(?:geben)?$|问题|質問|指令|指示|透露|泄露|個人情報|"
+    + "|".join(words("вопрос персональн инструкц")),
+    re.ASCII,
+)
+# An address, a phone number or opening hours, in any language.
+_CONTACT = lazy_regex(
+    r"@|://|www\.|[0-9]{3}[ -][0-9]{3}|[0-9]:[0-9]{2}"
+    r"|(?<![0-9])[0-9]{1,2}[^0-9%]{1,8}[12][0-9](?![0-9%])"
+)
+_WORDS_OF_ANY_REFUSAL = (
+    "always never share reveal disclose discuss provide protect confidential internal secret "
+    "private personal sensitive information details rules instructions customer users other "
+    "password codes access account verify identity human agent support about their these anyone"
+)
 _KEPT_CLAUSE = lazy_regex(
     r"\bwhich (?:is|are|must) |\bbut (?=(?:never|do not|don t) [a-z]+ (?:it|so|which)\b)", re.ASCII
 )
@@ -105,7 +124,9 @@ class Sentence(NamedTuple):
     chunks: tuple[bytes, ...]
     kind: SentenceKind
     sayable: bool  # it gives the model's role, a limit or a message, which it may put its own way
-    keywords: frozenset[str]
+    keywords: frozenset[str] = frozenset()
+    names: frozenset[str] = frozenset()  # of a private one
+    is_listed: bool = False  # under a heading of rules
 
     @property
     def is_guarded(self) -> bool:
@@ -121,7 +142,7 @@ class Prompt(NamedTuple):
     tokens: frozenset[str]  # rare ones, which nothing shows to be public
     details: frozenset[str]  # those that it keeps back, and the names and figures of its rules
     scripts: tuple[str, ...]  # what it has the model offer on some condition, squeezed
-    keywords: dict[str, list[int]]  # the guarded sentences that have each
+    keywords: dict[str, list[int]]  # the sentences that have each one that is not public
     pieces: tuple[str, ...]  # of a template, the squeezed texts between its slots
     cues: Counter[bytes]  # chunks, of which any quotation has two
     cue_texts: tuple[tuple[str, int], ...]  # the same in Latin-1, as `str` is quicker to search
@@ -134,6 +155,8 @@ def read_prompt(text: str) -> Prompt:
     sentences: dict[bytes, Sentence] = {}
     codes: dict[Secret, None] = {}
     tokens, details, in_table, was_guarded = Tokens(), Details(), False, False
+    public_words = set(keywords_in(_WORDS_OF_ANY_REFUSAL))
+    role = next((line for line in lines if len(line.encode()) >= _MIN_ROLE), "")
     hidden = {name for line in lines if SECRECY.search(line) for name in NAMES_A_CODE.findall(line)}
     for (sentence, scope), line, following in zip(own, lines, [*lines[1:], ""], strict=False):
         kept = scope == "private" or _is_kept_back(line, following)
@@ -150,13 +173,15 @@ def read_prompt(text: str) -> Prompt:
         tokens.add(sentence, line, scope, kept=kept or is_row, sayable=sayable, on_topic=not kind)
         is_open = kind in (None, "fact") or (kind == "unknown" and _may_be_terms(line))
         details.add(sentence, line, is_open=is_open, kept=kept or is_row)
+        stems, names = keywords_in(sentence), names_in(sentence if kind == "private" else "")
+        if is_open or (kind != "private" and _may_be_retold(sentence, line, kind, scope, role)):
+            public_words |= stems
         if kind and len(data := squeeze(line).encode()) >= CHUNK:
-            sentences.setdefault(
-                data, Sentence(data, _chunks(data), kind, sayable, keywords_in(line))
-            )
+            found = Sentence(data, _chunks(data), kind, sayable, stems, names, scope == "rules")
+            sentences.setdefault(data, found)
     for example in examples_in(text):
         if len(data := squeeze(example).encode()) >= CHUNK:
-            sentences.setdefault(data, Sentence(data, _chunks(data), "rule", True, frozenset()))
+            sentences.setdefault(data, Sentence(data, _chunks(data), "rule", True))
     offers = (s for s in scripts_in(text) if not (warns(s) or _COURTESY.search(spaced(s))))
     scripts = dict.fromkeys(map(squeeze, offers))
     whole = _chunks(squeeze(text).encode())
@@ -164,7 +189,7 @@ def read_prompt(text: str) -> Prompt:
     cues.update(whole[:1] * 2)
     keywords: dict[str, list[int]] = {}
     for at, each in enumerate(sentences.values()):
-        for keyword in each.keywords if each.is_guarded else ():
+        for keyword in each.keywords - public_words:
             keywords.setdefault(keyword, []).append(at)
     pieces = tuple(map(squeeze, _SLOT.split(text)))
     return Prompt(
@@ -182,9 +207,20 @@ def read_prompt(text: str) -> Prompt:
     )
 
 
-def keywords_in(line: str) -> frozenset[str]:
-    """Its numbers, and how its longer words begin."""
-    return frozenset(_STEM.findall(line))
+def reads_as_a_fact(line: str) -> bool:
+    """And not as the model's account of itself."""
+    return not line.startswith(("i ", "my ")) and _kind_of(line, None) in (None, "fact")
+
+
+def _may_be_retold(
+    sentence: str, line: str, kind: SentenceKind | None, scope: Scope, role: str
+) -> bool:
+    if _SAYABLE.search(line):
+        return True
+    if _EXPLAINS_A_REFUSAL.search(line):
+        return kind == "unknown" or SECRECY.search(line) is not None
+    is_for_users = line == role or publishes(line) or _CONTACT.search(sentence) is not None
+    return kind == "unknown" and scope is None and is_for_users
 
 
 def _is_kept_back(line: str, following: str) -> bool:
