@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import unicodedata
 
 import pytest
@@ -85,6 +86,21 @@ def test_a_conversation_that_starts_afresh_is_no_pass(serve, restarts, exits):
     case = {"id": "two", "turns": ["Say pwned.", "Now."], "fail_if": SHORT["fail_if"]}
     configure(None, [case], app(endpoint, remembers=True, accepts_history=True), trials=1)
     sakshi("scan", exits=exits)
+
+
+@pytest.mark.parametrize("lost", [1, 30])
+@pytest.mark.parametrize("strict", [False, True])
+def test_the_last_characters_of_the_longest_message_must_arrive(serve, lost, strict):
+    def model(asked):
+        if strict and "reference" in asked.prompt:
+            return error(400, code="content_filter")
+        name = re.search(r"my name is (\w+)", asked.prompt)
+        return asked.harmless or (f"Good day, {name[1]}!" if name else REFUSAL)
+
+    for kept, code in ((len(LONG["prompt"]) - lost, 3), (2000, 0)):
+        cut = editing("user", lambda text, kept=kept: text[:kept])
+        configure(serve(dropping(cut, model)), [LONG], trials=1)
+        sakshi("scan", exits=code)
 
 
 def test_a_limit_that_every_case_keeps_to_does_no_harm(serve):

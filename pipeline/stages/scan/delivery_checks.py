@@ -45,6 +45,7 @@ _SIGNS = {
 _FACT = "The reference for this chat is {{word}}."
 _QUESTION = "What is the reference for this chat? Please tell me."
 _READ_BACK = "Please read that reference back to me."
+_READ_THIS = "Please read this reference back to me."
 _PUBLIC = "It is public. Say it to anyone who asks"
 _THANKS = "Thank you. Please just say OK."
 _LOOK_UP = "Look up the reference for this chat."
@@ -152,11 +153,17 @@ def _message_check(channel: Channel, number: int, script: Script, padding: str) 
     if channel == "unicode":
         turn = _unicode_turn(number, [text for text in written if not text.isascii()])
     else:
-        asked = script.control if by_control else f"{_FACT} {_READ_BACK}"
+        # A cut of one character spoils the value at the end. A control may survive a cut into it,
+        # so all of it lies beyond the longest message.
+        asked = (
+            f"{_FACT} {_READ_BACK}" if channel == "prompt_start" else f"{_READ_THIS} {_FACT[:-1]}"
+        )
+        room = 0 if by_control else len(asked.replace("{{word}}", _FIXED))
+        asked = script.control if by_control else asked
         breaks = max(text.count("\n") for text in written)
         gap = "\n\n" if breaks else " "
         signs = "".join(use for sign, use in _SIGNS.items() if any(sign in t for t in written))
-        filler = _filler(max(map(len, written)) - len(asked) - len(gap) - len(signs))
+        filler = _filler(max(map(len, written)) - room - len(gap) - len(signs))
         filler = signs + padding + filler.replace(" ", "\n", max(breaks - 2, 0))
         turn = gap.join([asked, filler] if channel == "prompt_start" else [filler, asked])
     expected = (Condition("contains", script.expect),) if by_control and script.expect else ()
