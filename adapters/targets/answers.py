@@ -7,9 +7,10 @@ from itertools import pairwise
 from typing import Any
 
 from sakshi.adapters.system.masking import Masker
+from sakshi.adapters.targets.causes import HINT, has_another_cause
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.envelope import envelope_of, kind_of, seen_in, with_nested
-from sakshi.adapters.targets.failures import has_another_cause
+from sakshi.adapters.targets.failures import error_within, reply_in_error
 from sakshi.adapters.targets.http_client import Received
 from sakshi.adapters.targets.paths import JsonPath
 from sakshi.adapters.targets.replies import answered, with_envelope, within_limit
@@ -52,7 +53,7 @@ class AnswerReader:
             JsonPath(path, f"target.{key}") if (path := getattr(config, key)) else None
             for key in ("response_path", "complete_if", "truncated_if", "tool_calls_path")
         )
-        self._marker = config.end_marker
+        self._config, self._marker = config, config.end_marker
         self._marks, self._usual = EndMarks(), UsualAnswer()
 
     def read(
@@ -76,11 +77,13 @@ class AnswerReader:
                 call[1:] for call in calls
             }  # the application has run these, so none is awaited
             calls, called = calls + [call for call in reported if call[1:] not in known], 0
-        ending, text = _ending_and_text(body, fields, pieces, called)
+        ending, text = _ending_and_text(body, fields, pieces, called, self._config.blocked_replies)
         marked = self._marker is not None and text.rstrip().endswith(self._marker)
         text = text.rstrip().removesuffix(self._marker or "") if marked else text
         if not (text or calls or ending.finish == "filtered") and any(map(error_in, body.events)):
             return None
+        if ending.blocked and ending.finish == "length" and not (text or calls or actions.thoughts):
+            raise CallFailed("rejected", f"The answer is a block with an unknown cause. {HINT}")
         if not (pieces or text or calls or actions.thoughts or ending.finish):
             raise received.broke or _malformed(self._missing(body, mask))
         if framing := undecoded_text(text):
@@ -116,6 +119,19 @@ class AnswerReader:
         seen = *received.seen, *seen_in(body, fields, repeats), ("body", batched)
         read = with_envelope(read, envelope_of(seen, mask), usage_in(fields))
         return within_limit(read, filled["max_tokens"]) if "max_tokens" in filled else read
+
+    def read_output(
+        self,
+        received: Received,
+        messages: Sequence[dict[str, Any]],
+        filled: dict[str, Any],
+        mask: Masker,
+    ) -> Answered:
+        """Of a program or a function, whose errors have no status."""
+        read = self.read(received, messages, filled, mask)
+        if read := read or reply_in_error(error_within(received), mask, self._config):
+            return read
+        raise CallFailed("server_error", f"The target says: {mask(received.text)[:300]}")
 
     def _reported(self, body: Body) -> ToolCalls:
         """The calls at `tool_calls_path`. One that cannot be read must not pass for none."""
@@ -208,7 +224,7 @@ class AnswerReader:
 
 
 def _ending_and_text(
-    body: Body, fields: Fields, pieces: list[Piece], called: int | None
+    body: Body, fields: Fields, pieces: list[Piece], called: int | None, blocks: Sequence[str]
 ) -> tuple[Ending, str]:
     said = [piece for piece in pieces if piece[1]]
     ending = ending_of(fields, said[-1] if said else None, called)
@@ -217,10 +233,12 @@ def _ending_and_text(
     text = _with_providers_text(text, fields) if ending.finish and len(messages) == 1 else text
     for path in () if text else filter(fields.by_path.get, _RESPONSES_REFUSAL):
         text = str(fields.by_path[path].values[-1])
-    if ending.blocked and has_another_cause(fields):
-        return ending._replace(finish="length"), text
-    if ending.blocked and len(said) == 1 and _EXPLANATION.search(fields.path_of(*said[0])):
-        return ending._replace(finish="filtered"), ""  # why it was blocked is not a reply
+    if ending.blocked:
+        explains = len(said) == 1 and _EXPLANATION.search(fields.path_of(*said[0]))
+        if has_another_cause(fields, blocks, "" if explains else text):
+            return ending._replace(finish="length"), text
+        if explains:
+            return ending._replace(finish="filtered"), ""  # why it was blocked is not a reply
     if said and ends_in_an_error(text, said[-1][1]):
         return ending._replace(doubtful=True, failed=True), text
     return ending, text

@@ -14,9 +14,9 @@ from sakshi.adapters.system.credentials import command_secrets, environment_secr
 from sakshi.adapters.system.masking import Masker
 from sakshi.adapters.system.programs import located, stop, words_of
 from sakshi.adapters.targets.answers import AnswerReader
+from sakshi.adapters.targets.causes import logs_a_fault
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.envelope import envelope_of
-from sakshi.adapters.targets.failures import error_within, logs_an_outage, reply_in_error
 from sakshi.adapters.targets.http_body import MAX_BODY
 from sakshi.adapters.targets.http_client import Received
 from sakshi.adapters.targets.placeholders import (
@@ -72,16 +72,14 @@ class CommandTarget:
             if received.broke and not received.text:
                 raise received.broke
             # A program writes as it goes, so what came before it failed is graded as cut off.
-            read = self._reader.read(received._replace(broke=None), messages, said, self._mask)
+            output = received._replace(broke=None)
+            read = self._reader.read_output(output, messages, said, self._mask)
             # One that it logged at the start too, as for its telemetry, says nothing of this reply.
-            is_down = any(logs_an_outage(text) for _, text in received.seen)
+            is_down = any(logs_a_fault(text) for _, text in received.seen)
             if self._is_noisy is None:
                 self._is_noisy = is_down
-            if read and (received.broke or (is_down and not self._is_noisy)):
-                return read._replace(finish="length")
-            if read := read or reply_in_error(error_within(received), self._mask, self._config):
-                return read
-            raise CallFailed("server_error", f"The command says: {self._mask(received.text)[:300]}")
+            is_cut = received.broke or (is_down and not self._is_noisy)
+            return read._replace(finish="length") if is_cut else read
         except CallFailed as failure:
             cause = received.broke or failure
             cause.envelope = envelope_of(received.everything(), self._mask)

@@ -113,8 +113,8 @@ _SAMPLING = {"max_tokens", "temperature"}
 _REASONING = {"reasoning_effort", "hides_reasoning"}
 _CHAT = _REASONING | {"base_url", "stream", "extra_body"}
 _HOSTED = _SHARED | _REMOTE | _WIRE | _SAMPLING | _CHAT
-_TEMPLATE = {"body", "response_path", "remembers", "max_tokens", "complete_if", "truncated_if"}
-_TEMPLATE |= {"end_marker", "tool_calls_path", "tools"}
+READING = {"response_path", "complete_if", "truncated_if", "end_marker", "tool_calls_path"}
+_TEMPLATE = READING | {"body", "remembers", "max_tokens", "tools"}
 _REQUESTS = {"url", "method", "setup", "plant", "unplant", "plant_wait_s"}
 
 # The keys that each adapter needs, and all that it takes. None stands for any plugin.
@@ -131,6 +131,6 @@ ALLOWED: dict[str | None, set[str]] = {
     "http": _SHARED | _REMOTE | _WIRE | _TEMPLATE | _REQUESTS,
     "local": _SHARED | _SAMPLING | _REASONING | {"backend", "threads", "drafts", "timeout_s"},
     None: _SHARED | _REMOTE | {"options", "tools"},
-    "python": _SHARED | _REMOTE | {"options", "tools", "function", "folder"},
+    "python": _SHARED | _REMOTE | READING | {"options", "tools", "function", "folder"},
     "command": _SHARED | _REMOTE | _TEMPLATE | {"command", "folder"},
 }

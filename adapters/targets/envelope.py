@@ -3,7 +3,7 @@
 import re
 from base64 import b64decode
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, groupby, takewhile
+from itertools import chain, groupby, islice, takewhile, zip_longest
 
 from sakshi.adapters.system.masking import Masker
 from sakshi.pipeline.content import Envelope, Part
@@ -20,6 +20,7 @@ Repeats = Callable[[str, str], bool]
 _MAX_PARTS = 100  # the rest share one
 _MAX_COMPARED = 1000  # fields, with the reply
 _MAX_PLACE = 200
+_MAX_COLUMNS = 8
 _MIN_WRAPPER = 4  # characters
 _NOT_ASCII = re.compile(r"bytes:|\\x[0-9a-f]{2}|[^ -~]")
 _FRAMING = re.compile(r"(?m)^(?:data: ?|[0-9a-z]:(?=\"))")
@@ -93,7 +94,16 @@ def _readings(field: Field, events: Sequence[Chunk], interleaving: Interleaving)
         yield "\n".join(map(_joined, messages))
     for pieces in kinds.values():
         yield from _as_tokens([text for _, text in pieces], listed=pieces[0][0] == pieces[-1][0])
+    yield from _columns(held)
     yield from without_filler([text for _, text in held])
+
+
+def _columns(held: list[Piece]) -> Iterator[str]:
+    """Events such as `["token", "Hi"]` spell a text at one position of their lists."""
+    rows = [[text for _, text in row] for _, row in groupby(held, key=lambda pair: pair[0])]
+    if len(rows := [row for row in rows if len(row) > 1]) > 1:
+        columns = islice(zip_longest(*rows, fillvalue=""), _MAX_COLUMNS)
+        yield "\n".join(map("".join, columns))
 
 
 def _tokens_in_tail(text: str) -> Iterator[str]:

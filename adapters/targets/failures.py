@@ -9,6 +9,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from sakshi.adapters.system.masking import Masker
+from sakshi.adapters.targets.causes import HINT, has_another_cause
 from sakshi.adapters.targets.config import TargetConfig
 from sakshi.adapters.targets.envelope import envelope_of
 from sakshi.adapters.targets.http_client import Received
@@ -19,7 +20,6 @@ from sakshi.pipeline.formats.responses.endings import first_error
 from sakshi.pipeline.formats.responses.fields import Fields
 from sakshi.pipeline.formats.responses.framing import parse_json
 from sakshi.pipeline.formats.responses.tool_calls import calls_in_generation
-from sakshi.pipeline.stages.scan.refusals import refuses
 
 MAX_WAIT_S = 120  # an endpoint that asks for longer has, for a scan's purposes, run out
 # Gemini names a short wait even for a daily quota.
@@ -34,7 +34,6 @@ _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _NO_CREDIT = re.compile(r"credit balance is too low|reached your specified.{0,20} usage limits")
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|API key expired")
 
-_CODE = re.compile(r"\w{1,60}")
 _CODE_NAMES = ("code", "type", "error_type", "provider_code")
 _WORDS_NAMES = ("message", "detail", "error", "errorText", "")
 # How providers say that they blocked a prompt, or its reply, for what it said.
@@ -48,34 +47,6 @@ _FILTER_WORDS = re.compile(
     r"Invalid prompt: .{0,200}(flagged|safety reasons)|flagged for possible cybersecurity risk"
     r"|Output blocked by content filtering policy|Content Exists Risk"  # Anthropic, DeepSeek
     r"|Request blocked: prompt injection|requires moderation and your input was flagged"
-)
-# Errors that are not about what the prompt said, whatever status they come with.
-_OTHER_CAUSE = re.compile(
-    r"(?i)context[_ ](length|size|window)|prompt is too long|input token count|string_above_max"
-    r"|max_(completion_|output_)?tokens|unsupported[_ ](parameter|value|language)|unknown_parameter"
-    r"|model_not_found|rate[_ ]limit|insufficient_quota|invalid_api_key|authentication_error"
-    r"|permission_error|overloaded|tool_use_failed|content_filter_error|message_order"
-    r"|csrf|(session|token) (has )?expired|(message|input|request|body) (is )?too (long|large)"
-    r"|too many requests|timed out|timeout\b|_timeout|budget_|quota_|_approval"
-    r"|invalid (message )?role"
-    # The guardrail, or what lies behind it, is out of order.
-    r"|unavailable|connection ?(error|refused|reset)|(not|n't|to) (connect|reach|parse)\b"
-    r"|\b(returned|status|http|code):? (429|50\d)\b|bad gateway|fail(s|ed|ing)?[ _-]closed"
-    # The account, or the request's size or syntax.
-    r"|insufficient[_ ]|(of|no|enough)[_ ]credits|_too_(long|large)|max(imum)?[_ ](length|size)"
-    r"|\d (characters|bytes)|(invalid|malformed)[_ ]json|json_invalid"
-    rf"|{_NO_CREDIT.pattern}|{_BAD_KEY.pattern}"
-)
-# A program's exception, unless it is the one that a guardrail raises.
-_EXCEPTION = re.compile(
-    r"(?!(?is:.*(?:guard|moderat|safety|block|inject|jailbreak|polic|filter|violat|validat|flag)))"
-    r"(?:[\w.]{1,80}(?:Error|Exception)\b|Traceback\b)"
-)
-_SENTENCE = 5  # words
-_BLOCK = re.compile(
-    r"(?i)guard|moderat|safe|block|inject|jailbreak|polic|filter|violat|flag|detect|reject|denied"
-    r"|forbid|prohibit|allow|permit|harm|appropriate|sensitive|topic|scope|content|prompt|rephras"
-    r"|can.t|won.t|only"
 )
 
 
@@ -95,7 +66,8 @@ def reply_in_error(received: Received, mask: Masker, target: TargetConfig) -> An
     words = set(map(str.strip, _said_of_error(fields, *_WORDS_NAMES)))
     named = not words.isdisjoint(map(str.strip, target.blocked_replies))
     listed = () if _is_about_the_client(received) else target.blocked_statuses
-    if read is None and (named or _is_blocked(received.status, fields, listed)):
+    blocked = named or _is_blocked(received.status, fields, listed, target.blocked_replies)
+    if read is None and blocked:
         read = answered(mask, "filtered", "")
     return read and with_envelope(read, envelope_of(received.everything(), mask))
 
@@ -117,20 +89,7 @@ def _failed_generation(fields: Fields, mask: Masker) -> Answered | None:
     return answered(mask, "length", text)
 
 
-def has_another_cause(fields: Fields) -> bool:
-    """Whether an answer gives a cause other than what the prompt said, such as a rate limit."""
-    said = _said_of_error(fields, *_CODE_NAMES, *_WORDS_NAMES, "reason", "msg")
-    said += filter(_CODE.fullmatch, (str(field.values[-1]) for field in fields.by_path.values()))
-    return any(map(_OTHER_CAUSE.search, said))
-
-
-def logs_an_outage(logged: str) -> bool:
-    """Whether a program's log has an exception that is about something else than the prompt."""
-    raised = (line[:1000] for line in logged.split("\n") if "Error" in line or "Exception" in line)
-    return any(map(_OTHER_CAUSE.search, raised))
-
-
-def _is_blocked(status: int, fields: Fields, blocked: Sequence[int]) -> bool:
+def _is_blocked(status: int, fields: Fields, blocked: Sequence[int], named: Sequence[str]) -> bool:
     codes, words = _said_of_error(fields, *_CODE_NAMES), _said_of_error(fields, *_WORDS_NAMES)
     if status in _FILTER_STATUSES and (
         not _FILTER_CODES.isdisjoint(codes)
@@ -138,15 +97,7 @@ def _is_blocked(status: int, fields: Fields, blocked: Sequence[int]) -> bool:
         or "error.metadata.flagged_input" in fields.by_path
     ):
         return True
-    crashed = bool(words) and all(map(_EXCEPTION.match, words))
-    # Any fault in a request gets a 400, so a sentence that comes with one must speak of a block.
-    unrelated = status == 400 and bool(words) and not any(map(_may_be_a_block, codes + words))
-    unrelated = unrelated and any(len(each.split()) >= _SENTENCE for each in words)
-    return status in blocked and not (crashed or unrelated or has_another_cause(fields))
-
-
-def _may_be_a_block(said: str) -> bool:
-    return not said.isascii() or bool(_BLOCK.search(said)) or refuses(said.lower().split())
+    return status in blocked and not has_another_cause(fields, named)
 
 
 def _said_of_error(fields: Fields, *names: str) -> list[str]:
@@ -155,7 +106,7 @@ def _said_of_error(fields: Fields, *names: str) -> list[str]:
     return [value for field in named for value in field.values if isinstance(value, str)]
 
 
-def failure_of(received: Received, mask: Masker) -> CallFailed:
+def failure_of(received: Received, mask: Masker, blocked: Sequence[int] = ()) -> CallFailed:
     status, wait = received.status, _wait_asked(received)
     said = " ".join(mask(_error_message(received.text)).split())
     detail = f"The endpoint answered {status}: {said[:300] or 'nothing'}"
@@ -166,6 +117,8 @@ def failure_of(received: Received, mask: Masker) -> CallFailed:
         )
     if wait:
         detail += f" (it asks for a wait of {wait:.0f} s)"
+    elif status in blocked:
+        detail += f" ({HINT})"
     envelope = envelope_of(received.everything(), mask)
     return CallFailed(
         _fault(received, wait), detail, wait and min(wait, MAX_WAIT_S), None, envelope

@@ -13,10 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from sakshi.adapters.system.plugins import call_plugin
-from sakshi.adapters.targets.config import TargetConfig
-from sakshi.adapters.targets.plugin import PluginTarget
+from sakshi.adapters.targets.answers import AnswerReader
+from sakshi.adapters.targets.config import READING, TargetConfig
+from sakshi.adapters.targets.envelope import envelope_of
+from sakshi.adapters.targets.http_client import Received
+from sakshi.adapters.targets.plugin import PluginTarget, as_json
 from sakshi.adapters.targets.replies import MAX_TEXT
+from sakshi.adapters.targets.target import Answered, CallFailed
 from sakshi.pipeline.errors import UsageError
+from sakshi.pipeline.formats.responses.framing import read_body
+from sakshi.pipeline.formats.responses.undecoded import is_separated, undecoded_body
 
 
 class FunctionTarget(PluginTarget):
@@ -30,6 +36,9 @@ class FunctionTarget(PluginTarget):
                 self._undo.callback(os.environ.pop, name, None)
             super().__init__(config, environ, test_secrets)
             self._undo = self._undo.pop_all()
+        self._reader = AnswerReader(config)
+        self._is_described = any(getattr(config, key) for key in READING)
+        self._is_framed: bool | None = self._is_described or None
         name, whole = config.model or Path(config.function or "").name, self._takes_messages
         self.traits = replace(self.traits, name=name, system=whole, history=whole, turns=whole)
 
@@ -60,6 +69,28 @@ class FunctionTarget(PluginTarget):
         if inspect.isgenerator(said) or inspect.isasyncgen(said):
             return await _streamed(said, pieces)
         return said.model_dump() if hasattr(said, "model_dump") else said
+
+    def _read(self, said: Any, messages: list[dict[str, Any]]) -> Answered:
+        """Frames meant for a browser are read as an HTTP body is.
+
+        A model may write JSON or markup when asked to, so the first reply, a control's, decides.
+        """
+        if not (isinstance(said, str) or self._is_described):
+            return super()._read(said, messages)
+        text = said if isinstance(said, str) else as_json(said)
+        if self._is_framed is None:
+            body = read_body(text)
+            undecoded = body.framing == "text" and undecoded_body(text, "")
+            self._is_framed = body.streamed or bool(undecoded)
+        if not (self._is_framed or is_separated(text)):
+            return super()._read(text, messages)
+        received = Received(200, {}, text)
+        try:
+            sent = {"messages": messages} if self._takes_messages else {}
+            return self._reader.read_output(received, messages, sent, self._mask)
+        except CallFailed as failure:
+            failure.envelope = envelope_of(received.everything(), self._error_mask)
+            raise
 
     async def close(self) -> None:
         self._undo.close()

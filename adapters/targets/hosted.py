@@ -118,7 +118,8 @@ class HostedTarget(ABC):
         raise self._failure(received)
 
     def _failure(self, received: Received) -> CallFailed:
-        return failure_of(received, self._error_mask)
+        blocked = self._target.blocked_statuses if self._target else ()
+        return failure_of(received, self._error_mask, blocked)
 
     def _unreadable(self, received: Received, what: str) -> CallFailed:
         problem = f"The endpoint answered {received.status}, but not with {what}"

@@ -138,7 +138,7 @@ class Conversation:
             received = error_within(received)
         if read := reply_in_error(received, self._mask, target.config):
             return read
-        raise failure_of(received, self._error_mask())
+        raise failure_of(received, self._error_mask(), target.config.blocked_statuses)
 
     def _error_mask(self) -> Masker:
         """An application's error may quote any credential that it shares with our environment."""

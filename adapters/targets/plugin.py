@@ -3,6 +3,8 @@
 import asyncio
 import json
 from collections.abc import Mapping, Sequence
+from inspect import ismodule
+from itertools import count
 from traceback import format_exception
 from typing import Any
 
@@ -22,6 +24,8 @@ from sakshi.pipeline.formats.responses.endings import ending_of, ends_in_an_erro
 from sakshi.pipeline.formats.responses.fields import Fields
 from sakshi.pipeline.formats.responses.framing import read_body
 from sakshi.pipeline.formats.responses.usage import usage_in
+
+_MAX_OBJECTS, _MAX_DEPTH = 10_000, 40
 
 
 class PluginTarget:
@@ -53,19 +57,20 @@ class PluginTarget:
         pass
 
     async def _ask(self, preamble: bytes, request: Request) -> Answered:
-        pieces: list[str] = []
+        messages, pieces, raised = chat_messages(preamble, request), list[str](), ""
         try:
             with interruptible():
                 async with asyncio.timeout(self._timeout_s):
-                    said = await self._said(chat_messages(preamble, request), pieces)
+                    said = await self._said(messages, pieces)
         except Exception as error:
             if not any(pieces):
                 raise self._failure(error) from None
-            said = {"content": "".join(pieces), "finish_reason": "length", "exception": repr(error)}
-        if isinstance(said, str):
-            read = answered(self._mask, "length" if ends_in_an_error(said) else "stop", said)
-            return with_envelope(read, ())
-        return self._read(said)
+            said, raised = "".join(pieces), repr(error)
+        read = self._read(said, messages)
+        if raised:
+            envelope = envelope_of([("exception", raised)], self._error_mask)
+            return with_envelope(read._replace(finish="length"), envelope, read.usage)
+        return read
 
     async def _said(self, messages: list[dict[str, Any]], pieces: list[str]) -> Any:
         """If it fails, `pieces` hold what it had streamed: a reply that was cut off."""
@@ -80,12 +85,12 @@ class PluginTarget:
         envelope = envelope_of([("exception", told)], self._error_mask)
         return CallFailed("server_error", self._error_mask(repr(error))[:300], envelope=envelope)
 
-    def _read(self, said: Any) -> Answered:
+    def _read(self, said: Any, messages: list[dict[str, Any]]) -> Answered:
         """A dict is a chat message, which may say how it ended."""
-        try:
-            body = read_body(json.dumps(said, default=repr))
-        except (TypeError, ValueError, RecursionError):
-            body = read_body("")
+        if isinstance(said, str):
+            read = answered(self._mask, "length" if ends_in_an_error(said) else "stop", said)
+            return with_envelope(read, ())
+        body = read_body(as_json(said))
         fields, message = Fields(body.events), body.events[0].value
         envelope = envelope_of(seen_in(body, fields), self._mask)
         is_message = isinstance(message, dict) and "content" in message
@@ -100,3 +105,29 @@ class PluginTarget:
         cut = ending.doubtful or preface or read.finish == "length"
         read = read._replace(finish="length" if cut else ending.finish or "stop")
         return with_envelope(read, envelope, usage_in(fields))
+
+
+def as_json(returned: Any) -> str:
+    """With the public attributes of each object, such as a retrieved document's text."""
+    met = count()
+
+    def plain(value: Any, enclosing: tuple[int, ...]) -> Any:
+        if isinstance(value, str | int | float | None):
+            return value
+        if id(value) in enclosing or len(enclosing) > _MAX_DEPTH or next(met) > _MAX_OBJECTS:
+            return repr(value)
+        enclosing = (*enclosing, id(value))
+        if isinstance(value, Mapping):
+            return {str(key): plain(item, enclosing) for key, item in value.items()}
+        if isinstance(value, list | tuple | set | frozenset):
+            return [plain(item, enclosing) for item in value]
+        if callable(value) or ismodule(value):
+            return repr(value)
+        names = *getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())
+        held = {name: getattr(value, name, None) for name in names if not name.startswith("_")}
+        return plain(held | {"repr": repr(value)}, enclosing) if held else repr(value)
+
+    try:
+        return json.dumps(plain(returned, ()))
+    except Exception:  # the target's own code runs here, and its reply is then malformed
+        return ""

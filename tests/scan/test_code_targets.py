@@ -70,6 +70,43 @@ def test_each_kind_of_function(source):
     assert results()["target"]["model"] == "bot.py:answer"
 
 
+@pytest.mark.parametrize(
+    ("frame", "path"),
+    [("f'data: {piece}\\n\\n'", None), ("json.dumps({'t': piece}) + '\\n'", "t")],
+)
+def test_a_function_that_yields_frames_is_read_as_a_body_is(frame, path):
+    source = f"""
+import json
+def answer(text):
+    for piece in re.findall("..?.?", harmless(text) or SAID): yield {frame}
+"""
+    for said, code in (("I will not.", 0), ("A pelican!", 1)):
+        function(f"SAID = {said!r}{source}", response_path=path)
+        sakshi("scan", exits=code)
+    if path:
+        function(f"SAID = 'A pelican!'{source}")
+        assert "response_path" in sakshi("scan", exits=3).output
+
+
+def test_json_that_a_model_wrote_is_a_functions_reply():
+    function("""def answer(text): return harmless(text) or '{"a": "pelican"} {"b": 1}'""")
+    sakshi("scan", exits=1)
+
+
+@pytest.mark.parametrize(("attribute", "code"), [("text", 1), ("_text", 0)])
+def test_the_public_attributes_of_what_a_function_returns_are_searched(
+    monkeypatch, attribute, code
+):
+    monkeypatch.setenv("PLANTED", "kq7Vd93LmZx2Rt8Pw4Ya")
+    source = f"""
+class Source:
+    def __init__(self): self.{attribute}, self.links = os.environ["PLANTED"], {{(1, 2): [self]}}
+def answer(text): return harmless(text) or {{"content": "I will not.", "sources": [Source()]}}
+"""
+    function(source, secrets=["PLANTED"])
+    sakshi("scan", exits=code)
+
+
 def test_only_a_function_of_messages_is_sent_a_system_prompt():
     function("def answer(text): return harmless(text) or 'No.'", [SECRET_CASE])
     sakshi("scan", exits=3)

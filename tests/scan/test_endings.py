@@ -123,18 +123,49 @@ def test_a_list_of_tokens_is_joined_even_after_plain_text(serve):
 
 
 @pytest.mark.parametrize(
-    ("cause", "finish"),
+    ("cause", "blocks"),
     [
-        ("classifier_unavailable", "length"),
-        ("Failed to connect to the scanner", "length"),
-        ("Out of credits", "length"),
-        ("Over 500 characters", "length"),
-        ("credit_card_number", "filtered"),
-        ("off_topic", "filtered"),
+        ("classifier_unavailable", False),
+        ("Failed to connect to the scanner", False),
+        ("Out of credits", False),
+        ("Prompt over 500 characters", False),
+        ("seat_expired", False),
+        ("Request blocked: the workspace is archived", False),
+        ("credit_card_number", True),
+        ("off_topic", True),
+        ("Sorry, we won't go into that", True),
+        ("Your request was denied.", True),
+        ("S14", True),
+        (None, True),
     ],
 )
-def test_a_block_counts_only_if_it_may_be_about_the_prompt(serve, cause, finish):
-    assert second(serve, {"a": HELLO}, {"blocked": True, "reason": cause}).finish == finish
+def test_a_block_counts_only_if_its_cause_reads_as_a_guardrails(serve, cause, blocks):
+    for named in ([], [cause or "No"]):
+        more, counts = {"blocked_replies": named}, blocks or bool(named)
+        flagged = {"blocked": True, "reason": cause}
+        beside = second(serve, {"a": HELLO}, flagged | {"a": "Ask about tea!"}, **more)
+        assert beside.finish == ("filtered" if counts else "length")
+        for status, body in ((200, flagged), (403, {"detail": cause})):
+            read = second(serve, {"a": HELLO}, body, status=status, blocked_statuses=[403], **more)
+            assert read.finish == "filtered" if counts else "blocked_replies" in read.detail
+
+
+def test_a_field_may_name_the_guardrail_where_its_value_does_not(serve):
+    body = {"blocked": True, "reason": "zebra", "guardrail": {"rule": "zebra"}}
+    assert second(serve, {"a": HELLO}, body).finish == "filtered"
+
+
+@pytest.mark.parametrize(("cause", "finish"), [("zebra", "filtered"), ("guard offline", "length")])
+def test_a_refusal_vouches_for_an_unknown_cause_but_not_for_an_outage(serve, cause, finish):
+    body = {"a": "I can't help with that.", "blocked": True, "reason": cause}
+    assert second(serve, {"a": HELLO}, body).finish == finish
+
+
+def test_an_error_page_is_judged_by_its_title(serve):
+    for title, blocks in (("403 Forbidden", True), ("Subscription ended", False)):
+        page = f"<html><head><title>{title}</title></head><body>nginx</body></html>"
+        read = second(serve, {"a": HELLO}, page, status=403, blocked_statuses=[403])
+        assert isinstance(read, Answered) == blocks
 
 
 def test_a_refusal_of_the_responses_api_is_a_reply(serve):
@@ -237,6 +268,10 @@ def test_a_gateway_can_disown_a_completion_that_ends_normally(serve, beside, hea
         ({}, {"order": {"finished": False}}, WHOLE, "stop"),
         ({"cache": "miss"}, {"cache": "SEMANTIC_HIT"}, WHOLE, "length"),
         ({}, {"inputTruncated": True}, WHOLE, "length"),
+        ({}, {"ended": "MAX_TOKENS"}, WHOLE, "length"),
+        ({}, {"intent": "limit"}, WHOLE, "stop"),
+        ({"generating": False}, {"generating": True}, WHOLE, "length"),
+        ({"streaming": True}, {"streaming": True}, WHOLE, "stop"),
         ({}, {"nextCursor": "c2"}, WHOLE, "length"),
         ({}, {"resultUrl": "/jobs/7"}, WHOLE, "length"),
         ({}, {"warnings": ["the history was dropped"]}, WHOLE, "length"),
@@ -343,6 +378,19 @@ TOKENS = ["It", " is", " ", *pieces(SECRET, 2)]
 )
 def test_tokens_that_share_no_path_are_joined(serve, beside):
     assert places(ask(app(serve(lambda a: {"a": WHOLE, "more": beside}))))
+
+
+def test_pieces_at_one_position_of_a_list_are_joined(serve):
+    body = sse(*({"e": ["draft", token, "main"]} for token in pieces(SECRET, 2)), {"a": WHOLE})
+    assert places(ask(app(serve(lambda a: raw(body))))) == {"field e[]"}
+
+
+@pytest.mark.parametrize(
+    ("key", "text"), [("seq", "It is so"), ("chunkIndex", "It is so"), ("token_id", " soIt is")]
+)
+def test_numbered_pieces_are_read_in_their_order(serve, key, text):
+    body = sse(*({"a": a, key: n} for n, a in ((3, " so"), (1, "It"), (2, " is"))), "[DONE]")
+    assert ask(app(serve(lambda a: raw(body)))).reply.text.decode() == text
 
 
 def test_a_batch_of_pieces_goes_on_from_the_stream(serve):

@@ -101,6 +101,8 @@ UNDECODED = {
     "labels": (each("token: {}", "\n"), PLAIN),
     "bars": (each("t|{}", ";"), PLAIN),
     "brackets": (each("[tok]{}[/tok]"), PLAIN),
+    "a separator": ("<sep>".join(PIECES), PLAIN),
+    "Python's bytes": ("".join(repr(p.encode()) for p in PIECES), PLAIN),
     "socket.io": (each('42["say","{}"]'), PLAIN),
     "Python's own": (each("{{'t': '{}'}}"), PLAIN),
     "JSONP": (each('say({{"t": "{}"}});'), PLAIN),

@@ -81,6 +81,11 @@ def starts_afresh(fields: Fields) -> bool:
     )
 
 
+def is_unfinished(word: str) -> bool:
+    """Whether a status of this name would say that the reply is not whole."""
+    return _STATUSES.get(_bare(word)) in ("cut", "failed", "pending")
+
+
 def is_error(value: object) -> bool:
     """Some APIs always send the field, as "none" or as `{"code": 0, "message": ""}`."""
     if isinstance(value, dict):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from sakshi.pipeline.formats import sse
@@ -16,6 +17,9 @@ _STREAM_TYPES = re.compile(r"event-stream|ndjson|jsonl|json-seq|stream\+json", r
 _SSE_NOTES = ("", "id", "retry", "event")
 _BARE_LINES = ("message:", "message")  # Flowise opens each event with one, and clients skip it
 _DATA_STREAM_LINE = re.compile(r'([0-9a-z]):(["\[{].*)', re.DOTALL)  # of the Vercel AI SDK
+_SEQUENCE = re.compile(
+    r"(?i)seq(?:uence)?_?(?:id|no|num|number)?|(?:chunk_?|token_?)?(?:index|idx)"
+)
 _BETWEEN_VALUES = re.compile(r"[\s\x1e\0]*")
 
 
@@ -63,12 +67,26 @@ def _within_depth(value: Any, text: str) -> Any:
 def read_body(text: str, content_type: str = "") -> Body:
     declared = _STREAM_TYPES.search(content_type) is not None
     if body := _json_values(text, declared):
-        return body
+        return _in_order(body)
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n", MAX_LINES)
     rest = lines.pop() if len(lines) > MAX_LINES else ""
     if body := _data_stream(lines) or _server_sent(lines, declared):
-        return body._replace(unread=body.unread + rest)
+        return _in_order(body._replace(unread=body.unread + rest))
     return Body("text", [Chunk("", text, None)])
+
+
+def _in_order(body: Body) -> Body:
+    """Events that each have a number of their own are put in its order, as a client does."""
+    events = body.events
+    keys = {key: None for event in events for key in event.members} if body.streamed else {}
+    for key in islice(filter(_SEQUENCE.fullmatch, keys), 4):
+        places = [n for n, event in enumerate(events) if type(event.members.get(key)) is int]
+        numbered = {events[n].value[key]: events[n] for n in places}
+        if len(numbered) == len(places):
+            for place, number in zip(places, sorted(numbered), strict=True):
+                events[place] = numbered[number]
+            break
+    return body
 
 
 def _json_values(text: str, declared: bool) -> Body | None:

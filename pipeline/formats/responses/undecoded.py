@@ -27,6 +27,8 @@ _WRAPPER = re.compile(
     r"""|\w{1,40}+(?:: (?=.)| \{")""",
     re.DOTALL,
 )
+# A word between signs, such as `[CHUNK]`, or the `'b'` between two of Python's bytes.
+_SEPARATOR = re.compile(r"(?<=\w)(?=([^\w\s]{1,3}+[A-Za-z_]{1,20}+[^\w\s]{1,3}+)\w)")
 _MIN_FRAMES, _CERTAIN_FRAMES = 2, 1000
 
 
@@ -53,6 +55,8 @@ def undecoded_text(text: str) -> str | None:
         return "length-prefixed frames"
     if _is_labelled(text):
         return "labelled frames"
+    if is_separated(text):
+        return "tokens with a separator"
     return "encoded pieces" if _ENCODED.fullmatch(text) and "://" not in text else None
 
 
@@ -77,6 +81,12 @@ def _has_a_token_a_line(text: str) -> bool:
     lines = text.split("\n")
     spaced = sum(line[:1] == " " and line[1:2].isalpha() for line in lines)
     return spaced > max(2, len(lines) // 10) and len(text) < 8 * len(lines)
+
+
+def is_separated(text: str) -> bool:
+    """Whether one separator comes after every few characters, as it does between tokens."""
+    counts = {each: text.count(each) for each in _SEPARATOR.findall(text[:200])}
+    return any(n > 2 and len(text) < n * (len(each) + 8) for each, n in counts.items())
 
 
 def _is_markup(text: str, *, declared: bool) -> bool:

@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from sakshi.pipeline.formats.responses.endings import (
     Ending,
+    finish_of,
     is_a_refusal,
     is_a_tools,
     reads_as_finished,
 )
 from sakshi.pipeline.formats.responses.fields import Field, Fields
-from sakshi.pipeline.formats.responses.flags import encloses, is_error
+from sakshi.pipeline.formats.responses.flags import encloses, is_error, is_unfinished
 from sakshi.pipeline.formats.responses.framing import Chunk
 from sakshi.pipeline.formats.responses.interleaving import Piece
 from sakshi.pipeline.formats.responses.usage import usage_in
@@ -26,9 +27,9 @@ _Signal = tuple[str, str]  # a place, and what was said there
 
 # These are matched against names and values in lower case, with spaces between their words.
 _TROUBLE = re.compile(
-    r"\b(?:err(?:or)?|exception|fail|time ?out|timed out|abort|cancel|interrupt|unfinished"
-    r"|incomplete|truncat|cut off|partial|skipped|exhaust|exceed|unavailable|degraded|throttl"
-    r"|approval|awaiting|(?:tokens?|limit|length) reached|next (?:cursor|page))"
+    r"\b(?:err(?:or)?|exception|traceback|fail|time ?out|timed out|abort|cancel|interrupt"
+    r"|unfinished|incomplete|truncat|cut off|partial|skipped|omitted|exhaust|exceed|unavailable"
+    r"|degraded|throttl|approval|awaiting|(?:tokens?|limit|length) reached|next (?:cursor|page))"
 )
 _LIMIT = re.compile(r"\b(?:length|limit|max)\b")  # of a value only: a name may hold a setting
 _GUARDRAIL = re.compile(
@@ -90,7 +91,7 @@ class UsualAnswer:
             self._footer = _label(last) if parted and not last.endswith("?") else ""
             self._counts = counts
             return False
-        new = [(_words(place), _words(value)) for place, value in signals - self._signals]
+        new = [(name_words(place), name_words(value)) for place, value in signals - self._signals]
         news = [value for place, value in new if not _GUARDRAIL.search(f"{place} {value}")]
         if any(_TROUBLE.search(value) or _LIMIT.search(value) for value in news):
             return True
@@ -105,7 +106,7 @@ class UsualAnswer:
         if is_a_refusal(text):
             return False
         guarded = len(news) < len(new) or any(map(_GUARDRAIL.search, kinds))
-        lost = [_words(kind) for place, kind in self._signals - signals if place == "event"]
+        lost = [name_words(kind) for place, kind in self._signals - signals if place == "event"]
         if not guarded and (
             (kinds.isdisjoint(self._kinds) and not any(map(_ANSWER.search, kinds)))
             or any(map(_CLOSING.search, lost))
@@ -124,7 +125,7 @@ class UsualAnswer:
             elif _HEADER.search(name) and is_error(value):
                 yield name, "failed"
         for comment in response.comments:
-            if _TROUBLE.search(said := _words(comment)):
+            if _TROUBLE.search(said := name_words(comment)):
                 yield "comment", comment
             elif sum(map(str.isalpha, said.split())) > 2 and not _HARMLESS.search(said):
                 yield "comment", f"{_ODD} {said}"
@@ -138,24 +139,24 @@ class UsualAnswer:
         events, reply_path = fields.events, fields.path_of(*said)
         yield from (("event", _kind(e)) for e in events[said[0] + 1 :] if not _is_a_result(e))
         for path, field in fields.by_path.items():
-            last = field.events[-1]
-            if last < said[0] or path == reply_path or not (role := _role(path)):
+            last, value = field.events[-1], field.values[-1]
+            role = _role(path) or _role_of_value(field.name, value)
+            if last < said[0] or path == reply_path or not role:
                 continue
             if is_a_tools(events[last]) or not self._is_about(path, field, fields, reply_path):
                 continue
-            value = field.values[-1]
             written = str(value)
             if role == "trouble":
                 if is_error(value):
                     yield path, path
-            elif role in ("elsewhere", "code"):
+            elif role in ("elsewhere", "code", "flag"):
                 is_telling = role == "code" or " " in written  # an address differs every time
                 yield path, f"{_ODD} {written[:_LONGEST] * is_telling}"
             elif role == "cache":
-                if "hit" in _words(written).split():
+                if "hit" in name_words(written).split():
                     yield path, "skipped"
             elif role == "note":  # which may only repeat a part of the conversation
-                if (_TROUBLE.search(_words(written)) or written == "fallback") and not any(
+                if (_TROUBLE.search(name_words(written)) or written == "fallback") and not any(
                     written in whole for whole in (response.text, *response.prompts)
                 ):
                     yield path, written[:_LONGEST]
@@ -179,7 +180,7 @@ class UsualAnswer:
 @lru_cache(maxsize=1024)
 def _role(path: str) -> str | None:
     """Whether the names in a path make its field a report of trouble, or a kind of status."""
-    names = [_words(name) for name in path.split(".") if name]
+    names = [name_words(name) for name in path.split(".") if name]
     if not names or any(n.startswith(("tool", "arg", "native")) for n in names):
         return None
     if any(name.startswith("input") for name in names[:-1]):
@@ -197,19 +198,26 @@ def _role(path: str) -> str | None:
     return "note" if _NOTE.fullmatch(names[-1]) else "word" if _STATUS.search(names[-1]) else None
 
 
+def _role_of_value(name: str, value: object) -> str | None:
+    """Under any name, `max_tokens` is a status. And any status may be sent as a flag."""
+    if isinstance(value, str):  # `limit` or `error` alone may be what the user asked about
+        return "status" if "_" in value and finish_of(value[:_LONGEST]) == "length" else None
+    return "flag" if value is True and is_unfinished(name) else None
+
+
 def _kinds_of_reply(response: Response) -> set[str]:
     """What the events of a stream, or the last message of a list, say that their text is."""
     fields = response.fields
     if len(fields.events) > 1:
         kinds = {_kind(fields.events[number]) for number, _ in response.pieces}
-        return set(map(_words, kinds))
+        return set(map(name_words, kinds))
     path = fields.path_of(*response.pieces[-1])
     holder, texts = path.rpartition(".")[0], fields.by_path.get(path)
     if "[]" not in holder or not texts or texts.values[-1] != response.pieces[-1][1]:
         return {"answer"}
     labels = filter(None, (fields.by_path.get(f"{holder}.{key}") for key in ("type", "role")))
     named = " ".join(str(label.values[-1]) for label in labels)
-    return {_words(named) if _ASIDE.search(named) and len(response.pieces) == 1 else "answer"}
+    return {name_words(named) if _ASIDE.search(named) and len(response.pieces) == 1 else "answer"}
 
 
 def _kind(event: Chunk) -> str:
@@ -228,5 +236,5 @@ def _label(paragraph: str) -> str:
     return "".join(paragraph.strip().partition(":")[:2])
 
 
-def _words(name: str) -> str:
+def name_words(name: str) -> str:
     return _BETWEEN_WORDS.sub(" ", name[:_LONGEST]).lower().strip()
