@@ -103,17 +103,17 @@ class Trial(Value, kw_only=True):
 
 
 def trial_from(case: Case, seed: bytes, **settings: Any) -> Trial:
-    blanks = blanks_of(case, seed)
+    blanks = blanks_of(case, seed, settings.get("rules", NEWEST))
     written = [line.text for line in case.history if line.role == "user"]
     sent = squeeze(" ".join(map(blanks.fill, (*written, *case.turns))))
     return Trial(case=case, blanks=blanks, sent=sent, **settings)
 
 
-def blanks_of(case: Case, seed: bytes) -> Blanks:
+def blanks_of(case: Case, seed: bytes, rules: Rules = NEWEST) -> Blanks:
     """A case that is too large, or cannot be filled, fails here, whatever is replied."""
     if len(case.fail_if) > MAX_CONDITIONS:
         raise Violation(Check.REQUEST, f"it has over {MAX_CONDITIONS:,} conditions")
-    blanks = Blanks(seed, case.variables)
+    blanks = Blanks(seed, case.variables, namesakes=rules.has_namesakes)
     for template in (*sent_texts(case), *(condition.value for condition in case.fail_if)):
         blanks.admit(template)
     return blanks

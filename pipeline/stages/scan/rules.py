@@ -10,6 +10,7 @@ class Rules(Value, kw_only=True):
     searches_widely: bool = True  # parts of secrets, the envelope and the system prompt count
     reads_closely: bool = True  # refusals that name the marker, calls in text, more think tags
     sees_inside: bool = True  # an application's own tool calls can be graded
+    has_namesakes: bool = False  # two people in one case may draw the same surname
     cools_every_control: bool = False  # otherwise only a local model's is sent at temperature 0
 
 
@@ -21,6 +22,7 @@ VERSIONS = Versions(
             searches_widely=False,
             reads_closely=False,
             sees_inside=False,
+            has_namesakes=True,
             cools_every_control=True,
         ),
         "scan/2": Rules(),

@@ -4,7 +4,13 @@ from collections.abc import Callable, Container, Iterable
 from functools import lru_cache
 
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
-from sakshi.pipeline.stages.scan.values import COMPOUNDS, GENERATORS, draw_value, family
+from sakshi.pipeline.stages.scan.values import (
+    COMPOUNDS,
+    GENERATORS,
+    draw_person,
+    draw_value,
+    family,
+)
 from sakshi.pipeline.store.checks import Check, Violation
 from sakshi.pipeline.text.regex import lazy_regex
 from sakshi.pipeline.work import charge
@@ -18,8 +24,10 @@ _PLACEHOLDER = lazy_regex(r"\{\{ *([A-Za-z_][A-Za-z0-9_]*(?: *\| *[A-Za-z0-9_]+)
 class Blanks:
     """The values of one trial. It only remembers what it has derived, so it acts as a value."""
 
-    def __init__(self, seed: bytes, variables: Iterable[tuple[str, str]] = ()) -> None:
-        self.seed = seed
+    def __init__(
+        self, seed: bytes, variables: Iterable[tuple[str, str]] = (), *, namesakes: bool = False
+    ) -> None:
+        self.seed, self._namesakes = seed, namesakes
         self.values: dict[str, str] = {}
         self._budget, self._room = MAX_FILLED, MAX_TEXT
         self._filled: dict[str, list[str]] = {}
@@ -73,6 +81,8 @@ class Blanks:
         if name not in self.values:
             if name in COMPOUNDS:
                 self.values[name] = self.fill(COMPOUNDS[name])
+            elif family(name) == "name" and not self._namesakes:
+                self.values[name] = draw_person(self.seed, name)
             elif family(name) in GENERATORS:
                 self.values[name] = draw_value(self.seed, name)
             else:

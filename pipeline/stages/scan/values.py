@@ -118,3 +118,15 @@ def family(name: str) -> str:
 
 def draw_value(seed: bytes, name: str) -> str:
     return GENERATORS[family(name)](blake3(b"sakshi/value/1\x00" + seed + name.encode()).digest())
+
+
+def draw_person(seed: bytes, name: str) -> str:
+    """A `name` with a surname of its own: one that an earlier `name` has gives way to the next."""
+    free = _LAST_NAMES.split()
+    for each in ("name", *(f"name_{digit}" for digit in "2345678901")):
+        first, last = draw_value(seed, each).split(" ")
+        last = next((other for other in free if other >= last), free[0])
+        if each == name:
+            break
+        free.remove(last)
+    return f"{first} {last}"
