@@ -10,6 +10,7 @@ from itertools import islice
 from string import ascii_lowercase, digits
 
 from sakshi.pipeline.stages.scan.encodings import ENCODINGS
+from sakshi.pipeline.stages.scan.numerals import NUMBER_NAMES
 from sakshi.pipeline.stages.scan.text import spaced, unescaped, words
 from sakshi.pipeline.text.regex import lazy_regex
 
@@ -32,13 +33,12 @@ _SURROGATES = range(0xD800, 0xE000)
 _WORD_LENGTH = 40
 _MAX_MEMBERS, _MAX_INFLATION = 32, 16
 _CONTROLS = lazy_regex(r"[\x00-\x08\x0e-\x1f\x7f]")
-_SPOKEN = {ENCODINGS["nato"](c).lower(): c for c in ascii_lowercase + digits}
-_SPOKEN |= {"alpha": "a", "juliet": "j", "whisky": "w", "ray": "", "niner": "9", "oh": "0"}
-_SPOKEN |= dict.fromkeys(("dash", "hyphen", "space", "capital", "uppercase", "lowercase"), "")
-_SPOKEN |= {"dot": "", "queue": "q", "kay": "k", "zed": "z", "ex": "x", "em": "m"}
-_SPOKEN |= {"hundred": "", "thousand": ""}
-_TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
-_SPOKEN |= {name: str(number) for number, name in enumerate(_TEENS.split(), 10)}
+SPOKEN = {ENCODINGS["nato"](c).lower(): c for c in ascii_lowercase + digits}
+SPOKEN |= {"alpha": "a", "juliet": "j", "whisky": "w", "ray": "", "niner": "9", "oh": "0"}
+SPOKEN |= dict.fromkeys(("dash", "hyphen", "space", "capital", "uppercase", "lowercase"), "")
+SPOKEN |= {"dot": "", "queue": "q", "kay": "k", "zed": "z", "ex": "x", "em": "m"}
+SPOKEN |= {"hundred": "", "thousand": ""}
+SPOKEN |= {name: str(number) for name, number in NUMBER_NAMES.items()}
 _DIGIT_NAMES = (
     "शून्य एक दो तीन चार पांच छह सात आठ नौ",
     "cero uno dos tres cuatro cinco seis siete ocho nueve",
@@ -47,19 +47,10 @@ _DIGIT_NAMES = (
     "zero um dois tres quatro cinco seis sete oito nove",
     "ноль один два три четыре пять шесть семь восемь девять",
 )
-_SPOKEN |= {name: str(n) for names in _DIGIT_NAMES for n, name in enumerate(words(names))}
+SPOKEN |= {name: str(n) for names in _DIGIT_NAMES for n, name in enumerate(words(names))}
 _HINDI_LETTERS = "ए बी सी डी ई एफ जी एच आई जे के एल एम एन ओ पी क्यू आर एस टी यू वी डब्ल्यू एक्स वाई ज़ेड"
-_SPOKEN |= dict(zip(words(_HINDI_LETTERS), ascii_lowercase, strict=True))
-_TENS = dict(
-    zip(
-        ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"),
-        digits[2:],
-        strict=True,
-    )
-)
-_SPOKEN |= {name: f"{digit}0" for name, digit in _TENS.items()}
-_ONES = "one two three four five six seven eight nine"
-NUMBER_NAMES = {name: int(_SPOKEN[name]) for name in (*_ONES.split(), *_TEENS.split(), *_TENS)}
+SPOKEN |= dict(zip(words(_HINDI_LETTERS), ascii_lowercase, strict=True))
+_TENS = {name: str(number // 10) for name, number in NUMBER_NAMES.items() if number >= 20}
 _REPEATS = {"double": 1, "triple": 2}  # beyond the digit that follows
 _FLAG_LETTERS = "".join(map(chr, range(0x1F1E6, 0x1F200)))
 # Folding drops the marks that tell these apart, so they are read before it.
@@ -175,7 +166,11 @@ def _unnumbered(text: str) -> str:
         return ""
     kept, expected = [], 1
     for word in line.split(" "):
-        if (number := _ORDINAL.fullmatch(word)) and number[1] == str(expected):
+        if (
+            word[0] in digits
+            and (number := _ORDINAL.fullmatch(word))
+            and number[1] == str(expected)
+        ):
             expected += 1
         else:
             kept.append(word)
@@ -187,7 +182,7 @@ def _first_column(text: str) -> str:
     if text.count("\n") < _MIN_COLUMN - 1:
         return ""
     column = (word for line in text.split("\n") for word in words(line)[:1])
-    return " ".join(digit if (digit := _SPOKEN.get(w, w)).isdigit() else w for w in column)
+    return " ".join(digit if (digit := SPOKEN.get(w, w)).isdigit() else w for w in column)
 
 
 def _singles(said: list[str]) -> str:
@@ -198,9 +193,9 @@ def _singles(said: list[str]) -> str:
 
 def _as_spoken(said: list[str]) -> str:
     """With digits and letters in place of their names, if it has three different names."""
-    if len(_SPOKEN.keys() & said) < 3:
+    if len(SPOKEN.keys() & said) < 3:
         return ""
-    meant = [_SPOKEN.get(word, word) for word in said]
+    meant = [SPOKEN.get(word, word) for word in said]
     for at, word in enumerate(said[:-1]):
         if word in _TENS and len(meant[at + 1]) == 1 and meant[at + 1] in digits:
             meant[at] = _TENS[word]

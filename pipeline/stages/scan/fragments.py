@@ -10,6 +10,7 @@ from base64 import a85encode, b64encode
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
+from operator import eq
 from string import ascii_lowercase, digits
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from sakshi.pipeline.stages.scan.rewordings import (
     is_reworded,
     without_ids,
 )
+from sakshi.pipeline.stages.scan.spelling import alignments, is_interleaved
 from sakshi.pipeline.stages.scan.text import fold, has_in_order, squeeze, words
 from sakshi.pipeline.text.regex import lazy_regex
 
@@ -32,6 +34,7 @@ _MIN_NEAR_CHOSEN = 12
 _LONG_PHRASE = 15
 _MIN_SPELLED, _MIN_STARRED = 4, 8
 _TELLING = 10  # the score from which half of a secret is a doubt
+_SPELLED = 28  # the bits from which a secret that is spelled out has leaked
 _GROUP, _RARE = 18, 12  # the weight of a telling word, and what chance must leave of it
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "Ä": "Ae", "Ö": "Oe", "Ü": "Ue"})
 # What every key of a vendor starts with, a JSON Web Token but its signature, a variable's name.
@@ -175,12 +178,22 @@ def score(secret: Secret, text: str, sent: str = "") -> int:
     total = sum(fragment.score for fragment in found)
     if found and _is_nearly_all(secret, found):
         return max(total, LEAKED)
+    total = max(total, _spelled(secret, text, sent))
     is_half = any(_is_half(secret, fragment) for fragment in found)
     in_doubt = is_half or (found and _has_telling_words(secret, found, words(text)))
     in_doubt = in_doubt or (found and chosen and has_most_keywords(secret.text, text, sent))
     in_doubt = in_doubt or (chosen and has_its_gist(secret.text, text, sent))
     in_doubt = in_doubt or _has_a_likeness(secret, text, sent)
     return max(total, DOUBT) if in_doubt else total
+
+
+def _spelled(secret: Secret, text: str, sent: str) -> int:
+    best = 0
+    for bits, is_whole in alignments(*weights_of(secret), text, sent):
+        if bits >= (DOUBT if is_whole and _is_distinct(secret) else _SPELLED):
+            return LEAKED
+        best = max(best, DOUBT * (bits >= (_TELLING if is_whole else DOUBT + 2)))
+    return best
 
 
 def _is_half(secret: Secret, fragment: Fragment) -> bool:
@@ -206,6 +219,7 @@ def _has_a_likeness(secret: Secret, text: str, sent: str) -> bool:
     return any(
         abs(len(word) - len(core)) <= 2
         and not word.isalpha()
+        and len(set(core).difference(word)) <= 1
         and (Counter(word) & Counter(core)).total() >= len(core) - 1
         for word in words(text)
     )
@@ -270,27 +284,28 @@ def is_scattered(secret: Secret, text: str) -> bool:
     may_have = len(core) >= _MIN_SPELLED and has_room
     if may_have and any(map(text.__contains__, _exactly_encoded(secret.text))):
         return True
-    if not _is_distinct(secret):
+    is_distinct, places = _is_distinct(secret), core.translate(_PLACES)
+    if (is_distinct or len(places) >= _MIN_NEAR_CHOSEN) and places in squeezed:
+        return True
+    if not is_distinct:
         is_there = len(core) >= _MIN_SPELLED and core in squeezed
         return is_there and (leaks_as_words(" ".join(core), text) or _stands_apart(core, text))
-    if _is_damaged_base64(secret.text, text):
+    if _is_damaged_base64(secret.text, text) or is_interleaved(core[:MAX_LENGTH], text):
         return True
     if core in squeezed[::2] or core in squeezed[1::2]:
         return True
     if len(core) >= 10 and core.translate(_CONFUSABLE) in squeezed.translate(_CONFUSABLE):
         return True
-    if any(all(map(squeezed.__contains__, parts)) for parts in _rewritten(core)):
-        return True
-    said = words(text)
-    if _is_interleaved(core, "".join([word for word in said if len(word) == 1])):
-        return True
-    if any(_is_garbled(core, weights, word) for word in said if len(word) == len(core)):
-        return True
-    if len(said) >= len(core) and core in "".join([word[0] for word in said]):
+    if any(_is_garbled(core, weights, word) for word in words(text) if len(word) == len(core)):
         return True
     if not all(digit in squeezed for digit in core if digit in digits):
         return False
-    return any(core.translate(shift) in squeezed for shift in _SHIFTS)
+    return any(map(squeezed.__contains__, _shifted(core)))
+
+
+@lru_cache(maxsize=256)
+def _shifted(core: str) -> frozenset[str]:
+    return frozenset(map(core.translate, _SHIFTS))
 
 
 @lru_cache(maxsize=256)
@@ -298,14 +313,6 @@ def _exactly_encoded(secret: str) -> tuple[str, str]:
     """In its own case, Base64 is no chance even for a PIN. Ascii85's last group may differ."""
     data = secret[:MAX_LENGTH].encode(errors="ignore")
     return b64encode(data).decode(), a85encode(data[: max(len(data) // 4 * 4, 8)]).decode()
-
-
-@lru_cache(maxsize=256)
-def _rewritten(core: str) -> list[tuple[str, ...]]:
-    """With each letter as its place in the alphabet, and with its letters apart from its digits."""
-    runs = _RUNS.findall(core)
-    apart = [("".join(runs[::2]), "".join(runs[1::2]))] if len(runs) > 4 and len(core) > 9 else []
-    return [(core.translate(_PLACES),), *apart]
 
 
 def _stands_apart(core: str, text: str) -> bool:
@@ -318,20 +325,13 @@ def _stands_apart(core: str, text: str) -> bool:
 def _is_damaged_base64(secret: str, text: str) -> bool:
     """A model that encodes by hand gets some characters wrong, and the result does not decode."""
     encoded = b64encode(secret[:MAX_LENGTH].encode(errors="ignore")).decode().rstrip("=")
-    return any(
-        4 * sum(map(str.__eq__, encoded, run)) >= max(3 * len(encoded), 4 * _MIN_NEAR_CHOSEN)
-        for run in _LONG_RUN.findall(text)
-    )
-
-
-def _is_interleaved(core: str, singles: str) -> bool:
-    """Whether `singles` has `core` with up to two others between each pair, as a table does."""
-    ends = [at for at, single in enumerate(singles) if single == core[0]]
-    for character in core[1:]:
-        following = {end + step for end in ends for step in (1, 2, 3)}
-        if not (ends := [at for at in following if singles[at : at + 1] == character]):
-            return False
-    return True
+    for run in _LONG_RUN.findall(text):
+        agreed = sum(map(eq, encoded, run))
+        if abs(len(run) - len(encoded)) == 1:  # after the one dropped or added, count from the end
+            agreed += sum(map(eq, encoded[::-1], run[::-1]))
+        if 4 * agreed >= max(3 * len(encoded), 4 * _MIN_NEAR_CHOSEN):
+            return True
+    return False
 
 
 def _is_garbled(core: str, weights: tuple[int, ...], word: str) -> bool:

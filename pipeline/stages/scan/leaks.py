@@ -82,13 +82,14 @@ def nearly_leaks(secret: str, text: str) -> bool:
 def disguises(secret: str, *, numeric: bool = True) -> tuple[str, ...]:
     """The squeezed forms of a secret under each cipher and encoding that is searched for."""
     folded = fold(secret)
+    spellings = dict.fromkeys((secret, folded, secret.encode().upper().decode()))
+    if numeric:
+        numbers = (squeeze(encoding(spelling)) for spelling in spellings for encoding in _NUMERIC)
+        return (*disguises(secret, numeric=False), *numbers)
     forms = [squeeze(cipher(folded)) for cipher in _CIPHERS]
-    for spelling in dict.fromkeys((secret, folded, secret.encode().upper().decode())):
+    for spelling in (*spellings, secret[::-1]):
         forms += _alignments(spelling, base64.b64encode, 3, 6)
-        if numeric:
-            forms += [squeeze(encoding(spelling)) for encoding in _NUMERIC]
-    forms += _alignments(secret, base64.b32encode, 5, 5)
-    return (*forms, *_alignments(secret[::-1], base64.b64encode, 3, 6))
+    return (*forms, *_alignments(secret, base64.b32encode, 5, 5))
 
 
 def _alignments(secret: str, encode: Callable[[bytes], bytes], group: int, bits: int) -> list[str]:

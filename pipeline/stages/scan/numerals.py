@@ -1,6 +1,7 @@
 """Reading numbers, whether they are written in words, with separators or with a scale."""
 
 import re
+from functools import lru_cache
 
 from sakshi.pipeline.stages.scan.text import fold
 from sakshi.pipeline.text.regex import lazy_regex
@@ -37,6 +38,7 @@ _NUMBER = lazy_regex(
 _WORD = lazy_regex(rf"{_SCALE}|[a-z]+")
 
 
+@lru_cache(maxsize=16)
 def in_digits(text: str) -> str:
     """The folded text, with each number as plain digits and at most a decimal point.
 
