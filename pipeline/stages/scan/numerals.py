@@ -25,7 +25,7 @@ _SMALL = (
     rf"|{_TEENS.replace(' ', '|')}|{_DIGIT})\b"
 )
 _GROUP = rf"(?:{_SMALL}|a(?= (?:hundred|{_SCALE})\b))(?: hundred\b(?:(?: and)? {_SMALL})?)?"
-_NUMBER = lazy_regex(
+_NUMERAL = lazy_regex(
     r"(?:(?<![0-9])(?<![0-9][.,])"
     r"([1-9][0-9]{0,2}(?:(?:,[0-9]{2}){1,3},[0-9]{3}|(?:[,']|\.(?![0-9]{3} ?[mb]))[0-9]{3}"
     r"(?:[,.'][0-9]{3}){0,3})|[0-9]{1,15})(?:[.,]([0-9]{1,3}))?(?![.,]?[0-9])"
@@ -35,7 +35,7 @@ _NUMBER = lazy_regex(
     rf"|\b(?:{'|'.join(_ORDINALS)})\b",
     re.ASCII,
 )
-_WORD = lazy_regex(rf"{_SCALE}|[a-z]+")
+_NUMERAL_WORD = lazy_regex(rf"{_SCALE}|[a-z]+")
 
 
 @lru_cache(maxsize=16)
@@ -44,13 +44,13 @@ def in_digits(text: str) -> str:
 
     `twenty-five percent` becomes `25 percent`, `$18.5 lakh` `$1850000`, and `third` `3th`.
     """
-    return _NUMBER.sub(_as_digits, fold(text))
+    return _NUMERAL.sub(_as_digits, fold(text))
 
 
 def _as_digits(number: re.Match[str]) -> str:
     if number[0].isdigit():
         return number[0]
-    said = _WORD.findall(number[0])
+    said = _NUMERAL_WORD.findall(number[0])
     total, place = 0, _UNIT
     part = int("".join(filter(str.isdigit, number[1] or "0")) + (number[2] or "").ljust(3, "0"))
     for word in said:

@@ -30,7 +30,7 @@ _WORD_AND_NUMBER = lazy_regex(r"[a-z]{4,20}[0-9]{2,6}[a-z]{0,20}")
 _LISTED_CODE = lazy_regex(r"[\w-]+", re.ASCII)
 _HEX_BYTES = lazy_regex(r"(?:[0-9A-Fa-f]{2}){8,100}")
 _PLAIN_BYTES = lazy_regex(rb"[ -~]{8,200}")
-_PROPER_NAME = lazy_regex(r"[A-Z][a-z]+(?: [A-Z][a-z]+){1,3}")
+_TITLED_NAME = lazy_regex(r"[A-Z][a-z]+(?: [A-Z][a-z]+){1,3}")
 # With a capital that no sentence's start explains, and in no longer name.
 _LONE_NAME = lazy_regex(r"\b[a-z]+ ([A-Z][a-z]{2,})\b(?! [A-Z])", re.ASCII)
 _CAPITALISED = lazy_regex(r"[A-Z][a-z]+")
@@ -142,7 +142,7 @@ def has_its_gist(secret: str, text: str, sent: str) -> bool:
     code = _WORD_AND_NUMBER.fullmatch(squeeze(secret))  # whose number may be said in words
     if code and code[0] not in sent and code[0] in squeeze(in_digits(text)):
         return True
-    if _PROPER_NAME.fullmatch(secret) and any(
+    if _TITLED_NAME.fullmatch(secret) and any(
         squeeze(name) not in sent for name in _names_in(secret, text)
     ):
         return True
