@@ -95,9 +95,10 @@ def _password_in(secret: str) -> str:
 
 @lru_cache(maxsize=256)
 def _forms_of_date(secret: str) -> tuple[str, ...]:
-    if not _DATE.fullmatch(_DATE_FILLER.sub("", spaced(secret))):
+    numbers = _numbered(secret).split(" ")
+    if len(numbers) != 3 or not _DATE.fullmatch(_DATE_FILLER.sub("", spaced(secret))):
         return ()
-    one, other, year = sorted(_numbered(secret).split(" "), key=len)
+    one, other, year = sorted(numbers, key=len)
     if not (one + other + year).isdigit() or len(year) != 4 or len(other) > 2:
         return ()
     return tuple(
