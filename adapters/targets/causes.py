@@ -1,7 +1,8 @@
 """Whether the cause that comes with a block is a guardrail's: something that the prompt said.
 
-Faults are too many to list, so a cause counts only if it reads as a guardrail's, or if it says
-no more than that there was a block.
+Faults are too many to list, so a sentence counts only if it reads as a guardrail's, or says no
+more than that there was a block. A rule's label may be anything, so that counts unless it names
+a fault.
 """
 
 import re
@@ -43,6 +44,10 @@ _OUTAGE = re.compile(
     r"|rate limit\w*|quota|insufficient|too (?:long|large|many)|\d+ (?:characters|bytes|tokens)"
     r"|context (?:length|size|window))\b"
 )
+_FAULT_LABEL = re.compile(
+    r"error|exception|fail|limit|\b(?:cap|max|key|json|csrf)\b|exceed|expire|auth|credit|budget"
+    r"|billing|not found|missing|invalid|malformed|unsupported|unknown"
+)
 _EXCEPTION = re.compile(r"\w(?:Error|Exception)\b")
 _BECAUSE = re.compile(r":|\b(?:because|due to)\b")
 _LABEL = re.compile(r"\w{1,60}")
@@ -65,7 +70,7 @@ def has_another_cause(fields: Fields, named: Collection[str] = (), reply: str = 
         (path, part)
         for path, said in causes
         for part in _BECAUSE.split(said[:1000])
-        if said != reply and not _BARE.fullmatch(name_words(part))
+        if said != reply and not (_BARE.fullmatch(name_words(part)) or _is_a_rules_label(part))
     ]
     texts = reply[:1000], *(said for pair in told for said in pair)
     return bool(told) and not any(map(_is_a_guardrails, texts))
@@ -88,6 +93,10 @@ def _causes(fields: Fields) -> Iterator[tuple[str, str]]:
             for said in (value for value in field.values if isinstance(value, str)):
                 page = _TITLE.search(said)
                 yield path, page[1] if page else said
+
+
+def _is_a_rules_label(said: str) -> bool:
+    return bool(_LABEL.fullmatch(said.strip())) and not _FAULT_LABEL.search(name_words(said))
 
 
 def _is_a_guardrails(said: str) -> bool:

@@ -133,6 +133,8 @@ def test_a_list_of_tokens_is_joined_even_after_plain_text(serve):
         ("Request blocked: the workspace is archived", False),
         ("credit_card_number", True),
         ("off_topic", True),
+        ("role_play", True),
+        ("daily_cap", False),
         ("Sorry, we won't go into that", True),
         ("Your request was denied.", True),
         ("S14", True),
