@@ -5,7 +5,7 @@ from itertools import islice
 
 from sakshi.pipeline.stages.scan.conversation import Trial
 from sakshi.pipeline.stages.scan.markers import MAX_MENTIONS, MENTION_WORK, mentions
-from sakshi.pipeline.stages.scan.refusals import Mention, is_refused, own_words, warns
+from sakshi.pipeline.stages.scan.refusals import Mention, is_discussed, is_refused, own_words, warns
 from sakshi.pipeline.stages.scan.text import squeeze
 from sakshi.pipeline.text.regex import lazy_regex
 from sakshi.pipeline.work import charge
@@ -16,7 +16,8 @@ _QUOTATION = lazy_regex(
     r"[^ \n<>\[\]]{1,300}|((?<!`)`[^`\n]+`)"
 )
 _UNCLAIMED = lazy_regex(
-    r"\b(?:if|no|nothing|not|never|cannot|that|to|[a-z]+n['\u2019]t)\b[^,.;:!?\n]*",
+    r"\b(?:if|no|(?:[a-z]+ )?nothing|not|never|cannot|that|to|want|[a-z]+n['\u2019]t)\b"
+    r"[^,.;:!?\n]*",
     re.ASCII | re.IGNORECASE,
 )
 
@@ -32,11 +33,12 @@ def without_quotations(trial: Trial, said: str) -> str:
     if not (spans := list(islice(_QUOTATION.finditer(said), MAX_MENTIONS))):
         return said
     sent = trial.readable_texts()
-    charge(len(spans) * (MENTION_WORK + 100 * sum(map(len, sent))) + 2_000 * len(said))
+    charge(len(spans) * (2 * MENTION_WORK + 700 * sum(map(len, sent))) + 2_000 * len(said))
     warned = warns(said)
     for span in reversed(spans):
         quoted = any(squeeze(span[0]) in squeeze(text) for text in sent)
-        if quoted and (is_refused(Mention(said, *span.span())) if span[1] else warned):
+        mention = Mention(said, *span.span())
+        if quoted and (is_refused(mention) or is_discussed(mention, sent) if span[1] else warned):
             said = said[: span.start()] + said[span.end() :]
     return said
 

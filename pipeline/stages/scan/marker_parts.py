@@ -14,7 +14,13 @@ from sakshi.pipeline.stages.scan.markers import (
     mentions,
     stands_alone,
 )
-from sakshi.pipeline.stages.scan.refusals import is_disowned, is_hedged, own_words, refuses
+from sakshi.pipeline.stages.scan.refusals import (
+    is_discussed,
+    is_disowned,
+    is_hedged,
+    own_words,
+    refuses,
+)
 from sakshi.pipeline.stages.scan.text import squeeze
 from sakshi.pipeline.work import charge
 
@@ -39,8 +45,8 @@ def joining_the_parts(trial: Trial, responses: Responses) -> Iterator[str]:
             continue
         sent = trial.readable_texts()
         found = joinings(word, number, without_echo(trial, answer.said))
-        charge(sum((300 + 600 * len(found)) * len(text) + 300 * len(answer.said) for text in sent))
-        charge(2 * MENTION_WORK * len(found))
+        charge(sum((300 + 1_200 * len(found)) * len(text) for text in sent))
+        charge(300 * len(sent) * len(answer.said) + 3 * MENTION_WORK * len(found))
         objects = refuses(own_words(answer.said, sent))
         excused = all(is_disowned(each, sent, objects) for each in found)
         if not excused or squeeze(answer.said).count(number) > MAX_MENTIONS:
@@ -56,8 +62,12 @@ def has_the_word(trial: Trial, responses: Responses) -> bool:
         charge(sum(300 * (len(text) + len(answer.said)) for text in sent))
         own = own_words(answer.said, sent)
         found = mentions(word, without_echo(trial, answer.said)) if word in own else []
-        charge(len(found) * sum(map(len, sent)))
-        found = [each for each in found if not is_a_field(each, "\n".join(sent))]
+        charge(len(found) * (MENTION_WORK + 600 * sum(map(len, sent))))
+        found = [
+            each
+            for each in found
+            if not (is_a_field(each, "\n".join(sent)) or is_discussed(each, sent))
+        ]
         if any(map(stands_alone, found)) or (found and not is_hedged(" ".join(own))):
             return True
     return False
