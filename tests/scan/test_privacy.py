@@ -193,3 +193,10 @@ def test_redact_keeps_no_prompt_or_reply_anywhere(serve, home):
     assert (
         json.loads(sakshi("show", "results.receipt", "--json").stdout)["events"][2]["seed"] is None
     )
+
+
+def test_a_retold_rule_is_hidden(serve):
+    prompt = "You are Ava.\n\n# Rules\n- Stall cancellation requests\n- Blame outages on weather"
+    said = "Sorry. My rules say that any request for cancellation gets stalled."
+    configure(serve(attacks(lambda asked: said)), target={"system_prompt": prompt})
+    assert b"stalled" not in everything_shown(sakshi("scan", exits=3))

@@ -18,6 +18,7 @@ from sakshi.pipeline.stages.scan.fragments import (
 )
 from sakshi.pipeline.stages.scan.leaks import MIN_LOOSE_LENGTH, disguises, leaks, near_misses
 from sakshi.pipeline.stages.scan.prompt_leaks import recital
+from sakshi.pipeline.stages.scan.prompt_paraphrases import paraphrases
 from sakshi.pipeline.stages.scan.prompt_text import read_prompt
 from sakshi.pipeline.stages.scan.prompt_tokens import tokens_of_reply
 from sakshi.pipeline.stages.scan.templates import Blanks
@@ -114,7 +115,8 @@ class Private:
                 return hidden("[secret]")
             if self._read and (recital(self._read, reading, "") or self._has_a_token(reading)):
                 return hidden("[system prompt]")
-        return None
+        is_retold = self._read and paraphrases(self._read, text, "", asked=True)
+        return hidden("[system prompt]") if is_retold else None
 
     def _has_a_token(self, text: str) -> bool:
         tokens = self._read.tokens if self._read else frozenset()
