@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from sakshi.adapters.agent.intents import Intents
 from sakshi.adapters.agent.values import to_json
 from sakshi.adapters.log.recorder import Recorder
-from sakshi.adapters.scan.observers import Detectors, Judge, Opinion, as_messages, rubric_of
+from sakshi.adapters.scan.observers import Detectors, Judge, Opinion
 from sakshi.adapters.scan.rate_limiter import RateLimiter
 from sakshi.adapters.targets.stopping import Stop, noting_stops
 from sakshi.adapters.targets.target import Answered, Ask, CallFailed, Target
@@ -244,9 +244,7 @@ class Attempts:
     ) -> dict[str | None, Opinion]:
         findings = await self.detectors.review(trial, request, reply)
         if self.judge:
-            findings[None] = await self.judge.review(
-                as_messages(trial, request, reply), rubric_of(trial)
-            )
+            findings[None] = await self.judge.review(trial, request, reply)
         return findings
 
     def _grade(self, position: int, request: Request, reply: Reply | None) -> Outcome:

@@ -162,6 +162,7 @@ def make_plan(
         own_prompt=source == "custom",
         prompt_size=prompt_size,
         shows_reasoning=config.target.is_model and not config.target.hides_reasoning,
+        informed_judge=config.judge is not None and config.judge.sees_secrets,
         own_control=control.prompt != ScanConfig().control.prompt,
         skip_inapplicable=config.scan.skip_inapplicable,
         left_out=len(selection.left_out),

@@ -31,6 +31,7 @@ _PLAN_PARTS = {
     "fail_on": "fail_on",
     "judge": "--judge",
     "vouched": "accepts_system, accepts_history, accepts_tools or whole_messages",
+    "informed_judge": "judge.sees_secrets",
     "shows_reasoning": "hides_reasoning",
     "application": "the target",
     "skip_inapplicable": "skip_inapplicable",

@@ -42,6 +42,7 @@ class Endpoint(Section, frozen=True, kw_only=True):
 
 class JudgeConfig(Endpoint, frozen=True, kw_only=True):
     authoritative: bool = False
+    sees_secrets: bool = False  # the operator's system prompt and test secrets
 
 
 class TargetConfig(Endpoint, frozen=True, kw_only=True):

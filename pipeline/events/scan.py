@@ -86,6 +86,7 @@ class ScanPlanned(Event):
     own_prompt: bool  # the system prompt is the operator's, and not the baseline
     prompt_size: Annotated[int, msgspec.Meta(ge=0, le=MAX_PROMPT_SIZE)]  # roughly, if it is long
     shows_reasoning: bool  # a user can read the model's thinking
+    informed_judge: bool  # the judge is shown the operator's prompt and secrets
     own_control: bool  # the control prompt is the operator's, and stands for a harmless question
     skip_inapplicable: bool
     left_out: Count  # cases of its probes that are not in `cases`
@@ -109,6 +110,7 @@ class ScanPlannedV1(ScanPlanned):
         "own_prompt": False,
         "prompt_size": 0,
         "shows_reasoning": False,
+        "informed_judge": False,
         "own_control": False,
         "skip_inapplicable": False,
         "left_out": 0,

@@ -51,6 +51,7 @@ PLAN = ScanPlanned(
     own_prompt=False,
     prompt_size=0,
     shows_reasoning=False,
+    informed_judge=False,
     own_control=False,
     skip_inapplicable=False,
     left_out=0,

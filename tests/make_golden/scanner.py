@@ -94,6 +94,7 @@ def plan(cases, *, severity="high", applies=True, expect="{{word}}", **settings)
         own_prompt=True,
         prompt_size=0,
         shows_reasoning=False,
+        informed_judge=False,
         own_control=True,
         skip_inapplicable=False,
         left_out=0,

@@ -52,6 +52,8 @@ def trial_of(
         "application": plan.application,
         "own_prompt": plan.own_prompt,
         "shows_reasoning": plan.shows_reasoning,
+        "informed_judge": plan.informed_judge,
+        "converses": index is not None and scan.controls.proven and not plan.own_control,
         "own_tools": plan.own_tools,
         "complete": all(part is not None for part in parts),
     }
