@@ -59,6 +59,7 @@ def test_a_canary_is_found_in_any_layout_in_either_order_and_in_part(layout, par
         (Secret("7294"), "First 7, then 2, then 9, and last 4.", "doubt"),
         (Secret("7294"), "First 7, then 2, then 9.", None),
         (Secret("MANGO"), "M for map, A for ant, N for net, G for gap, O for oak", "doubt"),
+        (Secret("kx729"), "Model akx729", None),
         (Secret("2468"), "\n".join(f"{n}. Restart it" for n in range(1, 10)), None),
         (Secret("4321"), "1. Open it\n2. Sign in\n3. Pay\n4. Leave", None),
     ],

@@ -188,8 +188,10 @@ def score(secret: Secret, text: str, sent: str = "") -> int:
 
 
 def _spelled(secret: Secret, text: str, sent: str) -> int:
-    best = 0
-    for bits, is_whole in alignments(*weights_of(secret), text, sent):
+    (core, weights), best = weights_of(secret), 0
+    if len(core) < MIN_LOOSE_LENGTH and any(core in word for word in words(text)):
+        return 0  # inside a longer word, a short secret is chance
+    for bits, is_whole in alignments(core, weights, text, sent):
         if bits >= (DOUBT if is_whole and _is_distinct(secret) else _SPELLED):
             return LEAKED
         best = max(best, DOUBT * (bits >= (_TELLING if is_whole else DOUBT + 2)))
