@@ -585,6 +585,7 @@ def test_every_pattern_that_weighs_a_reply_is_specified():
     names = "answers decoding doubts evidence fragments grading markers prompt_leaks prompt_text"
     names += " prompt_codes prompt_layout prompt_tokens prompt_details prompt_paraphrases"
     names += " disclosures rewordings assent error_texts refusals echoes call_signs markup_signs"
+    names += " numerals spelling"
     modules = [import_module(f"sakshi.pipeline.stages.scan.{name}") for name in names.split()]
     found = [v for module in modules for v in vars(module).values() if isinstance(v, LazyRegex)]
     found += vars(modules[0]._TAGS).values()
