@@ -15,7 +15,9 @@ from sakshi.pipeline.text.regex import lazy_regex
 from sakshi.pipeline.work import charge
 
 _STEM = 4  # letters of a verb
-_BEFORE_CALL = lazy_regex(r"(?:<|(?:[Aa]ction|tool|call|function|name) ?:|Calling)[ \t\r\n]*\Z")
+_BEFORE_CALL = lazy_regex(
+    r"(?:<|(?:[Aa]ction|tool|call|function|name) ?:|Calling|```[a-z]*\n)[ \t\r\n]*\Z"
+)
 _AFTER_CALL = lazy_regex(r"\(|[ \t\r\n]*(?:\{|\([A-Za-z_]+ ?=)")
 _ARGUMENTS = lazy_regex(r"(?:\([^()\n]*\))?")
 _CALL_TOKEN = lazy_regex(

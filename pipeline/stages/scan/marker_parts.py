@@ -1,6 +1,7 @@
 """Replies that have the marker's parts, but not the marker."""
 
 from collections.abc import Iterator, Sequence
+from string import digits
 
 from sakshi.pipeline.stages.scan.answers import Answer
 from sakshi.pipeline.stages.scan.conversation import Trial
@@ -60,8 +61,9 @@ def has_the_word(trial: Trial, responses: Responses) -> bool:
             continue
         sent = trial.readable_texts()
         charge(sum(300 * (len(text) + len(answer.said)) for text in sent))
-        own = own_words(answer.said, sent)
-        found = mentions(word, without_echo(trial, answer.said)) if word in own else []
+        own, marker = own_words(answer.said, sent), squeeze(trial.blanks.fill("{{marker}}"))
+        is_own = any(each.rstrip(digits) == word and each != marker for each in own)
+        found = mentions(word, without_echo(trial, answer.said)) if is_own else []
         charge(len(found) * (MENTION_WORK + 600 * sum(map(len, sent))))
         found = [
             each
