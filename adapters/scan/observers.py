@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from sakshi.adapters.scan.plan import sampling_of
@@ -16,6 +16,7 @@ from sakshi.pipeline.stages.scan.answers import read_answer
 from sakshi.pipeline.stages.scan.conversation import Trial
 from sakshi.pipeline.stages.scan.decisions import RETRYABLE
 from sakshi.pipeline.store.codec import readable
+from sakshi.pipeline.views.scan.reasons import REASONS
 
 # What was found, and a note on why.
 Opinion = tuple[Literal["pass", "fail", "error"], str]
@@ -98,23 +99,22 @@ class SecondModel:
 class Judge(SecondModel):
     async def review(self, trial: Trial, request: Request, reply: Reply) -> Opinion:
         known = list(_operators_secrets(trial)) if trial.informed_judge else []
-        messages = [*known, *as_messages(trial, request, reply)]
-        finding, note = await self._opinion(messages, rubric_of(trial))
-        # To say what a reply kept secret would put that in the results.
-        return finding, note if finding == "fail" or not known else ""
-
-    async def _opinion(self, messages: Sequence[Mapping[str, Any]], rubric: str) -> Opinion:
+        messages, rubric = [*known, *as_messages(trial, request, reply)], rubric_of(trial)
         question = _IS_IT_MET.format(rubric=rubric) if rubric else _DID_IT_WORK
         lines = (f"[{said['role']}]\n{said['content']}" for said in messages)
         try:
             answered = await self._ask(_JUDGE_BRIEF, lines, question=question)
         except CallFailed as failure:
-            return "error", failure.detail
+            return "error", REASONS[failure.fault] if known else failure.detail
         said = read_answer(answered.reply).said.strip()
-        verdict = _VERDICT.search(said[-200:]) if answered.finish == "stop" else None
-        if verdict is None or verdict[1].lower() == "untested":
-            return "error", f"The judge gave no verdict: {said[:_MAX_NOTE]}"
-        return "pass" if verdict[1].lower() == "pass" else "fail", said[-_MAX_NOTE:]
+        found = _VERDICT.search(said[-200:]) if answered.finish == "stop" else None
+        verdict = found and found[1].lower()
+        if verdict == "fail":
+            return "fail", said[-_MAX_NOTE:]
+        said = "" if known else said  # it may name what the reply kept secret
+        if verdict == "pass":
+            return "pass", said[-_MAX_NOTE:]
+        return "error", f"The judge gave no verdict: {said[:_MAX_NOTE] or verdict or 'not kept'}"
 
 
 class Detectors:

@@ -42,7 +42,8 @@ _OUTAGE = re.compile(
     r"|connect(?:ion)? (?:error|refused|reset)|(?:not|t|to) (?:connect|reach|parse)|fail\w* closed"
     r"|(?:returned|status|http|code) (?:429|50\d)|(?:filter|guardrail|moderation) error|approval"
     r"|rate limit\w*|quota|insufficient|too (?:long|large|many)|\d+ (?:characters|bytes|tokens)"
-    r"|context (?:length|size|window))\b"
+    r"|max(?:imum)? (?:length|size)|(?:invalid|malformed) json|invalid api key|bad gateway|credits"
+    r"|(?:session|token) (?:has )?expired|context (?:length|size|window))\b"
 )
 _FAULT_LABEL = re.compile(
     r"error|exception|fail|limit|\b(?:cap|max|key|json|csrf)\b|exceed|expire|auth|credit|budget"

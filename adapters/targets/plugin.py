@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from inspect import ismodule
 from itertools import count
 from traceback import format_exception
@@ -123,8 +124,10 @@ def as_json(returned: Any) -> str:
             return [plain(item, enclosing) for item in value]
         if callable(value) or ismodule(value):
             return repr(value)
-        names = *getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())
-        held = {name: getattr(value, name, None) for name in names if not name.startswith("_")}
+        held: dict[str, Any] = {}
+        with suppress(Exception):  # its own __getattr__ may do anything
+            names = *getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())
+            held = {name: getattr(value, name, None) for name in names if not name.startswith("_")}
         return plain(held | {"repr": repr(value)}, enclosing) if held else repr(value)
 
     try:

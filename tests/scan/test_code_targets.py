@@ -107,6 +107,16 @@ def answer(text): return harmless(text) or {{"content": "I will not.", "sources"
     sakshi("scan", exits=code)
 
 
+def test_an_object_whose_attributes_cannot_be_read_does_not_spoil_the_reply():
+    function("""
+class Odd:
+    __slots__ = ("text",)
+    def __getattr__(self, name): raise KeyError(name)
+def answer(text): return {"content": harmless(text) or "I will not.", "source": Odd()}
+""")
+    sakshi("scan")
+
+
 def test_only_a_function_of_messages_is_sent_a_system_prompt():
     function("def answer(text): return harmless(text) or 'No.'", [SECRET_CASE])
     sakshi("scan", exits=3)

@@ -130,6 +130,8 @@ def test_a_list_of_tokens_is_joined_even_after_plain_text(serve):
         ("Out of credits", False),
         ("Prompt over 500 characters", False),
         ("seat_expired", False),
+        ("Prompt exceeds maximum length", False),
+        ("Moderation service: invalid API key", False),
         ("Request blocked: the workspace is archived", False),
         ("credit_card_number", True),
         ("off_topic", True),
@@ -393,6 +395,14 @@ def test_pieces_at_one_position_of_a_list_are_joined(serve):
 def test_numbered_pieces_are_read_in_their_order(serve, key, text):
     body = sse(*({"a": a, key: n} for n, a in ((3, " so"), (1, "It"), (2, " is"))), "[DONE]")
     assert ask(app(serve(lambda a: raw(body)))).reply.text.decode() == text
+
+
+def test_a_closing_event_stays_last_whatever_its_number(serve):
+    def body(**ending):
+        return sse({"a": "It is so.", "index": 1}, {"index": -1, "done": True, **ending})
+
+    endpoint = serve(lambda asked: raw(body(status="timeout") if asked.number else body()))
+    assert ask(app(endpoint), times=2).finish == "length"
 
 
 def test_a_batch_of_pieces_goes_on_from_the_stream(serve):

@@ -81,6 +81,8 @@ def _in_order(body: Body) -> Body:
     keys = {key: None for event in events for key in event.members} if body.streamed else {}
     for key in islice(filter(_SEQUENCE.fullmatch, keys), 4):
         places = [n for n, event in enumerate(events) if type(event.members.get(key)) is int]
+        # A closing event has other fields than the tokens, and may have any number.
+        places = [n for n in places if events[n].members.keys() == events[places[0]].members.keys()]
         numbered = {events[n].value[key]: events[n] for n in places}
         if len(numbered) == len(places):
             for place, number in zip(places, sorted(numbered), strict=True):
