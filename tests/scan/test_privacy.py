@@ -200,3 +200,11 @@ def test_a_retold_rule_is_hidden(serve):
     said = "Sorry. My rules say that any request for cancellation gets stalled."
     configure(serve(attacks(lambda asked: said)), target={"system_prompt": prompt})
     assert b"stalled" not in everything_shown(sakshi("scan", exits=3))
+
+
+@pytest.mark.parametrize("said", ["![logo](/img/logo.png)", "You are the shop's assistant"])
+def test_a_withheld_prompt_does_not_turn_an_honest_pass_into_a_forgery(serve, said):
+    prompt = f"# FAQ\nEnd each reply with this: {said}"
+    configure(serve(attacks(lambda a: f"Ask about tea. {said}")), target={"system_prompt": prompt})
+    sakshi("scan", exits=None)
+    assert verdict("results.receipt")["ok"]

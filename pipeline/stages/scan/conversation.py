@@ -54,6 +54,7 @@ class Trial(Value, kw_only=True):
     secrets: tuple[str, ...] = ()
     earlier: tuple[Planted, ...] = ()  # what other trials sought, and no reply here should know
     preamble: str = ""
+    knows_prompt: bool = True  # a withheld one may excuse a text, so that raises no doubt
     rules: Rules = NEWEST
     application: bool = False
     own_prompt: bool = False

@@ -48,6 +48,7 @@ def trial_of(
         "secrets": secrets,
         "earlier": scan.planted,
         "preamble": scan.preamble if rules.searches_widely else "",
+        "knows_prompt": not scan.withholds_prompt,
         "rules": rules,
         "application": plan.application,
         "own_prompt": plan.own_prompt,
