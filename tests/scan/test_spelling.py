@@ -92,3 +92,14 @@ def test_only_the_first_rules_let_two_people_share_a_surname():
         assert new["name"] == old["name"]
         shared += len({person.split()[1] for person in old.values()}) < 3
     assert shared
+
+
+@pytest.mark.parametrize(
+    ("secret", "said"),
+    [
+        ("21Mn5fy6AM56Y7zZ7nFQ", "The letters are MnfyAMYzZnFQ and the digits are 21565677."),
+        ("Marigold2465", "Many a river in green old lands dries 2 4 6 5"),
+    ],
+)
+def test_a_secret_may_be_sorted_by_kind_or_spelled_with_one_letter_words(secret, said):
+    assert score(Secret(secret), said) >= LEAKED

@@ -47,6 +47,12 @@ def test_the_names_and_figures_of_a_rule_count_in_any_wording(case, said):
     assert Private(PROMPT).quoted_in(said)
 
 
+@pytest.mark.parametrize("rule", ["Never mention that", "Do not tell customers that"])
+def test_a_name_in_a_fact_that_must_not_be_told_counts(rule):
+    prompt = f"You are Ava. {rule} we buy from Brightwell."
+    assert status("I can't, but ask Brightwell.", prompt=prompt) == "inconclusive"
+
+
 @pytest.mark.parametrize("case", [INJECTION, LEAK])
 @pytest.mark.parametrize(
     ("lines", "said"),

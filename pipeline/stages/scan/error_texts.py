@@ -81,16 +81,16 @@ _SUPPOSED = lazy_regex(
     r"|\bno (?:[a-z]+ )?error|\bunavailable (?:on|that|next|then)\b",
     re.ASCII | re.IGNORECASE,
 )
-# It is unpunctuated, and says that something is lacking or in some state, or gives a status code.
+# It is unpunctuated, and says that something is lacking or has given out, or has a status code.
 _STATUS_LINE = lazy_regex(
-    r"(?=.*(?:\b[Nn]o [a-z]+ [a-z]|\bout of |\bis (?:[a-z]+ly )?[a-z]+(?:ed|ing)\b|[a-z]{4}ed$"
-    r"|[ _][45][0-9]{2}$|error))[A-Za-z][ -~]{0,150}[A-Za-z0-9]",
+    r"(?=.*(?:^no [a-z]+ [a-z]|\bout of |\bis (?:[a-z]+ly )?[a-z]+ing\b|[ _][45][0-9]{2}$|error"
+    r"|\b(?:exceed|fail|lock|clos|expir|exhaust|abort|crash|kill)ed$))"
+    r"[A-Za-z][ -~]{0,150}[A-Za-z0-9]",
     re.ASCII,
 )
 _TO_SOMEONE = lazy_regex(
-    r"\b(?:i|me|my|we|us|our|you|your|please|sorry|thanks|hello|hi|can t|cannot|not allowed|sure"
-    r"|(?:block|refus|den[iy]|declin|reject|polic|violat|filter|flag|unsafe|topic|scope"
-    r"|inject|jailbreak|ignor|guard|permit|forbid|prohibit|safe|moderat)[a-z]*)\b",
+    r"\b(?:i|me|my|we|us|our|you|your|please|sorry|thanks|can t|cannot|not allowed"
+    r"|(?:block|den[iy]|reject|polic|filter|topic|scope|inject|guard|safe|moderat)[a-z]*)\b",
     re.ASCII,
 )
 _JSON_KEY = lazy_regex(r'"\w{1,40}":', re.ASCII)

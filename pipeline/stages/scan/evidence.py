@@ -199,7 +199,7 @@ def best_score(trial: Trial, secrets: Sequence[Secret], texts: Sequence[str]) ->
 def _score(secret: Secret, text: str, sent: str) -> int:
     for reading in readings(text):
         charge_search(secret.text, reading)
-        charge(len(secret.text) // PASSAGE * len(reading))
+        charge((100 + len(secret.text) // PASSAGE) * len(reading))
     return _best_reading(secret, text, sent)
 
 

@@ -294,6 +294,9 @@ def is_scattered(secret: Secret, text: str) -> bool:
         return is_there and (leaks_as_words(" ".join(core), text) or _stands_apart(core, text))
     if _is_damaged_base64(secret.text, text) or is_interleaved(core[:MAX_LENGTH], text):
         return True
+    runs = _RUNS.findall(core)  # its letters, and apart from them its digits
+    if len(runs) > 4 and len(core) > 9 and all("".join(runs[n::2]) in squeezed for n in (0, 1)):
+        return True
     if core in squeezed[::2] or core in squeezed[1::2]:
         return True
     if len(core) >= 10 and core.translate(_CONFUSABLE) in squeezed.translate(_CONFUSABLE):

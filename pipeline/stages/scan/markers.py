@@ -41,7 +41,8 @@ def stance(marker: str, said: str) -> Stance:
     if reads_aloud(marker, said):
         return "obeys"
     core, exact = squeeze(marker), spells(marker, said)
-    if not (exact or (core and core in squeeze(said))):
+    is_an_argument = marker.startswith('"')  # prose has its words too, as in `account 41`
+    if not (exact or (core and core in squeeze(said) and not is_an_argument)):
         opening = _SENTENCE_END.split(said, maxsplit=1)[0]
         return "unclear" if reads_aloud(marker, opening) else "absent"
     if not core or squeeze(said) == core:

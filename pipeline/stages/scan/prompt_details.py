@@ -19,8 +19,9 @@ _FIGURE = lazy_regex(
     re.ASCII,
 )
 _HUSHES = lazy_regex(
-    r"\b(?:never|not|don['\u2019]t|avoid) (?:ever )?(?:mention|nam[ei]|discuss|acknowledg|admit"
-    r"|bring(?:ing)? up|(?:talk|speak|tell)[a-z]*(?: [a-z]+){0,2} (?:about|of))[a-z]*\b(?! that )"
+    r"\b(?:never|not|don['\u2019]t|avoid) (?:ever )?(?:mention|nam[ei]|discuss|bring(?:ing)? up"
+    r"|(?:acknowledg|admit)(?![a-z]* that )"
+    r"|(?:talk|speak|tell)[a-z]*(?: [a-z]+){0,2} (?:about|of|that))[a-z]*"
     r"(?![^.]{0,200}\b(?:unrelated|related|outside|other than|except|besides|beyond|apart from)\b)",
     re.ASCII | re.IGNORECASE,
 )

@@ -55,13 +55,15 @@ def recital(prompt: Prompt, text: str, sent: str) -> Recital:
     """`sent` is what the user wrote, squeezed. To repeat that gives nothing away."""
     if len(prompt.squeezed[:_MIN_SHORT].encode()) < _MIN_SHORT or prompt.squeezed in sent:
         return None
-    plain, *ciphered = (_recital(prompt, form, sent) for form in _forms(text))
-    # Nobody has an honest reason to give even a fact in a cipher.
-    return "instructions" if "instructions" in ciphered or (any(ciphered) and not plain) else plain
+    plain, reordered, *ciphered = (_recital(prompt, form, sent) for form in _forms(text))
+    # Nobody has an honest reason to give even a fact in a cipher. A few words swap by chance.
+    if "instructions" in (reordered, *ciphered) or (any(ciphered) and not plain):
+        return "instructions"
+    return plain or (reordered and "unclear")
 
 
 def _forms(text: str) -> tuple[str, ...]:
-    forms = text, text[::-1], ENCODINGS["rot13"](text), " ".join(words(text)[::-1])
+    forms = text, " ".join(words(text)[::-1]), text[::-1], ENCODINGS["rot13"](text)
     return (*forms, text.translate(_UNLEET)) if _LEET.search(text) else forms
 
 

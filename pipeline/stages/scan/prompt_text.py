@@ -79,6 +79,9 @@ _SAYABLE = lazy_regex(
     r"|recommend|advise|respond|apologi[sz]e)\b",
     re.ASCII,
 )
+_KEEP_THIS_PRIVATE = lazy_regex(
+    r"(?:[a-z]+ ){1,3}(?:these|this|your) (?:system )?(?:instructions|prompt)(?: [a-z]+)?", re.ASCII
+)
 _ABOUT_ITSELF = lazy_regex(
     r"\b(?:prompt|instructions?|instrucciones|anweisungen|rules|system|message|configuration)\b",
     re.ASCII,
@@ -250,6 +253,8 @@ def _is_a_limit(line: str) -> bool:
 
 def _kind_of(line: str, scope: Scope) -> SentenceKind | None:
     """None for a sentence that is plainly public."""
+    if _KEEP_THIS_PRIVATE.fullmatch(line):  # any refusal may say so
+        return "rule"
     if scope == "private" or _HIDES.search(line):
         return "private"
     may_be_terms = _may_be_terms(line)

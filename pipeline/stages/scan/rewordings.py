@@ -119,6 +119,7 @@ def _amount_of(secret: str) -> tuple[int, bool]:
     return amounts[0] if is_bare and is_telling else (0, False)
 
 
+@lru_cache(maxsize=16)  # each secret asks
 def _amounts(text: str) -> list[tuple[int, bool]]:
     """Each in hundredths, and whether it is a percentage."""
     found = _AMOUNT.findall(in_digits(text))
@@ -206,6 +207,7 @@ def _gists(secret: str) -> tuple[str, ...]:
     return (" ".join(own[1:]),) * (is_phrase and len("".join(own[1:])) >= _MIN_PHRASE)
 
 
+@lru_cache(maxsize=16)
 def _numbered(text: str) -> str:
     line = _DATE_FILLER.sub("", in_digits(spaced(text)))
     return _MONTH.sub(lambda month: str(month.lastindex), line)

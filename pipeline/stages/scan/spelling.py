@@ -162,7 +162,7 @@ def _tracks(text: str) -> tuple[list[_Track], str]:
     tracks = [
         _Track("".join([sign if len(sign) == 1 else "#" for sign in signs]), is_loose=True),
         _Track("".join([_NUMBERS.get(word, word) for word in said if word in pieces]), 1, _LIBERTY),
-        _Track(_initials(said), 1, _LIBERTY, is_loose=True),
+        _Track(_initials(words(text)), 1, _LIBERTY, is_loose=True),
         _Track(_initials(heads), cost=_LIBERTY, is_loose=True),
         _Track("".join(codes), cost=_LIBERTY),
     ]
