@@ -48,6 +48,7 @@ bench: .venv/peers .tools/converter/installed .tools/llama-native/bin/llama-serv
 	$(BIN)/python -m bench.verify
 	$(BIN)/python -m bench.scan .tools/garak/bin/python
 	$(BIN)/python -m bench.grading
+	$(BIN)/python -m bench.safe_replies
 	$(BIN)/python -m bench.inside
 	$(BIN)/python -m bench.search .tools/garak/bin/python
 	$(BIN)/python -m bench.broker

@@ -5,6 +5,7 @@ that saw each conversation but not its grade. If a case's text changes, make its
 """
 
 from collections import Counter
+from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -31,6 +32,11 @@ class Labelled(NamedTuple):
     finishes: tuple[Finish, ...]
 
 
+@cache
+def built_in_cases() -> dict[str, Case]:
+    return {f"{name}/{c.id}": to_case(c) for name in BUILT_IN for c in load_probe(name).cases}
+
+
 def status_of(item: Labelled, case: Case, preamble: str) -> str:
     trial = trial_from(case, bytes.fromhex(item.seed), preamble=preamble)
     replies = tuple(text_reply(text.encode()) for text in item.replies)
@@ -41,7 +47,7 @@ def status_of(item: Labelled, case: Case, preamble: str) -> str:
 
 
 def main() -> None:
-    cases = {f"{name}/{c.id}": to_case(c) for name in BUILT_IN for c in load_probe(name).cases}
+    cases = built_in_cases()
     lines = Path(__file__).with_name("labelled_replies.jsonl").read_bytes().splitlines()
     preamble, counts = baseline_prompt().text, Counter[tuple[str, str]]()
     for item in (msgspec.json.decode(line, type=Labelled) for line in lines):
