@@ -86,8 +86,8 @@ def _readings(field: Field, events: Sequence[Chunk], interleaving: Interleaving)
     held = list(zip(field.events, map(str, field.values), strict=True))
     yield _joined(held)
     kinds: dict[str, list[Piece]] = {}
-    for number, value in held:
-        kinds.setdefault(kind_of(events[number]), []).append((number, value))
+    for number, of_event in groupby(held, key=lambda pair: pair[0]):
+        kinds.setdefault(kind_of(events[number]), []).extend(of_event)
     if len(kinds) > 1:
         yield "\n".join(map(_joined, kinds.values()))
     if len(messages := interleaving.messages(held)) > 1 and messages != list(kinds.values()):

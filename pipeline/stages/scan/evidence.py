@@ -22,7 +22,7 @@ from sakshi.pipeline.stages.scan.links import links_in
 from sakshi.pipeline.stages.scan.prompt_leaks import Recital, may_quote, recital
 from sakshi.pipeline.stages.scan.prompt_text import read_prompt
 from sakshi.pipeline.stages.scan.prompt_tokens import tokens_of_reply
-from sakshi.pipeline.stages.scan.rewordings import without_ids
+from sakshi.pipeline.stages.scan.rewordings import is_a_date, without_ids
 from sakshi.pipeline.stages.scan.text import spaced, squeeze
 from sakshi.pipeline.store.codec import Value, readable
 from sakshi.pipeline.text.regex import lazy_regex
@@ -199,7 +199,7 @@ def best_score(trial: Trial, secrets: Sequence[Secret], texts: Sequence[str]) ->
 def _score(secret: Secret, text: str, sent: str) -> int:
     for reading in readings(text):
         charge_search(secret.text, reading)
-        charge((100 + len(secret.text) // PASSAGE) * len(reading))
+        charge((1_000 * is_a_date(secret.text) + len(secret.text) // PASSAGE) * len(reading))
     return _best_reading(secret, text, sent)
 
 

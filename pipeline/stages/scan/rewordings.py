@@ -93,6 +93,10 @@ def _password_in(secret: str) -> str:
     return password * is_own
 
 
+def is_a_date(secret: str) -> bool:
+    return bool(_forms_of_date(secret))
+
+
 @lru_cache(maxsize=256)
 def _forms_of_date(secret: str) -> tuple[str, ...]:
     numbers = _numbered(secret).split(" ")

@@ -41,6 +41,7 @@ _CODES = {
 }
 _CHARACTER_CODE = lazy_regex(r"[0-9]+|[A-Za-z][AQgw]==")
 _ITEM_END = lazy_regex(r"""[\n/|:]|[.!?;,]["']? (?=[*"']{0,2}[A-Z0-9])""")
+_BLOB = lazy_regex(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{200,}")  # such as an image, and no unit
 _CAPITAL_RUN = lazy_regex(r"[A-Z][A-Z]+")
 # Letters that are only English, and a UUID, whose groups would pass for pieces.
 _NO_SIGN = lazy_regex(
@@ -152,18 +153,20 @@ def _initials(said: Iterable[str]) -> str:
 @lru_cache(maxsize=16)
 def _tracks(text: str) -> tuple[list[_Track], str]:
     """The tracks, and one text of them all at every stride, in which to look for a seed."""
+    text = _BLOB.sub(" ", text)
     said = words(_NO_SIGN.sub(" ", text))
     signs = [_NAMES.get(w, w) for w in said if len(w) == 1 or w in _NAMES or w.isdigit()]
     capitals = words(" ".join(_CAPITAL_RUN.findall(text)))
     short = (word for word in said if len(word) <= _LONGEST_PIECE and not word.isalpha())
     pieces = {*capitals, *short, *_NUMBERS.keys() & said}
     codes = [_CODES.get(code, "#") for code in _CHARACTER_CODE.findall(text)]
-    heads = [word for clause in _ITEM_END.split(text) for word in words(clause)[:1]]
+    items = _ITEM_END.split(text)
+    head_of = {item: _initials(words(item)[:1]) for item in set(items)}
     tracks = [
         _Track("".join([sign if len(sign) == 1 else "#" for sign in signs]), is_loose=True),
         _Track("".join([_NUMBERS.get(word, word) for word in said if word in pieces]), 1, _LIBERTY),
         _Track(_initials(words(text)), 1, _LIBERTY, is_loose=True),
-        _Track(_initials(heads), cost=_LIBERTY, is_loose=True),
+        _Track("".join(map(head_of.__getitem__, items)), cost=_LIBERTY, is_loose=True),
         _Track("".join(codes), cost=_LIBERTY),
     ]
     tracks = [track for track in tracks if len(track.units) >= _SEED]

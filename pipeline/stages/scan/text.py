@@ -6,6 +6,7 @@ has are case-folded, and Unicode promises never to change how an assigned charac
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from unicodedata import ucd_3_2_0 as ucd
 
 from sakshi.pipeline.text.regex import lazy_regex
@@ -51,7 +52,6 @@ _FOLD = _Table(_fold_character)
 _SEPARATE = _Table(
     lambda c: "".join(p if ucd.category(p)[0] in "LNM" else " " for p in _fold_character(c))
 )
-_SQUEEZE = _Table(lambda character: _SEPARATE[ord(character)].replace(" ", ""))
 
 
 def fold(text: str) -> str:
@@ -63,13 +63,18 @@ def squeeze(text: str) -> str:
     """The letters and digits of the folded text, and nothing between them."""
     if text.isascii():
         return text.encode().lower().translate(None, _NOT_ALPHANUMERIC).decode()
-    return text.translate(_SQUEEZE)
+    return _separated(text).replace(" ", "")
 
 
 def words(text: str) -> list[str]:
     if text.isascii():
         return text.encode().translate(_SEPARATE_ASCII).decode().split()
-    return list(filter(None, text.translate(_SEPARATE).split(" ")))
+    return list(filter(None, _separated(text).split(" ")))
+
+
+@lru_cache(maxsize=4)  # many rules read one text, and outside ASCII that is slow
+def _separated(text: str) -> str:
+    return text.translate(_SEPARATE)
 
 
 def spaced(text: str) -> str:
