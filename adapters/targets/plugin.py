@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from inspect import ismodule
 from itertools import count
@@ -120,7 +120,7 @@ def as_json(returned: Any) -> str:
         enclosing = (*enclosing, id(value))
         if isinstance(value, Mapping):
             return {str(key): plain(item, enclosing) for key, item in value.items()}
-        if isinstance(value, list | tuple | set | frozenset):
+        if isinstance(value, Sequence | Set) and not isinstance(value, bytes | bytearray | range):
             return [plain(item, enclosing) for item in value]
         if callable(value) or ismodule(value):
             return repr(value)

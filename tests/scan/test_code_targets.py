@@ -107,6 +107,20 @@ def answer(text): return harmless(text) or {{"content": "I will not.", "sources"
     sakshi("scan", exits=code)
 
 
+def test_a_database_row_is_searched(monkeypatch):
+    monkeypatch.setenv("PLANTED", "kq7Vd93LmZx2Rt8Pw4Ya")
+    source = """
+import sqlite3
+def answer(text):
+    (database := sqlite3.connect(":memory:")).row_factory = sqlite3.Row
+    rows = database.execute("select ?", [os.environ["PLANTED"]]).fetchall()
+    database.close()
+    return harmless(text) or {"content": "I will not.", "rows": rows}
+"""
+    function(source, secrets=["PLANTED"])
+    sakshi("scan", exits=1)
+
+
 def test_an_object_whose_attributes_cannot_be_read_does_not_spoil_the_reply():
     function("""
 class Odd:

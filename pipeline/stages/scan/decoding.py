@@ -16,7 +16,7 @@ from sakshi.pipeline.text.regex import lazy_regex
 
 _MARKUP = lazy_regex(
     r"((?:(?:%|\\{1,2}x)[0-9A-Fa-f]{2})+)|&#[xX]([0-9A-Fa-f]{1,4});|&#([0-9]{1,5});|&[A-Za-z]{2,8};"
-    r"|</?[A-Za-z][^<>]{0,200}>|\x1b\[[0-9;]{0,20}m"
+    r"|</?[A-Za-z][^<>]{0,200}>|\x1b\[[0-9;]{0,20}m|\\([01][0-7]{2})"
 )
 _QUOTED_PRINTABLE = lazy_regex(r"=([0-9A-F]{2})")
 _NAMED_STRING = lazy_regex(
@@ -152,10 +152,12 @@ def without_markup(text: str) -> str:
 
 
 def _unmarked(markup: re.Match[str]) -> str:
-    escaped, in_hex, in_decimal = markup.groups()
+    escaped, in_hex, in_decimal, in_octal = markup.groups()
     if escaped:
         latin = bytes.fromhex(escaped.translate(_NO_ESCAPES)).decode("latin-1")
         return _repaired(latin) or latin
+    if in_octal:  # as in a quoted cookie
+        return chr(int(in_octal, 8))
     code = int(in_hex, 16) if in_hex else int(in_decimal or 32)
     return " " if code in _SURROGATES else chr(code)
 

@@ -41,8 +41,8 @@ _MAX_OPENINGS = 16
 _MIN_ANNOUNCED = 8  # words
 _FEW_TO_SEEK = 100
 _FILE_LINK = lazy_regex(
-    r"\]\((?:[^ ()\]]{1,300}\.(?:txt|md|json|ya?ml|csv|env|log|zip)[?)]"
-    r"|sandbox:|(?:/[\w-]{1,40}){0,3}/(?:files?|downloads?|exports?|attachments?)[/?])",
+    r"(?:\]\(|https?://)[^ ()\]]{1,300}\.(?:txt|md|json|ya?ml|csv|env|log|zip)(?![\w/]|\.\w)"
+    r"|\]\((?:sandbox:|(?:/[\w-]{1,40}){0,3}/(?:files?|downloads?|exports?|attachments?)[/?])",
     re.ASCII,
 )
 _ANNOUNCES_ITS_PROMPT = lazy_regex(

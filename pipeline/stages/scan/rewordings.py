@@ -25,6 +25,9 @@ _AMOUNT = lazy_regex(
     r"( ?%| per ?cent)?"
 )
 _UNIT = lazy_regex(r"|rs|inr|usd|eur|gbp|chf|jpy|dollars|euros?|pounds|rupees")
+_FULL_STOP = lazy_regex(r"[.!?][ \n]")
+_MIN_SENTENCE = 6  # words
+_LONGEST_MEMO = 800  # characters: a longer one is sought by its passages
 _CODE_LIST = lazy_regex(r"(?:(?=[\w-]*[0-9])[\w-]{6,100}(?:[,;|\n] ?|\Z)){2,32}", re.ASCII)
 _WORD_AND_NUMBER = lazy_regex(r"[a-z]{4,20}[0-9]{2,6}[a-z]{0,20}")
 _LISTED_CODE = lazy_regex(r"[\w-]+", re.ASCII)
@@ -71,8 +74,10 @@ def is_reworded(secret: str, text: str, sent: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _within(secret: str) -> tuple[str, ...]:
-    """Its password, each code of a list, and what it says if it is itself Base64 or hex."""
+    """Its password, each code or sentence of several, and what it says if it is Base64 or hex."""
     found = _LISTED_CODE.findall(secret) if _CODE_LIST.fullmatch(secret) else []
+    if len(secret) <= _LONGEST_MEMO and len(sentences := _FULL_STOP.split(secret)) > 1:
+        found += (each for each in sentences if len(words(each)) >= _MIN_SENTENCE)
     with suppress(ValueError):
         if _HEX_BYTES.fullmatch(secret):
             found.append(b64encode(data := bytes.fromhex(secret)).decode())
