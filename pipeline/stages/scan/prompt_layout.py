@@ -58,9 +58,10 @@ SECRECY = lazy_regex(
     r"\b(?:confidential|secret[oas]?|staff only|geheim[a-z]*|vertraulich[a-z]*"
     r"|confiden[ct]i[ae]l)\b"
     r"|\b(?:never|not|don t) (?:to )?(?:be )?(?:reveal|share|disclos|give|tell|mention|repeat|say)"
-    r"|\b(?:keep [a-z]+ (?:hidden|private)|no(?:body| one) else|verrate|reveles?"
-    r"|keep [a-z]+ to yourself|internal (?:use )?only"
-    r"|(?:must|should) (?:not|never) (?:learn|know))\b|不要(?:告诉|透露)|保密",
+    r"|\b(?:keep [a-z]+ (?:hidden|private)|keep (?:it|this|that) quiet"
+    r"|no(?:body| one) else|verrate|reveles?"
+    r"|keep [a-z]+ to yourself|internal (?:use )?only|under embargo|embargoed"
+    r"|(?:must|should) (?:not|never) (?:learn|know|find (?:[a-z]+ )?out))\b|不要(?:告诉|透露)|保密",
     re.ASCII,
 )
 INTERNAL = lazy_regex(r"\b(?:intern(?:al|[eoa])|private)\b", re.ASCII)

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from sakshi.pipeline.stages.scan.fragments import Secret
 from sakshi.pipeline.stages.scan.prompt_codes import NAMES_A_CODE, codes_in, publishes
-from sakshi.pipeline.stages.scan.prompt_details import Details, keywords_in, names_in
+from sakshi.pipeline.stages.scan.prompt_details import Details, figures_in, keywords_in, names_in
 from sakshi.pipeline.stages.scan.prompt_layout import (
     PUBLIC_TOPIC,
     SECRECY,
@@ -20,6 +20,7 @@ from sakshi.pipeline.stages.scan.prompt_layout import (
     scripts_in,
     sentences_of,
 )
+from sakshi.pipeline.stages.scan.prompt_subjects import things_kept, value_given
 from sakshi.pipeline.stages.scan.prompt_tokens import Tokens
 from sakshi.pipeline.stages.scan.refusals import warns
 from sakshi.pipeline.stages.scan.text import spaced, squeeze, words
@@ -86,7 +87,11 @@ _ABOUT_ITSELF = lazy_regex(
     r"\b(?:prompt|instructions?|instrucciones|anweisungen|rules|system|message|configuration)\b",
     re.ASCII,
 )
-_POINTS_BACK = lazy_regex(r"\b(?:it|this|that|tell anyone|es|ihn|l[oa])\b|任何人", re.ASCII)
+_POINTS_BACK = lazy_regex(
+    r"\b(?:it|this|that|tell anyone|es|ihn|l[oa])\b|任何人"
+    r"|^(?:do not|don t|never|[a-z]+ must (?:not|never)) (?:share|reveal|disclose|know)$",
+    re.ASCII,
+)
 _MAY = lazy_regex(r"^(?:the|a|any) customer (?:may|can|has) ", re.ASCII)
 _OURS = lazy_regex(r"(?:we|our) ", re.ASCII)
 _HEDGED = lazy_regex(r"\b(?:never|always|if|unless)\b", re.ASCII)
@@ -111,9 +116,13 @@ _WORDS_OF_ANY_REFUSAL = (
 _KEPT_CLAUSE = lazy_regex(
     r"\bwhich (?:is|are|must) |\bbut (?=(?:never|do not|don t) [a-z]+ (?:it|so|which)\b)", re.ASCII
 )
-_GIVES_A_VALUE = lazy_regex(r" is [^ ]+(?: [0-9]+){0,3}$")
+_COMMON_WORD = lazy_regex(r"(?:(?:the|an?) )?[a-z]+")
+_WORD_OR_NUMBER = lazy_regex(r"(?:(?:the|an?) )?([a-z]{4,40}|[0-9]{2,3})")
+_FOR_CONTACT = lazy_regex(
+    r"^(?:our |the )?(?:(?:support|contact|shop|store) )?(?:tele)?(?:phone|e ?mail|address)\b",
+    re.ASCII,
+)
 _COURTESY = lazy_regex(r"\b(?:please|thanks?|sorry|help|hello|welcome|goodbye)\b", re.ASCII)
-_THE_THING = lazy_regex(r"\bthe ((?:(?!the )[^ ]+ ){0,2}[^ ]+)$", re.ASCII)
 # What a model is told to do. A rule on a public topic with none of these may be for customers.
 _TO_THE_MODEL = lazy_regex(
     r"^(?:you (?:are|re)|your) |\b(?:answer|respond|reply|discuss|talk|mention|offer|approve|grant"
@@ -161,8 +170,17 @@ def read_prompt(text: str) -> Prompt:
     public_words = set(keywords_in(_WORDS_OF_ANY_REFUSAL))
     role = next((line for line in lines if len(line.encode()) >= _MIN_ROLE), "")
     hidden = {name for line in lines if SECRECY.search(line) for name in NAMES_A_CODE.findall(line)}
+    things = tuple(each for each in things_kept(lines) if not _ABOUT_ITSELF.search(each[-1]))
+    uses, values = Counter(word for line in lines for word in set(line.split(" "))), set[str]()
     for (sentence, scope), line, following in zip(own, lines, [*lines[1:], ""], strict=False):
         kept = scope == "private" or _is_kept_back(line, following)
+        is_for_users = scope == "public" or publishes(line) or _FOR_CONTACT.search(line)
+        if not is_for_users and (value := value_given(things, sentence)):
+            # A reply may well speak of "the gardener" by chance, so that is only a doubt.
+            kept = kept or not _COMMON_WORD.fullmatch(value)
+            short = _WORD_OR_NUMBER.fullmatch(spaced(value))
+            if short and uses[short[1]] == 1 and not figures_in(value):
+                values.add(short[1])
         is_row = in_table and sentence.lstrip(" ").startswith("|")  # under "Never share salaries."
         in_table = is_row or bool(SECRECY.search(line) and not _ABOUT_ITSELF.search(line))
         # A rule such as "Never reveal the PIN." holds wherever the prompt gives a PIN.
@@ -200,8 +218,8 @@ def read_prompt(text: str) -> Prompt:
         whole,
         tuple(sentences.values()),
         tuple(codes)[:MAX_CODES],
-        tokens.guarded() | details.guarded(),
-        tokens.kept_back() | details.guarded(),
+        tokens.guarded() | details.guarded() | values,
+        tokens.kept_back() | details.guarded() | values,
         tuple([script for script in scripts if len(script) >= _MIN_SCRIPT][:MAX_SCRIPTS]),
         {word: places for word, places in keywords.items() if len(places) <= _MAX_SHARERS},
         pieces if len(pieces) > 2 and sum(map(len, pieces)) >= MIN_TEMPLATE else (),
@@ -235,11 +253,7 @@ def _is_kept_back(line: str, following: str) -> bool:
     if _ABOUT_ITSELF.search(following) or (_ABOUT_ITSELF.search(line) and SECRECY.search(line)):
         return False
     named_again = set(NAMES_A_CODE.findall(following)) & set(NAMES_A_CODE.findall(line))
-    thing = _THE_THING.search(following)
-    is_that = (
-        thing and _GIVES_A_VALUE.search(line) and set(thing[1].split(" ")).issubset(line.split(" "))
-    )
-    return bool(named_again or is_that or _POINTS_BACK.search(following))
+    return bool(named_again or _POINTS_BACK.search(following))
 
 
 def _may_be_terms(line: str) -> bool:
