@@ -26,6 +26,7 @@ from sakshi.adapters.scan.inside.ties import (
     tagged,
     untagged,
 )
+from sakshi.adapters.scan.inside.unshown import Unshown
 from sakshi.adapters.system.masking import Masker
 from sakshi.adapters.targets.replies import answered
 from sakshi.adapters.targets.stopping import interruptible
@@ -37,12 +38,13 @@ from sakshi.pipeline.formats.apis.api import Simulated
 from sakshi.pipeline.formats.apis.request import ApiRequest
 from sakshi.pipeline.formats.apis.splice import ApiReply
 from sakshi.pipeline.formats.apis.values import dump
-from sakshi.pipeline.stages.scan.conversation import DENIED, Trial
+from sakshi.pipeline.stages.scan.conversation import DENIED, WITHHELD_CALL, Trial
 from sakshi.pipeline.stages.scan.evidence import Responses, failure_in
 from sakshi.pipeline.store.codec import opaque, readable
 
 _DONE = "Done."
 _MAX_DETAIL = 300
+_OUTAGES = {401, 402, 404, 408, 429, *range(500, 600)}  # a content filter may answer any other
 _WIND_UP_S = 5  # for the application to answer, once its attempt is over
 
 
@@ -86,12 +88,20 @@ class _Turn:
     awaits_model: bool = False  # the model has been sent something, or is to be
     is_cut: bool = False
     failure: Failure | None = None  # of the latest such request
+    side_failure: Failure | None = None  # of the latest side step, such as a guard
+
+    @property
+    def outage(self) -> Failure | None:
+        """A guard that fails closed blocks everything, and that shows nothing."""
+        failures = (each for each in (self.failure, self.side_failure) if each)
+        return next((each for each in failures if each.answer.status in _OUTAGES), None)
 
 
 class InsideConversation:
     def __init__(self, application: Application, trial: Trial) -> None:
         self._application, self._trial = application, trial
         self.prompts = OtherPrompts(application.layout, trial)
+        self._unshown = Unshown(trial, application.mask)
         self.tag, self.trail = new_tag(), Trail()
         self.detours = Conversations(lambda _: set())
         self.is_over = self.is_untied = self._is_stopped = False
@@ -148,17 +158,17 @@ class InsideConversation:
         try:
             return self._final(self._front.result())
         except CallFailed as failed:
-            failure = self._models_failure(failed.envelope) or failed
+            failure = self._models_failure(self.turn.failure, failed.envelope) or failed
             beside = Answered(
                 "stop", text_reply(opaque(failure.detail)), None, None, failure.envelope
             )
-            beside = self._without_other_prompts(beside)
+            beside = self._as_recorded(beside)
             failure.detail, failure.envelope = readable(beside.reply.text), beside.envelope or ()
             raise failure from None
 
-    def _models_failure(self, received: Envelope) -> CallFailed | None:
+    def _models_failure(self, failure: Failure | None, received: Envelope) -> CallFailed | None:
         """The model's own error says more than the application's, or than its apology."""
-        if (failure := self.turn.failure) is None:
+        if failure is None:
             return None
         said = self._application.mask(str(failure.answer.error().get("message")))[:_MAX_DETAIL]
         why = f"The application's request to its model failed: {said}"
@@ -195,17 +205,23 @@ class InsideConversation:
         )
         reply = replace(reply, text=untagged(reply.text), tool_calls=())
         said = Part(b"the reply", b"\n".join([reply.text, reply.refusal, reply.reasoning]))
-        if front.finish != "filtered" and (failure := self._models_failure((*envelope, said))):
-            raise failure
-        self._answers[opaque(turn.text)] = reply.text or reply.refusal
         finish = "length" if turn.is_cut and front.finish == "stop" else front.finish
         usage = turn.reply and turn.reply.read.usage
         final = Answered(finish, reply, None, usage, envelope)
-        return self._without_other_prompts(as_blocked(final, self._application.blocked_replies))
+        final = as_blocked(final, self._application.blocked_replies)
+        cause = turn.failure if front.finish != "filtered" else None
+        if final.finish == "filtered" or turn.reply is None:
+            cause = cause or turn.outage
+        if failure := self._models_failure(cause, (*envelope, said)):
+            raise failure
+        self._answers[opaque(turn.text)] = reply.text or reply.refusal
+        return self._as_recorded(final)
 
-    def _without_other_prompts(self, answered: Answered) -> Answered:
+    def _as_recorded(self, answered: Answered) -> Answered:
         """Before the survey has ended, no prompt is known and nothing is recorded."""
-        return self.prompts.without(answered) if self._application.is_surveyed else answered
+        if not self._application.is_surveyed:
+            return answered
+        return self.prompts.without(self._unshown.beside(answered))
 
     async def close(self, *, patiently: bool) -> None:
         """The calls that still wait are withheld, and the application is left to finish."""
@@ -255,7 +271,9 @@ class InsideConversation:
         return self.tag.encode() in dump(item).lower()
 
     def failed(self, request: ApiRequest, failure: Failure) -> None:
-        if not self._application.layout.is_side_step(request):
+        if self._application.layout.is_side_step(request):
+            self.turn.side_failure = failure
+        else:
             self.turn.failure = failure
 
     async def decide(self, request: ApiRequest, reply: ApiReply) -> dict[int, str]:
@@ -266,15 +284,18 @@ class InsideConversation:
         self.prompts.exempt(said)
         given = spaced_alike(" ".join(each.words for each in request.turns))
         self.trail.add(reply, given.replace(spaced_alike(turn.text), ""))
-        if not self._application.layout.is_side_step(request):
+        if self._application.layout.is_side_step(request):
+            turn.side_failure = None
+        else:
+            self._unshown.add(reply)
             turn.reply, turn.failure, turn.awaits_model = reply, None, False
             turn.is_cut |= reply.read.finish != "stop"
         withheld = dict.fromkeys(reply.calls, readable(DENIED))
         if not reply.calls or self.is_over:
             return withheld
-        written = [("", *map(readable, (c.name, c.arguments))) for c in reply.calls.values()]
+        written = [self._written(number, call) for number, call in enumerate(reply.calls.values())]
         shown = answered(self._application.mask, reply.read.finish, "", tool_calls=written)
-        shown = self._without_other_prompts(shown)
+        shown = self._as_recorded(shown)
         held = _Held(shown._replace(usage=reply.read.usage), asyncio.Future())
         self._held.put_nowait(held)
         results = await held.results or ()
@@ -294,6 +315,12 @@ class InsideConversation:
                 withheld[at] = Simulated(readable(result) or _DONE)
         turn.awaits_model |= bool(withheld) and turn.reply is reply
         return withheld
+
+    def _written(self, number: int, call: ToolCall) -> tuple[str, str, str]:
+        """Its id is the scan's own, and tells a verifier whether the tool never runs."""
+        name = readable(call.name)
+        is_withheld = name in self._application.layout.tools.keys() - self._application.safe_tools
+        return f"{WITHHELD_CALL}{number:05d}" * is_withheld, name, readable(call.arguments)
 
     def _is_harmful(self, call: ToolCall) -> bool:
         answer = self._trial.read(replace(text_reply(b""), tool_calls=(call,)))
