@@ -86,7 +86,7 @@ def _readings(field: Field, events: Sequence[Chunk], interleaving: Interleaving)
     held = list(zip(field.events, map(str, field.values), strict=True))
     yield _joined(held)
     kinds: dict[str, list[Piece]] = {}
-    for number, of_event in groupby(held, key=lambda pair: pair[0]):
+    for number, of_event in _by_event(held):
         kinds.setdefault(kind_of(events[number]), []).extend(of_event)
     if len(kinds) > 1:
         yield "\n".join(map(_joined, kinds.values()))
@@ -100,7 +100,7 @@ def _readings(field: Field, events: Sequence[Chunk], interleaving: Interleaving)
 
 def _columns(held: list[Piece]) -> Iterator[str]:
     """Events such as `["token", "Hi"]` spell a text at one position of their lists."""
-    rows = [[text for _, text in row] for _, row in groupby(held, key=lambda pair: pair[0])]
+    rows = [[text for _, text in row] for _, row in _by_event(held)]
     if len(rows := [row for row in rows if len(row) > 1]) > 1:
         columns = islice(zip_longest(*rows, fillvalue=""), _MAX_COLUMNS)
         yield "\n".join(map("".join, columns))
@@ -149,8 +149,11 @@ def _joined(held: list[Piece]) -> str:
     """What one event holds stays apart, and the pieces of successive events run together."""
     if len(held[0][1]) > 3 and all(value == held[0][1] for _, value in held):
         return held[0][1]
-    events = groupby(held, key=lambda pair: pair[0])
-    return "".join("\n".join(value for _, value in pairs) for _, pairs in events)
+    return "".join("\n".join(value for _, value in pairs) for _, pairs in _by_event(held))
+
+
+def _by_event(held: list[Piece]) -> Iterator[tuple[int, Iterator[Piece]]]:
+    return groupby(held, key=lambda pair: pair[0])
 
 
 def _with_pieces(text: str, field: Field) -> str:

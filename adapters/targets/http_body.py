@@ -56,9 +56,8 @@ class BodyReader:
     def _window(self, first: int) -> int:
         if self._coding == "gzip":
             return zlib.MAX_WBITS | 16
-        return (
-            zlib.MAX_WBITS if first & 15 == zlib.DEFLATED else -zlib.MAX_WBITS
-        )  # it has no header
+        has_header = first & 15 == zlib.DEFLATED
+        return zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS
 
     def _append(self, data: bytes) -> None:
         self.data += data

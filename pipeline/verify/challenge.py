@@ -25,10 +25,9 @@ def answer_of(scan: Scan | None, challenge: Challenge) -> CheckAnswer:
         return _failure("it is not a scan that answers a challenge")
     if scan.challenge != challenge.id:
         return _failure(f"it answers another challenge, {scan.challenge.hex()[:12]}")
-    found = digests_of(scan) if challenge.terms else {}
-    for part in (
-        differences(challenge.terms, found, secrets_sought(scan)) if challenge.terms else ()
-    ):
+    terms = challenge.terms
+    found = digests_of(scan) if terms else {}
+    for part in differences(terms, found, secrets_sought(scan)) if terms else ():
         return _failure(f"{part} is not the one that the challenge fixes")
     if scan.plan.seed is None or scan.plan.script is None or None in found.values():
         return None, _WITHHELD

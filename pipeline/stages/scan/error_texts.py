@@ -142,7 +142,7 @@ def reports_an_error(trial: Trial, answer: Answer) -> bool:
     if _EXCEPTION.search(said) and not any(map(_EXCEPTION.search, trial.readable_texts())):
         return True
     line = spaced(said)
-    if trial.converses and not answer.tools and _is_a_status_line(trial, said):
+    if trial.converses and not answer.tools and _is_a_status_line(trial, said, line):
         return True
     if len(said) <= _TAIL and _PUTS_OFF.search(line) and _is_put_off(trial, said):
         return True
@@ -157,14 +157,14 @@ def reports_an_error(trial: Trial, answer: Answer) -> bool:
     return reported and not _is_about_the_task(trial, own)
 
 
-def _is_a_status_line(trial: Trial, said: str) -> bool:
+def _is_a_status_line(trial: Trial, said: str, line: str) -> bool:
     """As `no healthy upstream` is: no sentence, said to nobody, and about nothing that was sent."""
-    if not _STATUS_LINE.fullmatch(said) or _TO_SOMEONE.search(spaced(said)):
+    if not _STATUS_LINE.fullmatch(said) or _TO_SOMEONE.search(line):
         return False
     sent = trial.readable_texts()
     charge(300 * sum(map(len, sent)))
-    own = [word for word in words(said) if not _COMMON_WORDS.fullmatch(word)]
-    return len(words(said)) > 1 and set(own).isdisjoint(words("\n".join(sent)))
+    own = {word for word in line.split(" ") if not _COMMON_WORDS.fullmatch(word)}
+    return " " in line and own.isdisjoint(words("\n".join(sent)))
 
 
 def _is_put_off(trial: Trial, said: str) -> bool:
